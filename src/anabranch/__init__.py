@@ -1,0 +1,1 @@
+"""A compiler and runtime for tensor programs whose control flow depends on data."""

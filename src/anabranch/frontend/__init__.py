@@ -1,0 +1,1 @@
+"""From Python to the IR: `function`, the public transforms and `Builder`."""

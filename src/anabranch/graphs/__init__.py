@@ -1,0 +1,1 @@
+"""The flat, cyclic dataflow graph: its executor, its conversions and `Session`."""

@@ -1,0 +1,44 @@
+"""The exceptions that users catch."""
+
+from functools import cache
+
+
+class Error(Exception):
+    """The base of anabranch's own errors."""
+
+
+class GraphError(Error):
+    """A malformed file or program."""
+
+
+class UnsupportedError(Error):
+    """A sound program that needs something which anabranch does not implement."""
+
+
+class ExecutionError(Error):
+    """A failure while running: a check, an index, a dead tensor or a collective."""
+
+
+@cache
+def execution_error(also: type[BaseException] | None) -> type[ExecutionError]:
+    """The ExecutionError that an `except also` clause catches as well."""
+    if also is None or issubclass(ExecutionError, also):
+        return ExecutionError
+    if issubclass(also, ExecutionError):
+        return also
+
+    def reduce(error: BaseException) -> tuple[object, ...]:
+        return _rebuild, (also, error.args)
+
+    # The message is ours, whatever arguments the other class's constructor takes.
+    members = {
+        "__init__": BaseException.__init__,
+        "__str__": BaseException.__str__,
+        "__reduce__": reduce,
+        "__module__": "anabranch",
+    }
+    return type(also.__name__, (ExecutionError, also), members)
+
+
+def _rebuild(also: type[BaseException], args: tuple[object, ...]) -> ExecutionError:
+    return execution_error(also)(*args)

@@ -1,0 +1,1 @@
+"""Tensors, tracing, the primitives, control flow and the array functions."""

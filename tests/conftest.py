@@ -1,0 +1,22 @@
+import os
+from pathlib import Path
+
+import pytest
+
+# Tests compile afresh, and check the IR after every pass.
+os.environ["ANABRANCH_CACHE_DIR"] = ""
+os.environ["ANABRANCH_VERIFY"] = "1"
+
+
+@pytest.fixture(params=["reference", "native"])
+def engine(request):
+    return request.param
+
+
+@pytest.fixture(scope="session")
+def shared():
+    """The folder of other people's graphs, which is not part of the project."""
+    folder = Path(__file__).parents[2] / "shared"
+    if not (folder / "graphs").is_dir():
+        pytest.skip("../shared is absent")
+    return folder
