@@ -23,17 +23,18 @@ from typing import Any, Literal, TypeVar, get_args, get_origin
 
 import numpy as np
 
+from anabranch.formats.records import RESOURCE, STRING, VARIANT, DataType
 from anabranch.ir.errors import GraphError, UnsupportedError
 
-# A type that tensors cannot have (`string`, `resource`, `float16`, ...) goes by its name.
-DType = np.dtype | str
 Function = TypeVar("Function", bound=Callable[..., Any])
 
 OPS: dict[str, "Op"] = {}
 
 _INTEGERS = [f"{sign}int{bits}" for sign in ("", "u") for bits in (8, 16, 32, 64)]
-_TENSOR_TYPES = {name: np.dtype(name) for name in ["bool", "float32", "float64", *_INTEGERS]}
-_OTHER_TYPES = ("string", "resource", "variant")
+_TYPES: dict[str, DataType] = {
+    **{name: np.dtype(name) for name in ["bool", "float32", "float64", *_INTEGERS]},
+    **{"string": STRING, "resource": RESOURCE, "variant": VARIANT},
+}
 _ARGUMENT = re.compile(r"(\w+): (known )?(ref )?(?:(\w*)\*)?(\w+)(?:=(\w+))?")
 
 
@@ -60,7 +61,7 @@ class Argument:
 
     @property
     def has_fixed_type(self) -> bool:
-        return self.type in _TENSOR_TYPES or self.type in _OTHER_TYPES
+        return self.type in _TYPES
 
 
 @dataclass(frozen=True)
@@ -95,14 +96,16 @@ class Op:
             if argument.count:
                 defaults.setdefault(argument.count, inspect.Parameter.empty)
             if argument.default_type:
-                defaults[argument.type] = _dtype(argument.default_type)
+                defaults[argument.type] = _TYPES[argument.default_type]
             elif not argument.has_fixed_type:
                 defaults.setdefault(argument.type, inspect.Parameter.empty)
         return defaults
 
     def configure(self, attrs: Mapping[str, Any]) -> "Kernel":
         """This op with one node's attributes. The caller adds the node's name to an error."""
-        complete = {**self.defaults, **{name: _text(value) for name, value in attrs.items()}}
+        # Notes are never read: some are large, and decoding an attribute may fail.
+        given = {name: attrs[name] for name in attrs if name[:1] != "_" or name in self.defaults}
+        complete = {**self.defaults, **given}
         for name, value in complete.items():
             if value is inspect.Parameter.empty:
                 raise GraphError(f"{self.name} lacks its attribute {name!r}")
@@ -145,7 +148,7 @@ class Kernel:
                 choices = self.op.parameters[name].annotation
                 if get_origin(choices) is Literal and value not in get_args(choices):
                     return f"{self.op.name} with {name}={value!r}"
-            elif not (name in self.op.defaults or name in self.op.ignored or name[:1] == "_"):
+            elif name not in self.op.defaults and name not in self.op.ignored:
                 return f"{self.op.name} with the attribute {name!r}"
         return None
 
@@ -167,16 +170,14 @@ class Kernel:
             for value in ((group,) if argument.count is None else group)
         )
 
-    def _types(self, argument: Argument) -> list[DType]:
-        declared = argument.type if argument.has_fixed_type else self.attrs[argument.type]
+    def _types(self, argument: Argument) -> list[DataType]:
+        declared = (_TYPES if argument.has_fixed_type else self.attrs)[argument.type]
         count = self.attrs[argument.count] if argument.count else 1
         if not isinstance(count, int) or count < 0:
             raise GraphError(f"{self.op.name} has {argument.count}={count!r}, which is not a count")
         if isinstance(declared, list | tuple) != (argument.count == ""):
             raise GraphError(f"{self.op.name} has a wrong kind of {argument.type!r}: {declared!r}")
-        if argument.count == "":
-            return [_dtype(dtype) for dtype in declared]
-        return [_dtype(declared)] * count
+        return list(declared) if argument.count == "" else [declared] * count
 
     def _known(self, argument: Argument, tensor: Any) -> Any:
         from anabranch.ops.tensor import known_value
@@ -211,16 +212,3 @@ def op(
 
 def _arguments(text: str) -> tuple[Argument, ...]:
     return tuple(Argument.parse(part) for part in text.split(",") if part.strip())
-
-
-def _dtype(declared: Any) -> DType:
-    return _TENSOR_TYPES.get(declared, declared) if isinstance(declared, str) else declared
-
-
-def _text(value: Any) -> Any:
-    """Files hold names such as `SAME` as bytes."""
-    if isinstance(value, bytes):
-        return value.decode(errors="backslashreplace")
-    if isinstance(value, list | tuple):
-        return tuple(_text(item) for item in value)
-    return value
