@@ -5,6 +5,7 @@ import ctypes
 import numpy as np
 
 from anabranch.backends.native.llvm.emitter import I64, PTR, Module
+from anabranch.backends.native.llvm.host import named_host
 from anabranch.backends.native.llvm.jit import compile_module
 
 
@@ -27,3 +28,12 @@ def run(build, *args, optimise=True):
     build(f, *f.params)
     f.finish()
     entry_point(compile_module(module.text(), optimise), "main")(*args)
+
+
+def runnable_cpus():
+    """The values of ANABRANCH_CPU whose code this machine can run, one for each vector width."""
+    real = named_host("")
+    lesser = [
+        name for name in ("avx2", "x86-64") if named_host(name).vector_bytes < real.vector_bytes
+    ]
+    return ["", *lesser] if real.is_x86 else [""]
