@@ -58,8 +58,9 @@ class Library:
     def __init__(self, text: str, optimise: bool, target: Host, code: bytes) -> None:
         self._source = text, optimise, target
         builder = llvm.JITLibraryBuilder().add_object_img(code).add_current_process()
-        for function, variable in _EXTERNAL.findall(text):
-            builder.import_symbol(function or variable, _find(function or variable))
+        with _llvm_lock:  # so that each provider is asked once
+            for function, variable in _EXTERNAL.findall(text):
+                builder.import_symbol(function or variable, _find(function or variable))
         exports = _EXPORTED.findall(text)
         for name in exports:
             builder.export_symbol(name)
