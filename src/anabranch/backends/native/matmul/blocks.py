@@ -1,0 +1,115 @@
+"""Products of any size, cut into blocks that fit the caches.
+
+A chunk is a block of the result, sized so that it and a slab of `a` stay in L2. For each slab
+along k, each panel of `b` is copied to the stack, where it stays in L1 while all the block's rows
+pass over it. A panel that would be used only a few times is read where it lies.
+"""
+
+from __future__ import annotations
+
+from anabranch.backends.native.llvm.emitter import BOOL, Function, Index, known
+from anabranch.backends.native.matmul.operands import (
+    Matrix,
+    Packed,
+    Product,
+    ceiling,
+    run_chunks,
+    useful_threads,
+    when,
+)
+from anabranch.backends.native.matmul.panels import copy_panel, each_panel
+from anabranch.backends.native.matmul.tiles import Tile, choose_tile, multiply_panel
+
+_PANEL_BYTES = 32 << 10
+_MOST_DEPTH = 256
+_BLOCK_ROWS = 384
+_BLOCK_ROW_BYTES = 1536
+_REUSES_WORTH_A_COPY = 6
+
+
+def emit_blocks(f: Function, product: Product) -> None:
+    m, n, k, b = product.m, product.n, product.k, product.b
+    vectors = b.vectors if isinstance(b, Packed) else None
+    tile = choose_tile(f.module.target, product.type, known(m), known(n), vectors)
+    # Reading `b` costs as much as three rows' arithmetic.
+    cycles = f.maximum(m, 3) * ceiling(n, tile.type.lanes) * k // 2
+    threads = useful_threads(f, product, cycles)
+
+    # Threads divide the columns first, so that no two copy the same panel.
+    panels, tiles = ceiling(n, tile.width), ceiling(m, tile.rows)
+    most_panels = max(1, _BLOCK_ROW_BYTES // (tile.width * product.type.itemsize))
+    across = _pieces(f, panels, most_panels, f.select(f.value(BOOL, n >= m), threads, 1))
+    down = _pieces(f, tiles, _BLOCK_ROWS // tile.rows, ceiling(threads, across))
+    run_chunks(f, _chunk, across * down, threads, product, tile, across, down)
+
+
+def _pieces(f: Function, count: Index, most_in_one: int, multiple: Index) -> Index:
+    """Into how many pieces to cut `count` units: a multiple of `multiple`, if there are enough."""
+    rounded = ceiling(count, multiple * most_in_one) * multiple
+    return f.maximum(f.minimum(rounded, count), 1)
+
+
+def _piece(f: Function, size: Index, unit: int, index: Index, pieces: Index) -> tuple[Index, Index]:
+    if known(pieces) == 1:
+        return 0, size
+    units = ceiling(size, unit)
+    return index * units // pieces * unit, f.minimum((index + 1) * units // pieces * unit, size)
+
+
+def _chunk(
+    f: Function, chunk: Index, product: Product, tile: Tile, across: Index, down: Index
+) -> None:
+    b, k, type = product.b, product.k, tile.type
+    top, bottom = _piece(f, product.m, tile.rows, chunk % down, down)
+    left, right = _piece(f, product.n, tile.width, chunk // down, across)
+    most_depth = min(_MOST_DEPTH, _PANEL_BYTES // (tile.width * type.itemsize) // 4 * 4)
+    copies = isinstance(b, Matrix) and _copy_pays(product, b, tile)
+    if copies:
+        most_depth = min(most_depth, max(known(k) or most_depth, 1))
+        scratch = Matrix(f.alloca(type, most_depth * tile.vectors, align=64), tile.width)
+    elif isinstance(b, Packed) or known(b.row_stride) in range(2 * tile.width):
+        most_depth *= 4  # a panel that is contiguous streams well enough from L2
+    slabs = f.maximum(ceiling(k, most_depth), 1)
+    slab_depth = ceiling(k, 4 * slabs) * 4  # the transposing copy takes four rows at a time
+
+    with f.loop(0, slabs) as slab:
+        front = f.minimum(slab * slab_depth, k)
+        depth = f.minimum(k - front, slab_depth)
+        accumulate = product.accumulate or slab > 0
+
+        def visit(column: Index, columns: Index) -> None:
+            if isinstance(b, Packed):
+                panel = packed_panel(b, tile, k, column).starting_at(front, 0, type)
+            else:
+                panel = b.starting_at(front, column, type)
+            if copies:
+                copy_panel(f, type, scratch, panel, depth, columns)
+                panel = scratch
+
+            def multiply(tile_rows: int, start: Index, rows: Index) -> None:
+                out = product.out.starting_at(start, column, type)
+                operands = out, product.a.starting_at(start, front, type), panel
+                multiply_panel(f, type, tile_rows, operands, (rows, columns, depth), accumulate)
+
+            whole, m = bottom // tile.rows * tile.rows, known(product.m)
+            multiply(tile.rows, top, whole - top)
+            if tile.rows > 1 and (m is None or m % tile.rows):
+                rest = 1 if m is None else m % tile.rows
+                when(whole < bottom, lambda: multiply(rest, whole, bottom - whole))
+
+        each_panel(f, tile, product.n, left, right, visit)
+
+
+def packed_panel(b: Packed, tile: Tile, k: Index, column: Index) -> Matrix:
+    within = column % tile.width
+    start = b.pointer.function.offset(b.pointer, (column - within) * k + within, tile.type)
+    return Matrix(start, tile.width)
+
+
+def _copy_pays(product: Product, b: Matrix, tile: Tile) -> bool:
+    if known(b.column_stride) != 1:
+        return True
+    m, row_stride = known(product.m), known(b.row_stride)
+    if row_stride is not None and row_stride <= tile.width:
+        return False
+    return m is None or m >= _REUSES_WORTH_A_COPY * tile.rows
