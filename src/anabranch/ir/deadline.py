@@ -1,0 +1,36 @@
+"""A time limit on what the calling thread runs, in any engine."""
+
+import threading
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+from anabranch.ir.errors import execution_error
+
+
+class _Limit(threading.local):
+    end: float | None = None
+    seconds = 0.0
+
+
+_limit = _Limit()
+
+
+@contextmanager
+def deadline(seconds: float | None) -> Iterator[None]:
+    """Makes loops fail once `seconds` have passed. An earlier deadline stays in force."""
+    outer = _limit.end, _limit.seconds
+    if seconds is not None:
+        end = time.monotonic() + seconds
+        if _limit.end is None or end < _limit.end:
+            _limit.end, _limit.seconds = end, seconds
+    try:
+        yield
+    finally:
+        _limit.end, _limit.seconds = outer
+
+
+def check_deadline() -> None:
+    """Engines call this regularly while they run."""
+    if _limit.end is not None and time.monotonic() > _limit.end:
+        raise execution_error(TimeoutError)(f"the run timed out after {_limit.seconds:g} s")

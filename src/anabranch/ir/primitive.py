@@ -1,0 +1,94 @@
+"""What defines a primitive, and the registry of all of them."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+from anabranch.ir.errors import ExecutionError, execution_error
+from anabranch.ir.graph import Node, Value
+from anabranch.ir.types import Size, TensorType, Type
+
+PRIMITIVES: dict[str, Primitive] = {}
+
+
+def always(node: Node) -> bool:
+    return True
+
+
+def has_unknown_sizes(node: Node) -> bool:
+    """Sizes that the type rule could not compare are compared when the node runs."""
+    return any(
+        isinstance(size, Size)
+        for value in (*node.inputs, *node.outputs)
+        if isinstance(value.type, TensorType)
+        for size in value.type.shape
+    )
+
+
+@dataclass(eq=False, repr=False)
+class Primitive:
+    """An op of the IR.
+
+    infer(*values, **attrs)      the output's type, or None for no output; raises on a misuse
+    evaluate(*arrays, **attrs)   the meaning, in NumPy; never changes its inputs; raises `Failure`
+    shortcut(*values, **attrs)   an equal value that needs no such node, or None
+    """
+
+    name: str
+    infer: Callable[..., Type | None]
+    evaluate: Callable[..., Any]
+    shortcut: Callable[..., Value | None] | None = None
+    jvp: Callable[..., Any] | None = None
+    transpose: Callable[..., Any] | None = None
+    may_fail: Callable[[Node], bool] = has_unknown_sizes
+    elementwise: bool = False
+    effect: bool = False
+
+    def __post_init__(self) -> None:
+        PRIMITIVES[self.name] = self
+
+    def __repr__(self) -> str:
+        return self.name
+
+
+@dataclass(frozen=True)
+class Fault:
+    """A way to fail at run time. Every engine reports it in the same words."""
+
+    message: str  # a format string
+    also: type[BaseException] | None = None
+
+    def __call__(self, *values: Any) -> Failure:
+        return Failure(self, values)
+
+    def error(self, origin: str, values: tuple[Any, ...]) -> ExecutionError:
+        return execution_error(self.also)(locate(self.message.format(*values), origin))
+
+
+class Failure(Exception):
+    """Raised by a kernel. The engine, which knows the origin, turns it into the user's error."""
+
+    def __init__(self, fault: Fault, values: tuple[Any, ...]) -> None:
+        self.fault = fault
+        self.values = values
+
+    def at(self, origin: str) -> ExecutionError:
+        return self.fault.error(origin, self.values)
+
+
+def locate(message: str, origin: str) -> str:
+    return f"{message}\n  at {origin}" if origin else message
+
+
+BAD_INDEX = Fault("index {} is out of bounds for an axis of size {}", IndexError)
+BAD_SLICE = Fault("a slice of {} elements from index {} leaves an axis of size {}", IndexError)
+BAD_RESHAPE = Fault("cannot reshape {} elements into {}", ValueError)
+SIZE_MISMATCH = Fault("sizes {} and {} do not match", ValueError)
+NEGATIVE_SIZE = Fault("a size cannot be negative, found {}", ValueError)
+RAGGED_STACK = Fault("cannot stack results that differ in size: {} and {}", ValueError)
+DIVISION_BY_ZERO = Fault("integer division by zero", ZeroDivisionError)
+NEGATIVE_POWER = Fault("an integer cannot be raised to a negative integer power", ValueError)
+BAD_LIST_INDEX = Fault("index {} is out of bounds for a list of length {}", IndexError)
+UNWRITTEN = Fault("element {} of the list was never written")
