@@ -1,0 +1,3 @@
+"""The public array functions."""
+
+__all__: list[str] = []

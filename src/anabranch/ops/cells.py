@@ -1,0 +1,62 @@
+"""Mutable state. Under a trace, reads and writes become plain dataflow."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from anabranch.ir.errors import GraphError
+from anabranch.ir.graph import Value
+from anabranch.ir.primitive import locate
+from anabranch.ops.tracing import Scope, context, current_origin, scope_for, unwrap, wrap
+
+
+class Cell:
+    """Holds a Tensor or a List. Loops and branches carry the cells that they write.
+
+    A cell made outside any trace lasts: a program takes it as a hidden parameter, and gives its
+    last value as a hidden result. One made under a trace starts afresh each time that code runs.
+    """
+
+    __slots__ = ("__weakref__", "content", "home", "name")
+
+    def __init__(self, initial: Any, name: str = "a variable", *, whole_run: bool = False) -> None:
+        """With `whole_run` it counts as made when the program starts: `initial` is a constant."""
+        self.name = name
+        self.home = context.scope.root if whole_run and context.scope else context.scope
+        self.content: Value = unwrap(initial)
+
+    def read(self) -> Any:
+        return wrap(self.value_in(self._scope()))
+
+    def write(self, item: Any) -> None:
+        with scope_for([item]):
+            scope = self._scope()
+            if scope is None:
+                self.content = unwrap(item)
+            else:
+                scope.cells[self] = scope.use(unwrap(item))
+
+    def value_in(self, scope: Scope | None) -> Value:
+        """What the cell holds at the end of `scope`, as traced so far."""
+        while scope is not None:
+            if self in scope.cells:
+                return scope.cells[self]
+            if scope.parent is None and self.home is None:
+                if self not in scope.cell_inputs:
+                    scope.cell_inputs[self] = scope.parameter(self.content.type)
+                return scope.cell_inputs[self]
+            scope = scope.parent
+        return self.content
+
+    def exists_in(self, scope: Scope) -> bool:
+        return self.home is None or scope.sees(self.home)
+
+    def _scope(self) -> Scope | None:
+        scope = context.scope
+        if self.home is not None and (scope is None or not self.exists_in(scope)):
+            message = (
+                f"{self.name} was made inside a compiled function, loop body or branch, and exists"
+                " only there. Make it outside to keep it."
+            )
+            raise GraphError(locate(message, current_origin()))
+        return scope

@@ -1,0 +1,61 @@
+"""NumPy 2's type promotion, in which Python numbers and what derives from them are weak."""
+
+from typing import Any
+
+import numpy as np
+
+from anabranch.ir.primitive import Fault
+from anabranch.ir.types import INT64
+from anabranch.ops.primitives import effects, elementwise
+from anabranch.ops.tensor import Tensor, from_array, to_tensor, with_weakness
+from anabranch.ops.tracing import bind
+
+_KIND_ORDER = {"b": 0, "i": 1, "u": 1, "f": 2}
+
+
+def promoted_type(*tensors: Tensor) -> tuple[np.dtype[Any], bool]:
+    """The dtype in which the tensors meet, and whether it is still weak."""
+    strong = [tensor.dtype for tensor in tensors if not tensor._weak]
+    weak = [tensor.dtype for tensor in tensors if tensor._weak]
+    if not strong:
+        return max(weak, key=lambda dtype: (_KIND_ORDER[dtype.kind], dtype.kind == "u")), True
+    dtype = np.result_type(*strong)
+    for other in weak:
+        if not weak_fits(other, dtype):
+            dtype = other
+    return dtype, False
+
+
+def weak_fits(weak: np.dtype[Any], dtype: np.dtype[Any]) -> bool:
+    """Whether a weak value of dtype `weak` can take `dtype`: a float never becomes an integer."""
+    return _KIND_ORDER[weak.kind] <= _KIND_ORDER[dtype.kind]
+
+
+def adopt(x: Tensor, dtype: np.dtype[Any], weak: bool = False) -> Tensor:
+    """`x` promoted to `dtype`. As in NumPy, a weak integer that does not fit is an error."""
+    if x.dtype == dtype:
+        return with_weakness(x, weak)
+    if x._weak and x.dtype.kind in "iu" and dtype.kind in "iu":
+        if x._array is not None:
+            return from_array(np.array(x._array.tolist(), dtype), weak)
+        x = _require_fit(x, dtype)
+    return with_weakness(bind(elementwise.convert, x, dtype=dtype), weak)
+
+
+def _require_fit(x: Tensor, dtype: np.dtype[Any]) -> Tensor:
+    lowest, highest = np.iinfo(dtype).min, min(np.iinfo(dtype).max, np.iinfo(x.dtype).max)
+    fits = bind(elementwise.less_equal, x, x.dtype.type(highest))
+    if x.dtype == INT64:
+        fits = bind(elementwise.bitwise_and, fits, bind(elementwise.less_equal, lowest, x))
+    fault = Fault(f"the Python integer {{}} is out of bounds for {dtype}", OverflowError)
+    return bind(effects.require, x, fits, x, fault=fault)
+
+
+def promote(*operands: Any) -> tuple[list[Tensor], bool]:
+    """The operands in one dtype, and whether a result computed from them is weak.
+
+    Only scalars are ever weak.
+    """
+    tensors = [to_tensor(operand) for operand in operands]
+    dtype, weak = promoted_type(*tensors)
+    return [adopt(tensor, dtype, weak) for tensor in tensors], weak

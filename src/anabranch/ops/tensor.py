@@ -1,0 +1,166 @@
+"""`Tensor`, the value that users hold, and how other things become one."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+
+from anabranch.ir.graph import Value
+from anabranch.ir.types import BOOL, DTYPES, FLOAT64, INT64, TensorType
+from anabranch.ops.operators import Operators
+
+_SUPPORTED = {dtype: dtype for dtype in DTYPES}
+
+
+class Tensor(Operators):
+    """An immutable array: concrete, or symbolic while a function is being traced."""
+
+    # Native code fills these slots itself when it returns a result.
+    __slots__ = ("_array", "_value", "_weak")
+    _array: np.ndarray[Any, Any] | None
+    _value: Value | None
+    _weak: bool
+
+    def __init__(self) -> None:
+        raise TypeError("make a tensor with ab.constant or ab.asarray")
+
+    @property
+    def shape(self) -> tuple[int | None, ...]:
+        """The sizes, with None for one known only at run time."""
+        if self._array is not None:
+            return self._array.shape
+        return type_of(self).known_shape
+
+    @property
+    def dtype(self) -> np.dtype[Any]:
+        return type_of(self).dtype if self._array is None else self._array.dtype
+
+    @property
+    def ndim(self) -> int:
+        return len(self.shape)
+
+    def numpy(self) -> np.ndarray[Any, Any]:
+        """A read-only view of a concrete tensor."""
+        view = self._concrete("convert it to a NumPy array").view()
+        view.flags.writeable = False
+        return view
+
+    def _concrete(self, purpose: str) -> np.ndarray[Any, Any]:
+        if self._array is None:
+            raise TypeError(
+                f"this {type_of(self)} tensor has no value until the compiled function runs, so"
+                f" Python cannot {purpose}. Use ab functions on it, and ab.cond or ab.while_loop"
+                " to branch on it."
+            )
+        return self._array
+
+    def _as_tensor(self) -> Tensor:
+        return self
+
+    def __array__(self, dtype: Any = None, copy: bool | None = None) -> np.ndarray[Any, Any]:
+        return np.array(self.numpy(), dtype=dtype, copy=copy)
+
+    def __bool__(self) -> bool:
+        return bool(self._concrete("tell whether it is true"))
+
+    def __int__(self) -> int:
+        return int(self._concrete("convert it to an int"))
+
+    def __float__(self) -> float:
+        return float(self._concrete("convert it to a float"))
+
+    def __index__(self) -> int:
+        return self._concrete("use it as an index").__index__()
+
+    def __format__(self, spec: str) -> str:
+        return format(self._concrete("format it"), spec) if spec else str(self)
+
+    def __str__(self) -> str:
+        return repr(self) if self._array is None else str(self._array)
+
+    def __repr__(self) -> str:
+        if self._array is None:
+            return f"Tensor(symbolic, {type_of(self)})"
+        body = np.array2string(self._array, separator=", ", prefix="Tensor(")
+        return f"Tensor({body}, dtype={self.dtype})"
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return from_array, (self._concrete("copy or pickle it"), self._weak)
+
+
+def from_array(array: np.ndarray[Any, Any], weak: bool = False) -> Tensor:
+    """Wraps an array of a supported dtype, which nothing may change afterwards."""
+    tensor = object.__new__(Tensor)
+    tensor._array, tensor._value, tensor._weak = array, None, weak
+    return tensor
+
+
+def from_value(value: Value, weak: bool = False) -> Tensor:
+    tensor = object.__new__(Tensor)
+    tensor._array, tensor._value, tensor._weak = value.constant, value, weak
+    return tensor
+
+
+def constant_value(array: np.ndarray[Any, Any]) -> Value:
+    return Value(TensorType(array.dtype, array.shape), constant=array)
+
+
+def value_of(tensor: Tensor) -> Value:
+    if tensor._value is None:
+        assert tensor._array is not None
+        tensor._value = constant_value(tensor._array)
+    return tensor._value
+
+
+def type_of(tensor: Tensor) -> TensorType:
+    return value_of(tensor).tensor_type
+
+
+def with_weakness(tensor: Tensor, weak: bool) -> Tensor:
+    return tensor if tensor._weak == weak else from_value(value_of(tensor), weak)
+
+
+def known_value(x: Any) -> np.ndarray[Any, Any] | None:
+    """The value of `x` if it is known now, and None if it is known only at run time."""
+    return to_tensor(x)._array
+
+
+def to_dtype(dtype: Any) -> np.dtype[Any]:
+    """One of the eleven dtypes, in this machine's byte order."""
+    found = np.dtype(dtype)
+    supported = _SUPPORTED.get(found) or _SUPPORTED.get(found.newbyteorder("="))
+    if supported is None:
+        raise TypeError(f"expected a bool, integer, float32 or float64 dtype, found {found}")
+    return supported
+
+
+def to_tensor(x: Any) -> Tensor:
+    """`x` as a tensor. Arrays are copied, variables are read and Python numbers are weak."""
+    if isinstance(x, Operators):
+        return x._as_tensor()
+    if isinstance(x, bool | int | float) and not isinstance(x, np.generic):
+        return from_array(_python_number(x), weak=True)
+    if isinstance(x, list | tuple) and _holds_tensor(x):
+        from anabranch.ops import arrays
+
+        return arrays.stack([to_tensor(item) for item in x])
+    if x is None or isinstance(x, str | bytes | dict | np.ma.MaskedArray) or callable(x):
+        raise TypeError(f"expected a tensor, an array or a number, found {type(x).__name__}")
+    array = np.asarray(x)
+    return from_array(np.array(array, to_dtype(array.dtype), order="C"))
+
+
+def _python_number(x: bool | int | float) -> np.ndarray[Any, Any]:
+    if isinstance(x, int) and not -(2**63) <= x < 2**63:
+        if 0 < x < 2**64:
+            return np.array(x, np.uint64)
+        raise OverflowError(f"the Python integer {x} does not fit in 64 bits")
+    return np.array(x, BOOL if isinstance(x, bool) else INT64 if isinstance(x, int) else FLOAT64)
+
+
+def _holds_tensor(items: list[Any] | tuple[Any, ...]) -> bool:
+    return any(
+        isinstance(item, Operators) or (isinstance(item, list | tuple) and _holds_tensor(item))
+        for item in items
+    )
