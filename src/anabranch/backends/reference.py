@@ -1,0 +1,107 @@
+"""The reference engine: it interprets the IR with each primitive's NumPy kernel.
+
+It defines what a program means, and native code is tested against it.
+"""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from anabranch.ir.deadline import check_deadline
+from anabranch.ir.graph import Node, Region, Value
+from anabranch.ir.limits import deep_recursion
+from anabranch.ir.primitive import RAGGED_STACK, Failure, Fault, has_unknown_sizes
+from anabranch.ir.types import TensorType
+from anabranch.ops.primitives import regions
+from anabranch.ops.tensor import constant_value
+
+_BAD_SHAPES = Fault("{}", ValueError)
+
+
+def interpret(program: Region, arguments: Sequence[Any]) -> list[Any]:
+    """Runs a closed region on NumPy arrays. The results may be views of the arguments."""
+    with deep_recursion(), np.errstate(all="ignore"):
+        return _Interpreter().region(program, arguments)
+
+
+class _Interpreter:
+    def __init__(self) -> None:
+        self.values: dict[Value, Any] = {}
+        self.unchecked: dict[Node, bool] = {}
+
+    def read(self, values: Sequence[Value]) -> list[Any]:
+        return [self.values[v] if v.constant is None else v.constant for v in values]
+
+    def define(self, values: Sequence[Value], contents: Sequence[Any]) -> None:
+        for value, content in zip(values, contents, strict=True):
+            is_tensor = isinstance(value.type, TensorType)
+            self.values[value] = np.asarray(content) if is_tensor else content
+
+    def region(self, region: Region, arguments: Sequence[Any]) -> list[Any]:
+        self.define(region.params, arguments)
+        for node in region.nodes:
+            try:
+                self.define(node.outputs, self.node(node, self.read(node.inputs)))
+            except Failure as failure:
+                raise failure.at(node.origin) from None
+        return self.read(region.results)
+
+    def node(self, node: Node, inputs: list[Any]) -> list[Any]:
+        if node.primitive is regions.case:
+            index = int(inputs[0])
+            return self.region(node.regions[index if 0 <= index < len(node.regions) else -1], [])
+        if node.primitive is regions.call:
+            return self.region(node.regions[0], inputs)
+        if node.regions:
+            return self.loop(node, int(inputs[0]), inputs[1:])
+        if node not in self.unchecked:
+            self.unchecked[node] = has_unknown_sizes(node)
+        if self.unchecked[node]:
+            _check_shapes(node, inputs)
+        result = node.primitive.evaluate(*inputs, **node.attrs)
+        return [result] if node.outputs else []
+
+    def loop(self, node: Node, count: int, carried: list[Any]) -> list[Any]:
+        own, tested = len(carried), node.attrs.get("tested")
+        trips = range(count - 1, -1, -1) if node.attrs.get("reverse") else range(count)
+        rows = []
+        for index in trips:
+            if tested and not carried[0]:
+                break
+            check_deadline()
+            results = self.region(node.regions[0], [np.int64(index), *carried])
+            carried = results[:own]
+            if len(results) > own:
+                rows.append(results[own:])
+        if node.attrs.get("reverse"):
+            rows.reverse()
+        stacked = [
+            _stack([row[at] for row in rows]) if rows else _no_rows(output.tensor_type)
+            for at, output in enumerate(node.outputs[own:])
+        ]
+        return carried + stacked
+
+
+def _no_rows(type_: TensorType) -> np.ndarray[Any, Any]:
+    return np.zeros([0, *(size or 0 for size in type_.known_shape[1:])], type_.dtype)
+
+
+def _check_shapes(node: Node, inputs: list[Any]) -> None:
+    """Applies the type rule again, now that every size is known."""
+    values = [
+        constant_value(content) if isinstance(content, np.ndarray) else value
+        for value, content in zip(node.inputs, inputs, strict=True)
+    ]
+    try:
+        node.primitive.infer(*values, **node.attrs)
+    except ValueError as error:
+        raise _BAD_SHAPES(error) from None
+
+
+def _stack(rows: list[np.ndarray[Any, Any]]) -> np.ndarray[Any, Any]:
+    for row in rows:
+        for first, other in zip(rows[0].shape, row.shape, strict=True):
+            if first != other:
+                raise RAGGED_STACK(first, other)
+    return np.stack(rows)

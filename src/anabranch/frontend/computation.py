@@ -1,0 +1,194 @@
+"""`Computation`: a program traced for fixed argument types, ready to run, print or export."""
+
+from __future__ import annotations
+
+import threading
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from anabranch.backends.reference import interpret
+from anabranch.ir.graph import Region
+from anabranch.ir.types import TensorType
+from anabranch.ops import tree
+from anabranch.ops.effects import require
+from anabranch.ops.primitives import elementwise
+from anabranch.ops.promotion import adopt, weak_fits
+from anabranch.ops.recording import recordable
+from anabranch.ops.replay import replay
+from anabranch.ops.shapes import reshape_to, sizes
+from anabranch.ops.staging import Program, as_operand
+from anabranch.ops.tensor import Tensor, constant_value, from_array, to_dtype, to_tensor, type_of
+from anabranch.ops.tracing import bind, scope_for
+from anabranch.transforms.pipeline import simplify
+
+ENGINES = ("native", "reference")
+Array = np.ndarray[Any, Any]
+
+
+@dataclass(frozen=True, init=False)
+class TensorSpec:
+    """The shape and dtype of an argument. A size of None stands for any size."""
+
+    shape: tuple[int | None, ...]
+    dtype: np.dtype[Any]
+
+    def __init__(self, shape: Sequence[int | None], dtype: Any) -> None:
+        if not isinstance(shape, list | tuple):
+            raise TypeError(f"a shape is a tuple of ints and Nones, found {shape!r}")
+        checked = tuple(None if size is None else size.__index__() for size in shape)
+        if any(size is not None and size < 0 for size in checked):
+            raise ValueError(f"a size cannot be negative; write None for any size, not {shape}")
+        object.__setattr__(self, "shape", checked)
+        object.__setattr__(self, "dtype", to_dtype(dtype))
+
+
+tree.register_leaf(TensorSpec)
+
+
+def check_engine(engine: str) -> str:
+    if engine not in ENGINES:
+        raise ValueError(f"engine must be 'native' or 'reference', found {engine!r}")
+    return engine
+
+
+def fit_argument(argument: Any, expected: TensorType, name: str) -> Tensor:
+    """`argument` as a tensor of the type that a parameter expects."""
+    tensor = to_tensor(argument)
+    is_literal = isinstance(argument, list | tuple) or tensor._weak
+    if is_literal and weak_fits(tensor.dtype, expected.dtype):
+        tensor = adopt(tensor, expected.dtype)
+    if tensor.dtype != expected.dtype:
+        raise TypeError(f"{name} must be {expected}, found {type_of(tensor)}")
+    wanted = expected.known_shape
+    if tensor.ndim != len(wanted) or any(
+        None not in (a, b) and a != b for a, b in zip(tensor.shape, wanted, strict=True)
+    ):
+        raise ValueError(f"{name} must be {expected}, found {type_of(tensor)}")
+    if tensor._array is not None:
+        return tensor
+    shape = list(sizes(tensor))
+    for axis, size in enumerate(wanted):
+        if size is not None and tensor.shape[axis] is None:
+            fits = bind(elementwise.equal, shape[axis], size)
+            message = "{} must be {}, found size {}"
+            tensor = require(fits, tensor, message, name, expected, shape[axis], also=ValueError)
+            shape[axis] = size
+    return reshape_to(tensor, shape)
+
+
+class Computation:
+    """A traced program. Call it, or print it to see its IR."""
+
+    def __init__(
+        self,
+        name: str,
+        program: Program,
+        parameters: Sequence[tuple[str, tree.Structure]],
+        result: tree.Structure,
+        weak_results: Sequence[bool],
+        engine: str,
+        bind_arguments: Callable[..., tuple[Any, ...]] | None = None,
+    ) -> None:
+        """Users get one from `Function.trace` or `Builder.build`.
+
+        `bind_arguments` turns a call's arguments into one value for each of `parameters`.
+        """
+        self.name = name
+        self._program = program
+        self._parameters = tuple(parameters)
+        self._result = result
+        self._weak_results = tuple(weak_results)
+        self._engine = engine
+        self._bind_arguments = bind_arguments
+        self._cell_types = [cell.content.type for cell in program.reads]
+        self._lock = threading.RLock()
+        self._simplified: Region | None = None
+        self._executable: Any = None
+
+    @property
+    def _input_names(self) -> list[str]:
+        """A name for each tensor argument, such as `state[0]`."""
+        return [name + path for name, layout in self._parameters for path in tree.paths(layout)]
+
+    @property
+    def _region(self) -> Region:
+        """The simplified program, which is what every engine and exporter gets."""
+        with self._lock:
+            if self._simplified is None:
+                self._simplified = simplify(self._program.region)
+            return self._simplified
+
+    def _native(self) -> Any:
+        with self._lock:
+            if self._executable is None:
+                from anabranch.backends.native.executable import Executable
+
+                self._executable = Executable(self._region)
+            return self._executable
+
+    def _fits_variables(self) -> bool:
+        """False once a variable that it reads has been given another shape."""
+        return self._cell_types == [cell.content.type for cell in self._program.reads]
+
+    @recordable
+    def __call__(self, *args: Any, **kwargs: Any) -> Any:
+        if self._bind_arguments is not None:
+            args = self._bind_arguments(*args, **kwargs)
+        elif kwargs or len(args) != len(self._parameters):
+            count = len(self._parameters)
+            raise TypeError(f"{self.name} takes {count} positional arguments, found {len(args)}")
+        leaves = []
+        for argument, (name, expected) in zip(args, self._parameters, strict=True):
+            found, structure = (
+                ([argument], expected) if expected == tree.LEAF else tree.flatten(argument)
+            )
+            if structure != expected:
+                where = tree.difference(expected, structure, name)
+                raise TypeError(f"{self.name} was built for another structure{where}")
+            leaves += found
+        params = self._program.region.params
+        tensors = [
+            fit_argument(leaf, param.tensor_type, f"{name} of {self.name}")
+            for leaf, param, name in zip(leaves, params, self._input_names, strict=False)
+        ]
+        with scope_for(tensors) as scope:
+            if scope is not None:
+                return self._inline(tensors)
+        return self._run([tensor._concrete("run it") for tensor in tensors])
+
+    def _inline(self, arguments: Sequence[Any]) -> Any:
+        program, own = self._program, len(self._weak_results)
+        results = replay(program.region, [*arguments, *(cell.read() for cell in program.reads)])
+        for cell, value in zip(program.writes, results[own:], strict=True):
+            cell.write(value)
+        return tree.unflatten(self._result, map(as_operand, results, self._weak_results))
+
+    def _run(self, arrays: list[Array]) -> Any:
+        """Runs on arrays of the right types. Variables change only if the whole run succeeds."""
+        program, own = self._program, len(self._weak_results)
+        arrays = arrays + [cell.content.constant for cell in program.reads]
+        if self._engine == "native":
+            results = self._native().run(arrays)
+        else:
+            results = [np.array(result, order="C") for result in interpret(self._region, arrays)]
+        for cell, array in zip(program.writes, results[own:], strict=True):
+            cell.content = constant_value(array)
+        return tree.unflatten(self._result, map(from_array, results, self._weak_results))
+
+    def llvm_ir(self) -> str:
+        """The optimised LLVM IR of the native engine."""
+        return self._native().llvm_ir()
+
+    def assembly(self) -> str:
+        """The machine code of the native engine, as text."""
+        return self._native().assembly()
+
+    def __str__(self) -> str:
+        return f"{self.name}{self._region}"
+
+    def __repr__(self) -> str:
+        pairs = zip(self._input_names, self._program.region.params, strict=False)
+        return f"<Computation {self.name}({', '.join(f'{n}: {p.type}' for n, p in pairs)})>"

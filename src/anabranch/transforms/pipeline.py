@@ -1,0 +1,29 @@
+"""The passes that every program goes through, in order."""
+
+import os
+from collections.abc import Callable, Sequence
+
+from anabranch.ir.graph import Region
+from anabranch.ir.limits import deep_recursion
+from anabranch.ir.verifier import verify
+from anabranch.transforms.dead_code import remove_dead_code
+
+Pass = Callable[[Region], Region]
+
+
+def run_passes(program: Region, passes: Sequence[Pass]) -> Region:
+    """With ANABRANCH_VERIFY set, as in the tests, the IR is checked after each pass."""
+    verifying = bool(os.environ.get("ANABRANCH_VERIFY"))
+    with deep_recursion():
+        if verifying:
+            verify(program)
+        for rewrite in passes:
+            program = rewrite(program)
+            if verifying:
+                verify(program, after=rewrite.__name__)
+    return program
+
+
+def simplify(program: Region) -> Region:
+    """What all engines and exporters start from, so that they agree on what is unused."""
+    return run_passes(program, [remove_dead_code])
