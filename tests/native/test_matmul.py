@@ -1,6 +1,7 @@
 """Operands hold small integers, so that float results are exact in any order of summation."""
 
 import itertools
+import math
 import mmap
 import random
 import sys
@@ -9,11 +10,11 @@ from dataclasses import dataclass
 
 import numpy as np
 import pytest
-from native_support import entry_point, runnable_cpus
+from native_support import entry_point, run, runnable_cpus
 
 from anabranch.backends.native.llvm.emitter import BOOL, I64, PTR, Module
 from anabranch.backends.native.llvm.jit import compile_module
-from anabranch.backends.native.matmul import Matrix, emit_matmul, pack, packed_size
+from anabranch.backends.native.matmul import Matrix, Unfolded, emit_matmul, pack, packed_size
 
 LAYOUTS = ["rows", "columns", "padded", "strided", "reversed"]
 
@@ -132,6 +133,36 @@ def test_tiny_and_vector_products_in_every_layout():
 def test_products_of_many_chunks():
     shapes = [(900, 900, 300), (3000, 1, 3000), (1, 3000, 1000), (5001, 10, 27)]
     check([Case(*shape, unknown=unknown) for shape in shapes for unknown in ("", "mnk")], "float32")
+
+
+@pytest.mark.parametrize("cpu", runnable_cpus())
+@pytest.mark.parametrize(
+    ("image", "window", "stride", "filters", "known_sizes"),
+    [
+        ((2, 30, 41, 3), (3, 3), 1, 10, True),
+        ((3, 9, 9, 40), (3, 4), 2, 70, False),
+        ((1, 50, 1, 8), (7, 1), 4, 8, True),
+        ((2, 5, 5, 0), (2, 2), 1, 3, False),
+        ((0, 5, 5, 2), (2, 2), 1, 1, False),
+    ],
+)
+def test_convolutions_need_no_copy(cpu, image, window, stride, filters, known_sizes, monkeypatch):
+    monkeypatch.setenv("ANABRANCH_CPU", cpu)
+    rng = np.random.default_rng(0)
+    x = operand(rng, 1, math.prod(image), "rows", "float32")[0].reshape(image)
+    windows = np.lib.stride_tricks.sliding_window_view(x, window, (1, 2))
+    windows = np.moveaxis(windows[:, ::stride, ::stride], 3, 5)
+    m, k = math.prod(windows.shape[:3]), math.prod(windows.shape[3:])
+    weights, out = (operand(rng, rows, filters, "rows", "float32")[0] for rows in (k, m))
+
+    def build(f, x, weights, out, zero):
+        hidden = 0 if known_sizes else zero
+        axes = [(s + hidden, t // 4) for s, t in zip(windows.shape, windows.strides, strict=True)]
+        a, b = Unfolded(x, tuple(axes[:3]), tuple(axes[3:])), Matrix(weights, filters)
+        emit_matmul(f, x, Matrix(out, filters), a, b, m + hidden, filters, k + hidden, "float32")
+
+    run(build, x, weights, out, 0)
+    assert np.array_equal(out, windows.reshape(m, k) @ weights)
 
 
 def test_padding_lanes_make_no_nan_out_of_infinity():

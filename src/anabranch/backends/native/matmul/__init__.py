@@ -1,7 +1,7 @@
 """Matrix products of every size, layout and numeric type.
 
 `emit_matmul` picks among three forms: straight-line code (`tiny`), dot products (`dots`), and
-register tiles over cache blocks (`tiles`, `panels`, `blocks`). Scratch memory is at most 32 KB of
+register tiles over cache blocks (`tiles`, `panels`, `blocks`). Scratch memory is under 48 KB of
 the stack. Float sums are reordered, and start from positive zero as NumPy's do.
 """
 
@@ -16,19 +16,20 @@ from anabranch.backends.native.llvm.emitter import Function, Index, Symbol, Type
 from anabranch.backends.native.llvm.host import Host
 from anabranch.backends.native.matmul.blocks import emit_blocks, packed_panel
 from anabranch.backends.native.matmul.dots import emit_dots, suits_dots
-from anabranch.backends.native.matmul.operands import Matrix, Packed, Product, ceiling
+from anabranch.backends.native.matmul.operands import Matrix, Packed, Product, Unfolded, ceiling
 from anabranch.backends.native.matmul.panels import copy_panel, each_panel
 from anabranch.backends.native.matmul.tiles import choose_tile
 from anabranch.backends.native.matmul.tiny import emit_tiny, is_tiny
+from anabranch.backends.native.matmul.unfolding import refolded
 
-__all__ = ["Matrix", "Packed", "emit_matmul", "pack", "packed_size", "packing_pays"]
+__all__ = ["Matrix", "Packed", "Unfolded", "emit_matmul", "pack", "packed_size", "packing_pays"]
 
 
 def emit_matmul(
     f: Function,
     context: Val,
     out: Matrix,
-    a: Matrix,
+    a: Matrix | Unfolded,
     b: Matrix | Packed,
     m: Index,
     n: Index,
@@ -47,20 +48,25 @@ def emit_matmul(
     m, n, k = _plain(m), _plain(n), _plain(k)
     if 0 in (known(m), known(n)):
         return
-    if isinstance(b, Matrix):
-        b = _simplified(f, b, k, n)
-    out, a = _simplified(f, out, m, n), _simplified(f, a, m, k)
-    threads = pool.thread_count() if parallel else 1
+    if isinstance(a, Unfolded):
+        a = refolded(a)
+    a = _simplified(a, m, k) if isinstance(a, Matrix) else a
+    b = _simplified(b, k, n) if isinstance(b, Matrix) else b
+    out, threads = _simplified(out, m, n), pool.thread_count() if parallel else 1
     product = Product(out, a, b, m, n, k, Type.of(dtype), accumulate, context, interrupted, threads)
-    flipped = _flipped(product)
-    forms = [product] if flipped is None else [product, flipped]
-    if flipped and _flipping_helps(product, flipped):
-        forms.reverse()
-    for suits, emit in ((is_tiny, emit_tiny), (suits_dots, emit_dots)):
-        for form in forms:
-            if suits(f, form) and (form is forms[0] or emit is emit_dots):
-                return emit(f, form)
-    emit_blocks(f, forms[0] if known(forms[0].out.column_stride) == 1 else product)
+    if not isinstance(a, Matrix) or not isinstance(b, Matrix):
+        return emit_blocks(f, product)
+    first, second = product, _flipped(product)
+    if _flipping_helps(product):
+        first, second = second, first
+    if is_tiny(f, first):
+        emit_tiny(f, first)
+    elif suits_dots(f, first):
+        emit_dots(f, first)
+    elif suits_dots(f, second):
+        emit_dots(f, second)
+    else:
+        emit_blocks(f, first if known(first.out.column_stride) == 1 else product)
 
 
 def _plain(index: Index) -> Index:
@@ -68,30 +74,28 @@ def _plain(index: Index) -> Index:
     return index if number is None else number
 
 
-def _simplified(f: Function, matrix: Matrix, rows: Index, columns: Index) -> Matrix:
+def _simplified(matrix: Matrix, rows: Index, columns: Index) -> Matrix:
     """Calls an axis of one element contiguous, which is the case that the kernels like."""
     return Matrix(
-        f.literal(matrix.pointer.type, matrix.pointer.text),
+        matrix.pointer,
         1 if known(rows) == 1 else _plain(matrix.row_stride),
         1 if known(columns) == 1 else _plain(matrix.column_stride),
     )
 
 
-def _flipped(product: Product) -> Product | None:
+def _flipped(product: Product) -> Product:
     """The same product, as `b.T @ a.T`."""
-    if isinstance(product.b, Packed):
-        return None
-    out, a, b = product.out.transposed, product.b.transposed, product.a.transposed
-    return replace(product, out=out, a=a, b=b, m=product.n, n=product.m)
+    a, b = product.matrices
+    out = product.out.transposed
+    return replace(product, out=out, a=b.transposed, b=a.transposed, m=product.n, n=product.m)
 
 
-def _flipping_helps(product: Product, flipped: Product) -> bool:
-    """Whether a matrix that meets one vector is contiguous only along the other axis."""
-    if known(product.n) == 1:
-        return known(product.a.column_stride) != 1 and known(product.a.row_stride) == 1
-    assert isinstance(product.b, Matrix)
-    transposed = known(product.b.column_stride) != 1 and known(flipped.a.column_stride) == 1
-    return known(product.m) == 1 and transposed
+def _flipping_helps(product: Product) -> bool:
+    """Whether a matrix that meets one vector is contiguous only down its columns."""
+    if 1 not in (known(product.m), known(product.n)):
+        return False
+    matrix = product.matrices[0 if known(product.n) == 1 else 1]
+    return known(matrix.column_stride) != 1 and known(matrix.row_stride) == 1
 
 
 def packing_pays(
@@ -122,7 +126,7 @@ def pack(
     """Copies `b[k, n]` into `buffer`, best 64-byte aligned, in the order that the kernels read."""
     n, k = _plain(n), _plain(k)
     tile = choose_tile(f.module.target, Type.of(dtype), m, known(n))
-    b, packed = _simplified(f, b, k, n), Packed(buffer, tile.vectors)
+    b, packed = _simplified(b, k, n), Packed(buffer, tile.vectors)
 
     def visit(column: Index, columns: Index) -> None:
         to, panel = packed_panel(packed, tile, k, column), b.starting_at(0, column, tile.type)

@@ -7,11 +7,12 @@ pass over it. A panel that would be used only a few times is read where it lies.
 
 from __future__ import annotations
 
-from anabranch.backends.native.llvm.emitter import BOOL, Function, Index, known
+from anabranch.backends.native.llvm.emitter import BOOL, I64, Function, Index, known
 from anabranch.backends.native.matmul.operands import (
     Matrix,
     Packed,
     Product,
+    Unfolded,
     ceiling,
     run_chunks,
     useful_threads,
@@ -19,12 +20,16 @@ from anabranch.backends.native.matmul.operands import (
 )
 from anabranch.backends.native.matmul.panels import copy_panel, each_panel
 from anabranch.backends.native.matmul.tiles import Tile, choose_tile, multiply_panel
+from anabranch.backends.native.matmul.unfolding import Tabled, fill_offsets
 
 _PANEL_BYTES = 32 << 10
 _MOST_DEPTH = 256
 _BLOCK_ROWS = 384
 _BLOCK_ROW_BYTES = 1536
-_REUSES_WORTH_A_COPY = 6
+_REUSES_WORTH_A_COPY = 3
+# Hardware prefetchers follow about this many rows of a matrix that is larger than L2.
+_STREAMED_DEPTH = 16
+_CACHED_BYTES = 1 << 20
 
 
 def emit_blocks(f: Function, product: Product) -> None:
@@ -38,6 +43,8 @@ def emit_blocks(f: Function, product: Product) -> None:
     # Threads divide the columns first, so that no two copy the same panel.
     panels, tiles = ceiling(n, tile.width), ceiling(m, tile.rows)
     most_panels = max(1, _BLOCK_ROW_BYTES // (tile.width * product.type.itemsize))
+    if known(tiles) == 1:
+        most_panels *= 16  # so few rows leave room for long ones
     across = _pieces(f, panels, most_panels, f.select(f.value(BOOL, n >= m), threads, 1))
     down = _pieces(f, tiles, _BLOCK_ROWS // tile.rows, ceiling(threads, across))
     run_chunks(f, _chunk, across * down, threads, product, tile, across, down)
@@ -59,7 +66,7 @@ def _piece(f: Function, size: Index, unit: int, index: Index, pieces: Index) -> 
 def _chunk(
     f: Function, chunk: Index, product: Product, tile: Tile, across: Index, down: Index
 ) -> None:
-    b, k, type = product.b, product.k, tile.type
+    a, b, k, type = product.a, product.b, product.k, tile.type
     top, bottom = _piece(f, product.m, tile.rows, chunk % down, down)
     left, right = _piece(f, product.n, tile.width, chunk // down, across)
     most_depth = min(_MOST_DEPTH, _PANEL_BYTES // (tile.width * type.itemsize) // 4 * 4)
@@ -69,13 +76,25 @@ def _chunk(
         scratch = Matrix(f.alloca(type, most_depth * tile.vectors, align=64), tile.width)
     elif isinstance(b, Packed) or known(b.row_stride) in range(2 * tile.width):
         most_depth *= 4  # a panel that is contiguous streams well enough from L2
+    elif (known(k * product.n) or 0) * type.itemsize > _CACHED_BYTES:
+        most_depth = _STREAMED_DEPTH
     slabs = f.maximum(ceiling(k, most_depth), 1)
     slab_depth = ceiling(k, 4 * slabs) * 4  # the transposing copy takes four rows at a time
+    if isinstance(a, Unfolded):
+        row_offsets, column_offsets = f.alloca(I64, _BLOCK_ROWS), f.alloca(I64, most_depth)
+        fill_offsets(f, row_offsets, a.rows, top, bottom)
 
     with f.loop(0, slabs) as slab:
         front = f.minimum(slab * slab_depth, k)
         depth = f.minimum(k - front, slab_depth)
         accumulate = product.accumulate or slab > 0
+        if isinstance(a, Unfolded):
+            fill_offsets(f, column_offsets, a.columns, front, front + depth)
+
+        def rows_from(start: Index) -> Matrix | Tabled:
+            if isinstance(a, Matrix):
+                return a.starting_at(start, front, type)
+            return Tabled(a.pointer, f.offset(row_offsets, start - top, I64), column_offsets)
 
         def visit(column: Index, columns: Index) -> None:
             if isinstance(b, Packed):
@@ -88,7 +107,7 @@ def _chunk(
 
             def multiply(tile_rows: int, start: Index, rows: Index) -> None:
                 out = product.out.starting_at(start, column, type)
-                operands = out, product.a.starting_at(start, front, type), panel
+                operands = out, rows_from(start), panel
                 multiply_panel(f, type, tile_rows, operands, (rows, columns, depth), accumulate)
 
             whole, m = bottom // tile.rows * tile.rows, known(product.m)

@@ -10,7 +10,6 @@ from functools import partial
 from anabranch.backends.native.llvm.emitter import I64, PTR, Function, Index, Type, Val, known
 from anabranch.backends.native.matmul.lanes import lanes_for, load_strided, sum_each, write_few
 from anabranch.backends.native.matmul.operands import (
-    Matrix,
     Product,
     ceiling,
     run_chunks,
@@ -25,8 +24,8 @@ _CHUNK_ELEMENTS = 1 << 22
 
 
 def suits_dots(f: Function, product: Product) -> bool:
-    n, k, b = known(product.n), known(product.k), product.b
-    if n is None or not isinstance(b, Matrix) or known(product.a.column_stride) != 1:
+    n, k, (a, b) = known(product.n), known(product.k), product.matrices
+    if n is None or known(a.column_stride) != 1:
         return False
     if n == 1:
         return True
@@ -48,8 +47,7 @@ def emit_dots(f: Function, product: Product) -> None:
 
 
 def _chunk(f: Function, chunk: Index, product: Product, chunk_rows: Index) -> None:
-    out, a, b, type = product.out, product.a, product.b, product.type
-    assert isinstance(b, Matrix)
+    out, (a, b), type = product.out, product.matrices, product.type
     first = chunk * chunk_rows
     rows = f.minimum(product.m - first, chunk_rows)
     whole, m = rows // _ROWS * _ROWS, known(product.m)

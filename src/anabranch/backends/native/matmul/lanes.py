@@ -5,7 +5,7 @@ Shuffles stay inside 128-bit groups for as long as they can, as those are the qu
 
 from collections.abc import Sequence
 
-from anabranch.backends.native.llvm.emitter import I64, Function, Index, Type, Val, known
+from anabranch.backends.native.llvm.emitter import I32, I64, PTR, Function, Index, Type, Val, known
 
 
 def power_of_two_above(count: int) -> int:
@@ -20,6 +20,12 @@ def lanes_for(full: int, count: Index | None) -> int:
 
 def group_lanes(type: Type) -> int:
     return min(type.lanes, 16 // type.itemsize)
+
+
+def prefetch(f: Function, pointer: Val) -> None:
+    """Asks for a line of data in L2. Any address is harmless."""
+    flags = (f.const(I32, flag) for flag in (0, 2, 1))
+    f.void_intrinsic("prefetch", pointer, *flags, overloads=(PTR,))
 
 
 def load_strided(f: Function, pointer: Val, type: Type, stride: Index, count: Index) -> Val:

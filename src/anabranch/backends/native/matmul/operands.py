@@ -43,6 +43,19 @@ class Matrix:
         return Matrix(self.at(row, column, type), self.row_stride, self.column_stride)
 
 
+# The size and the stride of each axis, outermost first.
+Axes = tuple[tuple[Index, Index], ...]
+
+
+@dataclass(frozen=True, eq=False)
+class Unfolded:
+    """A left operand that is a strided array, reshaped to a matrix."""
+
+    pointer: Val
+    rows: Axes
+    columns: Axes
+
+
 @dataclass(frozen=True, eq=False)
 class Packed:
     """A right operand as consecutive row-major panels of `vectors` vectors' width each."""
@@ -56,7 +69,7 @@ class Product:
     """`out[m, n] = a[m, k] @ b[k, n]`, or `+=`."""
 
     out: Matrix
-    a: Matrix
+    a: Matrix | Unfolded
     b: Matrix | Packed
     m: Index
     n: Index
@@ -66,6 +79,12 @@ class Product:
     context: Val
     interrupted: Symbol | None
     threads: int
+
+    @property
+    def matrices(self) -> tuple[Matrix, Matrix]:
+        """The operands of a product that has plain ones."""
+        assert isinstance(self.a, Matrix) and isinstance(self.b, Matrix)
+        return self.a, self.b
 
 
 def ceiling(count: Index, unit: Index) -> Index:

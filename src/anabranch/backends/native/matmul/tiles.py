@@ -7,8 +7,10 @@ module needs only one kernel for each shape of tile.
 
 from __future__ import annotations
 
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from functools import cache, partial
+from itertools import chain
 
 from anabranch.backends.native.llvm.emitter import (
     BOOL,
@@ -22,12 +24,14 @@ from anabranch.backends.native.llvm.emitter import (
     known,
 )
 from anabranch.backends.native.llvm.host import Host
-from anabranch.backends.native.matmul.lanes import lanes_for
+from anabranch.backends.native.matmul.lanes import lanes_for, prefetch
 from anabranch.backends.native.matmul.operands import Matrix
+from anabranch.backends.native.matmul.unfolding import Tabled
 
 # More rows than this would run out of registers for their addresses.
 _MOST_ROWS = 8
 _MOST_VECTORS = 8
+_LINE_BYTES = 64
 # A further kernel takes time to compile, so it must save this share of the run time.
 _KERNEL_PENALTY = 0.03
 
@@ -74,7 +78,7 @@ def choose_tile(
 def _step_cycles(rows: int, vectors: int) -> float:
     """A step is bound by two FMAs a cycle, by their latency, or by reading `b` from L2."""
     loads = rows + vectors
-    return max(rows * vectors / 2, 4 / _copies(rows, vectors), 1.5 * vectors) + 0.15 * loads + 0.3
+    return max(rows * vectors / 2, 4 / _copies(rows, vectors), 1.5 * vectors) + 0.3 * loads + 0.3
 
 
 def _copies(rows: int, vectors: int) -> int:
@@ -86,7 +90,7 @@ def multiply_panel(
     f: Function,
     type: Type,
     tile_rows: int,
-    operands: tuple[Matrix, Matrix, Matrix],
+    operands: tuple[Matrix, Matrix | Tabled, Matrix],
     sizes: tuple[Index, Index, Index],
     accumulate: Val | bool,
 ) -> None:
@@ -100,54 +104,97 @@ def multiply_panel(
     last = n - (vectors - 1) * type.lanes
     cheap = f.module.target.cheap_masks and type.bits >= 32
     fixed_last = known(last) if known(last) == type.lanes or not cheap else None
-    build = partial(_kernel, Tile(tile_rows, vectors, type), fixed_last)
-    params = [PTR, I64, PTR, I64, I64, PTR, I64, I64, I64, I64, BOOL]
+    tabled = isinstance(a, Tabled)
+    build = partial(_kernel, Tile(tile_rows, vectors, type), fixed_last, tabled)
+    layout = (
+        (a.row_offsets, a.column_offsets)
+        if isinstance(a, Tabled)
+        else (a.row_stride, a.column_stride)
+    )
+    params = [PTR, I64, PTR, *[PTR if tabled else I64] * 2, PTR, I64, I64, I64, I64, BOOL]
     kernel = f.module.helper(("tile", *build.args), None, params, build)
-    strided = out.pointer, out.row_stride, a.pointer, a.row_stride, a.column_stride
-    f.call(kernel, *strided, b.pointer, b.row_stride, m, last, k, accumulate)
+    matrices = out.pointer, out.row_stride, a.pointer, *layout, b.pointer, b.row_stride
+    f.call(kernel, *matrices, m, last, k, accumulate)
 
 
-def _kernel(tile: Tile, fixed_last: int | None, f: Function, *params: Val) -> None:
-    out, a, b = Matrix(*params[:2]), Matrix(*params[2:5]), Matrix(*params[5:7])
-    m, last, k, accumulate = params[7:]
-    type, copies = tile.type, _copies(tile.rows, tile.vectors)
-    last_mask = f.first_lanes(last if fixed_last is None else fixed_last, type.lanes)
-    columns = [(v * type.lanes, None) for v in range(tile.vectors - 1)]
-    places: list[tuple[int, Val | None]] = [*columns, (tile.width - type.lanes, last_mask)]
+def _kernel(tile: Tile, fixed_last: int | None, tabled: bool, f: Function, *params: Val) -> None:
+    out, b, (m, last, k, accumulate) = Matrix(*params[:2]), Matrix(*params[5:7]), params[7:]
+    a = Tabled(*params[2:5]) if tabled else Matrix(*params[2:5])
+    type = tile.type
+    masks = dict.fromkeys(range(0, tile.width, type.lanes), f.const(type.mask, True))
+    masks[max(masks)] = f.first_lanes(last if fixed_last is None else fixed_last, type.lanes)
 
     with f.loop(0, m, tile.rows) as top:
-        sums = [
-            [[f.variable(type, 0) for _ in places] for _ in range(tile.rows)] for _ in range(copies)
-        ]
-        a_column, b_row = f.variable(PTR, a.at(top, 0, type)), f.variable(PTR, b.pointer)
-
-        def step(totals: list[list[Variable]]) -> None:
-            a_now, b_now = a_column.get(), b_row.get()
-            parts = [f.load(b_now, type, start, mask=mask) for start, mask in places]
-            for row, row_totals in enumerate(totals):
-                factor = f.splat(f.load(a_now, type.element, row * a.row_stride), type.lanes)
-                for total, part in zip(row_totals, parts, strict=True):
-                    total.set(f.fma(part, factor, total.get()))
-            a_column.set(f.offset(a_now, a.column_stride, type))
-            b_row.set(f.offset(b_now, b.row_stride, type))
-
-        with f.loop(0, k // copies):
-            for totals in sums:
-                step(totals)
-        if copies > 1:
-            with f.loop(0, k % copies):
-                step(sums[0])
-        corner = out.at(top, 0, type)
+        corner = out.starting_at(top, 0, type)
+        if tile.rows * tile.vectors > 8:
+            with f.loop(0, tile.rows) as row:
+                pointer = corner.at(row, 0, type)
+                for line in range(0, tile.width * type.itemsize, _LINE_BYTES):
+                    prefetch(f, f.offset(pointer, line))
+        sums = _sum_outer_products(f, tile, _column_reader(f, tile, a, top), b, masks, k)
         cells = []
-        for row in range(tile.rows):
-            pointer = f.offset(corner, row * out.row_stride, type)
-            for v, (start, mask) in enumerate(places):
-                total = sums[0][row][v]
-                for totals in sums[1:]:
-                    total.set(total.get() + totals[row][v].get())
+        for row, totals in enumerate(sums):
+            pointer = corner.at(row, 0, type)
+            for total, (start, mask) in zip(totals, masks.items(), strict=True):
                 cells.append((total, f.offset(pointer, start, type), mask))
         with f.if_(accumulate):
             for total, pointer, mask in cells:
                 total.set(total.get() + f.load(pointer, type, mask=mask))
         for total, pointer, mask in cells:
             f.store(pointer, total.get(), mask=mask)
+
+
+def _column_reader(
+    f: Function, tile: Tile, a: Matrix | Tabled, top: Val
+) -> Callable[[], Iterator[Val]]:
+    """A function that emits the loads of the tile's next column of `a`, each as it is needed."""
+    element, rows = tile.type.element, range(tile.rows)
+    if isinstance(a, Tabled):
+        starts = [f.offset(a.pointer, f.load(a.row_offsets, I64, top + i), element) for i in rows]
+        cursor = f.variable(PTR, a.column_offsets)
+    else:
+        cursor = f.variable(PTR, a.at(top, 0, element))
+
+    def next_column() -> Iterator[Val]:
+        here = cursor.get()
+        if isinstance(a, Tabled):
+            cursor.set(f.offset(here, 1, I64))
+            offset = f.load(here, I64)
+            return (f.load(start, element, offset) for start in starts)
+        cursor.set(f.offset(here, a.column_stride, element))
+        return (f.load(here, element, row * a.row_stride) for row in rows)
+
+    return next_column
+
+
+def _sum_outer_products(
+    f: Function,
+    tile: Tile,
+    next_column: Callable[[], Iterator[Val]],
+    b: Matrix,
+    masks: dict[int, Val],
+    k: Val,
+) -> list[list[Variable]]:
+    type, copies = tile.type, _copies(tile.rows, tile.vectors)
+    sums = [[[f.variable(type, 0) for _ in masks] for _ in range(tile.rows)] for _ in range(copies)]
+    b_row = f.variable(PTR, b.pointer)
+
+    def step(copy: int) -> None:
+        here = b_row.get()
+        b_row.set(f.offset(here, b.row_stride, type))
+        parts = [f.load(here, type, start, mask=mask) for start, mask in masks.items()]
+        for totals, element in zip(sums[copy], next_column(), strict=True):
+            factor = f.splat(element, type.lanes)
+            for total, part in zip(totals, parts, strict=True):
+                total.set(f.fma(part, factor, total.get()))
+
+    with f.loop(0, k // copies):
+        for copy in range(copies):
+            step(copy)
+    if copies > 1:
+        with f.loop(0, k % copies):
+            step(0)
+    for other in sums[1:]:
+        for total, more in zip(chain(*sums[0]), chain(*other), strict=True):
+            total.set(total.get() + more.get())
+    return sums[0]

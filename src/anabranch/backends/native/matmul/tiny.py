@@ -5,7 +5,7 @@ All accesses are plain loads and stores, so operands in stack slots end up in re
 
 from anabranch.backends.native.llvm.emitter import Function, Val, known
 from anabranch.backends.native.matmul.lanes import load_few, power_of_two_above, sum_each, write_few
-from anabranch.backends.native.matmul.operands import Matrix, Product, ceiling
+from anabranch.backends.native.matmul.operands import Product, ceiling
 
 _MOST_VECTOR_STEPS = 72
 _MOST_SCALAR_LOADS = 64
@@ -13,22 +13,21 @@ _MOST_SCALAR_LOADS = 64
 
 def is_tiny(f: Function, product: Product) -> bool:
     m, n, k = known(product.m), known(product.n), known(product.k)
-    if m is None or n is None or k is None or not isinstance(product.b, Matrix):
+    if m is None or n is None or k is None:
         return False
     # Count in registers of at least 32 bytes, so that the same products are tiny everywhere.
     lanes = max(32, f.module.target.vector_bytes) // product.type.itemsize
     if _is_dots(product):
         return m <= 16 and m * ceiling(k, lanes) <= _MOST_VECTOR_STEPS // 3
-    gathered = 0 if known(product.b.column_stride) == 1 else n * k
+    gathered = 0 if known(product.matrices[1].column_stride) == 1 else n * k
     steps = m * max(k, 1) * ceiling(n, lanes)
     return steps <= _MOST_VECTOR_STEPS and gathered <= _MOST_SCALAR_LOADS
 
 
 def emit_tiny(f: Function, product: Product) -> None:
-    out, a, b, type = product.out, product.a, product.b, product.type
+    out, (a, b), type = product.out, product.matrices, product.type
     m, n, k = product.m, product.n, product.k
-    assert isinstance(b, Matrix) and isinstance(m, int) and isinstance(n, int)
-    assert isinstance(k, int)
+    assert isinstance(m, int) and isinstance(n, int) and isinstance(k, int)
     if _is_dots(product):
         x = load_few(f, b.pointer, type.vector(k), b.row_stride)
         terms = [_fold(f, f.load(a.at(i, 0, type), x.type), x) for i in range(m)]
@@ -47,7 +46,7 @@ def emit_tiny(f: Function, product: Product) -> None:
 
 
 def _is_dots(product: Product) -> bool:
-    contiguous = known(product.a.column_stride) == 1
+    contiguous = known(product.matrices[0].column_stride) == 1
     return known(product.n) == 1 and contiguous and (known(product.k) or 0) > 1
 
 
