@@ -117,6 +117,10 @@ def polynomials(bits):
         taylor(lambda n: -ONE * (-1) ** n / math.factorial(2 * n + 2)), abs, 0, 0.64, 0.1,
     )  # fmt: skip
     yield (
+        "ATAN", "atan(r) = r + r^3 P(r^2) up to 1",
+        lambda z: (2 * arctan(z.sqrt() / (1 + (1 + z).sqrt())) / z.sqrt() - 1) / z, abs, 0, 1, 0.25,
+    )  # fmt: skip
+    yield (
         "ERF_NEAR", "erf(x) = x + x P(x^2) below 1",
         lambda z: erf_over_x(z) - 1, lambda z: ONE, 0, 1, 0.25,
     )  # fmt: skip

@@ -100,7 +100,7 @@ def test_erfc_and_lgamma_agree_with_scipy(dtype):
 @pytest.mark.parametrize("dtype", [np.float32, np.float64])
 @pytest.mark.parametrize("lanes", [1, 8])
 def test_constant_exponents(dtype, lanes):
-    exponents, (x, y) = [0, 1, 2, 3, 4, -1, 0.5, -0.2, 1.5, 1 / 3, -7, 2.4, 300.5], arguments(dtype)
+    exponents, (x, y) = [0, 1, 2, 3, 4, -1, 0.5, -0.2, 1.5, 1 / 3, -4, 3.9, 300.5], arguments(dtype)
     powers = [lambda x, _, exponent=exponent: MATH["pow"](x, exponent) for exponent in exponents]
     for exponent, found in zip(exponents, evaluate(powers, x, y, lanes), strict=True):
         assert ulps(found, oracle("pow", x, np.full_like(x, exponent))) <= 4, exponent
@@ -113,6 +113,9 @@ def test_results_that_the_type_holds_are_exact(dtype):
     x, y = np.resize(np.array(pairs, dtype), (8 * len(pairs), 2)).T.copy()
     (found,) = evaluate([MATH["pow"]], x, y, 8)
     assert found[: len(pairs)].tolist() == [b**e for b, e in pairs]
+    roots = np.arange(1, 200, dtype=dtype)
+    (found,) = evaluate([lambda x, _: MATH["pow"](x, 1.5)], roots**2, roots, 1)
+    assert (found == roots**3).all()
     steps = np.arange(8, dtype=dtype)
     logs = [caller("log2"), lambda _, y: MATH["log10"](y)]
     assert (evaluate(logs, 2**steps, (10 ** np.arange(8)).astype(dtype), 8) == steps).all()

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import struct
-from functools import cache
 from typing import Literal
 
 import numpy as np
@@ -44,7 +43,6 @@ class Type:
         return _INTERNED.get(key) or _INTERNED.setdefault(key, Type(kind, bits, lanes))
 
     @staticmethod
-    @cache
     def of(dtype: npt.DTypeLike, lanes: int = 1) -> Type:
         """The type that holds `lanes` elements of a NumPy dtype."""
         dtype = np.dtype(dtype)

@@ -7,9 +7,10 @@ subnormals. Each function is emitted once for each type in a module, and called 
 from collections.abc import Callable
 from functools import partial
 
-from anabranch.backends.native.llvm.emitter import Operand, Val
+from anabranch.backends.native.llvm.emitter import F64, Operand, Val
 from anabranch.backends.native.llvm.values import unify
-from anabranch.backends.native.math import exponentials, logarithms, powers, trigonometry
+from anabranch.backends.native.math import arcs, exponentials, logarithms, powers, trigonometry
+from anabranch.backends.native.math.fixed_power import LARGEST_EXPONENT, fixed_power
 from anabranch.backends.native.math.support import libm, outlined
 
 _VECTOR_CODE: dict[str, Callable[..., Val]] = {
@@ -29,25 +30,32 @@ _VECTOR_CODE: dict[str, Callable[..., Val]] = {
     "sin": trigonometry.sin,
     "cos": trigonometry.cos,
     "tan": trigonometry.tan,
+    "asin": arcs.asin,
+    "acos": arcs.acos,
+    "atan": arcs.atan,
+    "atan2": arcs.atan2,
     "pow": powers.power,
     "hypot": powers.hypot,
 }
-_LIBM_ONLY = ("asin", "acos", "atan", "atan2", "erfc", "lgamma", "fmod")
+_LIBM_ONLY = ("erfc", "lgamma", "fmod")
 _NEEDS_FMA = {"sin", "cos", "tan", "pow"}
 # The C library's tables make these quicker for one number than a polynomial is.
 _LIBM_FOR_SCALARS = {"exp", "log", "log2", "log10", "pow"}
 
 
 def _emit(name: str, x: Val, y: Operand | None = None) -> Val:
-    args = (x,) if y is None else unify(x, y)
+    args: tuple[Val, ...] = (x,) if y is None else unify(x, y)
+    has_fma = x.function.module.target.has_fma
     if name == "pow" and args[1].known is not None:
         simple = powers.simple_power(args[0], args[1].known)
         if simple is not None:
             return simple
+        if args[0].type is F64 and has_fma and abs(args[1].known) <= LARGEST_EXPONENT:
+            return fixed_power(args[0], args[1].known)
     if (
         name in _LIBM_ONLY
         or (name in _LIBM_FOR_SCALARS and args[0].type.lanes == 1)
-        or (name in _NEEDS_FMA and not x.function.module.target.has_fma)
+        or (name in _NEEDS_FMA and not has_fma)
     ):
         return libm(name, *args)
     return outlined(_VECTOR_CODE[name], *args)

@@ -87,7 +87,7 @@ class Product:
         return self.a, self.b
 
 
-def ceiling(count: Index, unit: Index) -> Index:
+def ceiling(count: Index, unit: Index) -> Any:
     """How many units cover `count`."""
     return (count + (unit - 1)) // unit
 

@@ -127,8 +127,8 @@ def _kernel(tile: Tile, fixed_last: int | None, tabled: bool, f: Function, *para
     with f.loop(0, m, tile.rows) as top:
         corner = out.starting_at(top, 0, type)
         if tile.rows * tile.vectors > 8:
-            with f.loop(0, tile.rows) as row:
-                pointer = corner.at(row, 0, type)
+            with f.loop(0, tile.rows) as i:
+                pointer = corner.at(i, 0, type)
                 for line in range(0, tile.width * type.itemsize, _LINE_BYTES):
                     prefetch(f, f.offset(pointer, line))
         sums = _sum_outer_products(f, tile, _column_reader(f, tile, a, top), b, masks, k)
