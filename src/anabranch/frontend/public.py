@@ -2,5 +2,6 @@
 
 from anabranch.frontend.computation import Computation, TensorSpec
 from anabranch.frontend.function import Function, function
+from anabranch.frontend.transforms.batching import vmap
 
-__all__ = ["Computation", "Function", "TensorSpec", "function"]
+__all__ = ["Computation", "Function", "TensorSpec", "function", "vmap"]

@@ -1,0 +1,1 @@
+"""The public transforms: functions from Python functions to compiled ones."""
