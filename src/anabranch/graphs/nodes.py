@@ -7,7 +7,7 @@ parameters, as TensorFlow's functions do.
 """
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from enum import Enum, auto
 from typing import Any
 
@@ -29,7 +29,7 @@ class Kind(Enum):
     IDENTITY = auto()  # forwards each of its inputs; with none it only joins control edges
     PREDICATE = auto()  # forwards a scalar bool, and refuses anything else
     ABSENT = auto()  # stands in for a value that nothing reads
-    REQUIRE = auto()  # message: forwards input 1, and fails unless input 0 is true
+    REQUIRE = auto()  # message: forwards the inputs from 1 on, and fails unless input 0 is true
     VARIABLE = auto()  # yields a reference; shape
     MISSING = auto()  # an op that is not implemented; see `Operation.refusal`
 
@@ -52,6 +52,17 @@ ROUTING = frozenset(
 
 
 @dataclass(frozen=True, eq=False, slots=True)
+class Slot:
+    """State that lasts between runs. Each session has its own value for it."""
+
+    name: str
+    dtype: Any
+    shape: Shape
+    initial: Callable[[], np.ndarray] | None = None  # without it, the slot starts uninitialised
+    hidden: bool = False  # the counter of a random op, which is not a weight
+
+
+@dataclass(frozen=True, eq=False, slots=True)
 class Operation:
     """What a node does.
 
@@ -67,6 +78,7 @@ class Operation:
     function: Callable[[Any, "Node", list[Any]], Sequence[Any]] | None = None  # run, node, inputs
     pure: Callable[..., Sequence[Any]] | None = None
     record: Any = None
+    slot: Slot | None = None
     refusal: str = ""
     has_effects: bool = False  # running it twice differs from running it once
     writes: bool = False  # changes a variable, so reads that no edge orders go before it
@@ -107,6 +119,7 @@ class Node:
         "operation",
         "origin",
         "outputs",
+        "position",
     )
 
     def __init__(
@@ -127,6 +140,7 @@ class Node:
         self.bodies = tuple(bodies)
         self.device = device
         self.origin = name  # what errors call it, which passes keep when they rename it
+        self.position = 0  # in its graph, which breaks ties between nodes that no edge orders
         self.handle: Any = None
 
     @property
@@ -181,6 +195,7 @@ SNAPSHOT = Operation(Kind.IDENTITY, "Identity")
 IDENTITY_N = Operation(Kind.IDENTITY, "IdentityN", forwards_reference=True)
 NO_OP = Operation(Kind.IDENTITY, "NoOp")
 PARAMETER = Operation(Kind.PARAMETER, "Placeholder")
+REFERENCE_PARAMETER = Operation(Kind.PARAMETER, "Placeholder", forwards_reference=True)
 PREDICATE = Operation(Kind.PREDICATE, "Identity")
 LOOP_COND = Operation(Kind.PREDICATE, "LoopCond")
 ABSENT = Operation(Kind.ABSENT, "FakeParam")
@@ -200,6 +215,13 @@ def enter_operation(frame_name: str, is_constant: bool, parallel_iterations: int
     return Operation(Kind.ENTER, "Enter", attrs, forwards_reference=True)
 
 
+def unrecorded(operation: Operation) -> Operation:
+    """The operation of an If, Case, While or Call whose bodies are no longer those of its file."""
+    attrs = {name: operation.attrs[name] for name in operation.attrs if name == "parallel_iterations"}
+    types = {Kind.IF: "If", Kind.CASE: "Case", Kind.WHILE: "While", Kind.CALL: "PartitionedCall"}
+    return replace(operation, type=types[operation.kind], attrs=attrs, record=None)
+
+
 def constant_node(name: str, value: np.ndarray, after: Iterable[Node] = ()) -> Node:
     operation = Operation(Kind.CONSTANT, "Const", {"value": value})
     node = Node(name, operation, (), [value.dtype], after)
@@ -215,6 +237,13 @@ def node_like(
     for tensor in outputs:
         node.add_output(tensor)
     return node
+
+
+def forwarded(tensor: Output) -> Output:
+    """The tensor of which `tensor` is a mere copy, through nodes that wait for nothing else."""
+    while tensor.node.kind is Kind.IDENTITY and not tensor.node.after:
+        tensor = tensor.node.inputs[tensor.index]
+    return tensor
 
 
 def all_subgraphs(subgraph: Subgraph) -> list[Subgraph]:

@@ -1,0 +1,218 @@
+"""Rewrites the nodes of one frame as statements, each guarded by the condition that it is live.
+
+An ordinary node is live where all of its inputs are. A Switch adds its predicate to that, and
+otherwise only renames its data. A Merge is live where any input is: if the inputs cover every case
+under what they share, that is its guard, and if not it gets a flag that is set at run time.
+
+Predicates are told apart by the tensor that they copy, never by the names or the layout of nodes.
+"""
+
+from collections.abc import Iterable, Sequence
+
+import numpy as np
+
+from anabranch.graphs.guards import NEVER, Guard, Predicate, either
+from anabranch.graphs.nesting import Statement, Variable
+from anabranch.graphs.nodes import (
+    BOOL,
+    IDENTITY,
+    IDENTITY_N,
+    INT32,
+    NO_OP,
+    PARAMETER,
+    PREDICATE,
+    SNAPSHOT,
+    Kind,
+    Names,
+    Node,
+    Operation,
+    Output,
+    constant_node,
+    node_like,
+)
+from anabranch.ir.errors import UnsupportedError
+
+
+class UnstructuredError(UnsupportedError):
+    """A sound graph that only the executor can run."""
+
+
+class Statements:
+    def __init__(self, names: Names, references: set[Output]) -> None:
+        self.names = names
+        self.always = Guard()
+        self.items: list[Statement] = []
+        self.fallbacks: dict[Variable, Output | np.ndarray] = {}
+        self.variables: dict[Output, Output] = {}
+        self.guards: dict[Output | Node, Guard] = {}
+        self.finished: dict[Node, Sequence[Variable]] = {}  # what a control edge waits for
+        self.may_stall: set[Node] = set()  # in some iterations these get no token, live or dead
+        self._references = references
+        self._predicates: dict[Output, Predicate] = {}
+        # The variable that a tensor copies, and whether control edges join on the way.
+        self._copied: dict[Output, tuple[Output, bool]] = {}
+
+    def add(self, node: Node) -> None:
+        """Adds a node whose inputs have been added. An Enter or an Exit is taken as an Identity."""
+        self.note_stalls(node)
+        if node.kind is Kind.MERGE:
+            self._add_merge(node)
+        elif node.kind is Kind.CONTROL_TRIGGER:
+            self.run(node.copy(operation=NO_OP), self.always, [], self.after(node), node)
+        elif self.guard_of(node) is NEVER:
+            self.rule_out(node)
+        elif node.kind is Kind.SWITCH:
+            self._add_switch(node)
+        else:
+            is_crossing = node.kind in (Kind.ENTER, Kind.EXIT)
+            twin = node.copy(operation=_identity_for(node)) if is_crossing else node
+            inputs = [self.variables[tensor] for tensor in node.inputs]
+            self.run(twin, self.guard_of(node), inputs, self.after(node), node)
+            if twin.kind in (Kind.IDENTITY, Kind.PREDICATE):
+                for source, output in zip(node.inputs, node.outputs, strict=True):
+                    self._note_copy(source, output, bool(node.after))
+
+    def note_stalls(self, node: Node) -> None:
+        if not self.may_stall:
+            return
+        ignores_deadness = node.kind in (Kind.MERGE, Kind.CONTROL_TRIGGER)
+        if ignores_deadness and (late := [x for x in node.after if x in self.may_stall]):
+            raise UnstructuredError(
+                f"the {node.type} {node.name!r} waits for {late[0].name!r}, which some iterations"
+                " may never reach"
+            )
+        if not self.may_stall.isdisjoint(node.predecessors()):
+            self.may_stall.add(node)
+
+    def guard_of(self, node: Node) -> Guard:
+        """Where all of the node's inputs are live."""
+        guard = self.always
+        for source in (*node.inputs, *node.after):
+            guard &= self.guards[source]
+        return guard
+
+    def after(self, node: Node) -> list[Variable]:
+        return [variable for source in node.after for variable in self.finished[source]]
+
+    def run(
+        self,
+        node: Node,
+        guard: Guard,
+        inputs: Sequence[Output],
+        after: Sequence[Variable] = (),
+        standing_for: Node | None = None,
+    ) -> list[Output]:
+        self.items.append(Statement(guard, node, inputs, node.outputs, after))
+        if standing_for is not None:
+            self.define(standing_for, guard, node.outputs, [node])
+        return node.outputs
+
+    def define(
+        self, node: Node, guard: Guard, variables: Sequence[Output], finished: Sequence[Variable]
+    ) -> None:
+        self.guards[node] = guard
+        self.finished[node] = finished
+        for output, variable in zip(node.outputs, variables, strict=False):
+            self.guards[output] = guard
+            self.variables[output] = variable
+
+    def rule_out(self, node: Node) -> None:
+        self.define(node, NEVER, [self.new_variable(output) for output in node.outputs], [])
+
+    def assign(self, guard: Guard, variable: Output, value: Output | np.ndarray) -> None:
+        if guard is NEVER:
+            return
+        if isinstance(value, Output):
+            self.items.append(Statement(guard, None, [value], [variable]))
+        else:
+            node = constant_node(self.names.unique("flag"), value)
+            self.items.append(Statement(guard, node, [], [variable]))
+
+    def new_variable(self, like: Output | np.dtype) -> Output:
+        if isinstance(like, Output):
+            return node_like("", PARAMETER, (), [like]).outputs[0]
+        variable = Node("", PARAMETER, (), [like]).outputs[0]
+        variable.shape = ()
+        return variable
+
+    def flag(self, guards: Iterable[Guard], otherwise: Output | None = None) -> Output:
+        """A variable that is true where one of `guards` holds."""
+        variable = self.new_variable(BOOL)
+        self.fallbacks[variable] = otherwise or np.array(False)
+        for guard in dict.fromkeys(guards):
+            self.assign(guard, variable, np.array(True))
+        return variable
+
+    def passed_on(self, node: Node, waiting: Sequence[Variable] = ()) -> Output:
+        """The variable for what a Switch, Enter, Exit or NextIteration forwards."""
+        data, guard = node.inputs[0], self.guard_of(node)
+        after = [*self.after(node), *waiting]
+        if guard is NEVER or not (after or self._reads(node, data)):
+            return self.variables[data]
+        return self.copy_of(node, self.variables[data], guard, after)
+
+    def _reads(self, node: Node, tensor: Output) -> bool:
+        return tensor in self._references and not node.operation.forwards_reference
+
+    def copy_of(self, node: Node, data: Output, guard: Guard, after: Sequence[Variable]) -> Output:
+        twin = node_like(self.names.unique(f"{node.name}/data"), _identity_for(node), (), [data])
+        twin.origin = node.origin
+        return self.run(twin, guard, [data], after)[0]
+
+    def _note_copy(self, source: Output, output: Output, waits: bool) -> None:
+        if source not in self._references and output.dtype == BOOL:
+            original, waited = self._copied.get(source, (source, False))
+            self._copied[output] = original, waited or waits
+
+    def _add_switch(self, node: Node) -> None:
+        data, tensor = node.inputs
+        guard = self.guard_of(node)
+        original, waits = self._copied.get(tensor, (tensor, False))
+        if tensor in self._references:  # each Switch reads the variable at its own time
+            predicate = self._new_predicate(node, tensor, guard, self.after(node))
+        else:
+            predicate = self._predicates.get(self.variables[original])  # type: ignore[assignment]
+            if predicate is None:
+                predicate = self._new_predicate(node, original, self.guards[original], [])
+                self._predicates[self.variables[original]] = predicate
+        variable = self.passed_on(node, [self.variables[tensor]] if waits else [])
+        self.define(node, guard, [variable, variable], [variable, predicate.variable])
+        for side, output in enumerate(node.outputs):
+            self.guards[output] = guard.given((predicate, bool(side)))
+            self._note_copy(data, output, waits or bool(node.after))
+
+    def _new_predicate(
+        self, switch: Node, tensor: Output, guard: Guard, after: Sequence[Variable]
+    ) -> Predicate:
+        check = Node(self.names.unique(f"{switch.name}/predicate"), PREDICATE, (), [BOOL])
+        check.origin, check.outputs[0].shape = switch.origin, ()
+        [variable] = self.run(check, guard, [self.variables[tensor]], after)
+        subject = f"the predicate {switch.inputs[1].name!r} of the Switch {switch.name!r}"
+        return Predicate(variable, (f"{subject} is false", f"{subject} is true"))
+
+    def _add_merge(self, node: Node) -> None:
+        guards = [self.guards[tensor] for tensor in node.inputs]
+        guard, is_sure = either(guards)
+        if guard is NEVER:
+            self.rule_out(node)
+            return
+        if not is_sure:
+            phrases = tuple(f"the Merge {node.name!r} is {word}" for word in ("dead", "live"))
+            guard = guard.given((Predicate(self.flag(guards), phrases), True))  # type: ignore[arg-type]
+        value, index = self.new_variable(node.outputs[0]), self.new_variable(INT32)
+        for number, (tensor, where) in enumerate(zip(node.inputs, guards, strict=True)):
+            if where is NEVER:
+                continue
+            source = self.variables[tensor]
+            if self._reads(node, tensor):
+                source = self.copy_of(node, source, where, [])
+            # One statement sets both, so that they agree even if several inputs are live.
+            position = self.new_variable(INT32)
+            self.assign(where, position, np.array(number, INT32))
+            self.items.append(Statement(where, None, [source, position], [value, index]))
+        twin = node.copy(operation=IDENTITY_N)
+        self.run(twin, guard, [value, index], self.after(node), node)
+
+
+def _identity_for(node: Node) -> Operation:
+    return IDENTITY if node.operation.forwards_reference else SNAPSHOT

@@ -1,0 +1,126 @@
+"""What flows along the edges of a running graph, besides tensors.
+
+Strings are NumPy arrays of objects. They, and the handles of arrays and stacks, are known while
+tracing, so a compiled branch or loop must agree on them.
+"""
+
+from collections.abc import Callable, Hashable, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from anabranch.graphs.nodes import Slot
+from anabranch.ir.types import TensorType, Type
+from anabranch.ops.cells import Cell
+from anabranch.ops.control import choose
+from anabranch.ops.effects import require
+from anabranch.ops.lists import List
+from anabranch.ops.shapes import filled
+from anabranch.ops.tensor import Tensor, to_tensor
+from anabranch.ops.tracing import context
+
+Path = tuple[Hashable, ...]
+
+
+class _Absent:
+    def __repr__(self) -> str:
+        return "NOTHING"
+
+
+NOTHING: Any = _Absent()  # what an ABSENT node gives
+
+
+def blank(type_: Type) -> Any:
+    """Zeros, or an empty list, to stand where a value of this type is not there."""
+    if isinstance(type_, TensorType):
+        return filled([size or 0 for size in type_.known_shape], 0, type_.dtype)
+    return List.empty(type_.element)
+
+
+def run_cell(initial: Any, name: str) -> Cell:
+    """A cell that has held a constant since the run began, wherever in a trace it is made."""
+    scope, context.scope = context.scope, None
+    try:
+        cell = Cell(initial(), name)
+    finally:
+        context.scope = scope
+    cell.home = scope and scope.root
+    return cell
+
+
+class Composite:
+    """A value made of tensors and lists, by path. A part that is missing counts as blank.
+
+    So composites of different make-up can meet in a branch or go round a loop, as TensorFlow's
+    variants do.
+    """
+
+    def __init__(self, parts: Mapping[Path, Any]) -> None:
+        self._parts = parts
+
+    def parts(self) -> Mapping[Path, Any]:
+        return self._parts
+
+
+class Store:
+    """One slot during one run."""
+
+    def __init__(self, slot: Slot, cell: Cell | None) -> None:
+        """Without a cell, the slot is uninitialised."""
+        self.slot = slot
+        self.is_written = False
+        self.initialized: Cell | None = None  # None if it certainly is
+        if cell is None:
+            label = f"the variable {slot.name!r}"
+            self.initialized = run_cell(lambda: False, label)
+            cell = run_cell(lambda: np.broadcast_to(np.zeros((), slot.dtype), _least(slot)), label)
+        self.cell = cell
+
+    def is_initialized(self) -> Tensor:
+        return to_tensor(np.True_) if self.initialized is None else self.initialized.read()
+
+    def read(self) -> Tensor:
+        if self.initialized is None:
+            return self.cell.read()
+        message = "the variable {} is not initialized. Run its initializer first."
+        return require(self.initialized.read(), self.cell.read(), message, repr(self.slot.name))
+
+    def write(self, value: Tensor) -> None:
+        self.is_written = True
+        self.cell.write(value)
+        if self.initialized is not None:
+            self.initialized.write(np.True_)
+
+
+def _least(slot: Slot) -> tuple[int, ...]:
+    return tuple(size or 0 for size in slot.shape or ())
+
+
+class Reference:
+    """A variable itself, or the one of several that a compiled branch picked.
+
+    An op that wants a value reads a reference when it runs. A handle is only ever read on request.
+    """
+
+    def __init__(self, stores: Sequence[Store], is_handle: bool, which: Any = 0) -> None:
+        self.stores = tuple(stores)
+        self.is_handle = is_handle
+        self.which = which
+
+    def apply(self, action: Callable[[Store], Any]) -> Any:
+        if isinstance(self.which, int):
+            return action(self.stores[self.which])
+        return choose(self.which, [lambda store=store: action(store) for store in self.stores])  # type: ignore[misc]
+
+    def read(self) -> Tensor:
+        return self.apply(Store.read)
+
+    def write(self, value: Tensor) -> None:
+        self.apply(lambda store: store.write(value))
+
+    def update(self, change: Callable[[Tensor], Tensor]) -> None:
+        self.apply(lambda store: store.write(change(store.read())))
+
+
+def read(value: Any) -> Any:
+    return value.read() if type(value) is Reference and not value.is_handle else value
