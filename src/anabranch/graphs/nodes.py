@@ -174,6 +174,12 @@ class Node:
         self.outputs.append(tensor)
         return tensor
 
+    def output_of_missing(self, index: int) -> Output:
+        """An op that is not implemented has as many outputs as are asked of it."""
+        while len(self.outputs) <= index:
+            self.outputs.append(Output(self, len(self.outputs), None))
+        return self.outputs[index]
+
     def __repr__(self) -> str:
         return f"<node {self.name} = {self.type}>"
 

@@ -63,3 +63,15 @@ def _reached(starts: list[Output], forwards: dict[Output, list[Output]]) -> set[
                 reached.add(output)
                 stack.append(output)
     return reached
+
+
+def is_reference(tensor: Output) -> bool:
+    """Whether `tensor` may be a reference, as far as the graph is wired yet."""
+    seen = set()
+    while tensor not in seen and not _makes_reference(tensor.node):
+        seen.add(tensor)
+        sources = [source for source, output in _forwardings(tensor.node) if output is tensor]
+        if not sources:
+            return False
+        tensor = sources[0]
+    return tensor not in seen

@@ -13,7 +13,7 @@ from typing import Any
 import numpy as np
 
 from anabranch.graphs.liveness import UnstructuredError
-from anabranch.graphs.nodes import Kind, Node, Output, Subgraph
+from anabranch.graphs.nodes import Kind, Node, Output, Subgraph, forwarded
 from anabranch.graphs.values import NOTHING, Composite, Path, Reference, blank, read
 from anabranch.ir.deadline import check_deadline
 from anabranch.ir.errors import ExecutionError
@@ -126,7 +126,8 @@ class _Joining:
         if not given:
             return lambda _: NOTHING
         first = given[0]
-        if all(_is_same(first, other) for other in given[1:]) and _is_visible(first):
+        is_shared = len(given) > 1 and all(other is first for other in given)
+        if is_shared or (all(_is_same(first, other) for other in given) and _is_visible(first)):
             return lambda _: first
         if all(isinstance(value, Composite) for value in given):
             return self._join_composites(column)
@@ -217,8 +218,11 @@ def run_loop(
             continue
 
 
-def _passes_through(step: Subgraph, position: int) -> bool:
+def passes_through(step: Subgraph, position: int, plainly: bool = False) -> bool:
+    """Whether a loop variable keeps its value; if `plainly`, without waiting for anything."""
     tensor: Output = step.results[position]
+    if plainly:
+        return forwarded(tensor) is step.params[position]
     while tensor.node.kind is Kind.IDENTITY:
         tensor = tensor.node.inputs[tensor.index]
     return tensor is step.params[position] or tensor.node.kind is Kind.ABSENT
@@ -232,7 +236,7 @@ class _StagedLoop:
     ) -> None:
         self._execute, self._node, self._memory = execute, node, memory
         self._values = values
-        self._fixed = [_passes_through(node.bodies[1], at) for at in range(len(values))]
+        self._fixed = [passes_through(node.bodies[1], at) for at in range(len(values))]
         self._starts: dict[Place, Any] = {
             (at, None): _strong(value)
             for at, value in enumerate(values)

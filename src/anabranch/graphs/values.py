@@ -11,11 +11,12 @@ import numpy as np
 
 from anabranch.graphs.nodes import Slot
 from anabranch.ir.types import TensorType, Type
+from anabranch.ops import arrays as xp
 from anabranch.ops.cells import Cell
 from anabranch.ops.control import choose
 from anabranch.ops.effects import require
 from anabranch.ops.lists import List
-from anabranch.ops.shapes import filled
+from anabranch.ops.shapes import filled, reshape_to, same_size, sizes
 from anabranch.ops.tensor import Tensor, to_tensor
 from anabranch.ops.tracing import context
 
@@ -35,6 +36,24 @@ def blank(type_: Type) -> Any:
     if isinstance(type_, TensorType):
         return filled([size or 0 for size in type_.known_shape], 0, type_.dtype)
     return List.empty(type_.element)
+
+
+def fit_shape(x: Tensor, shape: Sequence[Any] | None, what: str) -> Tensor:
+    """`x`, which must have each size that `shape` gives as a number or a tensor."""
+    if shape is None:
+        return x
+    if len(shape) != x.ndim:
+        raise ValueError(f"{what} must have rank {len(shape)}, found shape {x.shape}")
+    fitted = list(sizes(x))
+    for axis, (found, wanted) in enumerate(zip(fitted, shape, strict=True)):
+        if wanted is None or same_size(found, wanted):
+            continue
+        if isinstance(found, int) and isinstance(wanted, int):
+            raise ValueError(f"{what} must have size {wanted} on axis {axis}, found shape {x.shape}")
+        message = "{} must have size {} on axis {}, found {}"
+        x = require(xp.equal(found, wanted), x, message, what, wanted, axis, found, also=ValueError)
+        fitted[axis] = found if isinstance(found, int) else wanted
+    return reshape_to(x, fitted)
 
 
 def run_cell(initial: Any, name: str) -> Cell:

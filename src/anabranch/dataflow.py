@@ -1,0 +1,46 @@
+"""Dataflow graphs: `from anabranch import dataflow as df`."""
+
+from anabranch.graphs.conversion import functionalize, lower
+from anabranch.graphs.graph import Graph
+from anabranch.graphs.session import Session
+from anabranch.graphs.wiring import (
+    assign,
+    assign_add,
+    assign_sub,
+    control_dependencies,
+    control_trigger,
+    enter,
+    exit,
+    global_variables_initializer,
+    group,
+    identity,
+    loop_cond,
+    merge,
+    next_iteration,
+    placeholder,
+    switch,
+    with_dependencies,
+)
+
+__all__ = [
+    "Graph",
+    "Session",
+    "assign",
+    "assign_add",
+    "assign_sub",
+    "control_dependencies",
+    "control_trigger",
+    "enter",
+    "exit",
+    "functionalize",
+    "global_variables_initializer",
+    "group",
+    "identity",
+    "loop_cond",
+    "lower",
+    "merge",
+    "next_iteration",
+    "placeholder",
+    "switch",
+    "with_dependencies",
+]

@@ -1,0 +1,181 @@
+"""Compiles a pruned graph for the shapes of its feeds, as few times as will do.
+
+The first few shapes get a program each, since known sizes are the fast case. After that, each
+axis whose size has varied becomes unknown. A small integer or bool feed that turns out to decide a
+rank or an axis is compiled in, once for each value.
+"""
+
+from collections.abc import Callable, Hashable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from anabranch.frontend.computation import Computation, TensorSpec
+from anabranch.frontend.function import function
+from anabranch.graphs.evaluation import MissingOpsError, Run, in_order
+from anabranch.graphs.nodes import Shape, Slot, Subgraph
+from anabranch.graphs.values import read
+from anabranch.ir.errors import UnsupportedError
+from anabranch.ops.cells import Cell
+from anabranch.ops.tensor import Tensor, to_tensor
+
+Array = np.ndarray[Any, Any]
+Feed = Callable[[int, Any], Any]
+
+EXACT_SHAPES = 3
+_KEPT_PROGRAMS = 64
+_SMALL_FEED = 16
+
+
+@dataclass
+class _Program:
+    computation: Computation
+    fixed: dict[int, Array]  # results that are strings, by position
+    written: list[Slot]
+
+
+class Compiler:
+    """Its arguments are the feeds and then the values of `passed`. `baked` slots are constants."""
+
+    def __init__(
+        self,
+        subgraph: Subgraph,
+        feed: Feed,
+        passed: Sequence[Slot],
+        baked: Mapping[Slot, Tensor],
+        backend: str,
+    ) -> None:
+        self.passed, self.baked = list(passed), dict(baked)
+        self._subgraph, self._feed, self._backend = subgraph, feed, backend
+        self._compiled_in: tuple[int, ...] = ()
+        self._by_shapes: dict[Hashable, _Program] = {}
+        self._general: dict[Hashable, _Program | None] = {}  # None where sizes must be known
+        self._seen: dict[tuple[int, ...], list[tuple[Shape, ...]]] = {}
+
+    def run(self, arguments: list[Array]) -> tuple[list[Array], dict[Slot, Array]]:
+        """The results, and the slots that have new values."""
+        program = self._by_shapes.get(self._key(arguments)) or self._program_for(arguments)
+        compiled_in = self._compiled_in
+        if compiled_in:
+            arguments = [x for at, x in enumerate(arguments) if at not in compiled_in]
+        results = [tensor._array for tensor in program.computation._run(arguments)]
+        changes = {}
+        for slot in reversed(program.written):
+            is_set, value = results.pop(), results.pop()
+            if is_set:
+                changes[slot] = value
+        for at, value in program.fixed.items():
+            results.insert(at, value)
+        return results, changes
+
+    def _key(self, arguments: Sequence[Array], shapes: Hashable = None) -> Hashable:
+        values = [repr(arguments[at].tolist()) for at in self._compiled_in]
+        return shapes or tuple([x.shape for x in arguments]), *values
+
+    def _program_for(self, arguments: list[Array]) -> _Program:
+        strings = [at for at, x in enumerate(arguments) if x.dtype == object]
+        self._compiled_in = tuple(sorted({*self._compiled_in, *strings}))
+        shapes = tuple(x.shape for x in arguments)
+        seen = self._seen.setdefault(tuple(map(len, shapes)), [])
+        program = self._general_program(arguments, seen) or self._exact_program(arguments)
+        if len(seen) < EXACT_SHAPES and shapes not in seen:
+            seen.append(shapes)
+        self._remember(self._by_shapes, self._key(arguments), program)
+        return program
+
+    def _general_program(self, arguments: list[Array], seen: list[Any]) -> _Program | None:
+        shapes = tuple(x.shape for x in arguments)
+        if len(seen) < EXACT_SHAPES or shapes in seen:
+            return None
+        # The last entry stands for all the shapes so far, so each axis is widened only once.
+        seen[EXACT_SHAPES:] = [
+            tuple(
+                tuple(sizes[0] if len(set(sizes)) == 1 else None for sizes in zip(*each, strict=True))
+                for each in zip(shapes, *seen, strict=True)
+            )
+        ]
+        key = self._key(arguments, seen[-1])
+        if key not in self._general:
+            try:
+                program = self._trace(arguments, seen[-1], self._compiled_in)
+            except MissingOpsError:
+                raise
+            except UnsupportedError:
+                program = None
+            self._remember(self._general, key, program)
+        return self._general[key]
+
+    def _exact_program(self, arguments: list[Array]) -> _Program:
+        shapes = [x.shape for x in arguments]
+        try:
+            return self._trace(arguments, shapes, self._compiled_in)
+        except MissingOpsError:
+            raise
+        except UnsupportedError:
+            small = [
+                at
+                for at, x in enumerate(arguments)
+                if x.dtype.kind in "biu" and x.size <= _SMALL_FEED and at not in self._compiled_in
+            ]
+            if not small:
+                raise
+        needed = {*self._compiled_in, *small}
+        program = self._trace(arguments, shapes, tuple(needed))
+        for at in small if len(small) > 1 else ():
+            try:
+                program = self._trace(arguments, shapes, tuple(needed - {at}))
+            except UnsupportedError:
+                continue
+            needed.remove(at)
+        self._compiled_in = tuple(sorted(needed))
+        self._by_shapes.clear()
+        self._general.clear()
+        return program
+
+    @staticmethod
+    def _remember(cache: dict[Hashable, Any], key: Hashable, program: _Program | None) -> None:
+        cache[key] = program
+        if len(cache) > _KEPT_PROGRAMS:
+            del cache[next(iter(cache))]
+
+    def _trace(
+        self, arguments: Sequence[Array], shapes: Sequence[Any], compiled_in: tuple[int, ...]
+    ) -> _Program:
+        fixed: dict[int, Array] = {}
+        written: list[Slot] = []
+        constants = {at: arguments[at] for at in sorted(compiled_in)}
+
+        def graph(*tensors: Tensor) -> list[Tensor]:
+            values: list[Any] = list(tensors)
+            for at, array in constants.items():
+                values.insert(at, array if array.dtype == object else to_tensor(array))
+            count = len(self._subgraph.params)
+            state = self.baked | dict(zip(self.passed, values[count:], strict=True))
+            cells = {slot: Cell(value, f"the variable {slot.name!r}") for slot, value in state.items()}
+            run = Run(in_order, cells)
+            fed = [self._feed(at, value) for at, value in enumerate(values[:count])]
+            results = fetched(self._subgraph, run.execute(self._subgraph, fed))
+            fixed.update((at, x) for at, x in enumerate(results) if not isinstance(x, Tensor))
+            results = [x for x in results if isinstance(x, Tensor)]
+            for store in run.stores.values():
+                if store.is_written:
+                    written.append(store.slot)
+                    results += [store.cell.read(), store.is_initialized()]
+            return results
+
+        specs = [
+            TensorSpec(shape, x.dtype)
+            for at, (x, shape) in enumerate(zip(arguments, shapes, strict=True))
+            if at not in constants
+        ]
+        return _Program(function(graph, engine=self._backend).trace(*specs), fixed, written)
+
+
+def fetched(subgraph: Subgraph, values: Sequence[Any]) -> list[Any]:
+    """The results of a run as tensors, or as arrays of strings."""
+    results = [read(value) for value in values]
+    for tensor, value in zip(subgraph.results, results, strict=True):
+        if not isinstance(value, Tensor | np.ndarray):
+            raise TypeError(f"{tensor.node.origin!r} gives a {tensor.dtype}, which cannot be fetched")
+    return results

@@ -1,0 +1,202 @@
+"""A session's variables, and its plan for one combination of fetches and feeds."""
+
+import threading
+import warnings
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager, nullcontext
+from typing import Any
+
+import numpy as np
+
+from anabranch.graphs.compiling import Array, Compiler, fetched
+from anabranch.graphs.evaluation import MissingOpsError, Run, constant_tensor, in_order
+from anabranch.graphs.executor import Executor
+from anabranch.graphs.functionalizing import functionalize
+from anabranch.graphs.missing import missing_error
+from anabranch.graphs.nodes import Kind, Node, Output, Shape, Slot, Subgraph, all_subgraphs
+from anabranch.graphs.pruning import prune
+from anabranch.graphs.values import Reference, Store
+from anabranch.ir.errors import UnsupportedError, execution_error
+from anabranch.ir.limits import deep_recursion
+from anabranch.ops.cells import Cell
+from anabranch.ops.recording import unrecorded
+from anabranch.ops.tensor import Tensor, constant_value
+from anabranch.ops.tracing import context
+
+
+class State:
+    """The values of a session's slots. One that is uninitialised has no cell."""
+
+    def __init__(self) -> None:
+        self.cells: dict[Slot, Cell] = {}
+        self.changing: set[Slot] = set()  # those that compiled code must not take as constants
+        self.version = 0  # changes with `changing`, and when a slot gets its first value
+        self.lock = threading.RLock()
+
+    def cell(self, slot: Slot) -> Cell | None:
+        if slot not in self.cells and slot.initial is not None:
+            self.set(slot, slot.initial())
+        return self.cells.get(slot)
+
+    def value(self, slot: Slot) -> Array | None:
+        cell = self.cell(slot)
+        return cell and cell.content.constant
+
+    def set(self, slot: Slot, value: Array) -> None:
+        if slot in self.cells:
+            self.cells[slot].content = constant_value(value)
+            self.mark_changing(slot)
+        else:
+            with _outside_traces():
+                self.cells[slot] = Cell(constant_tensor(value), f"the variable {slot.name!r}")
+            self.version += 1
+
+    def mark_changing(self, slot: Slot) -> None:
+        if slot not in self.changing:
+            self.changing.add(slot)
+            self.version += 1
+
+
+@contextmanager
+def _outside_traces() -> Iterator[None]:
+    scope, context.scope = context.scope, None
+    try:
+        with unrecorded():
+            yield
+    finally:
+        context.scope = scope
+
+
+def declared(tensor: Output) -> tuple[Any, Shape]:
+    """The dtype and the shape that a feed of `tensor` must have."""
+    operation = tensor.node.operation
+    if operation.kind is Kind.VARIABLE and operation.slot is not None:
+        return operation.slot.dtype, operation.slot.shape
+    is_placeholder = operation.type.startswith("Placeholder")
+    return tensor.dtype, tensor.shape if is_placeholder else None
+
+
+class Plan:
+    """`backend` is the engine of `ab.function` that runs what is compiled."""
+
+    def __init__(
+        self,
+        fed: Sequence[Output],
+        fetches: Sequence[Output],
+        targets: Sequence[Node],
+        state: State,
+        engine: str,
+        backend: str = "native",
+    ) -> None:
+        self.subgraph = prune(fed, fetches, targets)
+        self._fed, self._state = list(fed), state
+        self._engine, self._backend = engine, backend
+        operations = [x.operation for part in all_subgraphs(self.subgraph) for x in part.nodes]
+        self._slots = list(dict.fromkeys(x.slot for x in operations if x.slot is not None))
+        self._writes = any(x.writes for x in operations)
+        changes_state = self._writes or any(slot.hidden for slot in self._slots)
+        self._lock = state.lock if changes_state else nullcontext()
+        self._unfed = [node.name for node in self.subgraph.nodes if node.kind is Kind.PLACEHOLDER]
+        self._executor = Executor()
+        self._structured: Subgraph | None = None
+        self._compiler: Compiler | None = None
+        self._version = -1
+
+    def run(self, feeds: list[Array]) -> list[Array]:
+        """Variables change only if the whole run succeeds."""
+        self._expect_feeds()
+        try:
+            with self._lock:
+                if self._engine == "reference":
+                    results, changes = self._interpret(feeds)
+                else:
+                    results, changes = self._run_compiled(feeds)
+                for slot, value in changes.items():
+                    self._state.set(slot, value)
+        except MissingOpsError as error:
+            raise missing_error(self.subgraph, error) from None
+        return results
+
+    def as_function(self) -> Callable[[Sequence[Tensor]], list[Tensor]]:
+        """For use under a trace, which reads and writes the session's own variables."""
+        self._expect_feeds()
+        structured = self._structure()
+
+        def call(values: Sequence[Tensor]) -> list[Tensor]:
+            cells = {slot: cell for slot in self._slots if (cell := self._state.cell(slot))}
+            run = Run(in_order, cells)
+            try:
+                fed = [self._feed(at, value) for at, value in enumerate(values)]
+                results = fetched(structured, run.execute(structured, fed))
+            except MissingOpsError as error:
+                raise missing_error(self.subgraph, error) from None
+            for slot, store in run.stores.items():
+                if store.is_written and slot not in cells:
+                    raise UnsupportedError(f"initialize the variable {slot.name!r} with run first")
+                if store.is_written:
+                    self._state.mark_changing(slot)
+            return results
+
+        return call
+
+    def _expect_feeds(self) -> None:
+        if self._unfed:
+            names = ", ".join(repr(f"{name}:0") for name in self._unfed)
+            raise execution_error(ValueError)(f"the fetches need a feed for {names}")
+
+    def _feed(self, position: int, value: Any) -> Any:
+        """A value fed for the handle of a variable stands in for it during that run."""
+        operation = self._fed[position].node.operation
+        if operation.kind is Kind.VARIABLE and not operation.forwards_reference:
+            assert operation.slot is not None
+            return Reference([Store(operation.slot, Cell(value))], is_handle=True)
+        return value
+
+    def _structure(self) -> Subgraph:
+        if self._structured is None:
+            self._structured = functionalize(self.subgraph)
+        return self._structured
+
+    def _interpret(self, feeds: list[Array]) -> tuple[list[Array], dict[Slot, Array]]:
+        with _outside_traces(), deep_recursion():
+            values = {slot: self._state.value(slot) for slot in self._slots}
+            cells = {slot: Cell(constant_tensor(x)) for slot, x in values.items() if x is not None}
+            run = Run(self._executor, cells)
+            tensors = [x if x.dtype == object else constant_tensor(x) for x in feeds]
+            fed = [self._feed(at, value) for at, value in enumerate(tensors)]
+            results = fetched(self.subgraph, run.execute(self.subgraph, fed))
+            written = [store for store in run.stores.values() if store.is_written]
+            # A value may be a view of a feed, which its owner is free to change.
+            changes = {store.slot: np.array(store.cell.read(), order="C") for store in written}
+            return [np.asarray(x) for x in results], changes
+
+    def _run_compiled(self, feeds: list[Array]) -> tuple[list[Array], dict[Slot, Array]]:
+        state = self._state
+        try:
+            if self._version != state.version:
+                self._choose_compiler()
+            compiler = self._compiler
+            assert compiler is not None
+            return compiler.run(feeds + [state.cells[x].content.constant for x in compiler.passed])
+        except UnsupportedError as error:
+            if self._engine == "native" or isinstance(error, MissingOpsError):
+                raise
+            message = f"this graph cannot be compiled, so it is interpreted, slowly: {error}"
+            warnings.warn(message, RuntimeWarning, stacklevel=4)
+            self._engine = "reference"
+        return self._interpret(feeds)
+
+    def _choose_compiler(self) -> None:
+        """A variable that has kept its first value is compiled in, so weights are constants."""
+        state = self._state
+        with state.lock:
+            cells = {slot: cell for slot in self._slots if (cell := state.cell(slot))}
+            passed = [x for x in cells if self._writes or x.hidden or x in state.changing]
+            baked = {x: cells[x].content.constant for x in cells.keys() - passed}
+            old = self._compiler
+            if old is None or old.passed != passed or old.baked.keys() != baked.keys():
+                tensors = {slot: constant_tensor(value) for slot, value in baked.items()}
+                self._compiler = Compiler(
+                    self._structure(), self._feed, passed, tensors, self._backend
+                )
+            self._version = state.version
