@@ -177,5 +177,8 @@ def fetched(subgraph: Subgraph, values: Sequence[Any]) -> list[Any]:
     results = [read(value) for value in values]
     for tensor, value in zip(subgraph.results, results, strict=True):
         if not isinstance(value, Tensor | np.ndarray):
-            raise TypeError(f"{tensor.node.origin!r} gives a {tensor.dtype}, which cannot be fetched")
+            raise UnsupportedError(
+                f"{tensor.node.origin!r} gives a {tensor.dtype} that is no array of known rank, so"
+                " it cannot be fetched"
+            )
     return results

@@ -35,7 +35,8 @@ class State:
 
     def cell(self, slot: Slot) -> Cell | None:
         if slot not in self.cells and slot.initial is not None:
-            self.set(slot, slot.initial())
+            with _outside_traces():
+                self.set(slot, slot.initial())
         return self.cells.get(slot)
 
     def value(self, slot: Slot) -> Array | None:

@@ -238,6 +238,19 @@ class Signature:
         return f"<signature {self._name}({', '.join(self.inputs)}) -> {', '.join(self.outputs)}>"
 
 
+def run_initializer(session: Session, node: Node) -> None:
+    """Runs what a file says to run once, less the parts that need ops which are missing.
+
+    Those set up tables, and a fetch that needs a table is refused in any case.
+    """
+    is_group = node.kind is Kind.IDENTITY and not node.inputs
+    if find_missing(prune([], [], [node])):
+        for part in node.after if is_group else ():
+            run_initializer(session, part)
+    elif not is_group or node.after:
+        Plan([], [], [node], session._state, "reference").run([])
+
+
 def missing_ops(session: Session, fetches: Any, fed: Sequence[Any] = ()) -> list[str]:
     """What the fetches need and no engine has, such as `RFFT`."""
     leaves: list[Any] = []

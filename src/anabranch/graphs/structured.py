@@ -14,7 +14,7 @@ import numpy as np
 
 from anabranch.graphs.liveness import UnstructuredError
 from anabranch.graphs.nodes import Kind, Node, Output, Subgraph, forwarded
-from anabranch.graphs.values import NOTHING, Composite, Path, Reference, blank, read
+from anabranch.graphs.values import NOTHING, Composite, Handle, Path, Reference, blank, read
 from anabranch.ir.deadline import check_deadline
 from anabranch.ir.errors import ExecutionError
 from anabranch.ir.types import Type, forget_sizes, join
@@ -91,17 +91,17 @@ def _is_same(first: Any, second: Any) -> bool:
 
 def _is_visible(value: Any) -> bool:
     """Whether a value from a branch exists after the branch too."""
-    if isinstance(value, Composite):
-        return False
     if isinstance(value, Reference):
         return _is_visible(value.which)
-    if not _is_operand(value) or unwrap(value).constant is not None:
+    if not _is_operand(value):
+        return isinstance(value, int | np.ndarray | Handle)
+    if unwrap(value).constant is not None:
         return True
     return context.scope is not None and context.scope.sees(unwrap(value).scope)
 
 
 def _is_visible_outside(value: Any) -> bool:
-    return not isinstance(value, Reference) or isinstance(value.which, int)
+    return isinstance(getattr(value, "which", value), int | np.ndarray | Handle)
 
 
 class _Joining:

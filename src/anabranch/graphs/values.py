@@ -67,6 +67,10 @@ def run_cell(initial: Any, name: str) -> Cell:
     return cell
 
 
+class Handle:
+    """An object that keeps all its state in cells, so it is the same one in and after a branch."""
+
+
 class Composite:
     """A value made of tensors and lists, by path. A part that is missing counts as blank.
 

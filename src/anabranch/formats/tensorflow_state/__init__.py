@@ -1,0 +1,12 @@
+"""TensorFlow's ops that involve state or control. Importing this package adds them to `OPS`."""
+
+from anabranch.formats.tensorflow_state import (
+    arrays,
+    messages,
+    optimizers,
+    structure,
+    variables,
+    variants,
+)
+
+FAMILIES = (structure, variables, optimizers, arrays, variants, messages)

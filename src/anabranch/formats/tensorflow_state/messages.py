@@ -1,0 +1,75 @@
+"""Assertions and prints, which are all that a numeric graph uses strings for, and small helpers."""
+
+from dataclasses import dataclass
+from typing import Any, Literal
+
+import numpy as np
+
+from anabranch.formats.tensorflow_state.declaring import state_op
+from anabranch.graphs.structured import truth
+from anabranch.ops import effects
+from anabranch.ops.tensor import Tensor, to_tensor
+
+Stream = Literal["stdout", "stderr", "log(info)", "log(warning)", "log(error)"]
+
+
+@dataclass(frozen=True)
+class _Text:
+    """A string with tensors in it, whose values are known only when it is shown."""
+
+    pieces: list[Any]
+
+
+def _pieces(value: Any) -> list[Any]:
+    if isinstance(value, _Text):
+        return value.pieces
+    if isinstance(value, np.ndarray):
+        return [" ".join(text.decode(errors="replace") for text in value.ravel())]
+    return [value if isinstance(value, Tensor) else "<a list or a handle>"]
+
+
+def _bracketed(data: list[Any], between: str) -> list[Any]:
+    return [piece for value in data for piece in (f"{between}[", *_pieces(value), "]")]
+
+
+@state_op("Assert", "condition: bool, data: *T ->", ignores="summarize", has_effects=True)
+def assertion(condition: Tensor, data: list[Any]) -> None:
+    if condition.shape not in ((), (1,)):
+        raise ValueError(f"the condition must be a scalar, found shape {condition.shape}")
+    pieces = _bracketed(data, " ")
+    effects.check(condition, "assertion failed:" + "{}" * len(pieces), *pieces)
+
+
+@state_op("StringFormat", "inputs: *T -> output: string", ignores="summarize")
+def format_string(inputs: list[Any], *, template: str = "%s", placeholder: str = "%s") -> _Text:
+    first, *texts = template.split(placeholder)
+    if len(texts) != len(inputs):
+        raise ValueError(f"the template has {len(texts)} places for {len(inputs)} inputs")
+    pairs = zip(inputs, texts, strict=True)
+    return _Text([first, *(piece for value, text in pairs for piece in (*_pieces(value), text))])
+
+
+@state_op("PrintV2", "input: string ->", has_effects=True)
+def print_text(text: Any, *, output_stream: Stream = "stderr", end: str = "\n") -> None:
+    effects.print(*_pieces(text), sep="", end=end)
+
+
+@state_op("Print", "input: T, data: *U -> output: T", ignores="summarize first_n", has_effects=True)
+def print_and_forward(value: Any, data: list[Any], *, message: str = "") -> Any:
+    effects.print(message, *_bracketed(data, ""), sep="")
+    return value
+
+
+@state_op("ToBool", "input: T -> output: bool")
+def to_bool(value: Any) -> Tensor:
+    return truth(value)
+
+
+@state_op("_Retval", "input: T ->", ignores="index")
+def return_value(value: Any) -> None:
+    """Marks a result of the function that a graph was cut from."""
+
+
+@state_op("DeviceIndex", "-> index: int32")
+def device_index(*, device_names: list[str]) -> Tensor:
+    return to_tensor(np.int32([*device_names, "CPU"].index("CPU")))
