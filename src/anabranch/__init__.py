@@ -1,6 +1,7 @@
 """A compiler and runtime for tensor programs whose control flow depends on data."""
 
 from anabranch import tree as tree
+from anabranch.formats.public import *
 from anabranch.frontend.public import *
 from anabranch.ops.arrays.public import *
 from anabranch.ops.public import *

@@ -53,14 +53,18 @@ def _index(text: str, where: str) -> int:
     return int(text)
 
 
-def _by_name(records: Sequence[NodeRecord], place: str, others: Sequence[str] = ()) -> dict[str, Any]:
+def _by_name(
+    records: Sequence[NodeRecord], place: str, others: Sequence[str] = ()
+) -> dict[str, Any]:
     """Checks the names, which is cheap enough to do for a whole file at once."""
     found: dict[str, NodeRecord] = {}
     for record in records:
         if record.name in found:
             raise GraphError(f"{place} has two nodes called {record.name!r}")
         if not record.name or ":" in record.name or record.name[0] == "^":
-            raise GraphError(f"{place} has a node called {record.name!r}, which is not a valid name")
+            raise GraphError(
+                f"{place} has a node called {record.name!r}, which is not a valid name"
+            )
         found[record.name] = record
     known = {*found, *others}
     for record in records:
@@ -79,7 +83,9 @@ class _File:
         self._positions = {name: position for position, name in enumerate(self._records)}
         self._nodes: dict[str, Node] = {}
         self._slots: dict[Any, Slot] = {}
-        self._saved = {_variable_key(self._records[x]): x for x in model.variables if x in self._records}
+        self._saved = {
+            _variable_key(self._records[x]): x for x in model.variables if x in self._records
+        }
         self._functions: dict[tuple[str, str], Subgraph] = {}
         self._calling: dict[str, None] = {}
         self._lock = threading.Lock()
@@ -118,7 +124,9 @@ class _File:
         origin = f"{function}/{record.name}" if function else record.name
         try:
             if record.op in self.model.functions:
-                meaning = Meaning({"kind": Kind.CALL}, bodies=[FunctionName(record.op, record.attrs)])
+                meaning = Meaning(
+                    {"kind": Kind.CALL}, bodies=[FunctionName(record.op, record.attrs)]
+                )
             else:
                 meaning = interpret_record(record, self.model.producer)
         except GraphError as error:
@@ -145,7 +153,9 @@ class _File:
             def initial() -> Any:
                 value = self.model.variables[saved or ""]
                 if value.dtype != dtype:
-                    raise GraphError(f"the variable {origin!r} is {dtype}, but saved as {value.dtype}")
+                    raise GraphError(
+                        f"the variable {origin!r} is {dtype}, but saved as {value.dtype}"
+                    )
                 return value
 
             self._slots[key] = Slot(origin, dtype, meaning.shape, initial if saved else None)
@@ -280,7 +290,11 @@ def _wire(
         _expect_types(body.results, [x.dtype for x in node.outputs], subject, "result")
     if node.kind is Kind.WHILE and len(node.bodies[0].results) != 1:
         raise GraphError(f"the test {node.bodies[0].name!r} of {node.origin!r} needs one result")
-    if node.kind is Kind.SWITCH and node.inputs[1].node.kind is Kind.CONSTANT and node.inputs[1].shape:
+    if (
+        node.kind is Kind.SWITCH
+        and node.inputs[1].node.kind is Kind.CONSTANT
+        and node.inputs[1].shape
+    ):
         raise GraphError(
             f"node {node.origin!r} needs a scalar predicate, but {data[1]!r} has shape"
             f" {list(node.inputs[1].shape)}"
@@ -288,7 +302,11 @@ def _wire(
 
 
 def _expect_types(
-    tensors: Sequence[Output], dtypes: Sequence[Any], subject: str, role: str, names: Sequence[str] = ()
+    tensors: Sequence[Output],
+    dtypes: Sequence[Any],
+    subject: str,
+    role: str,
+    names: Sequence[str] = (),
 ) -> None:
     if len(tensors) != len(dtypes):
         raise GraphError(f"{subject} must have {len(dtypes)} {role}s, found {len(tensors)}")

@@ -44,7 +44,11 @@ def interpret_record(record: NodeRecord, producer: int) -> Meaning:
     """Raises GraphError without the node's name, which the caller adds."""
     if record.op not in OPS:
         return _missing(record.op)
-    if record.op == "Const" and "dtype" in record.attrs and not _is_in(record.attrs["dtype"], _CARRIED):
+    if (
+        record.op == "Const"
+        and "dtype" in record.attrs
+        and not _is_in(record.attrs["dtype"], _CARRIED)
+    ):
         return _missing(f"Const of {record.attrs['dtype']}")
     kernel = OPS[record.op].configure(record.attrs)
     types = (*kernel.input_types, *kernel.output_types)

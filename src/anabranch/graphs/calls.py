@@ -100,7 +100,9 @@ def _add_call(block: Block, fn: Any, name: str, args: Any, kwargs: dict[str, Any
     if result is None:
         return op_of(node, block)
     handles = (tensor_of(output, block) for output in node.outputs)
-    return tree.unflatten(structure, [next(handles) if isinstance(x, Tensor) else x for x in leaves])
+    return tree.unflatten(
+        structure, [next(handles) if isinstance(x, Tensor) else x for x in leaves]
+    )
 
 
 def _now(pure: Callable[[], list[Tensor]]) -> np.ndarray:
@@ -116,7 +118,9 @@ def _infer(call: Callable[[Sequence[Tensor]], Any], inputs: list[Output]) -> tup
         return [leaf for leaf in tree.leaves(results[-1]) if isinstance(leaf, Tensor)]
 
     for rank in _RANKS_TO_TRY if any(x.shape is None for x in inputs) else [0]:
-        types = [TensorType(x.dtype, (None,) * rank if x.shape is None else x.shape) for x in inputs]
+        types = [
+            TensorType(x.dtype, (None,) * rank if x.shape is None else x.shape) for x in inputs
+        ]
         try:
             program = trace_program(trace, types)
         except (ValueError, IndexError) as error:
@@ -258,7 +262,11 @@ def _switch_case(
 
 
 def _case(
-    block: Block, pred_fn_pairs: Any, default: Any = None, exclusive: bool = False, name: str = "case"
+    block: Block,
+    pred_fn_pairs: Any,
+    default: Any = None,
+    exclusive: bool = False,
+    name: str = "case",
 ) -> Any:
     fns = [fn for _, fn in pred_fn_pairs] + ([] if default is None else [default])
 
@@ -297,7 +305,9 @@ def _loop(
             raise TypeError(f"the loop's body changes the structure of its variables{where}")
         problems = [f"loop_vars{x} changes type inside this loop" for x in tree.paths(structure)]
         before, likes = likes, [*map(_meet, likes, results, problems)]
-        if [(x.dtype, x.shape, x.weak) for x in before] == [(x.dtype, x.shape, x.weak) for x in likes]:
+        if [(x.dtype, x.shape, x.weak) for x in before] == [
+            (x.dtype, x.shape, x.weak) for x in likes
+        ]:
             break
     testing, test_params, holds, _ = record(lambda s: _predicate_here(test(s)))
     results = [*map(_conform, [stepping] * len(likes), results, likes)]
@@ -350,7 +360,9 @@ def _while_loop(
 
 
 def _fori_loop(block: Block, lower: Any, upper: Any, body: Any, init: Any) -> Any:
-    first = _add_call(block, lambda x: with_weakness(control.as_index(x), True), "lower", [lower], {})
+    first = _add_call(
+        block, lambda x: with_weakness(control.as_index(x), True), "lower", [lower], {}
+    )
 
     def step(state: Any) -> Any:
         return state[0] + 1, body(*state)

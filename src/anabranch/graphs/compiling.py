@@ -91,7 +91,9 @@ class Compiler:
         # The last entry stands for all the shapes so far, so each axis is widened only once.
         seen[EXACT_SHAPES:] = [
             tuple(
-                tuple(sizes[0] if len(set(sizes)) == 1 else None for sizes in zip(*each, strict=True))
+                tuple(
+                    sizes[0] if len(set(sizes)) == 1 else None for sizes in zip(*each, strict=True)
+                )
                 for each in zip(shapes, *seen, strict=True)
             )
         ]
@@ -152,7 +154,9 @@ class Compiler:
                 values.insert(at, array if array.dtype == object else to_tensor(array))
             count = len(self._subgraph.params)
             state = self.baked | dict(zip(self.passed, values[count:], strict=True))
-            cells = {slot: Cell(value, f"the variable {slot.name!r}") for slot, value in state.items()}
+            cells = {
+                slot: Cell(value, f"the variable {slot.name!r}") for slot, value in state.items()
+            }
             run = Run(in_order, cells)
             fed = [self._feed(at, value) for at, value in enumerate(values[:count])]
             results = fetched(self._subgraph, run.execute(self._subgraph, fed))

@@ -5,7 +5,7 @@ from typing import Any, TypeVar
 
 from anabranch.graphs.nodes import BOOL, Kind, Node, Slot, Subgraph
 from anabranch.graphs.structured import run_branches, run_loop
-from anabranch.graphs.values import NOTHING, Reference, Store, read
+from anabranch.graphs.values import Reference, Store, read
 from anabranch.ir.errors import (
     Error,
     ExecutionError,
@@ -17,7 +17,7 @@ from anabranch.ir.primitive import locate
 from anabranch.ops.cells import Cell
 from anabranch.ops.effects import require
 from anabranch.ops.tensor import Tensor, from_array, known_value, to_dtype, with_weakness
-from anabranch.ops.tracing import context, is_tracing
+from anabranch.ops.tracing import UNSET, context, is_tracing
 
 T = TypeVar("T")
 Engine = Callable[["Run", Subgraph, Sequence[Any]], list[Any]]
@@ -86,9 +86,9 @@ class Run:
         if node.bodies:
             return self._enter_bodies(node, inputs)
         if kind is Kind.PREDICATE:
-            return [inputs[0] if inputs[0] is NOTHING else scalar_predicate(node, inputs[0])]
+            return [inputs[0] if inputs[0] is UNSET else scalar_predicate(node, inputs[0])]
         if kind is Kind.ABSENT:
-            return [NOTHING]
+            return [UNSET]
         if kind is Kind.REQUIRE:
             return _required(operation.attrs["message"], inputs[0], inputs[1:])
         if kind is Kind.VARIABLE:
@@ -103,7 +103,7 @@ class Run:
         assert operation.function is not None
         kept = operation.reference_inputs
         values = inputs[:kept] + [read(value) for value in inputs[kept:]]
-        if any(value is NOTHING for value in values):
+        if any(value is UNSET for value in values):
             raise ExecutionError("an input has no value, as the branch that makes it did not run")
         if not all(isinstance(value, Reference) for value in values[:kept]):
             raise GraphError("the first input must be a variable, but it is a plain value")
@@ -118,7 +118,7 @@ class Run:
                 return self.execute(node.bodies[0], inputs)
             if node.kind is Kind.WHILE:
                 return run_loop(self.execute, node, inputs, self.once(node, dict))
-            if inputs[0] is NOTHING:
+            if inputs[0] is UNSET:
                 raise ExecutionError("the predicate has no value, as its branch did not run")
             return run_branches(self.execute, node, inputs)
         finally:
@@ -150,7 +150,7 @@ def scalar_predicate(node: Node, value: Any) -> Tensor:
 
 def _required(message: str, holds: Tensor, values: list[Any]) -> list[Any]:
     known = known_value(holds)
-    if (known is not None and not known) or any(value is NOTHING for value in values):
+    if (known is not None and not known) or any(value is UNSET for value in values):
         raise ExecutionError(message)
     if known is None and not all(isinstance(value, Tensor) for value in values):
         raise UnsupportedError(f"only tensors may be dead when compiled; {message}")

@@ -39,7 +39,7 @@ from anabranch.graphs.nodes import (
     Subgraph,
     all_subgraphs,
     node_like,
-    unrecorded,
+    without_record,
 )
 from anabranch.graphs.pruning import copy_whole
 from anabranch.graphs.references import reference_tensors
@@ -59,7 +59,7 @@ def functionalize(subgraph: Subgraph, whole: bool = False) -> Subgraph:
         for part in all_subgraphs(top):
             for node in part.nodes:
                 if not changed.isdisjoint(node.bodies):
-                    node.operation = unrecorded(node.operation)
+                    node.operation = without_record(node.operation)
                     changed.add(part)
             if any(node.kind in ROUTING for node in part.nodes):
                 new = _Converter(part).convert(whole and part is top)

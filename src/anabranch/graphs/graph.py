@@ -158,7 +158,12 @@ class Block:
 
     def add(self, node: Node) -> Node:
         graph = self.graph
-        if not isinstance(node.name, str) or not node.name or node.name[0] == "^" or ":" in node.name:
+        if (
+            not isinstance(node.name, str)
+            or not node.name
+            or node.name[0] == "^"
+            or ":" in node.name
+        ):
             raise ValueError(f"a name is a string without ':' or a first '^', found {node.name!r}")
         if graph._names is None:
             graph._names = Names([*(graph._source.names() if graph._source else ()), *graph._nodes])
@@ -254,7 +259,12 @@ class GraphTensor(Tensor):
 def tensor_of(output: Output, block: Block, kind: type[GraphTensor] = GraphTensor) -> Any:
     if output.handle is None:
         tensor = output.handle = object.__new__(kind)
-        tensor._array, tensor._weak, tensor._output, tensor._block = None, output.weak, output, block
+        tensor._array, tensor._weak, tensor._output, tensor._block = (
+            None,
+            output.weak,
+            output,
+            block,
+        )
     return output.handle
 
 

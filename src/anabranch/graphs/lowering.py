@@ -48,14 +48,18 @@ class _Lowering:
         copies = {node: self._copy(node, prefix) for node in body.nodes}
         frames = {x.operation.attrs["frame_name"] for x in body.nodes if x.kind is Kind.ENTER}
         renamed = {name: self._frames.unique(prefix + name) for name in sorted(frames)}
-        tensors = {x: y for node in copies for x, y in zip(node.outputs, copies[node].outputs, strict=True)}
+        tensors = {
+            x: y for node in copies for x, y in zip(node.outputs, copies[node].outputs, strict=True)
+        }
         for param, argument in zip(body.params, arguments, strict=True):
             copies[param.node].operation = nodes.IDENTITY
             copies[param.node].inputs = [argument]
         # Each output of such a node may be needed without the others.
         for node in body.nodes:
             for output in node.outputs if node.operation.lazy_inputs else ():
-                tensors[output] = self._add(f"{copies[node].name}/output", nodes.IDENTITY, [], output)
+                tensors[output] = self._add(
+                    f"{copies[node].name}/output", nodes.IDENTITY, [], output
+                )
         for node, copy in copies.items():
             if node.kind is Kind.PARAMETER:
                 copy.after = [pivot] if pivot else []
@@ -69,7 +73,9 @@ class _Lowering:
                 attrs = node.operation.attrs
                 copy.operation = replace(
                     nodes.enter_operation(
-                        renamed[attrs["frame_name"]], attrs["is_constant"], attrs["parallel_iterations"]
+                        renamed[attrs["frame_name"]],
+                        attrs["is_constant"],
+                        attrs["parallel_iterations"],
                     ),
                     forwards_reference=node.operation.forwards_reference,
                 )
@@ -127,7 +133,9 @@ class _Lowering:
         gate = self._node(f"{name}/start", nodes.NO_OP, [], [], waits)
         if operation.lazy_inputs and node.kind is Kind.WHILE:
             inputs_of_test = self._needed_by_test(node)
-            gate.after += [self._add(f"{name}/input", nodes.IDENTITY, [x]).node for x in inputs_of_test]
+            gate.after += [
+                self._add(f"{name}/input", nodes.IDENTITY, [x]).node for x in inputs_of_test
+            ]
         if node.kind is Kind.CALL:
             results, targets = self.inline(node.bodies[0], inputs, gate, f"{name}/")
         elif node.kind is Kind.WHILE:
@@ -186,7 +194,9 @@ class _Lowering:
         divide(range(len(bodies)), [index, *inputs[1:]], index.node)
         merged = [
             self._node(f"{name}/Merge", nodes.MERGE, column, [like, Output(node, 1, INT32, ())])
-            for *column, like in zip(*(end for end, _ in ends), [*node.outputs, truth_like], strict=True)
+            for *column, like in zip(
+                *(end for end, _ in ends), [*node.outputs, truth_like], strict=True
+            )
         ]
         return [merge.outputs[0] for merge in merged[:-1]], merged[-1:]
 
@@ -224,6 +234,8 @@ class _Lowering:
             if value.node.kind is not Kind.MERGE:
                 final.append(start)
                 continue
-            value.node.inputs[1] = self._add(f"{name}/NextIteration", nodes.NEXT_ITERATION, [result])
+            value.node.inputs[1] = self._add(
+                f"{name}/NextIteration", nodes.NEXT_ITERATION, [result]
+            )
             final.append(self._add(f"{name}/Exit", nodes.EXIT, switch.outputs[:1]))
         return final[:-1], [final[-1].node]

@@ -221,9 +221,11 @@ def enter_operation(frame_name: str, is_constant: bool, parallel_iterations: int
     return Operation(Kind.ENTER, "Enter", attrs, forwards_reference=True)
 
 
-def unrecorded(operation: Operation) -> Operation:
+def without_record(operation: Operation) -> Operation:
     """The operation of an If, Case, While or Call whose bodies are no longer those of its file."""
-    attrs = {name: operation.attrs[name] for name in operation.attrs if name == "parallel_iterations"}
+    attrs = {
+        name: operation.attrs[name] for name in operation.attrs if name == "parallel_iterations"
+    }
     types = {Kind.IF: "If", Kind.CASE: "Case", Kind.WHILE: "While", Kind.CALL: "PartitionedCall"}
     return replace(operation, type=types[operation.kind], attrs=attrs, record=None)
 

@@ -94,7 +94,9 @@ class Session:
         _collect(fetches, leaves)
         key = len(leaves), *[x if type(x) is str else _key(x) for x in (*leaves, *feed_dict)]
         call = self._plans.get(key) or self._plan(key, leaves, list(feed_dict))
-        feeds = [_feed_array(x, *how) for x, how in zip(feed_dict.values(), call.feeds, strict=True)]
+        feeds = [
+            _feed_array(x, *how) for x, how in zip(feed_dict.values(), call.feeds, strict=True)
+        ]
         if timeout is None:
             results = call.plan.run(feeds)
         else:
@@ -118,7 +120,10 @@ class Session:
         names = Names()
         parameters = [names.unique(_identifier(tensor)) for tensor in fed]
         signature = inspect.Signature(
-            [inspect.Parameter(name, inspect.Parameter.POSITIONAL_OR_KEYWORD) for name in parameters]
+            [
+                inspect.Parameter(name, inspect.Parameter.POSITIONAL_OR_KEYWORD)
+                for name in parameters
+            ]
         )
 
         def graph(*args: Any, **kwargs: Any) -> Any:

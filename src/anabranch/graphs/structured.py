@@ -14,7 +14,7 @@ import numpy as np
 
 from anabranch.graphs.liveness import UnstructuredError
 from anabranch.graphs.nodes import Kind, Node, Output, Subgraph, forwarded
-from anabranch.graphs.values import NOTHING, Composite, Handle, Path, Reference, blank, read
+from anabranch.graphs.values import Composite, Handle, Path, Reference, blank, read
 from anabranch.ir.deadline import check_deadline
 from anabranch.ir.errors import ExecutionError
 from anabranch.ir.types import Type, forget_sizes, join
@@ -25,7 +25,7 @@ from anabranch.ops.primitives.regions import UNBOUNDED
 from anabranch.ops.shapes import sizes
 from anabranch.ops.staging import stage_case, stage_loop
 from anabranch.ops.tensor import Tensor, known_value, to_tensor, with_weakness
-from anabranch.ops.tracing import Scope, context, is_tracing, unwrap
+from anabranch.ops.tracing import UNSET, Scope, context, is_tracing, unwrap
 
 Execute = Callable[[Subgraph, Sequence[Any]], list[Any]]
 Place = tuple[int, Path | None]  # a value's position, and a part's path if it is composite
@@ -53,7 +53,7 @@ def run_branches(execute: Execute, node: Node, inputs: Sequence[Any]) -> list[An
         return execute(bodies[int(known) if 0 <= known < len(bodies) else -1], arguments)
 
     def branch(body: Subgraph) -> Callable[[], list[Any]]:
-        return lambda: _attempt(execute, body, arguments) or [NOTHING] * len(node.outputs)
+        return lambda: _attempt(execute, body, arguments) or [UNSET] * len(node.outputs)
 
     joining = _Joining(node)
     staged = stage_case(index, [branch(body) for body in bodies], reconcile=joining.reconcile)
@@ -122,9 +122,9 @@ class _Joining:
         return [build(staged) for build in self._builders]
 
     def _join(self, column: list[Any]) -> Callable[[list[Any]], Any]:
-        given = [value for value in column if value is not NOTHING]
+        given = [value for value in column if value is not UNSET]
         if not given:
-            return lambda _: NOTHING
+            return lambda _: UNSET
         first = given[0]
         is_shared = len(given) > 1 and all(other is first for other in given)
         if is_shared or (all(_is_same(first, other) for other in given) and _is_visible(first)):
@@ -144,15 +144,15 @@ class _Joining:
     def _join_composites(self, column: list[Any]) -> Callable[[list[Any]], Any]:
         parts = self._within_each(lambda value: value.parts(), column)
         builders = {}
-        for path in dict.fromkeys(path for each in parts if each is not NOTHING for path in each):
-            found = [each if each is NOTHING else each.get(path, NOTHING) for each in parts]
+        for path in dict.fromkeys(path for each in parts if each is not UNSET for path in each):
+            found = [each if each is UNSET else each.get(path, UNSET) for each in parts]
             # A composite that lacks a part has a blank one, which is not the same as having none.
-            is_lacking = any(each is not NOTHING and path not in each for each in parts)
+            is_lacking = any(each is not UNSET and path not in each for each in parts)
             builders[path] = self._join_operands(found) if is_lacking else self._join(found)
         return lambda staged: Composite({path: build(staged) for path, build in builders.items()})
 
     def _join_operands(self, column: list[Any]) -> Callable[[list[Any]], Any]:
-        given = [value for value in column if value is not NOTHING]
+        given = [value for value in column if value is not UNSET]
         if not all(map(_is_operand, given)):
             raise UnstructuredError(
                 f"node {self._node.origin!r} chooses between strings or between handles"
@@ -160,10 +160,7 @@ class _Joining:
         type_ = unwrap(given[0]).type
         for value in given[1:]:
             type_ = _joined(type_, unwrap(value).type, self._node, "between its branches")
-        for at, scope in enumerate(self._scopes):
-            with scope:
-                column[at] = blank(type_) if column[at] is NOTHING else _strong(column[at])
-        self._columns.append(column)
+        self._columns.append([_strong(value) for value in column])
         position = len(self._columns) - 1
         return lambda staged: staged[position]
 
@@ -171,7 +168,7 @@ class _Joining:
         results = []
         for scope, value in zip(self._scopes, column, strict=True):
             with scope:
-                results.append(value if value is NOTHING else action(value))
+                results.append(value if value is UNSET else action(value))
         return results
 
 
@@ -243,10 +240,10 @@ class _StagedLoop:
             if _is_operand(value) and not self._fixed[at]
         }
         opened = {at for at, path in memory if path is not None}
-        self._parts = {at: {} if values[at] is NOTHING else values[at].parts() for at in opened}
+        self._parts = {at: {} if values[at] is UNSET else values[at].parts() for at in opened}
         for (at, path), type_ in memory.items():
-            start = read(values[at]) if path is None else self._parts[at].get(path, NOTHING)
-            self._starts[at, path] = blank(type_) if start is NOTHING else _strong(start)
+            start = read(values[at]) if path is None else self._parts[at].get(path, UNSET)
+            self._starts[at, path] = blank(type_) if start is UNSET else _strong(start)
 
     def stage(self, first: Tensor, holds: Callable[[Sequence[Any]], Tensor]) -> list[Any]:
         def trip(_: Tensor, carried: list[Any]) -> list[Any]:
@@ -283,20 +280,20 @@ class _StagedLoop:
         leaves = dict(zip(self._starts, carried, strict=True))
         known = len(self._memory)
         for at, (old, new) in enumerate(zip(before, after, strict=True)):
-            if self._fixed[at] or new is NOTHING or _is_same(old, new):
+            if self._fixed[at] or new is UNSET or _is_same(old, new):
                 continue
             if isinstance(new, Composite):
-                old_parts: Mapping[Path, Any] = {} if old is NOTHING else old.parts()
+                old_parts: Mapping[Path, Any] = {} if old is UNSET else old.parts()
                 new_parts = new.parts()
                 for path in {**old_parts, **new_parts}:
-                    part = old_parts.get(path, NOTHING)
-                    following = new_parts.get(path, NOTHING)
-                    if following is NOTHING:
+                    part = old_parts.get(path, UNSET)
+                    following = new_parts.get(path, UNSET)
+                    if following is UNSET:
                         following = blank(unwrap(part).type)
                     self._carry(leaves, (at, path), part, following)
             elif _is_operand(read(new)):
                 self._carry(leaves, (at, None), old, read(new))
-            elif old is NOTHING and _is_visible_outside(new):
+            elif old is UNSET and _is_visible_outside(new):
                 self._values[at] = new  # a handle or a string, which every trip gives alike
                 raise _Changed
             else:

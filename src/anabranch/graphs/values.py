@@ -10,25 +10,20 @@ from typing import Any
 import numpy as np
 
 from anabranch.graphs.nodes import Slot
-from anabranch.ir.types import TensorType, Type
+from anabranch.ir.errors import ExecutionError
+from anabranch.ir.graph import Value
+from anabranch.ir.types import ListType, TensorType, Type
 from anabranch.ops import arrays as xp
 from anabranch.ops.cells import Cell
 from anabranch.ops.control import choose
 from anabranch.ops.effects import require
 from anabranch.ops.lists import List
+from anabranch.ops.primitives.lists import Items
 from anabranch.ops.shapes import filled, reshape_to, same_size, sizes
 from anabranch.ops.tensor import Tensor, to_tensor
-from anabranch.ops.tracing import context
+from anabranch.ops.tracing import UNSET
 
 Path = tuple[Hashable, ...]
-
-
-class _Absent:
-    def __repr__(self) -> str:
-        return "NOTHING"
-
-
-NOTHING: Any = _Absent()  # what an ABSENT node gives
 
 
 def blank(type_: Type) -> Any:
@@ -49,22 +44,18 @@ def fit_shape(x: Tensor, shape: Sequence[Any] | None, what: str) -> Tensor:
         if wanted is None or same_size(found, wanted):
             continue
         if isinstance(found, int) and isinstance(wanted, int):
-            raise ValueError(f"{what} must have size {wanted} on axis {axis}, found shape {x.shape}")
+            raise ValueError(
+                f"{what} must have size {wanted} on axis {axis}, found shape {x.shape}"
+            )
         message = "{} must have size {} on axis {}, found {}"
         x = require(xp.equal(found, wanted), x, message, what, wanted, axis, found, also=ValueError)
         fitted[axis] = found if isinstance(found, int) else wanted
     return reshape_to(x, fitted)
 
 
-def run_cell(initial: Any, name: str) -> Cell:
-    """A cell that has held a constant since the run began, wherever in a trace it is made."""
-    scope, context.scope = context.scope, None
-    try:
-        cell = Cell(initial(), name)
-    finally:
-        context.scope = scope
-    cell.home = scope and scope.root
-    return cell
+def list_cell(name: str) -> Cell:
+    """A cell that has held an empty list since the run began, wherever in a trace it is made."""
+    return Cell(Value(ListType(), constant=Items()), name, whole_run=True)
 
 
 class Handle:
@@ -95,8 +86,8 @@ class Store:
         self.initialized: Cell | None = None  # None if it certainly is
         if cell is None:
             label = f"the variable {slot.name!r}"
-            self.initialized = run_cell(lambda: False, label)
-            cell = run_cell(lambda: np.broadcast_to(np.zeros((), slot.dtype), _least(slot)), label)
+            self.initialized = Cell(np.False_, label, whole_run=True)
+            cell = Cell(UNSET, label, whole_run=True)
         self.cell = cell
 
     def is_initialized(self) -> Tensor:
@@ -105,18 +96,16 @@ class Store:
     def read(self) -> Tensor:
         if self.initialized is None:
             return self.cell.read()
-        message = "the variable {} is not initialized. Run its initializer first."
-        return require(self.initialized.read(), self.cell.read(), message, repr(self.slot.name))
+        message = f"the variable {self.slot.name!r} is not initialized. Run its initializer first."
+        if self.cell.read() is UNSET:
+            raise ExecutionError(message)
+        return require(self.initialized.read(), self.cell.read(), message)
 
     def write(self, value: Tensor) -> None:
         self.is_written = True
         self.cell.write(value)
         if self.initialized is not None:
             self.initialized.write(np.True_)
-
-
-def _least(slot: Slot) -> tuple[int, ...]:
-    return tuple(size or 0 for size in slot.shape or ())
 
 
 class Reference:

@@ -15,7 +15,6 @@ from anabranch.ir.errors import GraphError
 from anabranch.ops import arrays as xp
 from anabranch.ops.promotion import adopt, weak_fits
 from anabranch.ops.recording import recording, unrecorded
-
 from anabranch.ops.tensor import Tensor, to_dtype, to_tensor
 
 
@@ -167,7 +166,9 @@ def with_dependencies(ops: Any, x: Any, name: str | None = None) -> Any:
     """`x`, once `ops` have run."""
     block = _block(x, *(ops if isinstance(ops, list | tuple) else ()))
     with block.active():
-        return _forward(nodes.IDENTITY, x, name or "control_dependency", _control_inputs(block, ops))
+        return _forward(
+            nodes.IDENTITY, x, name or "control_dependency", _control_inputs(block, ops)
+        )
 
 
 @contextmanager

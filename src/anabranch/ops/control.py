@@ -42,7 +42,7 @@ def _expect_callable(fn: Any, what: str) -> None:
         raise TypeError(f"{what} must be callable, found {type(fn).__name__}")
 
 
-def _predicate(pred: Any, what: str) -> Tensor:
+def as_predicate(pred: Any, what: str) -> Tensor:
     tensor = to_tensor(pred)
     if tensor.dtype != BOOL:
         raise TypeError(f"{what} must be a bool, found {tensor.dtype}. Compare it, as in x != 0.")
@@ -86,7 +86,7 @@ def cond(pred: Any, true_fn: Branch, false_fn: Branch, name: str | None = None) 
     """The result of `true_fn()` if `pred` holds, and otherwise of `false_fn()`."""
     _expect_callable(true_fn, "true_fn")
     _expect_callable(false_fn, "false_fn")
-    return choose(_predicate(pred, "the predicate"), [false_fn, true_fn])
+    return choose(as_predicate(pred, "the predicate"), [false_fn, true_fn])
 
 
 @recordable
@@ -105,7 +105,7 @@ def switch_case(
     index = to_tensor(branch_index)
     if index.dtype.kind not in "iu":
         raise TypeError(f"branch_index must be an integer, found {index.dtype}")
-    branches = _ordered_branches(branch_fns)
+    branches = ordered_branches(branch_fns)
     if default is not None:
         branches.append(lambda: _expect_callable(default, "default") or default())  # type: ignore[func-returns-value]
     if index.ndim:
@@ -116,7 +116,7 @@ def switch_case(
     return choose(index, branches)
 
 
-def _ordered_branches(branch_fns: Any) -> list[Branch]:
+def ordered_branches(branch_fns: Any) -> list[Branch]:
     if branch_fns is None or (isinstance(branch_fns, list | tuple | dict) and not branch_fns):
         raise ValueError("branch_fns must hold at least one branch")
     if not isinstance(branch_fns, list | tuple | dict):
@@ -148,7 +148,7 @@ def case(
         isinstance(pair, list | tuple) and len(pair) == 2 for pair in pred_fn_pairs
     ):
         raise TypeError("pred_fn_pairs must be a list of (predicate, function) pairs")
-    preds = [_predicate(pred, "a predicate") for pred, _ in pred_fn_pairs]
+    preds = [as_predicate(pred, "a predicate") for pred, _ in pred_fn_pairs]
     branches = [fn for _, fn in pred_fn_pairs] + ([] if default is None else [default])
     if not branches:
         raise ValueError("pred_fn_pairs must hold a pair, or there must be a default")
@@ -236,11 +236,11 @@ def while_loop(
         return fn(*variables) if unpacked else fn(variables)
 
     def test(leaves: Sequence[Operand]) -> Tensor:
-        return _predicate(call(cond, leaves), "the result of cond")
+        return as_predicate(call(cond, leaves), "the result of cond")
 
     def step(leaves: Sequence[Operand]) -> Any:
         result = call(body, leaves)
-        return _repack(result, loop_vars) if unpacked else result
+        return repack(result, loop_vars) if unpacked else result
 
     def staged_step(_: Tensor, carried: list[Operand]) -> list[Operand]:
         after = carry.flatten(step(carried[1:]))
@@ -271,7 +271,7 @@ def while_loop(
     return carry.build(outputs[1:])
 
 
-def _repack(result: Any, loop_vars: Any) -> Any:
+def repack(result: Any, loop_vars: Any) -> Any:
     """The body's result in the container of `loop_vars`. A single variable may come bare."""
     is_sequence = isinstance(result, list | tuple)
     if len(loop_vars) == 1 and (

@@ -6,11 +6,12 @@ mistake in it is reported with the user's line.
 
 import functools
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from typing import Any, ParamSpec, Protocol, TypeVar
 
 from anabranch.ir.primitive import locate
-from anabranch.ops.tracing import PACKAGE_FOLDER, current_origin
+from anabranch.ops.tracing import PACKAGE_FOLDER, current_origin, is_tracing
 
 P = ParamSpec("P")
 R = TypeVar("R")
@@ -21,12 +22,32 @@ class Recorder(Protocol):
         self, fn: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any]
     ) -> Any: ...
 
+    def variable(self, value: Any, name: str | None) -> Any: ...
+
+
+class NeedsRecorder(TypeError):
+    """A tensor of a graph has reached an op outside `with graph:`. The op joins that graph."""
+
+    def __init__(self, message: str, recorder: Recorder) -> None:
+        super().__init__(message)
+        self.recorder = recorder
+
 
 class _Recording(threading.local):
     recorder: Recorder | None = None
 
 
 recording = _Recording()
+
+
+@contextmanager
+def unrecorded() -> Iterator[None]:
+    """Lets the ops inside run or trace as they do outside `with graph:`."""
+    outer, recording.recorder = recording.recorder, None
+    try:
+        yield
+    finally:
+        recording.recorder = outer
 
 
 def recordable(fn: Callable[P, R]) -> Callable[P, R]:
@@ -36,6 +57,10 @@ def recordable(fn: Callable[P, R]) -> Callable[P, R]:
             return recording.recorder.record(op, args, kwargs)
         try:
             return fn(*args, **kwargs)
+        except NeedsRecorder as need:
+            if is_tracing():
+                raise
+            return need.recorder.record(op, args, kwargs)
         except (TypeError, ValueError, IndexError, OverflowError) as error:
             name_the_line(error)
             raise

@@ -123,16 +123,22 @@ def stage_case(
     index: Any,
     branches: Sequence[Callable[[], Sequence[Any]]],
     describe: Describe = "result {}".format,
+    reconcile: Callable[[list[Scope], list[Any]], list[Any]] | None = None,
 ) -> list[Operand]:
-    """Traces every branch, also where `index` is known."""
+    """Traces every branch, also where `index` is known.
+
+    `reconcile(scopes, results)` sees what all the branches gave, and makes that into operands.
+    """
     outer = _current_scope()
     selector = outer.use(unwrap(index))
     memory = outer.next_memory("case")
     scopes = [Scope(outer, memory.setdefault(number, {})) for number in range(len(branches))]
-    results = []
+    results: list[Any] = []
     for scope, branch in zip(scopes, branches, strict=True):
         with scope:
-            results.append([to_operand(item) for item in branch()])
+            results.append(branch() if reconcile else [to_operand(item) for item in branch()])
+    if reconcile:
+        results = reconcile(scopes, results)
     own, cells = len(results[0]), _written_cells(outer, scopes)
     for scope, found in zip(scopes, results, strict=True):
         found += [wrap(cell.value_in(scope)) for cell in cells]

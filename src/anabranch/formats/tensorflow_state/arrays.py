@@ -12,9 +12,10 @@ import numpy as np
 from anabranch.formats.records import Shape
 from anabranch.formats.tensorflow_state import elements
 from anabranch.formats.tensorflow_state.declaring import Site, state_op
-from anabranch.graphs.values import Handle, fit_shape, run_cell
+from anabranch.graphs.values import Handle, fit_shape, list_cell
 from anabranch.ir.errors import ExecutionError, UnsupportedError
 from anabranch.ops import arrays as xp
+from anabranch.ops.cells import Cell
 from anabranch.ops.control import cond
 from anabranch.ops.effects import require
 from anabranch.ops.lists import List
@@ -29,10 +30,10 @@ class _Array(Handle):
     def __init__(self, dtype: Any, element_shape: Shape, dynamic: bool, clears: bool) -> None:
         self.dtype, self.element_shape = dtype, element_shape
         self._dynamic, self._clears = dynamic, clears
-        self.items = run_cell(List.empty, "a TensorArray")
+        self.items = list_cell("a TensorArray")
         self.gradients: dict[str, _Gradient] = {}
-        self._cleared = run_cell(List.empty, "a TensorArray")
-        self._size = run_cell(lambda: np.int64(0), "a TensorArray")
+        self._cleared = list_cell("a TensorArray")
+        self._size = Cell(np.int64(0), "a TensorArray", whole_run=True)
         self._known_size: int | None = None
         self._rows: tuple[Tensor, Scope | None] | None = None
 
@@ -167,7 +168,9 @@ def create(
     return array
 
 
-@state_op("TensorArrayV3", "size: int32 -> handle: resource, flow: float32", like=create, **_CREATES)
+@state_op(
+    "TensorArrayV3", "size: int32 -> handle: resource, flow: float32", like=create, **_CREATES
+)
 def create_with_flow(size: Tensor, **attrs: Any) -> tuple[_Array, Tensor]:
     return create(size, **attrs), to_tensor(_FLOW)
 
@@ -192,7 +195,9 @@ def gradient_with_flow(handle: Any, flow: Tensor, *, source: str) -> tuple[_Arra
 _FLOWS = "flow_in: float32 -> flow_out: float32"
 
 
-@_versions("TensorArrayWrite", f"handle: HANDLE, index: int32, value: T, {_FLOWS}", has_effects=True)
+@_versions(
+    "TensorArrayWrite", f"handle: HANDLE, index: int32, value: T, {_FLOWS}", has_effects=True
+)
 def write(handle: Any, index: Tensor, value: Tensor, flow: Tensor) -> Tensor:
     _of_type(handle, _Array).write(index, value)
     return flow
@@ -234,7 +239,9 @@ def read(handle: Any, index: Tensor, _: Tensor, *, dtype: Any) -> Tensor:
     "handle: HANDLE, indices: int32, flow_in: float32 -> value: dtype",
     has_effects=True,
 )
-def gather(handle: Any, indices: Tensor, _: Any, *, dtype: Any, element_shape: Shape = None) -> Tensor:
+def gather(
+    handle: Any, indices: Tensor, _: Any, *, dtype: Any, element_shape: Shape = None
+) -> Tensor:
     array, indices = _typed(handle, dtype), fit_shape(indices, (None,), "the indices")
     return elements.stack(
         lambda at: array.read(row(indices, at)), sizes(indices)[0], array.empty_row(element_shape)
@@ -279,7 +286,7 @@ class _Stack(Handle):
     """Gradient loops pass shapes through stacks. One that is always the same stays known."""
 
     def __init__(self) -> None:
-        self._items = run_cell(List.empty, "a stack")
+        self._items = list_cell("a stack")
         self._pushed: dict[Any, Any] = {}  # for each node that pushes, its constant or None
         self._assumed: Any = None
 
@@ -295,7 +302,9 @@ class _Stack(Handle):
         self._items.write(items.append(value))
         if is_tracing():
             known = known_value(value)
-            self._pushed[site.node] = known if known is not None and known.dtype.kind == "i" else None
+            self._pushed[site.node] = (
+                known if known is not None and known.dtype.kind == "i" else None
+            )
             if self._assumed is not None and self._constant() is None:
                 raise UnsupportedError("a stack that is pushed to after a pop cannot be compiled")
 
@@ -329,7 +338,9 @@ _STACKS: dict[str, Any] = {"context": "site", "has_effects": True}
 
 
 @state_op("Stack", "-> handle: ref string", ignores="elem_type stack_name", **_STACKS)
-@state_op("StackV2", "max_size: int32 -> handle: resource", ignores="elem_type stack_name", **_STACKS)
+@state_op(
+    "StackV2", "max_size: int32 -> handle: resource", ignores="elem_type stack_name", **_STACKS
+)
 def create_stack(*_: Tensor, site: Site) -> _Stack:
     """`max_size` is a hint for XLA's buffers, and these stacks grow."""
     stack = site.run.once(site.node, _Stack)

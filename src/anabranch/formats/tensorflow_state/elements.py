@@ -57,7 +57,9 @@ def stack(get: Get, count: SizeLike, empty_row: Callable[[], Tensor]) -> Tensor:
     return scan(lambda _, at: (None, get(at)), None, xp.arange(count))[1]
 
 
-def concatenate(get: Get, count: SizeLike, empty_row: Callable[[], Tensor]) -> tuple[Tensor, Tensor]:
+def concatenate(
+    get: Get, count: SizeLike, empty_row: Callable[[], Tensor]
+) -> tuple[Tensor, Tensor]:
     """The elements joined along their first axis, and the length of each."""
     if isinstance(count, int) and count == 0:
         return stack(get, 0, empty_row), filled((0,), 0, np.dtype("int64"))
@@ -92,7 +94,9 @@ def concatenate(get: Get, count: SizeLike, empty_row: Callable[[], Tensor]) -> t
     return cond(xp.greater(count, 0), all_joined, none_joined), lengths
 
 
-def each_row(value: Tensor, indices: Tensor, put: Callable[[Tensor, Tensor, Any], Any], state: Any) -> Any:
+def each_row(
+    value: Tensor, indices: Tensor, put: Callable[[Tensor, Tensor, Any], Any], state: Any
+) -> Any:
     """Folds `put(index, row, state)` over the rows of `value` and the indices that they go to."""
     if indices.ndim != 1 or value.ndim == 0:
         raise ValueError(f"cannot scatter shape {value.shape} to indices of shape {indices.shape}")
@@ -104,7 +108,9 @@ def each_row(value: Tensor, indices: Tensor, put: Callable[[Tensor, Tensor, Any]
     return fori_loop(0, sizes(indices)[0], step, state)
 
 
-def each_piece(value: Tensor, lengths: Tensor, put: Callable[[Tensor, Tensor, Any], Any], state: Any) -> Any:
+def each_piece(
+    value: Tensor, lengths: Tensor, put: Callable[[Tensor, Tensor, Any], Any], state: Any
+) -> Any:
     """Folds `put(index, piece, state)` over consecutive pieces of `value`."""
     if lengths.ndim != 1 or value.ndim == 0:
         raise ValueError(f"cannot split shape {value.shape} by lengths of shape {lengths.shape}")

@@ -50,7 +50,13 @@ def gradient_descent(var: Tensor, rate: Tensor, grad: Tensor) -> Sequence[Tensor
 
 @_optimizer("Momentum", "var accum", "lr grad momentum")
 def momentum(
-    var: Tensor, total: Tensor, rate: Tensor, grad: Tensor, decay: Tensor, *, use_nesterov: bool = False
+    var: Tensor,
+    total: Tensor,
+    rate: Tensor,
+    grad: Tensor,
+    decay: Tensor,
+    *,
+    use_nesterov: bool = False,
 ) -> Sequence[Tensor]:
     total = total * decay + grad
     return var - rate * (grad + decay * total if use_nesterov else total), total
@@ -58,7 +64,13 @@ def momentum(
 
 @_optimizer("KerasMomentum", "var accum", "lr grad momentum", has_ref_form=False)
 def keras_momentum(
-    var: Tensor, total: Tensor, rate: Tensor, grad: Tensor, decay: Tensor, *, use_nesterov: bool = False
+    var: Tensor,
+    total: Tensor,
+    rate: Tensor,
+    grad: Tensor,
+    decay: Tensor,
+    *,
+    use_nesterov: bool = False,
 ) -> Sequence[Tensor]:
     total = total * decay - rate * grad
     return var + (total * decay - rate * grad if use_nesterov else total), total
@@ -74,7 +86,13 @@ def adagrad(
 
 @_optimizer("AdagradV2", "var accum", "lr epsilon grad")
 def adagrad_with_epsilon(
-    var: Tensor, total: Tensor, rate: Tensor, epsilon: Tensor, grad: Tensor, *, update_slots: bool = True
+    var: Tensor,
+    total: Tensor,
+    rate: Tensor,
+    epsilon: Tensor,
+    grad: Tensor,
+    *,
+    update_slots: bool = True,
 ) -> Sequence[Tensor]:
     total = total + grad * grad if update_slots else total
     return var - rate * grad / (xp.sqrt(total) + epsilon), total

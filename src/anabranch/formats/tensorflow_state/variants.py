@@ -112,12 +112,16 @@ def _unwritten(stored: List | None, shape: Sizes, dtype: Any) -> Tensor:
         return filled(shape, 0, dtype)
     complete = reduce(xp.logical_and, (xp.greater_equal(size, 0) for size in shape))
     if stored is None:
-        return filled([require(complete, x, elements.UNKNOWN_SHAPE) for x in map(to_tensor, shape)], 0, dtype)
+        return filled(
+            [require(complete, x, elements.UNKNOWN_SHAPE) for x in map(to_tensor, shape)], 0, dtype
+        )
     element = stored.element_type
     if isinstance(element, TensorType) and elements.is_complete(element.known_shape):
         # Known sizes are worth keeping, and every element that is written has these.
         zeros = like_others()
-        fits = [(size < 0) | (size == known) for size, known in zip(shape, zeros.shape, strict=True)]
+        fits = [
+            (size < 0) | (size == known) for size, known in zip(shape, zeros.shape, strict=True)
+        ]
         message = "an element that was never written differs in shape from those that were"
         return require(reduce(xp.logical_and, fits), zeros, message)
     return cond(complete, lambda: filled(shape, 0, dtype), like_others)
@@ -162,7 +166,9 @@ def _empty_row(items: Composite, dtype: Any, given: Tensor | None) -> Callable[[
 
 def _put(parts: Parts, index: Any, value: Any) -> dict[Path, Any]:
     new = {("items", *path): part for path, part in _parts_of(value).items()}
-    others = {path: x.clear(index) for path, x in parts.items() if path[0] == "items" and path not in new}
+    others = {
+        path: x.clear(index) for path, x in parts.items() if path[0] == "items" and path not in new
+    }
     written = {path: parts.get(path, List.empty()).set(index, part) for path, part in new.items()}
     return {**parts, **others, **written}
 
@@ -240,10 +246,14 @@ def resize(items: Composite, size: Tensor) -> Composite:
     f"{_LIST}, index: int32, element_shape: Tshape=int32 -> item: element_dtype",
 )
 def get_item(items: Composite, index: Tensor, shape: Tensor, *, element_dtype: Any) -> Any:
-    return _reader(items, element_dtype, shape)(elements.within(index, _length(items), index, "list"))
+    return _reader(items, element_dtype, shape)(
+        elements.within(index, _length(items), index, "list")
+    )
 
 
-@state_op("TensorListSetItem", f"{_LIST}, index: int32, item: element_dtype -> output_handle: variant")
+@state_op(
+    "TensorListSetItem", f"{_LIST}, index: int32, item: element_dtype -> output_handle: variant"
+)
 def set_item(
     items: Composite, index: Tensor, item: Any, *, resize_if_index_out_of_bounds: bool = False
 ) -> Composite:
@@ -311,7 +321,8 @@ def scatter_into(items: Composite, tensor: Tensor, indices: Tensor) -> Composite
 
 
 @state_op(
-    "TensorListScatter", f"tensor: element_dtype, indices: int32, {_SHAPED} -> output_handle: variant"
+    "TensorListScatter",
+    f"tensor: element_dtype, indices: int32, {_SHAPED} -> output_handle: variant",
 )
 def scatter(tensor: Tensor, indices: Tensor, shape: Tensor) -> Composite:
     return scatter_into(_new_list(_sizes(shape), 0), tensor, indices)
@@ -365,7 +376,9 @@ def concatenate_declared(
     items: Composite, *, element_dtype: Any, element_shape: Shape = None
 ) -> tuple[Tensor, Tensor]:
     entries = -1 if element_shape is None else [-1 if x is None else x for x in element_shape]
-    return concatenate(items, to_tensor(np.array(entries, np.int64)), None, element_dtype=element_dtype)
+    return concatenate(
+        items, to_tensor(np.array(entries, np.int64)), None, element_dtype=element_dtype
+    )
 
 
 @state_op("OptionalNone", "-> optional: variant")
@@ -389,7 +402,9 @@ def has_value(optional: Composite) -> Tensor:
 
 
 @state_op("OptionalGetValue", "optional: variant -> components: *output_types")
-def get_value(optional: Composite, *, output_types: list[Any], output_shapes: list[Shape]) -> list[Any]:
+def get_value(
+    optional: Composite, *, output_types: list[Any], output_shapes: list[Shape]
+) -> list[Any]:
     present, message = has_value(optional), "the optional has no value"
     if known_value(present) is not None and not present:
         raise ExecutionError(message)
@@ -446,9 +461,11 @@ def _zeros(part: Any) -> Any:
 def _combined(combine: Callable[[Tensor, Tensor], Tensor], first: Any, second: Any) -> Any:
     """An element that one list lacks, or a blank that stands for none, leaves the other's."""
     if isinstance(first, Tensor):
-        if first.ndim == 0 or first.shape == second.shape and None not in first.shape:
+        if first.ndim == 0 or (first.shape == second.shape and None not in first.shape):
             return combine(first, second)
-        is_blank = [reduce(xp.logical_or, [xp.equal(n, 0) for n in sizes(x)]) for x in (first, second)]
+        is_blank = [
+            reduce(xp.logical_or, [xp.equal(n, 0) for n in sizes(x)]) for x in (first, second)
+        ]
         return cond(
             is_blank[0],
             lambda: second,
@@ -462,7 +479,9 @@ def _combined(combine: Callable[[Tensor, Tensor], Tensor], first: Any, second: A
     def step(at: Tensor, result: List) -> List:
         def added() -> List:
             item = second.get(at)
-            both = cond(first.has(at), lambda: _combined(combine, first.get(at), item), lambda: item)
+            both = cond(
+                first.has(at), lambda: _combined(combine, first.get(at), item), lambda: item
+            )
             return result.set(at, both)
 
         return cond(second.has(at), added, lambda: result)
