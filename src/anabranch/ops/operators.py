@@ -1,11 +1,67 @@
-"""Python's operators and NumPy's protocols, for tensors and for what stands in for one."""
+"""Python's operators and NumPy's methods, for tensors and for what stands in for one."""
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING
+import importlib
+import math
+from collections.abc import Callable, Iterator
+from functools import cache
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
 
 if TYPE_CHECKING:
     from anabranch.ops.tensor import Tensor
+
+
+@cache
+def _module(name: str) -> Any:
+    """The modules that are built on this one are imported when first used."""
+    return importlib.import_module(f"anabranch.ops.{name}")
+
+
+def _arrays() -> Any:
+    return _module("arrays")
+
+
+def _is_operand(x: Any) -> bool:
+    return isinstance(x, Operators | int | float | list | tuple | range) or hasattr(x, "__array__")
+
+
+def _operator(name: str, reflected: bool = False) -> Callable[[Any, Any], Tensor]:
+    def method(self: Any, other: Any) -> Tensor:
+        if not _is_operand(other):
+            return NotImplemented
+        fn = getattr(_arrays(), name)
+        return fn(other, self) if reflected else fn(self, other)
+
+    return method
+
+
+def _operators(name: str) -> tuple[Callable[[Any, Any], Tensor], Callable[[Any, Any], Tensor]]:
+    return _operator(name), _operator(name, reflected=True)
+
+
+def _method(name: str) -> Callable[..., Tensor]:
+    def method(self: Any, *args: Any, **kwargs: Any) -> Tensor:
+        return getattr(_arrays(), name)(self, *args, **kwargs)
+
+    method.__name__, method.__doc__ = name, f"The same as ab.{name}."
+    return method
+
+
+def _numpy_method(name: str) -> Callable[..., Tensor]:
+    """A method whose arguments are NumPy's where those differ from the standard's."""
+
+    def method(self: Any, *args: Any, **kwargs: Any) -> Tensor:
+        return _module("numpy_dispatch").FUNCTIONS[getattr(np, name)](self, *args, **kwargs)
+
+    method.__name__, method.__doc__ = name, f"As numpy.{name}."
+    return method
+
+
+def _unpacked(entries: tuple[Any, ...]) -> Any:
+    return entries[0] if len(entries) == 1 else entries
 
 
 class Operators:
@@ -13,5 +69,167 @@ class Operators:
 
     __slots__ = ()
 
+    if TYPE_CHECKING:
+
+        @property
+        def shape(self) -> Any: ...
+        @property
+        def dtype(self) -> Any: ...
+
     def _as_tensor(self) -> Tensor:
         raise NotImplementedError
+
+    __add__, __radd__ = _operators("add")
+    __sub__, __rsub__ = _operators("subtract")
+    __mul__, __rmul__ = _operators("multiply")
+    __truediv__, __rtruediv__ = _operators("divide")
+    __floordiv__, __rfloordiv__ = _operators("floor_divide")
+    __mod__, __rmod__ = _operators("remainder")
+    __pow__, __rpow__ = _operators("pow")
+    __matmul__, __rmatmul__ = _operators("matmul")
+    __and__, __rand__ = _operators("bitwise_and")
+    __or__, __ror__ = _operators("bitwise_or")
+    __xor__, __rxor__ = _operators("bitwise_xor")
+    __lshift__, __rlshift__ = _operators("bitwise_left_shift")
+    __rshift__, __rrshift__ = _operators("bitwise_right_shift")
+    __lt__ = _operator("less")
+    __le__ = _operator("less_equal")
+    __gt__ = _operator("greater")
+    __ge__ = _operator("greater_equal")
+    __eq__ = _operator("equal")  # type: ignore[assignment]
+    __ne__ = _operator("not_equal")  # type: ignore[assignment]
+    __hash__ = object.__hash__
+    __neg__ = _method("negative")
+    __pos__ = _method("positive")
+    __abs__ = _method("abs")
+    __invert__ = _method("bitwise_invert")
+    __getitem__ = _method("getitem")
+
+    all = _method("all")
+    any = _method("any")
+    argmax = _method("argmax")
+    argmin = _method("argmin")
+    argsort = _method("argsort")
+    astype = _method("astype")
+    clip = _method("clip")
+    dot = _method("dot")
+    max = _method("max")
+    mean = _method("mean")
+    min = _method("min")
+    nonzero = _method("nonzero")
+    prod = _method("prod")
+    repeat = _method("repeat")
+    round = _method("round")
+    squeeze = _method("squeeze")
+    sum = _method("sum")
+    take = _method("take")
+    copy = _numpy_method("copy")
+    cumprod = _numpy_method("cumprod")
+    cumsum = _numpy_method("cumsum")
+    flatten = _numpy_method("ravel")
+    ravel = _numpy_method("ravel")
+    std = _numpy_method("std")
+    swapaxes = _numpy_method("swapaxes")
+    var = _numpy_method("var")
+
+    def __divmod__(self, other: Any) -> tuple[Tensor, Tensor]:
+        return self // other, self % other
+
+    def __rdivmod__(self, other: Any) -> tuple[Tensor, Tensor]:
+        return other // self, other % self
+
+    def __setitem__(self, key: Any, value: Any) -> None:
+        raise TypeError("a tensor never changes. Write x = x.at[index].set(value).")
+
+    def __len__(self) -> int:
+        if self.shape == ():
+            raise TypeError("a scalar has no length")
+        if self.shape is None or self.shape[0] is None:
+            raise TypeError(
+                "the length of this tensor is known only at run time. Use ab.shape(x)[0]."
+            )
+        return self.shape[0]
+
+    def __iter__(self) -> Iterator[Tensor]:
+        return (self[index] for index in range(len(self)))
+
+    def __contains__(self, item: Any) -> bool:
+        return bool(_arrays().any(self == item))
+
+    def reshape(self, *shape: Any) -> Tensor:
+        """The same elements in another shape, given as a tuple or size by size."""
+        return _arrays().reshape(self, _unpacked(shape))
+
+    def transpose(self, *axes: Any) -> Tensor:
+        """The tensor with its axes in this order, or reversed."""
+        return _arrays().transpose(self, _unpacked(axes) if axes else None)
+
+    @property
+    def T(self) -> Tensor:
+        """The tensor with its axes reversed."""
+        return _arrays().transpose(self)
+
+    @property
+    def mT(self) -> Tensor:
+        """The tensor with its last two axes swapped."""
+        return _arrays().matrix_transpose(self)
+
+    @property
+    def size(self) -> int | None:
+        """The number of elements, or None if it is known only at run time."""
+        return None if self.shape is None or None in self.shape else math.prod(self.shape)
+
+    @property
+    def at(self) -> _At:
+        """`x.at[index].set(value)` is a copy of `x` with `value` at `index`."""
+        return _At(self)
+
+    def __array_namespace__(self, /, *, api_version: str | None = None) -> Any:
+        if api_version is not None and api_version not in _module("arrays.dtypes").API_VERSIONS:
+            raise ValueError(f"unknown version {api_version!r} of the Array API standard")
+        return importlib.import_module("anabranch")
+
+    def __array_ufunc__(self, ufunc: Any, method: str, *inputs: Any, **kwargs: Any) -> Any:
+        return _module("numpy_dispatch").call_ufunc(ufunc, method, inputs, kwargs)
+
+    def __array_function__(self, fn: Any, types: Any, args: Any, kwargs: Any) -> Any:
+        return _module("numpy_dispatch").call_function(fn, args, kwargs)
+
+
+class _At:
+    __slots__ = ("_x",)
+
+    def __init__(self, x: Operators) -> None:
+        self._x = x
+
+    def __getitem__(self, key: Any) -> _Place:
+        return _Place(self._x, key)
+
+
+class _Place:
+    """Part of a tensor. Each method but `get` returns the whole tensor with that part changed."""
+
+    __slots__ = ("_key", "_x")
+
+    def __init__(self, x: Operators, key: Any) -> None:
+        self._x, self._key = x, key
+
+    def get(self) -> Tensor:
+        return self._x[self._key]
+
+    def set(self, value: Any) -> Tensor:
+        """Of repeated indices, the last wins."""
+        return _arrays().update(self._x, self._key, value, "set")
+
+    def add(self, value: Any) -> Tensor:
+        """Repeated indices accumulate, here and in `multiply`, `min` and `max`."""
+        return _arrays().update(self._x, self._key, value, "add")
+
+    def multiply(self, value: Any) -> Tensor:
+        return _arrays().update(self._x, self._key, value, "mul")
+
+    def min(self, value: Any) -> Tensor:
+        return _arrays().update(self._x, self._key, value, "min")
+
+    def max(self, value: Any) -> Tensor:
+        return _arrays().update(self._x, self._key, value, "max")

@@ -51,11 +51,26 @@ def _require_fit(x: Tensor, dtype: np.dtype[Any]) -> Tensor:
     return bind(effects.require, x, fits, x, fault=fault)
 
 
+def is_huge(x: Any) -> bool:
+    """Whether `x` is a Python int that no integer dtype holds."""
+    return isinstance(x, int) and not -(2**63) <= x < 2**64
+
+
+def meeting(*operands: Any) -> list[Tensor]:
+    """The operands as tensors. Beside a float, a Python int of any size is a float."""
+    tensors = [None if is_huge(operand) else to_tensor(operand) for operand in operands]
+    has_float = any(tensor is not None and tensor.dtype.kind == "f" for tensor in tensors)
+    return [
+        to_tensor(float(operand) if has_float else operand) if tensor is None else tensor
+        for operand, tensor in zip(operands, tensors, strict=True)
+    ]
+
+
 def promote(*operands: Any) -> tuple[list[Tensor], bool]:
     """The operands in one dtype, and whether a result computed from them is weak.
 
     Only scalars are ever weak.
     """
-    tensors = [to_tensor(operand) for operand in operands]
+    tensors = meeting(*operands)
     dtype, weak = promoted_type(*tensors)
     return [adopt(tensor, dtype, weak) for tensor in tensors], weak

@@ -22,6 +22,8 @@ class Tensor(Operators):
     _value: Value | None
     _weak: bool
 
+    __hash__ = None  # type: ignore[assignment]
+
     def __init__(self) -> None:
         raise TypeError("make a tensor with ab.constant or ab.asarray")
 
@@ -141,7 +143,7 @@ def to_tensor(x: Any) -> Tensor:
         return x._as_tensor()
     if isinstance(x, bool | int | float) and not isinstance(x, np.generic):
         return from_array(_python_number(x), weak=True)
-    if isinstance(x, list | tuple) and _holds_tensor(x):
+    if isinstance(x, list | tuple) and holds_tensor(x):
         from anabranch.ops import arrays
 
         return arrays.stack([to_tensor(item) for item in x])
@@ -159,8 +161,8 @@ def _python_number(x: bool | int | float) -> np.ndarray[Any, Any]:
     return np.array(x, BOOL if isinstance(x, bool) else INT64 if isinstance(x, int) else FLOAT64)
 
 
-def _holds_tensor(items: list[Any] | tuple[Any, ...]) -> bool:
+def holds_tensor(items: list[Any] | tuple[Any, ...]) -> bool:
     return any(
-        isinstance(item, Operators) or (isinstance(item, list | tuple) and _holds_tensor(item))
+        isinstance(item, Operators) or (isinstance(item, list | tuple) and holds_tensor(item))
         for item in items
     )
