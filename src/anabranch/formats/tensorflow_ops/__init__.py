@@ -1,4 +1,36 @@
-"""TensorFlow's stateless ops as functions of ours, one file a family.
+"""TensorFlow's stateless and random ops as functions of ours, one file a family.
 
-Importing this package fills `registry.OPS`.
+Importing this package fills `OPS`.
 """
+
+from anabranch.formats.tensorflow_ops import (
+    activations,
+    arithmetic,
+    convolution,
+    einsum,
+    images,
+    indexing,
+    layout,
+    matrices,
+    normalization,
+    pooling,
+    random,
+    recurrent,
+    reductions,
+    segments,
+    selection,
+    shapes,
+    slices,
+    sparse,
+    suppression,
+)
+from anabranch.formats.tensorflow_ops.random import initial_random_state
+from anabranch.formats.tensorflow_ops.registry import OPS
+
+FAMILIES = (
+    *(arithmetic, reductions, shapes, layout, slices, indexing, segments, sparse, selection),
+    *(matrices, einsum, activations, normalization, convolution, pooling, recurrent),
+    *(images, suppression, random),
+)
+
+__all__ = ["FAMILIES", "OPS", "initial_random_state"]

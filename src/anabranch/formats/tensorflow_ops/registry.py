@@ -71,6 +71,7 @@ class Op:
     signature: str
     ignored: frozenset[str]
     context: frozenset[str]
+    model: Callable[..., Any]  # the function whose keyword-only parameters are the attributes
 
     @cached_property
     def inputs(self) -> tuple[Argument, ...]:
@@ -83,7 +84,7 @@ class Op:
     @cached_property
     def parameters(self) -> dict[str, inspect.Parameter]:
         """The attributes that the function takes."""
-        parameters = inspect.signature(self.function, eval_str=True).parameters.values()
+        parameters = inspect.signature(self.model, eval_str=True).parameters.values()
         return {
             p.name: p for p in parameters if p.kind is p.KEYWORD_ONLY and p.name not in self.context
         }
@@ -191,12 +192,18 @@ class Kernel:
 
 
 def op(
-    names: str, signature: str, *, ignores: str = "", context: str = ""
+    names: str,
+    signature: str,
+    *,
+    ignores: str = "",
+    context: str = "",
+    like: Callable[..., Any] | None = None,
 ) -> Callable[[Function], Function]:
     """Declares the ops `names`, separated by spaces, as the decorated function.
 
     `ignores` names attributes that cannot change the result, such as hints for a GPU. `context`
-    names keyword parameters that the importer supplies, in place of attributes.
+    names keyword parameters that the importer supplies, in place of attributes. A function that
+    takes `**attrs` has the attributes of the function `like`.
     """
 
     def declare(function: Function) -> Function:
@@ -204,7 +211,7 @@ def op(
             if name in OPS:
                 raise ValueError(f"{name} is declared twice")
             ignored, supplied = frozenset(ignores.split()), frozenset(context.split())
-            OPS[name] = Op(name, function, signature, ignored, supplied)
+            OPS[name] = Op(name, function, signature, ignored, supplied, like or function)
         return function
 
     return declare

@@ -1,0 +1,178 @@
+"""Resizing and cropping. Coordinates are float32, so that they round as TensorFlow's do."""
+
+from collections.abc import Callable
+from functools import reduce
+from typing import Literal
+
+from anabranch.formats.tensorflow_ops.common import (
+    Size,
+    ensure,
+    ensure_sizes,
+    entries,
+    expect,
+    expect_rank,
+    positions,
+    take,
+)
+from anabranch.formats.tensorflow_ops.registry import op
+from anabranch.ops import arrays as xp
+from anabranch.ops.shapes import sizes
+from anabranch.ops.tensor import Tensor
+
+_RESIZE = "images: T, size: int32 -> resized_images: float32"
+
+# Resamples one axis, given the images, the axis, each output's number, and the scale.
+Resampler = Callable[[Tensor, int, Tensor, Tensor], Tensor]
+
+
+def _float(value: Size) -> Tensor:
+    return xp.astype(xp.asarray(value), xp.float32)
+
+
+def _index(coordinate: Tensor, size: Size) -> Tensor:
+    return xp.clip(xp.astype(coordinate, xp.int64), 0, size - 1)
+
+
+def _along(weights: Tensor, axis: int) -> Tensor:
+    return weights[:, None, None] if axis == 1 else weights[:, None]
+
+
+def _resize(x: Tensor, size: Tensor, resample: Resampler, corners: bool, centers: bool) -> Tensor:
+    expect_rank(x, 4, "the images")
+    expect(not (corners and centers), "align_corners and half_pixel_centers exclude each other")
+    height, width = entries(size)
+    for axis, new in ((2, width), (1, height)):
+        old = sizes(x)[axis]
+        x = ensure((old > 0) & (new > 0), x, "cannot resize {} pixels to {}", old, new)
+        inset = xp.astype(xp.asarray(corners & (new > 1)), xp.float32)
+        scale = (_float(old) - inset) / (_float(new) - inset)
+        x = resample(x, axis, _float(xp.arange(new)), scale)
+    return x
+
+
+def _source(number: Tensor, scale: Tensor, centers: bool) -> Tensor:
+    return (number + 0.5) * scale - 0.5 if centers else number * scale
+
+
+@op("ResizeBilinear", _RESIZE)
+def resize_bilinear(
+    x: Tensor, size: Tensor, *, align_corners: bool = False, half_pixel_centers: bool = False
+) -> Tensor:
+    def resample(x: Tensor, axis: int, number: Tensor, scale: Tensor) -> Tensor:
+        source = _source(number, scale, half_pixel_centers)
+        low, high = (take(x, _index(f(source), sizes(x)[axis]), axis) for f in (xp.floor, xp.ceil))
+        return low + (high - low) * _along(source - xp.floor(source), axis)
+
+    return _resize(xp.astype(x, xp.float32), size, resample, align_corners, half_pixel_centers)
+
+
+def _round_half_up(x: Tensor) -> Tensor:
+    floor = xp.floor(x)
+    return xp.where(x - floor >= 0.5, floor + 1, floor)
+
+
+@op("ResizeNearestNeighbor", "images: T, size: int32 -> resized_images: T")
+def resize_nearest(
+    x: Tensor, size: Tensor, *, align_corners: bool = False, half_pixel_centers: bool = False
+) -> Tensor:
+    def resample(x: Tensor, axis: int, number: Tensor, scale: Tensor) -> Tensor:
+        source = (number + 0.5 if half_pixel_centers else number) * scale
+        nearest = _round_half_up(source) if align_corners else xp.floor(source)
+        return take(x, _index(nearest, sizes(x)[axis]), axis)
+
+    return _resize(x, size, resample, align_corners, half_pixel_centers)
+
+
+@op("ResizeBicubic", _RESIZE)
+def resize_bicubic(
+    x: Tensor, size: Tensor, *, align_corners: bool = False, half_pixel_centers: bool = False
+) -> Tensor:
+    """Keys' cubic kernel, which TensorFlow tabulates at 1,024 points a pixel."""
+    a = -0.5 if half_pixel_centers else -0.75
+
+    def resample(x: Tensor, axis: int, number: Tensor, scale: Tensor) -> Tensor:
+        length = sizes(x)[axis]
+        source = _source(number, scale, half_pixel_centers)
+        base = xp.floor(source)
+        fraction = xp.round((source - base) * 1024) / 1024
+        weights = {}
+        for tap in (-1, 0, 1, 2):
+            d = xp.abs(fraction - tap)
+            near = tap in (0, 1)
+            weight = (
+                ((a + 2) * d - (a + 3)) * d * d + 1 if near else a * (((d - 5) * d + 8) * d - 4)
+            )
+            inside = (base + tap >= 0) & (base + tap < _float(length))
+            weights[tap] = xp.where(inside, weight, 0) if half_pixel_centers else weight
+        total = reduce(xp.add, weights.values())
+        terms = [
+            take(x, _index(base + tap, length), axis) * _along(weight / total, axis)
+            for tap, weight in weights.items()
+        ]
+        return reduce(xp.add, terms)
+
+    return _resize(xp.astype(x, xp.float32), size, resample, align_corners, half_pixel_centers)
+
+
+def _mix(x: Tensor, axis: int, weights: Tensor) -> Tensor:
+    """Resamples an axis by a matrix with a row for each output."""
+    return xp.moveaxis(xp.moveaxis(x, axis, -1) @ weights.T, -1, axis)
+
+
+@op("ResizeArea", _RESIZE)
+def resize_by_area(x: Tensor, size: Tensor, *, align_corners: bool = False) -> Tensor:
+    def resample(x: Tensor, axis: int, number: Tensor, scale: Tensor) -> Tensor:
+        length = sizes(x)[axis]
+        pixel = xp.arange(length)
+        # The last pixel stands for all that lies beyond the image.
+        left, right = _float(pixel), xp.where(pixel == length - 1, xp.inf, _float(pixel) + 1)
+        start, stop = number[:, None] * scale, (number[:, None] + 1) * scale
+        overlap = xp.maximum(xp.minimum(stop, right) - xp.maximum(start, left), 0)
+        return _mix(x, axis, overlap / scale)
+
+    return _resize(xp.astype(x, xp.float32), size, resample, align_corners, False)
+
+
+def _crop_coordinates(start: Tensor, stop: Tensor, length: Size, count: Size, axis: int) -> Tensor:
+    last = _float(length - 1)
+    start, stop = start[:, None, None], stop[:, None, None]
+    step = (stop - start) * last / xp.maximum(_float(count - 1), 1)
+    spread = start * last + _float(positions(count, axis, 3)) * step
+    return xp.where(count > 1, spread, 0.5 * (start + stop) * last)
+
+
+@op("CropAndResize", "image: T, boxes: float32, box_ind: int32, crop_size: int32 -> crops: float32")
+def crop_and_resize(
+    images: Tensor,
+    boxes: Tensor,
+    owners: Tensor,
+    size: Tensor,
+    *,
+    method: Literal["bilinear", "nearest"] = "bilinear",
+    extrapolation_value: float = 0.0,
+) -> Tensor:
+    expect_rank(images, 4, "the image")
+    expect_rank(owners, 1, "box_ind")
+    _, height, width, _ = sizes(images)
+    rows, columns = entries(size)
+    boxes = ensure_sizes(boxes, (*sizes(owners), 4), "the boxes")
+    boxes = ensure((rows > 0) & (columns > 0), boxes, "crop_size must be positive, not {}", size)
+    boxes = ensure(xp.all(xp.isfinite(boxes)), boxes, "a box is not finite")
+    top, left, bottom, right = xp.unstack(boxes, axis=1)
+    y = _crop_coordinates(top, bottom, height, rows, 1)
+    x = _crop_coordinates(left, right, width, columns, 2)
+
+    def pixels(row: Tensor, column: Tensor) -> Tensor:
+        places = [owners[:, None, None], _index(row, height), _index(column, width)]
+        return xp.astype(xp.gather(images, places), xp.float32)
+
+    def between(read: Callable[[Tensor], Tensor], at: Tensor) -> Tensor:
+        low, high = read(xp.floor(at)), read(xp.ceil(at))
+        return low + (high - low) * (at - xp.floor(at))[..., None]
+
+    if method == "nearest":
+        crops = pixels(_round_half_up(y), _round_half_up(x))
+    else:
+        crops = between(lambda row: between(lambda column: pixels(row, column), x), y)
+    inside = (y >= 0) & (y <= _float(height - 1)) & (x >= 0) & (x <= _float(width - 1))
+    return xp.where(inside[..., None], crops, extrapolation_value)

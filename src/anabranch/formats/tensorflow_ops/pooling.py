@@ -1,0 +1,187 @@
+"""Pooling, as a reduction over windows, and its gradients."""
+
+from collections.abc import Sequence
+from typing import Any
+
+from anabranch.formats.tensorflow_ops.common import (
+    Size,
+    ensure_sizes,
+    entries,
+    expect,
+    extremes,
+    positions,
+)
+from anabranch.formats.tensorflow_ops.convolution import (
+    AnyPadding,
+    Layout3D,
+    Padding,
+    correlate_transposed,
+)
+from anabranch.formats.tensorflow_ops.layout import Layout, channels_last, restore_channels
+from anabranch.formats.tensorflow_ops.registry import op
+from anabranch.formats.tensorflow_ops.windowing import (
+    Axis,
+    geometry,
+    patches,
+    spatial,
+    window_axes,
+)
+from anabranch.ops import arrays as xp
+from anabranch.ops.arrays.arguments import product
+from anabranch.ops.shapes import sizes
+from anabranch.ops.tensor import Tensor
+
+
+def _planar(
+    *, ksize: list[int], strides: list[int], padding: Padding, data_format: Layout = "NHWC"
+) -> None:
+    """The attributes of the two-dimensional ops."""
+
+
+def _planar_padded(
+    *,
+    ksize: list[int],
+    strides: list[int],
+    padding: AnyPadding,
+    explicit_paddings: Sequence[int] = (),
+    data_format: Layout = "NHWC",
+) -> None:
+    """The attributes of the ops that also take explicit padding."""
+
+
+def _solid(
+    *, ksize: list[int], strides: list[int], padding: Padding, data_format: Layout3D = "NDHWC"
+) -> None:
+    """The attributes of the three-dimensional ops."""
+
+
+def _axes(shape: Sequence[Size], ksize: list[int], data_format: str, **attrs: Any) -> list[Axis]:
+    return geometry(shape, spatial(ksize, data_format, "windows"), data_format, **attrs)
+
+
+@op("MaxPool", "input: T=float32 -> output: T", like=_planar_padded)
+@op("MaxPool3D", "input: T -> output: T", like=_solid)
+def max_pool(x: Tensor, **attrs: Any) -> Tensor:
+    x = channels_last(x, attrs["data_format"])
+    width = attrs["ksize"][-1]
+    if attrs["data_format"] == "NHWC" and attrs["ksize"] == attrs["strides"] == [1, 1, 1, width]:
+        expect(width > 0, "the window must be positive")
+        return xp.max(xp.reshape(x, (*sizes(x)[:-1], sizes(x)[-1] // width, width)), axis=-1)
+    axes = _axes(sizes(x), **attrs)
+    pooled = xp.max(patches(x, axes, extremes(x.dtype)[0]), axis=window_axes(axes))
+    return restore_channels(pooled, attrs["data_format"])
+
+
+@op("MaxPoolV2", "input: T=float32, ksize: known int32, strides: known int32 -> output: T")
+def max_pool_by_inputs(
+    x: Tensor,
+    ksize: list[int],
+    strides: list[int],
+    *,
+    padding: Padding,
+    data_format: Layout = "NHWC",
+) -> Tensor:
+    return max_pool(x, ksize=ksize, strides=strides, padding=padding, data_format=data_format)
+
+
+def _covered(axes: list[Axis], dtype: Any) -> Tensor:
+    """How many elements each window holds, padding apart."""
+    count = xp.ones((), dtype=xp.int64)
+    for position, axis in enumerate(axes, start=1):
+        start = positions(axis.count, position, len(axes) + 2) * axis.stride - axis.before
+        count = count * (xp.minimum(start + axis.width, axis.size) - xp.maximum(start, 0))
+    return xp.astype(count, dtype)
+
+
+@op("AvgPool", "value: T -> output: T", like=_planar)
+@op("AvgPool3D", "input: T -> output: T", like=_solid)
+def average_pool(x: Tensor, **attrs: Any) -> Tensor:
+    x = channels_last(x, attrs["data_format"])
+    axes = _axes(sizes(x), **attrs)
+    pooled = xp.sum(patches(x, axes), axis=window_axes(axes)) / _covered(axes, x.dtype)
+    return restore_channels(pooled, attrs["data_format"])
+
+
+@op("AvgPoolGrad", "orig_input_shape: int32, grad: T -> output: T", like=_planar)
+@op("AvgPool3DGrad", "orig_input_shape: int32, grad: T -> output: T", like=_solid)
+def average_pool_gradient(input_shape: Tensor, dy: Tensor, **attrs: Any) -> Tensor:
+    dy, shape = channels_last(dy, attrs["data_format"]), entries(input_shape)
+    if attrs["data_format"].startswith("NC"):
+        shape.append(shape.pop(1))
+    axes = _axes(shape, **attrs)
+    batch, *counts, channels = sizes(dy)
+    # Each channel is spread alike, so the channels join the batch.
+    shares = xp.moveaxis(dy / _covered(axes, dy.dtype), -1, 1)
+    shares = xp.reshape(shares, (batch * channels, *counts, 1))
+    ones = xp.ones((*(axis.width for axis in axes), 1, 1), dtype=dy.dtype)
+    dx = correlate_transposed(shares, ones, axes, 1)
+    dx = xp.moveaxis(xp.reshape(dx, (batch, channels, *shape[1:-1])), 1, -1)
+    return restore_channels(ensure_sizes(dx, shape, "the result"), attrs["data_format"])
+
+
+def _winners(x: Tensor, axes: list[Axis], across_batch: bool) -> Tensor:
+    """The row-major position in `x` of each window's first largest element."""
+    view = patches(x, axes, extremes(x.dtype)[0])
+    widths = [axis.width for axis in axes]
+    flat = xp.reshape(view, (*sizes(view)[: x.ndim - 1], product(widths), sizes(x)[-1]))
+    tap = xp.argmax(flat, axis=-2)
+    place: Any = positions(sizes(x)[0], 0, x.ndim) if across_batch else 0
+    for position, axis in enumerate(axes, start=1):
+        start = positions(axis.count, position, x.ndim) * axis.stride - axis.before
+        # Padding wins only where it ties with every element, and then the first one stands in.
+        along = xp.maximum(start + tap // product(widths[position:]) % axis.width, 0)
+        place = place * axis.size + along
+    return place * sizes(x)[-1] + xp.arange(sizes(x)[-1])
+
+
+@op("MaxPoolWithArgmax", "input: T -> output: T, argmax: Targmax=int64")
+def max_pool_with_positions(
+    x: Tensor,
+    *,
+    ksize: list[int],
+    strides: list[int],
+    padding: Padding,
+    include_batch_in_index: bool = False,
+    Targmax: Any = xp.int64,
+) -> tuple[Tensor, Tensor]:
+    attrs: dict[str, Any] = {"strides": strides, "padding": padding, "data_format": "NHWC"}
+    winners = _winners(x, _axes(sizes(x), ksize, **attrs), include_batch_in_index)
+    return max_pool(x, ksize=ksize, **attrs), xp.astype(winners, Targmax)
+
+
+@op(
+    "MaxPoolGrad",
+    "orig_input: T=float32, orig_output: T, grad: T -> output: T",
+    like=_planar_padded,
+)
+@op(
+    "MaxPool3DGrad",
+    "orig_input: TInput=float32, orig_output: TInput, grad: T=float32 -> output: T",
+    like=_solid,
+)
+def max_pool_gradient(x: Tensor, pooled: Tensor, dy: Tensor, **attrs: Any) -> Tensor:
+    x, dy = channels_last(x, attrs["data_format"]), channels_last(dy, attrs["data_format"])
+    winners = _winners(x, _axes(sizes(x), **attrs), across_batch=True)
+    zeros = xp.zeros((product(sizes(x)),), dtype=dy.dtype)
+    dx = xp.scatter(zeros, [winners], ensure_sizes(dy, sizes(winners), "the gradient"), "add")
+    return restore_channels(xp.reshape(dx, sizes(x)), attrs["data_format"])
+
+
+@op(
+    "MaxPoolGradV2",
+    "orig_input: T=float32, orig_output: T, grad: T, ksize: known int32, strides: known int32"
+    " -> output: T",
+)
+def max_pool_gradient_by_inputs(
+    x: Tensor,
+    pooled: Tensor,
+    dy: Tensor,
+    ksize: list[int],
+    strides: list[int],
+    *,
+    padding: Padding,
+    data_format: Layout = "NHWC",
+) -> Tensor:
+    return max_pool_gradient(
+        x, pooled, dy, ksize=ksize, strides=strides, padding=padding, data_format=data_format
+    )

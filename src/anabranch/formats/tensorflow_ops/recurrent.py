@@ -1,0 +1,144 @@
+"""The fused LSTM and GRU cells, and greedy CTC decoding."""
+
+from collections.abc import Sequence
+
+from anabranch.formats.tensorflow_ops.common import (
+    ensure,
+    ensure_sizes,
+    expect_rank,
+    one_past,
+    pad_axis,
+    scalar,
+    vector,
+)
+from anabranch.formats.tensorflow_ops.layout import split
+from anabranch.formats.tensorflow_ops.registry import op
+from anabranch.ops import arrays as xp
+from anabranch.ops.arrays.slices import slice_axis
+from anabranch.ops.control import scan
+from anabranch.ops.shapes import sizes
+from anabranch.ops.tensor import Tensor
+
+_LSTM = (
+    "x: T, cs_prev: T, h_prev: T, w: T, wci: T, wcf: T, wco: T, b: T"
+    " -> i: T, cs: T, f: T, o: T, ci: T, co: T, h: T"
+)
+
+
+def _lstm_step(
+    gates: Tensor,
+    order: str,
+    cell: Tensor,
+    peepholes: Sequence[Tensor] | None,
+    forget_bias: float,
+    cell_clip: float,
+) -> tuple[Tensor, ...]:
+    """`order` spells the gates' columns: input, candidate, forget and output."""
+    parts = dict(zip(order, split(1, gates, num_split=4), strict=True))
+    cell = ensure_sizes(cell, sizes(parts["i"]), "cs_prev")
+    admit, forget, emit = parts["i"], parts["f"] + forget_bias, parts["o"]
+    if peepholes:
+        admit, forget = admit + cell * peepholes[0], forget + cell * peepholes[1]
+    admit, forget, candidate = xp.sigmoid(admit), xp.sigmoid(forget), xp.tanh(parts["c"])
+    cell = candidate * admit + cell * forget
+    if cell_clip > 0:
+        cell = xp.clip(cell, -cell_clip, cell_clip)
+    emit = xp.sigmoid(emit + cell * peepholes[2] if peepholes else emit)
+    squashed = xp.tanh(cell)
+    return admit, cell, forget, emit, candidate, squashed, squashed * emit
+
+
+@op("LSTMBlockCell", _LSTM)
+def lstm_cell(
+    x: Tensor,
+    cell: Tensor,
+    hidden: Tensor,
+    weights: Tensor,
+    *others: Tensor,
+    forget_bias: float = 1.0,
+    cell_clip: float = 3.0,
+    use_peephole: bool = False,
+) -> tuple[Tensor, ...]:
+    *peepholes, bias = others
+    gates = xp.concat([x, hidden], axis=1) @ weights + bias
+    return _lstm_step(gates, "icfo", cell, peepholes * use_peephole, forget_bias, cell_clip)
+
+
+def _lstm_sequence(
+    inputs: Sequence[Tensor], order: str, forget_bias: float, cell_clip: float, use_peephole: bool
+) -> tuple[Tensor, ...]:
+    limit, x, cell, hidden, weights, *peepholes, bias = inputs
+    expect_rank(x, 3, "x")
+    (whole, _, depth), steps = sizes(x), scalar(limit)
+    x = ensure((steps >= 0) & (steps <= whole), x, "seq_len_max is not from 0 to {}", whole)
+    recurrent = slice_axis(weights, 0, depth, sizes(weights)[0] - depth)
+
+    def step(state: tuple[Tensor, Tensor], driven: Tensor) -> tuple[object, object]:
+        gates = driven + state[1] @ recurrent
+        outputs = _lstm_step(
+            gates, order, state[0], peepholes * use_peephole, forget_bias, cell_clip
+        )
+        return (outputs[1], outputs[6]), outputs
+
+    # The inputs' share of the gates is one large product, outside the loop.
+    driven = slice_axis(x, 0, 0, steps) @ slice_axis(weights, 0, 0, depth) + bias
+    _, outputs = scan(step, (cell, hidden), driven)
+    return tuple(pad_axis(output, 0, 0, whole - steps) for output in outputs)
+
+
+@op("BlockLSTM", f"seq_len_max: int64, {_LSTM}")
+def lstm(
+    *inputs: Tensor, forget_bias: float = 1.0, cell_clip: float = 3.0, use_peephole: bool = False
+) -> tuple[Tensor, ...]:
+    return _lstm_sequence(inputs, "icfo", forget_bias, cell_clip, use_peephole)
+
+
+@op("BlockLSTMV2", f"seq_len_max: int64, {_LSTM}")
+def lstm_in_cudnn_order(
+    *inputs: Tensor, cell_clip: float = 0.0, use_peephole: bool = False
+) -> tuple[Tensor, ...]:
+    return _lstm_sequence(inputs, "ifco", 0.0, cell_clip, use_peephole)
+
+
+@op("GRUBlockCell", "x: T, h_prev: T, w_ru: T, w_c: T, b_ru: T, b_c: T -> r: T, u: T, c: T, h: T")
+def gru_cell(
+    x: Tensor,
+    hidden: Tensor,
+    gate_weights: Tensor,
+    weights: Tensor,
+    gate_bias: Tensor,
+    bias: Tensor,
+) -> tuple[Tensor, ...]:
+    gates = xp.sigmoid(xp.concat([x, hidden], axis=1) @ gate_weights + gate_bias)
+    reset, update = split(1, gates, num_split=2)
+    candidate = xp.tanh(xp.concat([x, hidden * reset], axis=1) @ weights + bias)
+    return reset, update, candidate, update * (hidden - candidate) + candidate
+
+
+@op(
+    "CTCGreedyDecoder",
+    "inputs: T=float32, sequence_length: int32"
+    " -> decoded_indices: int64, decoded_values: int64, decoded_shape: int64, log_probability: T",
+)
+def decode_greedily(
+    logits: Tensor, lengths: Tensor, *, merge_repeated: bool = False, blank_index: int = -1
+) -> tuple[Tensor, ...]:
+    expect_rank(logits, 3, "the inputs")
+    steps, batch, classes = sizes(logits)
+    lengths = ensure_sizes(lengths, (batch,), "sequence_length")
+    lengths = ensure(xp.all(lengths <= steps), lengths, "a length is more than {}", steps)
+    blank = blank_index + classes if blank_index < 0 else blank_index
+    logits = ensure((blank >= 0) & (blank < classes), logits, "blank_index is out of range")
+    best = xp.argmax(logits, axis=2).T
+    live = xp.arange(steps) < lengths[:, None]
+    kept = live & (best != blank)
+    if merge_repeated:
+        kept = kept & (best != slice_axis(pad_axis(best, 1, 1, 0, -1), 1, 0, steps))
+    counts = xp.cumulative_sum(xp.astype(kept, xp.int64), axis=1)
+    rows, times = xp.nonzero(kept)
+    return (
+        xp.stack([rows, xp.gather(counts, [rows, times]) - 1], axis=1),
+        xp.gather(best, [rows, times]),
+        vector([batch, one_past(counts - 1)], xp.int64),
+        -xp.sum(xp.where(live, xp.max(logits, axis=2).T, 0), axis=1, keepdims=True),
+    )
