@@ -1,0 +1,106 @@
+"""How soon a loaded model answers, and how often it compiles while serving.
+
+    python bench/serving.py [CASE_FOLDER...]
+
+A case folder holds a graph, `case.json` and `arrays.npz`, like those in tests/graphs/recorded. For
+each, this times opening the file and making its runs up to the first that fetches something. Each
+measurement has a fresh process, the compile cache is off, and imports are left out. TensorFlow is
+timed too if it is installed. Then a recurrent model serves 200 different lengths.
+"""
+
+import argparse
+import importlib
+import importlib.util
+import json
+import multiprocessing
+import os
+import statistics
+import time
+from pathlib import Path
+
+import numpy as np
+
+ROOT = Path(__file__).resolve().parents[1]
+RECURRENT = ROOT / "tests" / "graphs" / "recorded" / "dynamic_rnn_lstm_v1"
+LARGE = ROOT.parent / "shared" / "graphs" / "public" / "app-indigo-congestion-control"
+REPEATS = 3
+
+
+def open_with_anabranch(path):
+    import anabranch as ab
+
+    return ab.load(path, engine="native")
+
+
+def open_with_tensorflow(path):
+    import tensorflow as tf
+
+    graph_def = tf.compat.v1.GraphDef.FromString(path.read_bytes())
+    for node in graph_def.node:
+        node.device = ""
+    with tf.Graph().as_default() as graph:
+        tf.import_graph_def(graph_def, name="")
+    return tf.compat.v1.Session(graph=graph)
+
+
+OPENERS = {"anabranch": open_with_anabranch, "tensorflow": open_with_tensorflow}
+
+
+def first_answer(system, folder):
+    """Wall and CPU seconds."""
+    importlib.import_module(system)
+    case, arrays = json.loads((folder / "case.json").read_text()), np.load(folder / "arrays.npz")
+    wall, cpu = time.perf_counter(), time.process_time()
+    session = OPENERS[system](folder / case["graph"])
+    for run in case["runs"]:
+        feeds = {name: arrays[key] for name, key in run.get("feeds", {}).items()}
+        results = session.run([*run["fetches"], *run.get("targets", [])], feeds)
+        if run["fetches"]:
+            break
+    elapsed = time.perf_counter() - wall, time.process_time() - cpu
+    for result, key in zip(results, run["fetches"].values(), strict=False):
+        np.testing.assert_allclose(result, arrays[key], case["rtol"], case["atol"])
+    return elapsed
+
+
+def serve_lengths():
+    import anabranch as ab
+    from anabranch.backends.native.executable import Executable
+
+    compilations, compile_ = [], Executable.__init__
+
+    def counted(self, *args, **kwargs):
+        compilations.append(self)
+        compile_(self, *args, **kwargs)
+
+    Executable.__init__ = counted
+    session = ab.load(RECURRENT / "graph.pb", engine="native")
+    oracle = ab.load(RECURRENT / "graph.pb", engine="reference")
+    random, seconds = np.random.default_rng(0), []
+    for length in random.permutation(200) + 1:
+        feeds = {"x:0": random.normal(size=(1, length, 3)), "lengths:0": [length]}
+        start = time.perf_counter()
+        outputs = session.run("outputs:0", feeds)
+        seconds.append(time.perf_counter() - start)
+        if length % 50 == 0:
+            np.testing.assert_allclose(outputs, oracle.run("outputs:0", feeds), atol=1e-5)
+    print(
+        f"200 lengths: {len(compilations)} compilations, {sum(seconds):.2f} s in all, median"
+        f" {statistics.median(seconds) * 1e3:.3f} ms a run"
+    )
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__.partition("\n")[0])
+    parser.add_argument("folders", nargs="*", type=Path, default=[LARGE if LARGE.is_dir() else RECURRENT])
+    os.environ["ANABRANCH_CACHE_DIR"] = ""
+    with multiprocessing.get_context("spawn").Pool(1, maxtasksperchild=1) as pool:
+        for folder in parser.parse_args().folders:
+            for system in filter(importlib.util.find_spec, OPENERS):
+                wall, cpu = min(pool.apply(first_answer, (system, folder)) for _ in range(REPEATS))
+                print(f"{folder.name}: {system:10} first answer in {wall:.2f} s ({cpu:.2f} s of CPU)")
+    serve_lengths()
+
+
+if __name__ == "__main__":
+    main()
