@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from anabranch.formats.tensorflow_ops import indexing, slices
-from anabranch.formats.tensorflow_ops.common import scatter
+from anabranch.ops.arrays.gathering import scatter
 from anabranch.formats.tensorflow_ops.registry import OPS
 from anabranch.formats.tensorflow_state.declaring import state_op
 from anabranch.graphs.values import Reference, Store, fit_shape
