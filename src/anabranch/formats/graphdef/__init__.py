@@ -1,0 +1,1 @@
+"""Programs and dataflow graphs as GraphDefs that TensorFlow runs."""
