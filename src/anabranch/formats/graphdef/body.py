@@ -102,7 +102,8 @@ class Body:
         self.is_open = True
         self.is_stateful = False
         self.last_effect: list[str] = []
-        self.after: list[str] = []  # what each new node waits for
+        self.after: list[str] = []  # what each new node but a constant waits for
+        self.anchors: list[str] = []  # what all wait for, which keeps constants in their frame
         self.prefix = ""
         self.device = ""
         self._constants: dict[Any, Edge] = {}
@@ -142,7 +143,8 @@ class Body:
         """Adds a node whose attributes are complete. A given `name` must have been reserved."""
         name = name or self.names.unique(self.prefix + op)
         edges = [self.local(edge).text for edge in inputs]
-        controls = [f"^{node}" for node in dict.fromkeys([*self.after, *after])]
+        after = [*self.anchors, *after, *(self.after if op != "Const" else ())]
+        controls = [f"^{node}" for node in dict.fromkeys(after)]
         self.nodes.append(NodeRecord(name, op, (*edges, *controls), attrs, self.device))
         return name
 
@@ -183,7 +185,7 @@ class Body:
             return self.file.graph.constant(array)
         content = (*array.flat,) if array.dtype == STRING else is_small and array.tobytes()
         # The record keeps a large array alive, so its id stays its own.
-        key = array.dtype, array.shape, content if is_small else id(array), *self.after
+        key = array.dtype, array.shape, content if is_small else id(array), *self.anchors
         if key not in self._constants:
             name = self.add("Const", [], {"dtype": array.dtype, "value": array})
             self._constants[key] = self.output(name, 0, "output:0", array.dtype, array.shape)

@@ -90,15 +90,14 @@ class Translation:
 
     def region(self, region: Region, arguments: Sequence[Any]) -> list[Any]:
         """Adds the region's nodes to the current body, and returns its results."""
-        body, always_after = self.body, self.body.after
+        body = self.body
         self.define(region.params, arguments)
         for node in region.nodes:
             if node.primitive.name not in RULES:
                 raise refusal(node.primitive.name, node)
             # Effects keep their order, and a check speaks before the op that it protects fails.
-            if node.has_effects or node.may_fail:
-                body.after = always_after + body.last_effect
+            body.after = body.last_effect if node.has_effects or node.may_fail else []
             outputs = RULES[node.primitive.name](self, node)
-            body.after = always_after
+            body.after = []
             self.define(node.outputs, outputs if isinstance(outputs, list) else [outputs])
         return [self.read(value) for value in region.results]
