@@ -1,5 +1,6 @@
 """Dataflow graphs: `from anabranch import dataflow as df`."""
 
+from anabranch.formats.saving import write_graph
 from anabranch.graphs.conversion import functionalize, lower
 from anabranch.graphs.graph import Graph
 from anabranch.graphs.session import Session
@@ -43,4 +44,5 @@ __all__ = [
     "placeholder",
     "switch",
     "with_dependencies",
+    "write_graph",
 ]

@@ -21,7 +21,9 @@ def export(consumer, tmp_path):
 
     def export(fn, *examples, known_sizes=False):
         arrays = [np.asarray(example) for example in examples]
-        specs = [ab.TensorSpec(a.shape if known_sizes else [None] * a.ndim, a.dtype) for a in arrays]
+        specs = [
+            ab.TensorSpec(a.shape if known_sizes else [None] * a.ndim, a.dtype) for a in arrays
+        ]
         computation = ab.function(fn, engine="reference").trace(*specs)
         inputs = [f"x{at}:0" for at in range(len(specs))]
         outputs = [f"output_{at}:0" for at in range(len(computation._region.results))]
@@ -79,7 +81,9 @@ def test_every_primitive_is_written_or_belongs_to_devices():
     assert all("distributed" in module for module in unwritten)
 
 
-@pytest.mark.parametrize("dtype", ["bool", "int8", "int64", "uint8", "uint64", "float32", "float64"])
+@pytest.mark.parametrize(
+    "dtype", ["bool", "int8", "int64", "uint8", "uint64", "float32", "float64"]
+)
 def test_elementwise_primitives_agree_on_awkward_values(agrees, dtype):
     values = awkward(np.dtype(dtype))
     x, y = np.repeat(values, len(values)), np.tile(values, len(values))
@@ -176,7 +180,9 @@ def test_loops_and_branches_nest_and_capture(agrees):
         def step(i, state):
             branches = [lambda: ab.tanh(weights @ state), lambda: state + x, lambda: state * i]
             state = ab.switch_case(choice + i, branches)
-            return ab.cond(i % 2 == 0, lambda: ab.fori_loop(0, i, lambda _, s: s + x, state), lambda: x)
+            return ab.cond(
+                i % 2 == 0, lambda: ab.fori_loop(0, i, lambda _, s: s + x, state), lambda: x
+            )
 
         halved = ab.while_loop(lambda v: ab.max(v) > 1, lambda v: v / 2, [x], maximum_iterations=n)
         grown = ab.while_loop(lambda v: ab.sum(v) < 90, lambda v: ab.concat([v, x]), [x])
@@ -200,7 +206,9 @@ def test_stacked_outputs_in_either_direction_and_with_no_rows(agrees):
 def test_lists_grow_nest_and_know_what_is_written(agrees):
     def program(n):
         def row(i, rows):
-            inner = ab.fori_loop(0, i + 1, lambda j, items: items.append(ab.arange(j)), List.empty())
+            inner = ab.fori_loop(
+                0, i + 1, lambda j, items: items.append(ab.arange(j)), List.empty()
+            )
             return rows.set(2 * i, inner)
 
         rows = ab.fori_loop(0, n, row, List.empty())

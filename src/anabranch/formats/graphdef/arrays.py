@@ -136,7 +136,9 @@ def _update_slice(state: Translation, node: Node) -> Edge:
     ends = [low + span for low, span in zip(lows, spans, strict=True)]
     checks = []  # TensorFlow would clamp the bounds
     if node.may_fail:
-        for low, span, end, size in zip(lows, spans, ends, state.shape(node.inputs[0]), strict=True):
+        for low, span, end, size in zip(
+            lows, spans, ends, state.shape(node.inputs[0]), strict=True
+        ):
             checks += body.check((low >= 0) & (end <= size), BAD_SLICE, span, low, size)
     bounds = [body.vector(each) for each in (lows, ends, [abs(step) for step in steps])]
     update = _every(body, update, [1 if step > 0 else -1 for step in steps])

@@ -15,6 +15,7 @@ from typing import Any
 
 import numpy as np
 
+from anabranch.formats import tensorflow_ops, tensorflow_state  # noqa: F401 (they fill OPS)
 from anabranch.formats.records import (
     STRING,
     Argument,
@@ -24,7 +25,7 @@ from anabranch.formats.records import (
     NodeRecord,
     Shape,
 )
-from anabranch.formats.tensorflow_ops import OPS
+from anabranch.formats.tensorflow_ops.registry import OPS
 from anabranch.graphs.nodes import Names
 from anabranch.ir.primitive import Fault
 from anabranch.ir.types import INT64
@@ -83,7 +84,8 @@ class Body:
     """The graph itself, or a function while it is entered.
 
     The functions of one If, Case or While take the same arguments, so they share `captures`: the
-    edges of the parent that any of them reads, with the names of their parameters.
+    edges of the parent that any of them reads, with the names of their parameters. A closed
+    function captures nothing.
     """
 
     def __init__(
@@ -92,14 +94,16 @@ class Body:
         parent: Body | None,
         captures: dict[Edge, str] | None = None,
         reserved: Sequence[str] = (),
+        is_closed: bool = False,
     ) -> None:
         self.file = file
         self.parent = parent
+        self.root: Body = self if parent is None or is_closed else parent.root
         self.captures = {} if captures is None else captures
         self.names = Names(reserved)
         self.nodes: list[NodeRecord] = []
         self.parameters: list[Argument] = []
-        self.is_open = True
+        self.is_active = True
         self.is_stateful = False
         self.last_effect: list[str] = []
         self.after: list[str] = []  # what each new node but a constant waits for
@@ -115,7 +119,7 @@ class Body:
 
     def __exit__(self, *error: object) -> None:
         self.file.current = self._outer
-        self.is_open = False
+        self.is_active = False
 
     def parameter(self, dtype: DataType, shape: Shape = None) -> Edge:
         self.parameters.append(Argument(f"argument_{len(self.parameters)}", dtype))
@@ -181,8 +185,8 @@ class Body:
 
     def constant(self, array: np.ndarray) -> Edge:
         is_small = array.size <= _LARGEST_INLINE_CONSTANT
-        if not is_small and self.parent is not None:
-            return self.file.graph.constant(array)
+        if not is_small and self.root is not self:
+            return self.root.constant(array)
         content = (*array.flat,) if array.dtype == STRING else is_small and array.tobytes()
         # The record keeps a large array alive, so its id stays its own.
         key = array.dtype, array.shape, content if is_small else id(array), *self.anchors

@@ -128,9 +128,13 @@ def _loop(state: Translation, node: Node) -> list[Any]:
         "body": functions[1],
         "parallel_iterations": node.attrs.get("parallel_iterations") or _PARALLEL_ITERATIONS,
     }
-    _, *outputs = _functional_op(state, node, "While", [*starts, *captures], types, attrs, functions)
+    _, *outputs = _functional_op(
+        state, node, "While", [*starts, *captures], types, attrs, functions
+    )
     finals = _unflatten(outputs, params)
-    finals = _unflatten(_flatten(state, finals, params, node.outputs[:own], node), node.outputs[:own])
+    finals = _unflatten(
+        _flatten(state, finals, params, node.outputs[:own], node), node.outputs[:own]
+    )
     for rows, type_, empty in zip(outputs[flat:], stacked, empty_shapes, strict=False):
         row_shape = [
             size if known is not None else body.where(count > 0, -1, size)

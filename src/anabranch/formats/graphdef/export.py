@@ -3,6 +3,7 @@
 import os
 import re
 from collections.abc import Sequence
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -16,6 +17,7 @@ from anabranch.frontend.computation import Computation
 from anabranch.graphs.nodes import Names
 from anabranch.ir.errors import UnsupportedError
 from anabranch.ir.limits import deep_recursion
+from anabranch.ops.staging import Program
 
 _TENSOR_NAME = re.compile(r"([A-Za-z0-9.][\w./>-]*)(?::(\d{1,4}))?", re.ASCII)
 
@@ -30,19 +32,15 @@ def write_graphdef(
 
     The variables that the computation reads are written as constants, with their present values.
     """
-    region, program = computation._region, computation._program
-    if program.writes:
-        raise UnsupportedError(
-            f"{computation.name} assigns to a Variable, which an exported GraphDef cannot keep."
-            " Take the value as an argument, and return the new one."
-        )
+    region = computation._region
+    count = len(region.results) - len(computation._program.writes)
     if output_names is None:
-        output_names = [f"output_{at}" for at in range(len(region.results))]
+        output_names = [f"output_{at}" for at in range(count)]
     if input_names is None:
         taken = Names(output_names)
         input_names = [taken.unique(_node_name(name)) for name in computation._input_names]
     inputs, outputs = list(map(_split, input_names)), list(map(_split, output_names))
-    if (len(inputs), len(outputs)) != (len(computation._input_names), len(region.results)):
+    if (len(inputs), len(outputs)) != (len(computation._input_names), count):
         raise ValueError(f"give one name for each input and output of {computation!r}")
 
     file = File({}, reserved=[node for node, _ in inputs + outputs])
@@ -57,9 +55,8 @@ def write_graphdef(
         raise ValueError(f"two inputs have the same name: {list(input_names)}")
     _give_names(graph, {key: edge for key, edge in fed.items() if edge.node != key[0]})
     arguments = [graph.output(node, at, "", edge.dtype) for (node, at), edge in fed.items()]
-    arguments += [graph.constant(cell.content.constant) for cell in program.reads]
-    with deep_recursion():
-        results = Translation(file).region(region, arguments)
+    program = replace(computation._program, region=region)
+    results = write_program(graph, program, arguments, computation.name)
 
     # An output that is also an input has its name already.
     fetched = {key: edge for key, edge in zip(outputs, results, strict=True) if key not in fed}
@@ -71,6 +68,17 @@ def write_graphdef(
         graph.add("NoOp", [], {}, name=graph.names.unique("effects"))
     model = Model(tuple(graph.nodes), file.functions, producer=PRODUCER)
     write_model(model, path, as_text=Path(path).suffix == ".pbtxt")
+
+
+def write_program(body: Body, program: Program, arguments: Sequence[Edge], name: str) -> list[Edge]:
+    if program.writes:
+        raise UnsupportedError(
+            f"{name} assigns to a Variable, which a GraphDef cannot share with Python."
+            " Take the value as an argument, and return the new one."
+        )
+    values = [body.constant(cell.content.constant) for cell in program.reads]
+    with deep_recursion():
+        return Translation(body.file).region(program.region, [*arguments, *values])
 
 
 def _node_name(parameter: str) -> str:

@@ -41,7 +41,10 @@ def to_parts(state: Translation, content: Any, source: Type, target: Type, node:
     if source.element is not None:
         raise refusal("a list of lists that are not written to before they are stored", node)
     length = _length(state.body, content)
-    return (*content, *(reserve(state.body, dtype, length) for dtype, _ in part_types(target.element)))
+    return (
+        *content,
+        *(reserve(state.body, dtype, length) for dtype, _ in part_types(target.element)),
+    )
 
 
 def from_parts(parts: Parts, type_: Type) -> Any:

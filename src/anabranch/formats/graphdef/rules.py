@@ -72,9 +72,9 @@ class Translation:
         if not isinstance(extent, Size):
             return extent or 0
         integer = self._values.get(extent.integer)
-        if integer is not None and integer.body.is_open:
+        if integer is not None and integer.body.is_active:
             return self.body.op("Maximum", integer, 0)
-        if extent in self._sizes and self._sizes[extent][0].body.is_open:
+        if extent in self._sizes and self._sizes[extent][0].body.is_active:
             return self.body.size(*self._sizes[extent])
         return 0
 
@@ -84,7 +84,7 @@ class Translation:
                 content = replace(content, shape=value.type.known_shape)
                 for axis, size in enumerate(value.type.shape):
                     known = self._sizes.get(size) if isinstance(size, Size) else None
-                    if isinstance(size, Size) and not (known and known[0].body.is_open):
+                    if isinstance(size, Size) and not (known and known[0].body.is_active):
                         self._sizes[size] = content, axis
             self._values[value] = content
 
