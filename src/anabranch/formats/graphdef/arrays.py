@@ -1,8 +1,8 @@
 """Primitives that rearrange, index or combine elements."""
 
 import math
-from collections.abc import Sequence
-from functools import reduce
+from collections.abc import Callable, Sequence
+from functools import partial, reduce
 from operator import mul
 from typing import Any
 
@@ -14,6 +14,10 @@ from anabranch.formats.graphdef.rules import Translation, refusal, rule
 from anabranch.ir.graph import Node
 from anabranch.ir.primitive import BAD_INDEX, BAD_SLICE
 from anabranch.ir.types import BOOL, INT64
+from anabranch.ops import arrays as xp
+from anabranch.ops.control import while_loop
+from anabranch.ops.shapes import sizes
+from anabranch.ops.staging import trace_program
 
 # The ranks that TensorFlow's kernels are compiled for.
 _MOST_BROADCAST_AXES = 5
@@ -24,8 +28,8 @@ def _iota(body: Body, count: Index) -> Edge:
     return body.op("Range", np.int64(0), count, 1)
 
 
-def _product(sizes: Sequence[Index]) -> Index:
-    return reduce(mul, sizes) if sizes else 1
+def _product(factors: Sequence[Index]) -> Index:
+    return reduce(mul, factors) if factors else 1
 
 
 def _reshape(body: Body, x: Edge, shape: Sequence[Index], after: Sequence[str] = ()) -> Edge:
@@ -48,8 +52,8 @@ def _range(state: Translation, node: Node) -> Edge:
 
 @rule("broadcast")
 def _broadcast(state: Translation, node: Node) -> Edge:
-    body, (source, *sizes) = state.body, node.inputs
-    x, shape = state.read(source), [state.index(size) for size in sizes]
+    body, (source, *target) = state.body, node.inputs
+    x, shape = state.read(source), [state.index(size) for size in target]
     if len(shape) > _MOST_BROADCAST_AXES:
         old = [1] * (len(shape) - source.tensor_type.rank) + state.shape(source)
         copies = [body.where(_is_zero(body, a - 1), b, 1) for a, b in zip(old, shape, strict=True)]
@@ -224,9 +228,22 @@ def _arg_reduce(state: Translation, node: Node) -> Edge:
 @rule("cumulate")
 def _cumulate(state: Translation, node: Node) -> Edge:
     body, (x,), axis, kind = state.body, state.inputs(node), node.attrs["axis"], node.attrs["kind"]
-    if kind not in ("sum", "prod"):
-        raise refusal(f"a running {kind}", node)
-    return body.op(f"Cum{kind}", x, axis)
+    if kind in ("sum", "prod"):
+        return body.op(f"Cum{kind}", x, axis)
+    running = partial(_running_extreme, axis, xp.maximum if kind == "max" else xp.minimum)
+    program = trace_program(running, [node.inputs[0].type])
+    return state.region(program.region, [x])[0]
+
+
+def _running_extreme(axis: int, pick: Callable[..., Any], inputs: list[Any]) -> list[Any]:
+    """TensorFlow has no such op. Each trip doubles how far back an element has looked."""
+    size = sizes(inputs[0])[axis]
+
+    def double(reach: Any, x: Any) -> tuple[Any, Any]:
+        earlier = xp.take(x, xp.maximum(xp.arange(size) - reach, 0), axis=axis)
+        return 2 * reach, pick(x, earlier)
+
+    return [while_loop(lambda reach, _: reach < size, double, (1, inputs[0]))[1]]
 
 
 @rule("argsort")

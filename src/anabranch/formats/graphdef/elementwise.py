@@ -12,10 +12,10 @@ from anabranch.formats.graphdef.rules import RULES
 from anabranch.ir.types import BOOL, FLOAT64, INT64
 
 _SAME_IN_TENSORFLOW = {
-    **{name: name.title() for name in ("floor", "ceil", "sqrt", "exp", "expm1", "log", "log1p")},
-    **{name: name.title() for name in ("sin", "cos", "tan", "asin", "acos", "atan", "atan2")},
-    **{name: name.title() for name in ("sinh", "cosh", "tanh", "asinh", "acosh", "atanh")},
-    **{name: name.title() for name in ("erf", "erfc", "lgamma", "maximum", "minimum", "equal")},
+    **{name: name.capitalize() for name in ("floor", "ceil", "sqrt", "exp", "expm1", "log", "log1p")},
+    **{name: name.capitalize() for name in ("sin", "cos", "tan", "asin", "acos", "atan", "atan2")},
+    **{name: name.capitalize() for name in ("sinh", "cosh", "tanh", "asinh", "acosh", "atanh")},
+    **{name: name.capitalize() for name in ("erf", "erfc", "lgamma", "maximum", "minimum", "equal")},
     "round": "Rint",
     "add": "AddV2",
     "subtract": "Sub",
