@@ -7,14 +7,17 @@ from anabranch.ir.graph import Node, Region, Value
 from anabranch.ops.primitives import regions
 
 
-def remove_dead_code(program: Region) -> Region:
-    """The parameters all stay. The result shares its values with `program`."""
-    liveness = _Liveness(program)
+def remove_dead_code(program: Region, keep_failing: bool = False) -> Region:
+    """The parameters all stay. The result shares its values with `program`.
+
+    `keep_failing` is for passes that only one engine runs, which must not lose a failure.
+    """
+    liveness = _Liveness(program, keep_failing)
     return Region(program.params, liveness.prune(program), program.results)
 
 
 class _Liveness:
-    def __init__(self, program: Region) -> None:
+    def __init__(self, program: Region, keep_failing: bool) -> None:
         self.values: set[Value] = set()
         self.nodes: set[Node] = set()
         self.pending = list(program.results)
@@ -22,7 +25,7 @@ class _Liveness:
         self.makers: dict[Value, tuple[Node, list[Value]]] = {}
         for node in program.walk():
             self.record(node)
-            if node.has_effects:
+            if node.has_effects or (keep_failing and node.may_fail):
                 self.keep(node)
         while self.pending:
             value = self.pending.pop()

@@ -7,6 +7,11 @@ from anabranch.ir.graph import Region
 from anabranch.ir.limits import deep_recursion
 from anabranch.ir.verifier import verify
 from anabranch.transforms.dead_code import remove_dead_code
+from anabranch.transforms.optimising.hoisting import hoist_invariants
+from anabranch.transforms.optimising.loop_products import move_products_out_of_loops
+from anabranch.transforms.optimising.scalars import scalarise
+from anabranch.transforms.optimising.scheduling import read_before_updating
+from anabranch.transforms.simplifying.simplifier import simplify_nodes
 
 Pass = Callable[[Region], Region]
 
@@ -26,4 +31,10 @@ def run_passes(program: Region, passes: Sequence[Pass]) -> Region:
 
 def simplify(program: Region) -> Region:
     """What all engines and exporters start from, so that they agree on what is unused."""
-    return run_passes(program, [remove_dead_code])
+    return run_passes(program, [remove_dead_code, simplify_nodes, remove_dead_code])
+
+
+def optimise(program: Region) -> Region:
+    """Prepares a simplified program for native code. Only matrix products may round differently."""
+    passes = [scalarise, hoist_invariants, move_products_out_of_loops, read_before_updating]
+    return run_passes(program, passes)

@@ -1,0 +1,249 @@
+"""Replaces thin matrix products in each trip of a counted loop by one large product outside it.
+
+A product with a few rows is bound by reading its matrix, and one with a short inner axis by
+writing its result. Many of them side by side run at the speed of arithmetic.
+
+    x[t] @ w, or concat([x[t], h]) @ w      x @ w before the loop; likewise w @ x[t]
+    total += a @ b                          the loop stacks a and b, and one product follows
+"""
+
+from __future__ import annotations
+
+import math
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from anabranch.ir.graph import Node, Region, Value
+from anabranch.ops.primitives import elementwise, indexing, layout, reductions, regions
+from anabranch.ops.replay import loop_widths
+from anabranch.ops.staging import stage_loop, stage_map
+from anabranch.ops.tracing import standing_for, unwrap
+from anabranch.transforms.dead_code import remove_dead_code
+from anabranch.transforms.rewriting import Rewrite, apply, box, maker
+
+_THIN = 4
+_SMALLEST_MATRIX = 1024
+_FEWEST_TRIPS = 8
+# What is kept for all trips is at most this many elements, or else this many times the input.
+_SPARE_ELEMENTS = 1 << 22
+_GROWTH = 32
+
+
+@dataclass(frozen=True)
+class _Early:
+    """A product, of whose thin operand the part at `position` is a row of `sequence`."""
+
+    side: int  # 0 if the thin operand is on the left
+    parts: Sequence[Value]
+    position: int
+    sequence: Value
+
+
+def move_products_out_of_loops(program: Region) -> Region:
+    mover = _Mover()
+    for node in program.walk():
+        if node.primitive is regions.loop or node.primitive is regions.map_:
+            mover.plan(node)
+    if not mover.early and not mover.late:
+        return program
+    return remove_dead_code(mover.program(program), keep_failing=True)
+
+
+class _Mover(Rewrite):
+    def __init__(self) -> None:
+        super().__init__()
+        self.early: dict[Node, dict[Node, _Early]] = {}
+        self.late: dict[Node, dict[int, Node]] = {}  # the product that each total sums
+        self.replacements: dict[Node, Any] = {}
+
+    def plan(self, loop: Node) -> None:
+        (body,), count = loop.regions, loop.inputs[0].constant
+        products = [node for node in body.nodes if _is_plain_product(node)]
+        if (
+            not products
+            or loop.attrs.get("tested")
+            or (count is not None and count < _FEWEST_TRIPS)
+        ):
+            return
+        if early := {node: found for node in products if (found := _find_early(loop, node))}:
+            self.early[loop] = early
+        if late := _find_late(loop):
+            self.late[loop] = late
+
+    def operation(self, node: Node, inputs: list[Value]) -> Value:
+        if node in self.replacements:
+            return self.replacements[node]()
+        return super().operation(node, inputs)
+
+    def loop(self, node: Node, count: Value, initial: list[Value]) -> Sequence[Any]:
+        (body,), late = node.regions, self.late.get(node, {})
+        for product, early in self.early.get(node, {}).items():
+            with standing_for(product):
+                self.replacements[product] = self.before_loop(product, early, count, body.params[0])
+
+        def trip(index: Any, carried: Sequence[Any]) -> list[Any]:
+            results: list[Any] = self.region(body, [index, *carried])
+            for at, product in late.items():
+                a, b = (self[operand] for operand in product.inputs)
+                results[at] = carried[at]
+                results += [_transposed(a), b]
+            return results
+
+        if node.primitive is regions.map_:
+            outputs = stage_map(count, initial, trip, site=node)
+        else:
+            widths = loop_widths(node)
+            outputs = stage_loop(count, initial, trip, widths=widths, site=node, **node.attrs)
+        stacked = map(unwrap, outputs[len(node.outputs) :])
+        for at in late:
+            a, b = _rows_together(next(stacked), count), _rows_together(next(stacked), count)
+            summed = apply(reductions.matmul, _transposed(a), b)
+            outputs[at] = apply(elementwise.add, initial[at], summed)
+        return outputs[: len(node.outputs)]
+
+    def before_loop(self, product: Node, early: _Early, count: Value, index: Value) -> Any:
+        """Stages the large product, and gives a function that stages what is left for a trip."""
+
+        def leftwards(x: Value) -> Value:
+            return _transposed(x) if early.side else x
+
+        weights = leftwards(self[product.inputs[1 - early.side]])
+        m, n = _shape(product.inputs[early.side])[early.side], _shape(weights)[1]
+        depths = [math.prod(_shape(part)) // m for part in early.parts]
+        first, depth = sum(depths[: early.position]), depths[early.position]
+        all_rows = apply(elementwise.multiply, count, m) if m > 1 else count
+        inputs = apply(layout.reshape, self[early.sequence], all_rows, depth)
+        ahead = apply(reductions.matmul, inputs, box(weights, (first, 0), (depth, n)))
+        ahead = apply(layout.reshape, ahead, count, m, n)
+        others = [
+            (parts, leftwards(box(weights, (start, 0), (stop - start, n))))
+            for parts, start, stop in (
+                (early.parts[: early.position], 0, first),
+                (early.parts[early.position + 1 :], first + depth, sum(depths)),
+            )
+            if parts
+        ]
+
+        def in_trip() -> Value:
+            total = leftwards(
+                apply(layout.reshape, box(ahead, (self[index], 0, 0), (1, m, n)), m, n)
+            )
+            for parts, matrix in others:
+                rows = [
+                    apply(layout.reshape, self[part], m, math.prod(_shape(part)) // m)
+                    for part in parts
+                ]
+                thin = leftwards(apply(layout.concat, *rows, axis=1))
+                operands = (matrix, thin) if early.side else (thin, matrix)
+                total = apply(elementwise.add, total, apply(reductions.matmul, *operands))
+            return total
+
+        return in_trip
+
+
+def _shape(value: Value) -> Any:
+    return value.tensor_type.shape
+
+
+def _transposed(x: Value) -> Value:
+    rows, columns = _shape(x)
+    if 1 in (rows, columns) and x.tensor_type.count is not None:
+        return apply(layout.reshape, x, columns, rows)
+    return apply(layout.transpose, x, axes=(1, 0))
+
+
+def _rows_together(stacked: Value, count: Value) -> Value:
+    _, rows, columns = _shape(stacked)
+    all_rows = apply(elementwise.multiply, count, rows) if rows > 1 else count
+    return apply(layout.reshape, stacked, all_rows, columns)
+
+
+def _is_plain_product(node: Node) -> bool:
+    is_product = node.primitive is reductions.matmul
+    if not is_product or node.may_fail:
+        return False
+    return node.outputs[0].tensor_type.rank == 2 and bool(node.outputs[0].tensor_type.count)
+
+
+def _fits(loop: Node, elements_per_trip: int) -> bool:
+    count = loop.inputs[0].constant
+    return count is not None and int(count) * elements_per_trip <= _SPARE_ELEMENTS
+
+
+def _find_early(loop: Node, product: Node) -> _Early | None:
+    (body,) = loop.regions
+    for side, (thin, weights) in enumerate((product.inputs, product.inputs[::-1])):
+        m, n = _shape(thin)[side], _shape(weights)[1 - side]
+        # A row of the sequence keeps its order as a column only if there is one column.
+        if m > (1 if side else _THIN) or not (
+            weights.constant is not None or weights in body.captures
+        ):
+            continue
+        parts = _parts_along_depth(thin, side)
+        for position, part in enumerate(parts):
+            depth, sequence = math.prod(_shape(part)) // m, _sequence_of(part, loop)
+            is_modest = n <= _GROWTH * depth or _fits(loop, m * n)
+            if sequence is not None and depth * n >= _SMALLEST_MATRIX and is_modest:
+                return _Early(side, parts, position, sequence)
+    return None
+
+
+def _parts_along_depth(thin: Value, side: int) -> Sequence[Value]:
+    joined = maker(thin, layout.concat)
+    if joined is not None:
+        is_along_depth = joined.attrs["axis"] == 1 - side and not joined.may_fail
+        return joined.inputs if is_along_depth else [thin]
+    reshaped = maker(thin, layout.reshape)
+    if reshaped is None or reshaped.may_fail or _shape(thin)[side] > 1:
+        return [thin]
+    joined = maker(reshaped.inputs[0], layout.concat)
+    return joined.inputs if joined and joined.outputs[0].tensor_type.rank == 1 else [thin]
+
+
+def _sequence_of(value: Value, loop: Node) -> Value | None:
+    """The tensor from outside that has a row for each trip, if `value` is this trip's, reshaped."""
+    (body,) = loop.regions
+    reshaped = maker(value, layout.reshape)
+    node = maker(reshaped.inputs[0] if reshaped else value, indexing.slice_)
+    if node is None or set(node.attrs["steps"]) != {1}:
+        return None
+    sequence, index, *bounds = node.inputs
+    length, *rest = _shape(sequence)
+    is_whole_row = [bound.constant for bound in bounds] == [0] * len(rest) + [1, *rest]
+    is_outside = sequence.constant is not None or sequence in body.captures
+    has_all_rows = length == loop.inputs[0].as_extent()
+    return (
+        sequence
+        if index is body.params[0] and is_whole_row and is_outside and has_all_rows
+        else None
+    )
+
+
+def _find_late(loop: Node) -> dict[int, Node]:
+    (body,) = loop.regions
+    uses = Counter([*body.results, *(value for node in body.nodes for value in node.reads())])
+    found = {}
+    for at, (param, result) in enumerate(zip(body.params[1:], body.results, strict=False)):
+        node = maker(result, elementwise.add)
+        if node is None or param not in node.inputs or node.may_fail:
+            continue
+        term = node.inputs[node.inputs[0] is param]
+        product = maker(term, reductions.matmul)
+        if product is None or not _is_plain_product(product) or term.type != param.type:
+            continue
+        (m, k), (_, n) = map(_shape, product.inputs)
+        # A backward loop or a map already holds something of this size for each trip.
+        is_modest = (
+            loop.primitive is regions.map_ or loop.attrs["reverse"] or _fits(loop, k * (m + n))
+        )
+        is_private = uses[param] == uses[result] == uses[term] == 1
+        if (
+            is_private
+            and is_modest
+            and k <= 2 * _THIN
+            and m * n >= max(_SMALLEST_MATRIX, 4 * k * (m + n))
+        ):
+            found[at] = product
+    return found

@@ -1,0 +1,82 @@
+"""What the passes that rewrite a program share."""
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+
+from anabranch.ir.graph import Node, Region, Value
+from anabranch.ir.primitive import Fault, Primitive
+from anabranch.ir.types import TensorType
+from anabranch.ops.primitives import effects, indexing, layout
+from anabranch.ops.replay import Replay
+from anabranch.ops.tensor import constant_value
+from anabranch.ops.tracing import bind_values, unwrap
+
+
+def apply(primitive: Primitive, *operands: Any, **attrs: Any) -> Value:
+    """Like `bind`, for IR values. A Python int is an int64."""
+    return bind_values(primitive, [unwrap(operand) for operand in operands], attrs)
+
+
+def scalar(number: Any, dtype: np.dtype[Any]) -> Value:
+    return constant_value(np.array(number, dtype))
+
+
+def size_operands(value: Value) -> list[Value]:
+    return [layout.size_value(extent) for extent in value.tensor_type.shape]
+
+
+def maker(value: Value, primitive: Primitive) -> Node | None:
+    """The node that gives `value`, if it is a use of `primitive`, which has no regions."""
+    return value.node if value.node is not None and value.node.primitive is primitive else None
+
+
+def box(x: Value, starts: Sequence[Any], sizes: Sequence[Any]) -> Value:
+    return apply(indexing.slice_, x, *starts, *sizes, steps=(1,) * len(starts))
+
+
+def same_value(first: Value, second: Value) -> bool:
+    """Whether they are one value, or small constants with the same bits."""
+    if first is second or first.constant is None or second.constant is None:
+        return first is second
+    is_small = first.type == second.type and first.constant.size <= 256
+    return is_small and first.constant.tobytes() == second.constant.tobytes()
+
+
+def with_regions(node: Node, rewrite: Callable[[Region], Region]) -> Node:
+    """`node` with each region rewritten, for passes that only move nodes and so need no replay."""
+    bodies = tuple(map(rewrite, node.regions))
+    if bodies == node.regions:
+        return node
+    attrs = node.attrs
+    return Node(node.primitive, node.inputs, node.outputs, attrs, bodies, node.origin, node.device)
+
+
+def with_nodes(region: Region, nodes: Sequence[Node]) -> Region:
+    return region if tuple(nodes) == region.nodes else Region(region.params, nodes, region.results)
+
+
+class Rewrite(Replay):
+    """A replay in which sizes may become known that were not.
+
+    Sizes that then turn out not to fit must still fail only if control reaches them.
+    """
+
+    def node(self, node: Node, inputs: list[Value]) -> Sequence[Any]:
+        if node.regions or not node.outputs:
+            return super().node(node, inputs)
+        try:
+            return [self.operation(node, inputs)]
+        except ValueError as error:
+            type_ = node.outputs[0].type
+            if not isinstance(type_, TensorType):
+                raise
+            shape = [size or 0 for size in type_.known_shape]
+            zeros = apply(layout.broadcast, scalar(0, type_.dtype), *shape)
+            fault = Fault(str(error).replace("{", "{{").replace("}", "}}"), ValueError)
+            return [apply(effects.require, zeros, False, fault=fault)]
+
+    def operation(self, node: Node, inputs: list[Value]) -> Value:
+        """What replaces the one output of a node without regions."""
+        return bind_values(node.primitive, inputs, node.attrs)

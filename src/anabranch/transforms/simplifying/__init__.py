@@ -1,0 +1,1 @@
+"""Rewrites that every engine starts from. Results stay exact, and nothing new can fail."""

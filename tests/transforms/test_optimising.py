@@ -1,0 +1,116 @@
+import numpy as np
+import pytest
+from pass_support import names, only, rewritten, traced
+
+import anabranch as ab
+from anabranch.backends.reference import interpret
+from anabranch.transforms.pipeline import optimise, simplify
+
+X = np.arange(8.0)
+N = np.int64(3)
+
+
+def integers(*shape):
+    return np.random.default_rng(shape).integers(-2, 3, shape).astype(np.float64)
+
+
+def body_names(region):
+    return names(only(region, "loop").regions[0])
+
+
+def test_invariants_leave_nested_loops_but_not_branches():
+    def f(x, n):
+        def inner(i, y):
+            return y + ab.exp(x) + ab.cond(i > 0, lambda: ab.sin(x), lambda: x)
+
+        return ab.fori_loop(0, n, lambda _, y: ab.fori_loop(0, n, inner, y), x)
+
+    region = rewritten(f, X, N, native=True)
+    assert "exp" in [node.primitive.name for node in region.nodes]
+    assert "sin" in names(only(region, "case").regions[1])
+
+
+def test_a_lookup_that_may_fail_stays_inside_the_loop():
+    def f(table, index, trips):
+        return ab.fori_loop(0, trips, lambda _, total: total + table[index], table[0])
+
+    assert "slice" in body_names(rewritten(f, X, np.int64(99), np.int64(0), native=True))
+
+
+def test_a_read_goes_before_the_update_unless_it_needs_it():
+    def f(x, n):
+        new = x.at[n].set(-1.0)
+        return new, ab.sum(x[n - 1]), x * new
+
+    found = names(rewritten(f, X, N, native=True))
+    assert found.index("slice") < found.index("update_slice") < found.index("multiply")
+
+
+def test_a_read_does_not_pass_an_effect():
+    def f(x, n):
+        new = x.at[n].set(-1.0)
+        ab.check(n > 0, "positive")
+        return new, x[n - 1]
+
+    found = names(rewritten(f, X, N, native=True))
+    assert found.index("update_slice") < found.index("check") < found.index("slice")
+
+
+def test_a_tiny_state_becomes_scalars_through_loops_and_branches():
+    def f(y, m, n):
+        def step(i, y):
+            new = m.T @ ab.stack([y[1], -y[0]]) / ab.max(ab.abs(y))
+            return ab.cond(i > 0, lambda: new.at[1].add(ab.sum(y)), lambda: y[::-1])
+
+        return ab.fori_loop(0, n, step, y)
+
+    body = only(rewritten(f, X[1:3], integers(2, 2), N, native=True), "loop").regions[0]
+    assert all(value.type.rank == 0 for node in body.walk() for value in node.outputs)
+
+
+def test_a_failure_in_an_unread_element_is_not_lost():
+    def f(pair, n):
+        return ab.fori_loop(0, n, lambda _, p: 12 // p, pair)[0]
+
+    pair = np.array([1, 0])
+    with pytest.raises(ZeroDivisionError):
+        interpret(optimise(simplify(traced(f, pair, N))), [pair, N])
+
+
+@pytest.mark.parametrize("trips", [0, 9])
+@pytest.mark.parametrize("reverse", [False, True])
+@pytest.mark.parametrize("form", ["joined", "column", "alone"])
+def test_the_product_with_a_scans_input_comes_before_it(form, reverse, trips):
+    def f(w, xs):
+        def step(h, x):
+            if form == "joined":
+                z = ab.concat([h[:, :8], x, h[:, 8:]], axis=1) @ w
+            elif form == "column":
+                z = h + w.T @ ab.concat([x[0], h[1]])
+            else:
+                z = h + x @ w[:40]
+            return z % 5, z + 0.0
+
+        return ab.scan(step, ab.zeros((2, 32), dtype=w.dtype), xs, reverse=reverse)
+
+    w, xs = integers(72, 32), integers(trips, 1 if form == "column" else 2, 40)
+    specs = w, ab.TensorSpec((None, *xs.shape[1:]), xs.dtype)
+    region = rewritten(f, w, xs, specs=specs, native=True)
+    depths = [
+        n.inputs[0].type.shape[1]
+        for n in only(region, "loop").regions[0].nodes
+        if n.primitive.name == "matmul"
+    ]
+    assert depths == {"joined": [8, 24], "column": [32], "alone": []}[form]
+
+
+def test_summed_outer_products_become_one_product_after_the_loop():
+    def f(xs, ys):
+        def step(state, pair):
+            total, scale = state
+            return (total + pair[0].T @ (pair[1] * scale), -scale), None
+
+        return ab.scan(step, (ab.ones((40, 50), dtype=xs.dtype), 1.0), (xs, ys))[0]
+
+    region = rewritten(f, integers(10, 2, 40), integers(10, 2, 50), native=True)
+    assert "matmul" not in body_names(region) and "matmul" in names(region)
