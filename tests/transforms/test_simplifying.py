@@ -105,7 +105,7 @@ def test_identities_keep_signed_zeros_and_rounding():
 
     def dropped(x, n):
         wide = ab.astype(ab.astype(n, np.float64), np.int64)
-        return -(-(1 * x - 0.0)) / ab.ones_like(x), (n + 0) * 1 | 0, ab.astype(wide, np.int32)
+        return ab.negative(-(1 * x - 0.0)) / ab.ones_like(x), (n + 0) * 1 | 0, ab.astype(wide, np.int32)
 
     assert len(rewritten(kept, X + 0.1, N).nodes) == 5
     assert names(rewritten(dropped, X, np.int32(7))) == []
