@@ -6,6 +6,7 @@ Importing this package fills `OPS`.
 from anabranch.formats.tensorflow_ops import (
     activations,
     arithmetic,
+    colors,
     convolution,
     einsum,
     images,
@@ -30,7 +31,7 @@ from anabranch.formats.tensorflow_ops.registry import OPS
 FAMILIES = (
     *(arithmetic, reductions, shapes, layout, slices, indexing, segments, sparse, selection),
     *(matrices, einsum, activations, normalization, convolution, pooling, recurrent),
-    *(images, suppression, random),
+    *(images, colors, suppression, random),
 )
 
 __all__ = ["FAMILIES", "OPS", "initial_random_state"]

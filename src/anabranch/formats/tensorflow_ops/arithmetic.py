@@ -1,5 +1,6 @@
 """Elementwise arithmetic, comparisons, logic, bits and casts."""
 
+import math
 from collections.abc import Callable
 from functools import reduce
 from typing import Any, Literal
@@ -192,6 +193,8 @@ def clip(t: Tensor, low: Tensor, high: Tensor) -> Tensor:
 
 @op("Cast", "x: SrcT -> y: DstT")
 def cast(x: Tensor, *, DstT: Any, Truncate: Literal[False] = False) -> Tensor:
+    if is_float(x) and DstT.kind in "iu" and DstT.itemsize < 4:
+        x = xp.astype(x, xp.int32)  # so that 300.0 wraps to the uint8 44, and does not saturate
     return xp.astype(x, DstT)
 
 
@@ -236,6 +239,32 @@ def polygamma(order: float | list[float], x: Tensor) -> Tensor:
     if isinstance(order, list) or order < 0 or order % 1:
         raise UnsupportedError("Polygamma is implemented for a single whole order")
     return bind(elementwise.polygamma, x, order=int(order))
+
+
+def _inverse_erf(y: Tensor, rest: Tensor) -> Tensor:
+    """Solves erf(z) = y in float64, given also 1 - |y|, which is exact in the tails.
+
+    Newton's method starts from formula 26.2.23 of Abramowitz and Stegun.
+    """
+    t = xp.sqrt(-2 * xp.log(rest / 2))
+    above = 2.515517 + t * (0.802853 + t * 0.010328)
+    z = (t - above / (1 + t * (1.432788 + t * (0.189269 + t * 0.001308)))) / math.sqrt(2)
+    for _ in range(4):
+        error = xp.where(rest > 0.5, xp.erf(z) - abs(y), rest - bind(elementwise.erfc, z))
+        z = z - error * xp.exp(z * z) * (math.sqrt(math.pi) / 2)
+    return xp.sign(y) * xp.where(rest == 0, math.inf, z)
+
+
+@op("Erfinv", UNARY)
+def erfinv(x: Tensor) -> Tensor:
+    y = xp.astype(x, xp.float64)
+    return xp.astype(_inverse_erf(y, 1 - abs(y)), x.dtype)
+
+
+@op("Ndtri", UNARY)
+def normal_quantile(x: Tensor) -> Tensor:
+    p = xp.astype(x, xp.float64)
+    return xp.astype(math.sqrt(2) * _inverse_erf(2 * p - 1, 2 * xp.minimum(p, 1 - p)), x.dtype)
 
 
 @op("FakeQuantWithMinMaxArgs", "inputs: float32 -> outputs: float32")

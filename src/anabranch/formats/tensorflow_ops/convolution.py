@@ -20,7 +20,14 @@ from anabranch.formats.tensorflow_ops.common import (
     pad_axis,
     vector,
 )
-from anabranch.formats.tensorflow_ops.layout import Layout, channels_last, restore_channels
+from anabranch.formats.tensorflow_ops.images import resize_bilinear
+from anabranch.formats.tensorflow_ops.layout import (
+    Layout,
+    Mirror,
+    channels_last,
+    mirror_pad,
+    restore_channels,
+)
 from anabranch.formats.tensorflow_ops.registry import UnknownInputError, op
 from anabranch.formats.tensorflow_ops.windowing import (
     Axis,
@@ -265,6 +272,43 @@ def convolve(
         explicit_paddings=explicit_paddings,
         dilations=dilations,
     )
+
+
+@op("FusedPadConv2D", "input: T, paddings: int32, filter: T -> output: T")
+def pad_and_convolve(
+    x: Tensor,
+    paddings: Tensor,
+    filter: Tensor,
+    *,
+    mode: Mirror,
+    strides: list[int],
+    padding: Padding,
+) -> Tensor:
+    padded = mirror_pad(x, paddings, mode=mode)
+    return _forward(padded, filter, data_format="NHWC", strides=strides, padding=padding)
+
+
+@op("FusedResizeAndPadConv2D", "input: T, size: int32, paddings: int32, filter: T -> output: T")
+def resize_and_convolve(
+    x: Tensor,
+    size: Tensor,
+    paddings: Tensor,
+    filter: Tensor,
+    *,
+    mode: Mirror,
+    strides: list[int],
+    padding: Padding,
+    resize_align_corners: bool = False,
+) -> Tensor:
+    resized = xp.astype(resize_bilinear(x, size, align_corners=resize_align_corners), x.dtype)
+    return pad_and_convolve(resized, paddings, filter, mode=mode, strides=strides, padding=padding)
+
+
+@op("ExtractVolumePatches", "input: T -> patches: T")
+def volume_patches(x: Tensor, *, ksizes: list[int], strides: list[int], padding: Padding) -> Tensor:
+    widths = spatial(ksizes, "NDHWC", "ksizes")
+    view = patches(x, geometry(sizes(x), widths, "NDHWC", strides, padding))
+    return xp.reshape(view, (*sizes(view)[:4], product(sizes(view)[4:])))
 
 
 @op("ExtractImagePatches", "images: T -> patches: T")

@@ -1,6 +1,7 @@
 """Resizing and cropping. Coordinates are float32, so that they round as TensorFlow's do."""
 
-from collections.abc import Callable
+import math
+from collections.abc import Callable, Sequence
 from functools import reduce
 from typing import Literal
 
@@ -13,6 +14,7 @@ from anabranch.formats.tensorflow_ops.common import (
     expect_rank,
     positions,
     take,
+    vector,
 )
 from anabranch.formats.tensorflow_ops.registry import op
 from anabranch.ops import arrays as xp
@@ -131,6 +133,97 @@ def resize_by_area(x: Tensor, size: Tensor, *, align_corners: bool = False) -> T
         return _mix(x, axis, overlap / scale)
 
     return _resize(xp.astype(x, xp.float32), size, resample, align_corners, False)
+
+
+def _transposed(
+    resize: Callable[..., Tensor], dy: Tensor, shape: Sequence[Size], **flags: bool
+) -> Tensor:
+    """Resizing is linear, so resizing an identity matrix gives its matrix along an axis."""
+    expect_rank(dy, 4, "the gradients")
+    for axis, old in zip((1, 2), shape, strict=True):
+        identity = xp.eye(old, dtype=xp.float32)[None, :, None, :]
+        matrix = resize(identity, vector([sizes(dy)[axis], 1], xp.int64), **flags)[0, :, 0]
+        dy = _mix(dy, axis, xp.astype(matrix.T, dy.dtype))
+    return dy
+
+
+_GRADIENT = "grads: float32, original_image: T -> output: T"
+
+
+@op("ResizeBilinearGrad", _GRADIENT, like=resize_bilinear)
+def bilinear_gradient(dy: Tensor, x: Tensor, **flags: bool) -> Tensor:
+    return xp.astype(_transposed(resize_bilinear, dy, sizes(x)[1:3], **flags), x.dtype)
+
+
+@op("ResizeBicubicGrad", _GRADIENT, like=resize_bicubic)
+def bicubic_gradient(dy: Tensor, x: Tensor, **flags: bool) -> Tensor:
+    return xp.astype(_transposed(resize_bicubic, dy, sizes(x)[1:3], **flags), x.dtype)
+
+
+@op("ResizeNearestNeighborGrad", "grads: T, size: int32 -> output: T", like=resize_nearest)
+def nearest_gradient(dy: Tensor, size: Tensor, **flags: bool) -> Tensor:
+    return _transposed(resize_nearest, dy, entries(size), **flags)
+
+
+def _lanczos(d: Tensor, radius: int) -> Tensor:
+    angle = math.pi * xp.maximum(d, 1e-3)
+    wave = radius * xp.sin(angle) * xp.sin(angle / radius) / (angle * angle)
+    return xp.where(d > radius, 0, xp.where(d <= 1e-3, 1, wave))
+
+
+def _cubic(d: Tensor, near: Sequence[float], far: Sequence[float]) -> Tensor:
+    """One polynomial within a pixel, and another within two."""
+    first, second = (((a * d + b) * d + c) * d + e for a, b, c, e in (near, far))
+    return xp.where(d >= 2, 0, xp.where(d >= 1, second, first))
+
+
+# The weight of a pixel, by its distance.
+_KERNELS: dict[str, Callable[[Tensor], Tensor]] = {
+    "lanczos1": lambda d: _lanczos(d, 1),
+    "lanczos3": lambda d: _lanczos(d, 3),
+    "lanczos5": lambda d: _lanczos(d, 5),
+    "gaussian": lambda d: xp.where(d >= 1.5, 0, xp.exp(-2 * d * d)),
+    "box": lambda d: (xp.sign(0.5 - d) + 1) / 2,
+    "triangle": lambda d: xp.maximum(1 - d, 0),
+    "keyscubic": lambda d: _cubic(d, (1.5, -2.5, 0, 1), (-0.5, 2.5, -4, 2)),
+    "mitchellcubic": lambda d: _cubic(d, (7 / 6, -2, 0, 8 / 9), (-7 / 18, 2, -10 / 3, 16 / 9)),
+}
+
+
+@op(
+    "ScaleAndTranslate",
+    "images: T, size: int32, scale: float32, translation: float32 -> resized_images: float32",
+)
+def scale_and_translate(
+    x: Tensor,
+    size: Tensor,
+    scales: Tensor,
+    shifts: Tensor,
+    *,
+    kernel_type: Literal[
+        "lanczos1",
+        "lanczos3",
+        "lanczos5",
+        "gaussian",
+        "box",
+        "triangle",
+        "keyscubic",
+        "mitchellcubic",
+    ] = "lanczos3",
+    antialias: bool = True,
+) -> Tensor:
+    scales = ensure(xp.all(scales > 0), scales, "the scales must be positive, found {}", scales)
+
+    def resample(x: Tensor, axis: int, number: Tensor, _: Tensor) -> Tensor:
+        length, step = sizes(x)[axis], 1 / scales[axis - 1]
+        centre = ((number + 0.5) * step - step * shifts[axis - 1])[:, None]
+        sharpness = 1 / xp.maximum(step, 1) if antialias else 1
+        weights = _KERNELS[kernel_type](abs(_float(xp.arange(length)) + 0.5 - centre) * sharpness)
+        total = xp.sum(weights, axis=1, keepdims=True)
+        inside = (centre >= 0) & (centre <= _float(length)) & (total != 0)
+        return _mix(x, axis, xp.where(inside, weights / total, 0))
+
+    return _resize(xp.astype(x, xp.float32), size, resample, False, False)
 
 
 def _crop_coordinates(start: Tensor, stop: Tensor, length: Size, count: Size, axis: int) -> Tensor:

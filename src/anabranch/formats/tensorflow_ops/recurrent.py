@@ -64,6 +64,30 @@ def lstm_cell(
     return _lstm_step(gates, "icfo", cell, peepholes * use_peephole, forget_bias, cell_clip)
 
 
+@op(
+    "LSTMBlockCellGrad",
+    "x: T, cs_prev: T, h_prev: T, w: T, wci: T, wcf: T, wco: T, b: T,"
+    " i: T, cs: T, f: T, o: T, ci: T, co: T, cs_grad: T, h_grad: T"
+    " -> cs_prev_grad: T, dicfo: T, wci_grad: T, wcf_grad: T, wco_grad: T",
+)
+def lstm_cell_gradient(*inputs: Tensor, use_peephole: bool) -> tuple[Tensor, ...]:
+    before, peepholes = inputs[1], inputs[4:7]
+    admit, cell, forget, emit, candidate, squashed, d_cell, d_hidden = inputs[8:]
+    d_emit = emit * (1 - emit) * d_hidden * squashed
+    d_cell = d_cell + (1 - squashed * squashed) * d_hidden * emit
+    if use_peephole:
+        d_cell = d_cell + d_emit * peepholes[2]
+    d_candidate = (1 - candidate * candidate) * d_cell * admit
+    d_forget = forget * (1 - forget) * d_cell * before
+    d_admit = admit * (1 - admit) * d_cell * candidate
+    d_gates = xp.concat([d_admit, d_candidate, d_forget, d_emit], axis=1)
+    if not use_peephole:
+        return d_cell * forget, d_gates, *map(xp.zeros_like, peepholes)
+    d_before = d_cell * forget + d_admit * peepholes[0] + d_forget * peepholes[1]
+    seen = (d_admit * before, d_forget * before, d_emit * cell)
+    return d_before, d_gates, *(xp.sum(each, axis=0) for each in seen)
+
+
 def _lstm_sequence(
     inputs: Sequence[Tensor], order: str, forget_bias: float, cell_clip: float, use_peephole: bool
 ) -> tuple[Tensor, ...]:
@@ -113,6 +137,26 @@ def gru_cell(
     reset, update = split(1, gates, num_split=2)
     candidate = xp.tanh(xp.concat([x, hidden * reset], axis=1) @ weights + bias)
     return reset, update, candidate, update * (hidden - candidate) + candidate
+
+
+@op(
+    "GRUBlockCellGrad",
+    "x: T, h_prev: T, w_ru: T, w_c: T, b_ru: T, b_c: T, r: T, u: T, c: T, d_h: T"
+    " -> d_x: T, d_h_prev: T, d_c_bar: T, d_r_bar_u_bar: T",
+)
+def gru_cell_gradient(*inputs: Tensor) -> tuple[Tensor, ...]:
+    x, hidden, gate_weights, weights, _, _, reset, update, candidate, dy = inputs
+
+    def halves(joined: Tensor) -> tuple[Tensor, Tensor]:
+        depth = sizes(x)[1]
+        return slice_axis(joined, 1, 0, depth), slice_axis(joined, 1, depth, sizes(hidden)[1])
+
+    d_candidate = dy * (1 - update) * (1 - candidate * candidate)
+    dx, d_gated = halves(d_candidate @ weights.T)
+    d_reset = d_gated * hidden * reset * (1 - reset)
+    d_gates = xp.concat([d_reset, dy * (hidden - candidate) * update * (1 - update)], axis=1)
+    dx_by_gates, d_hidden = halves(d_gates @ gate_weights.T)
+    return dx + dx_by_gates, d_hidden + d_gated * reset + dy * update, d_candidate, d_gates
 
 
 @op(

@@ -12,6 +12,7 @@ from anabranch.formats.tensorflow_ops.common import (
     ensure_sizes,
     expect,
     expect_rank,
+    extremes,
     one_past,
     positions,
     scalar,
@@ -57,10 +58,11 @@ def _reduce_sorted(kind: str, data: Tensor, ids: Tensor, given: Tensor | None = 
     count = checked_size(count, "the number of segments")
     if kind in ("Mean", "SqrtN"):
         return divide(combine("Sum", rows, ids, count), _divisors(kind, ids, count, rows))
-    result = combine(kind, rows, ids, count)
     if kind in ("Max", "Min") and given is None:
+        start = xp.full((count, *sizes(rows)[1:]), extremes(rows.dtype)[kind == "Min"], rows.dtype)
+        result = xp.scatter(start, [ids], rows, _MODES[kind])
         return xp.where(_lengths(ids, count, rows.ndim) == 0, 0, result)
-    return result
+    return combine(kind, rows, ids, count)
 
 
 def _reduce_unsorted(kind: str, data: Tensor, ids: Tensor, given: Tensor) -> Tensor:

@@ -96,7 +96,7 @@ def _missing_size(given: Sequence[Size], others: Sequence[Size]) -> Size:
     below = []
     for factor in (factor for size in others for factor in factors_of(size)):
         twin = next((i for i, other in enumerate(above) if same_size(factor, other)), None)
-        if twin is None:
+        if twin is None or same_size(factor, 0):
             below.append(factor)
         else:
             del above[twin]
