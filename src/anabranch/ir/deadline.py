@@ -13,24 +13,24 @@ class _Limit(threading.local):
     seconds = 0.0
 
 
-_limit = _Limit()
+time_limit = _Limit()
 
 
 @contextmanager
 def deadline(seconds: float | None) -> Iterator[None]:
     """Makes loops fail once `seconds` have passed. An earlier deadline stays in force."""
-    outer = _limit.end, _limit.seconds
+    outer = time_limit.end, time_limit.seconds
     if seconds is not None:
         end = time.monotonic() + seconds
-        if _limit.end is None or end < _limit.end:
-            _limit.end, _limit.seconds = end, seconds
+        if time_limit.end is None or end < time_limit.end:
+            time_limit.end, time_limit.seconds = end, seconds
     try:
         yield
     finally:
-        _limit.end, _limit.seconds = outer
+        time_limit.end, time_limit.seconds = outer
 
 
 def check_deadline() -> None:
     """Engines call this regularly while they run."""
-    if _limit.end is not None and time.monotonic() > _limit.end:
-        raise execution_error(TimeoutError)(f"the run timed out after {_limit.seconds:g} s")
+    if time_limit.end is not None and time.monotonic() > time_limit.end:
+        raise execution_error(TimeoutError)(f"the run timed out after {time_limit.seconds:g} s")
