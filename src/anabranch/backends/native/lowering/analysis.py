@@ -1,0 +1,125 @@
+"""Facts about a whole program that the rules consult."""
+
+from __future__ import annotations
+
+import math
+from collections import defaultdict
+from typing import Any
+
+from anabranch.backends.native.lowering.expressions import guessed_count
+from anabranch.backends.native.lowering.ranges import Ranges
+from anabranch.ir.graph import Node, Region, Value
+from anabranch.ir.types import ListType, TensorType, Type
+
+VIEWS = {"slice", "transpose", "reshape", "broadcast", "windows", "require"}
+UPDATES = {"update_slice", "scatter", "list_set", "list_clear", "list_resize"}
+_LOOPS = {"loop", "map"}
+
+
+class Analysis:
+    def __init__(self, program: Region) -> None:
+        self.ranges = Ranges(program)
+        self.makers: dict[Value, Node] = {}
+        # Lists of these dtypes and ranks hold pointers, as some in the program vary in size. Going
+        # by dtype and rank means that widening a list's type never changes how it is laid out.
+        self.varying: set[tuple[Any, int]] = set()
+        self.overwritten: set[Value] = set()  # values that an update would like to take over
+        self._work: dict[Region, float] = {}
+        nodes = list(program.walk())
+        for node in reversed(nodes):
+            self.makers.update(dict.fromkeys(node.outputs, node))
+            for output in node.outputs:
+                self._note_list(output.type)
+            if node.primitive.name in UPDATES:
+                self.overwritten.add(node.inputs[0])
+            elif node.primitive.name in _LOOPS:
+                pairs = zip(node.inputs[1:], node.regions[0].params[1:], strict=True)
+                self.overwritten.update(start for start, p in pairs if p in self.overwritten)
+            for region in node.regions:
+                self._work[region] = sum(map(self.work, region.nodes))
+        self.total_work = sum(map(self.work, program.nodes))
+
+    def _note_list(self, type_: Type | None) -> None:
+        if isinstance(type_, ListType):
+            element = type_.element
+            if isinstance(element, TensorType) and element.count is None:
+                self.varying.add((element.dtype, element.rank))
+            self._note_list(element)
+
+    def work(self, node: Node) -> float:
+        """Roughly the instructions that a node takes; infinite if sizes or trips are unknown."""
+        if node.regions:
+            inside = max(self._work[region] for region in node.regions) + 1
+            if node.primitive.name not in _LOOPS:
+                return inside
+            trips = node.inputs[0].constant
+            return math.inf if trips is None else inside * max(int(trips), 1)
+        types = [v.type for v in (*node.inputs, *node.outputs) if isinstance(v.type, TensorType)]
+        if node.primitive.name in UPDATES or node.primitive.name in ("slice", "gather"):
+            types = types[1:] if node.primitive.name not in UPDATES else types[1:-1]
+        counts = [math.inf if type_.count is None else type_.count for type_ in types]
+        if node.primitive.name == "matmul":
+            return counts[0] * guessed_count(types[1].shape[-1:]) / 16 + 1 if counts[0] else 1
+        return max(counts, default=0) / 8 + 1
+
+    def region_work(self, region: Region) -> float:
+        return self._work[region]
+
+    def updated_from(self, value: Value, inside: Region) -> Value | None:
+        """The capture of `inside` that becomes `value` by being updated, if there is one."""
+        captures = set(inside.captures)
+        pending, seen = [value], set()
+        while pending:
+            value = pending.pop()
+            node = self.makers.get(value)
+            if value in captures:
+                return value
+            if node is None or value in seen:
+                continue
+            seen.add(value)
+            at = node.outputs.index(value)
+            if node.primitive.name in UPDATES:
+                pending.append(node.inputs[0])
+            elif node.primitive.name in _LOOPS:
+                pending += node.inputs[at + 1 : at + 2]
+            else:
+                pending += [region.results[at] for region in node.regions]
+        return None
+
+
+def last_reads(region: Region) -> dict[Value, int]:
+    """For each value that the region reads, the position of its last reader; results come last."""
+    last = {value: at for at, node in enumerate(region.nodes) for value in node.reads()}
+    return last | dict.fromkeys(region.results, len(region.nodes))
+
+
+def shared_values(region: Region) -> set[Value]:
+    """The tensors whose elements several loop nests would each compute if they stayed unstored.
+
+    A value fuses into its readers when all of them end up in one nest at the same index, or when
+    they are slices that together take no more than the whole.
+    """
+    readers: dict[Value, list[Node | None]] = defaultdict(list)
+    for result in region.results:
+        readers[result].append(None)
+    shared: set[Value] = set()
+    sinks: dict[Node | None, Any] = {None: None}
+    for node in reversed(region.nodes):
+        sinks[node] = node
+        for output in node.outputs:
+            found = readers[output]
+            if len(found) > 1 and len({sinks[r] for r in found}) > 1 and not _splits(output, found):
+                shared.add(output)
+            elif found and node.primitive.elementwise:
+                fuses = all(reader and reader.primitive.elementwise for reader in found)
+                sinks[node] = sinks[found[0]] if fuses else node
+        for value in dict.fromkeys(node.reads()):
+            if node.primitive.name != "size":
+                readers[value].append(node)
+    return shared
+
+
+def _splits(value: Value, readers: list[Node | None]) -> bool:
+    parts = [r.outputs[0].tensor_type for r in readers if r and r.primitive.name == "slice"]
+    taken = sum(guessed_count(part.shape) for part in parts)
+    return len(parts) == len(readers) and taken <= guessed_count(value.tensor_type.shape)

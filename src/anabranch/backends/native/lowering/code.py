@@ -1,0 +1,275 @@
+"""A function being generated, with what all rules need: failing, allocating and outlining."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+
+from anabranch.backends.native import pool
+from anabranch.backends.native.llvm.emitter import (
+    BOOL,
+    I64,
+    PTR,
+    U64,
+    Block,
+    Function,
+    Index,
+    Module,
+    Symbol,
+    Type,
+    Val,
+)
+from anabranch.backends.native.lowering.analysis import Analysis
+from anabranch.backends.native.lowering.expressions import (
+    Array,
+    Expression,
+    Shape,
+    Splat,
+    Storage,
+    Transplant,
+    count,
+    dense_strides,
+    static_count,
+)
+from anabranch.backends.native.lowering.nests import Nest, Schedule, emit_nest
+from anabranch.backends.native.reports import Reporter
+from anabranch.backends.native.runtime import heap, reporting
+from anabranch.backends.native.runtime.layout import Context
+from anabranch.ir.primitive import NEGATIVE_SIZE, SIZE_MISMATCH, Fault
+
+SMALL_BYTES = 512  # a tensor of known size up to this lives on the stack
+_STACK_BYTES = 16_384  # and no function keeps more of them than this
+_EMBEDDED_BYTES = 256
+# In vector instructions. Less work than this is not worth waking a thread for.
+_WORK_PER_CHUNK = 16_384
+_MOST_CHUNKS = 1024
+
+
+@dataclass
+class Unit:
+    """What the functions of one program share."""
+
+    analysis: Analysis
+    module: Module = field(default_factory=Module)
+    reporter: Reporter = field(default_factory=Reporter)
+    constants: list[np.ndarray[Any, Any]] = field(default_factory=list)
+    constant_numbers: dict[int, int] = field(default_factory=dict)
+    packed_vectors: dict[Any, int] = field(default_factory=dict)  # by product
+
+
+class Outline:
+    """A new function, whose parameters are the registers that it turns out to need."""
+
+    def __init__(self, f: Function, *, owners: bool = False) -> None:
+        self.f = f
+        self.arguments: list[Val] = []
+        self._params: dict[tuple[Type, str], Val] = {}
+        self.copy = Transplant(self.bring, owners=owners)
+
+    def bring(self, value: Val) -> Val:
+        if not value.text.startswith("%"):
+            return self.f.literal(value.type, value.text, value.known)
+        if (value.type, value.text) not in self._params:
+            self._params[value.type, value.text] = self.f.add_param(value.type)
+            self.arguments.append(value)
+        return self._params[value.type, value.text]
+
+
+class Code:
+    """A function that takes the context first, and returns whether it failed."""
+
+    def __init__(self, unit: Unit, f: Function, *, may_use_threads: bool = True) -> None:
+        self.unit, self.f, self.context = unit, f, f.params[0]
+        self.may_use_threads = may_use_threads and pool.thread_count() > 1
+        self.is_worker = not may_use_threads
+        self.origin = ""
+        self._budget = f.variable(I64, Context.BUDGET.get(self.context))
+        self._failed: Block | None = None
+        self._stack_bytes = 0
+
+    def finish(self) -> Symbol:
+        self.save_budget()
+        self.f.ret(False)
+        if self._failed is not None:
+            self.f.enter(self._failed)
+            self.f.ret(True)
+        return self.f.finish()
+
+    # Failing
+
+    def stop(self) -> None:
+        """Leaves the program. Whatever failed has been reported."""
+        self._failed = self._failed or self.f.block()
+        self.f.branch(self._failed)
+
+    def stop_if(self, failed: Val) -> None:
+        with self.f.if_(failed, likely=False):
+            self.stop()
+
+    def require(self, holds: Val | bool, fault: Fault | None, *numbers: Index) -> None:
+        """Fails with `fault`, or for lack of memory if there is none, unless `holds`."""
+        holds = self.f.value(BOOL, holds)
+        if holds.known:
+            return
+        site = reporting.OUT_OF_MEMORY_SITE
+        if fault is not None:
+            site = self.unit.reporter.integer_fault(fault, self.origin, len(numbers))
+        with self.f.if_(~holds, likely=False):
+            reporting.fail(self.context, site, *numbers, *[0] * (3 - len(numbers)))
+            self.stop()
+
+    def below(self, index: Index, end: Index) -> Val | bool:
+        """Whether 0 <= index < end, for an end that is not negative."""
+        if isinstance(index, int) and isinstance(end, int):
+            return 0 <= index < end
+        index, end = (self.f.cast(self.f.value(I64, number), U64) for number in (index, end))
+        return index < end
+
+    def require_equal(self, first: Index, second: Index, fault: Fault = SIZE_MISMATCH) -> None:
+        if first is not second:
+            self.require(first == second, fault, first, second)
+
+    def checked_count(self, shape: Shape) -> Index:
+        """The number of elements, once no size is negative and their product cannot overflow."""
+        most, product = heap.LARGEST_BYTES // 8, 1
+        sizes = [size for size in shape if isinstance(size, Val)]
+        for size in shape:
+            self.require(size >= 0, NEGATIVE_SIZE, size)
+            product *= max(size, 1) if isinstance(size, int) else 1
+        self.require(product <= most, None)
+        bound: Index = min(product, most)
+        for size in sizes:
+            bound, overflows = self.f.with_overflow("mul", self.f.maximum(size, 1), bound)
+            self.require(~overflows & (bound <= most), None)
+        return count(shape) if product <= most else 0
+
+    # Letting Ctrl-C in
+
+    def spend(self, work: Index) -> None:
+        self._budget.set(self._budget.get() - self.f.minimum(work, reporting.BUDGET + 1))
+
+    def poll(self, work: Index) -> None:
+        self.spend(work)
+        with self.f.if_(self._budget.get() < 0, likely=False):
+            self.stop_if(reporting.poll(self.context))
+            self._budget.set(reporting.BUDGET)
+
+    def save_budget(self) -> None:
+        Context.BUDGET.set(self.context, self._budget.get())
+
+    def call(self, symbol: Symbol, *arguments: Index) -> None:
+        """Calls a function that another `Code` made."""
+        self.save_budget()
+        self.stop_if(self.f.call(symbol, self.context, *arguments))
+        self._budget.set(Context.BUDGET.get(self.context))
+
+    # Memory
+
+    def stack_array(self, dtype: np.dtype[Any], shape: Shape) -> Array | None:
+        """Room on the stack, if the tensor is small and there is some left."""
+        elements = static_count(shape)
+        if elements is None or not 0 <= elements * dtype.itemsize <= SMALL_BYTES:
+            return None
+        if shape and self._stack_bytes > _STACK_BYTES:
+            return None
+        self._stack_bytes += elements * dtype.itemsize
+        pointer = self.f.alloca(Type.of(dtype), max(elements, 1))
+        return Array(dtype, shape, pointer, dense_strides(shape), Storage(on_stack=True))
+
+    def new_block(self, dtype: np.dtype[Any], shape: Shape) -> Val:
+        size = self.checked_count(shape) * dtype.itemsize
+        return self.allocated(heap.allocate(self.context, heap.size_class(size)))
+
+    def allocated(self, block: Val) -> Val:
+        self.require(block != 0, None)
+        return block
+
+    def constant(self, array: np.ndarray[Any, Any]) -> Val | Expression:
+        f, type_ = self.f, Type.of(array.dtype)
+        if array.ndim == 0:
+            return f.const(type_, array.item())
+        if array.size and not any(array.strides):
+            return Splat(array.dtype, array.shape, f.const(type_, array.flat[0].item()))
+        if array.nbytes <= _EMBEDDED_BYTES:
+            pointer = f.address(self.unit.module.constant_bytes(array.tobytes()))
+        else:
+            number = self.unit.constant_numbers.setdefault(id(array), len(self.unit.constants))
+            self.unit.constants[number : number + 1] = [array]
+            pointer = f.load(Context.CONSTANTS.get(Context.ROOT.get(self.context)), PTR, number)
+        return Array(array.dtype, array.shape, pointer, dense_strides(array.shape), Storage())
+
+    # Loops
+
+    @contextmanager
+    def each_index(self, shape: Sequence[Index]) -> Iterator[list[Index]]:
+        """Scalar loops over a shape, in row-major order."""
+        if not shape:
+            yield []
+            return
+        with self.f.loop(0, shape[0]) as first, self.each_index(shape[1:]) as rest:
+            yield [first, *rest]
+
+    def run(self, nest: Nest) -> None:
+        """Emits a nest: in line if it is tiny, and else as a function that others may share."""
+        if static_count([s for a, s in enumerate(nest.shape) if a not in nest.reduced]) == 0:
+            return
+        vector_bytes = self.unit.module.target.vector_bytes
+        schedule = Schedule(nest, vector_bytes)
+        if schedule.is_unrolled:
+            emit_nest(self.f, schedule)
+            return
+        work = count(nest.shape) * nest.cost() // schedule.lanes
+        self.spend(work)
+        splits = self.may_use_threads and schedule.can_split
+        splits = splits and not (isinstance(work, int) and work < 2 * _WORK_PER_CHUNK)
+        params = [I64, I64] if splits else []
+        outline = Outline(self.unit.module.function(None, params))
+        share = (outline.f.params[0], outline.f.params[1]) if splits else None
+        emit_nest(outline.f, Schedule(nest.transplanted(outline.copy), vector_bytes), share)
+        kernel = outline.f.finish()
+        if not splits:
+            self.f.call(kernel, *outline.arguments)
+            return
+
+        def task(f: Function, context: Val, low: Val, high: Val, *arguments: Val) -> None:
+            f.call(kernel, low, high, *arguments)
+
+        size, grain = schedule.loops[0].size, schedule.lanes if len(schedule.loops) == 1 else 1
+        self.share_out(size, work // _WORK_PER_CHUNK, grain, task, outline.arguments)
+
+    def share_out(
+        self,
+        size: Index,
+        chunks: Index,
+        grain: int,
+        task: Callable[..., None],
+        arguments: Sequence[Val],
+    ) -> None:
+        """Has the pool's threads run `task(f, context, low, high, *arguments)` over 0 to `size`."""
+        f = self.f
+        chunks = f.maximum(f.minimum(chunks, _MOST_CHUNKS), 1)
+        step = f.maximum((size + chunks * grain - 1) // (chunks * grain), 1) * grain
+        values = [self.context, f.value(I64, size), f.value(I64, step), *arguments]
+        record = f.alloca(I64, len(values))
+        for at, value in enumerate(values):
+            f.store(f.offset(record, at, I64), value)
+
+        g = self.unit.module.function(None, [PTR, I64, I64])
+        packed, chunk, worker = g.params
+        root, end, stride, *unpacked = (
+            g.load(g.offset(packed, at, I64), value.type) for at, value in enumerate(values)
+        )
+        with g.if_(~reporting.is_cancelled(root)):
+            high = g.minimum(chunk * stride + stride, end)
+            task(g, heap.worker_context(root, worker), chunk * stride, high, *unpacked)
+
+        def poll(h: Function, packed: Val) -> None:
+            reporting.poll(h.load(packed, PTR))
+
+        waiting = self.unit.module.helper("poll while waiting", None, [PTR], poll)
+        pool.parallel_for(f, g.finish(), record, (size + step - 1) // step, waiting)
+        self.stop_if(reporting.is_cancelled(self.context))

@@ -1,0 +1,251 @@
+"""Tensors while code is generated: views of memory, and computations not yet done.
+
+An expression never fails and has no effect, so it may be computed late, in part or not at all.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Hashable, Iterator, Sequence
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+import numpy as np
+
+from anabranch.backends.native.llvm.emitter import Index, Val
+
+Shape = tuple[Index, ...]
+_TYPICAL_SIZE = 1000
+
+
+def index_key(index: Index) -> Hashable:
+    """Equal keys mean equal numbers. Comparing two Vals would emit an instruction."""
+    return index if isinstance(index, int) else index.text
+
+
+def shape_key(shape: Sequence[Index]) -> tuple[Hashable, ...]:
+    return tuple(map(index_key, shape))
+
+
+def is_one(size: Index) -> bool:
+    return isinstance(size, int) and size == 1
+
+
+def count(shape: Sequence[Index]) -> Index:
+    return math.prod(shape)  # type: ignore[type-var]
+
+
+def static_count(shape: Sequence[Index]) -> int | None:
+    sizes = [size for size in shape if isinstance(size, int)]
+    return math.prod(sizes) if len(sizes) == len(shape) else None
+
+
+def guessed_count(shape: Sequence[Any]) -> int:
+    """For choices that affect only speed."""
+    return math.prod(size if isinstance(size, int) else _TYPICAL_SIZE for size in shape)
+
+
+class Stride:
+    """A number of elements, kept as a product so that equal run-time strides can be recognised."""
+
+    __slots__ = ("coefficient", "factors", "key")
+
+    def __init__(self, coefficient: int, factors: Sequence[Val] = ()) -> None:
+        self.coefficient = coefficient
+        self.factors = tuple(sorted(factors, key=lambda factor: factor.text)) if coefficient else ()
+        self.key = (coefficient, *(factor.text for factor in self.factors))
+
+    def __mul__(self, size: Index) -> Stride:
+        if isinstance(size, int):
+            return self if size == 1 else Stride(self.coefficient * size, self.factors)
+        return Stride(self.coefficient, (*self.factors, size))
+
+    @property
+    def known(self) -> int | None:
+        return None if self.factors else self.coefficient
+
+    def value(self) -> Index:
+        return count([self.coefficient, *self.factors])
+
+
+ZERO, UNIT = Stride(0), Stride(1)
+
+
+def dense_strides(shape: Shape) -> tuple[Stride, ...]:
+    strides, stride = [], UNIT
+    for size in reversed(shape):
+        strides.append(stride)
+        stride *= size
+    return tuple(reversed(strides))
+
+
+@dataclass(eq=False)
+class Storage:
+    """A piece of memory. `owner` is its counted heap block; without one it is on the stack, or it
+    outlives the call. `unshared` says that the block is known to have no other reference."""
+
+    owner: Val | None = None
+    on_stack: bool = False
+    unshared: bool = False
+
+
+@dataclass(eq=False)
+class Expression:
+    dtype: np.dtype[Any]
+    shape: Shape
+
+    def operands(self) -> Sequence[Expression]:
+        return ()
+
+    def walk(self) -> Iterator[Expression]:
+        seen, pending = {self}, [self]
+        while pending:
+            expression = pending.pop()
+            yield expression
+            for operand in expression.operands():
+                if operand not in seen:
+                    seen.add(operand)
+                    pending.append(operand)
+
+    def arrays(self) -> list[Array]:
+        return [part for part in self.walk() if isinstance(part, Array)]
+
+
+@dataclass(eq=False)
+class Splat(Expression):
+    """One scalar everywhere."""
+
+    value: Val
+
+
+@dataclass(eq=False)
+class Strided(Expression):
+    """`base` plus the sum of each index times its stride."""
+
+    base: Any
+    strides: tuple[Stride, ...]
+
+    @property
+    def key(self) -> Hashable:
+        """Equal for two of one shape that have the same element at every index."""
+        pairs = zip(self.shape, self.strides, strict=True)
+        return index_key(self.base), *(stride.key for size, stride in pairs if not is_one(size))
+
+    @property
+    def is_dense(self) -> bool:
+        return self.key == replace(self, strides=dense_strides(self.shape)).key
+
+
+@dataclass(eq=False)
+class Ramp(Strided):
+    """Integers that are their own address: `iota` and its views."""
+
+
+@dataclass(eq=False)
+class Array(Strided):
+    """Elements in memory, from the pointer `base`."""
+
+    storage: Storage
+
+
+@dataclass(eq=False)
+class Apply(Expression):
+    """`operation(*vectors)` on operands of this shape. `cost` is in simple instructions."""
+
+    operation: Callable[..., Val]
+    arguments: tuple[Expression, ...]
+    cost: int = 1
+
+    def operands(self) -> Sequence[Expression]:
+        return self.arguments
+
+
+@dataclass(eq=False)
+class Concat(Expression):
+    """Parts of known length along `axis`."""
+
+    axis: int
+    parts: tuple[Expression, ...] = field(default=())
+
+    def operands(self) -> Sequence[Expression]:
+        return self.parts
+
+    def spans(self) -> Iterator[tuple[int, int, Expression]]:
+        start = 0
+        for part in self.parts:
+            length = part.shape[self.axis]
+            assert isinstance(length, int)
+            yield start, start + length, part
+            start += length
+
+
+@dataclass(eq=False)
+class ListRef:
+    """A list, which is one heap block."""
+
+    storage: Storage
+
+
+Handle = Val | Expression | ListRef
+
+
+def storages(handle: Handle) -> list[Storage]:
+    if isinstance(handle, Val):
+        return []
+    if isinstance(handle, Array | ListRef):
+        return [handle.storage]
+    return list(dict.fromkeys(array.storage for array in handle.arrays()))
+
+
+def cost(expression: Expression) -> int:
+    """Roughly the instructions for one vector of elements."""
+    return sum(part.cost if isinstance(part, Apply) else 1 for part in expression.walk())
+
+
+class Transplant:
+    """Copies handles into another function, given how to bring each register there."""
+
+    def __init__(self, bring: Callable[[Val], Val], *, owners: bool) -> None:
+        """Without `owners`, the memory looks as if it outlived the call."""
+        self.bring = bring
+        self.owners = owners
+        self.copies: dict[Any, Any] = {}
+
+    def index(self, index: Index) -> Index:
+        return index if isinstance(index, int) else self.bring(index)
+
+    def storage(self, storage: Storage) -> Storage:
+        if storage not in self.copies:
+            if self.owners and storage.owner is not None:
+                self.copies[storage] = replace(storage, owner=self.bring(storage.owner))
+                storage.unshared = False  # the other function may share it
+            else:
+                self.copies[storage] = Storage(on_stack=storage.on_stack)
+        return self.copies[storage]
+
+    def __call__(self, handle: Any) -> Any:
+        if isinstance(handle, Val):
+            return self.bring(handle)
+        if handle not in self.copies:
+            self.copies[handle] = replace(handle, **self._fields(handle))
+        return self.copies[handle]
+
+    def _fields(self, handle: Expression | ListRef) -> dict[str, Any]:
+        fields: dict[str, Any] = {}
+        if isinstance(handle, Expression):
+            fields["shape"] = tuple(map(self.index, handle.shape))
+        if isinstance(handle, Strided):
+            fields["base"] = self.index(handle.base)
+            fields["strides"] = tuple(
+                Stride(stride.coefficient, [*map(self.bring, stride.factors)])
+                for stride in handle.strides
+            )
+        if isinstance(handle, Array | ListRef):
+            fields["storage"] = self.storage(handle.storage)
+        elif isinstance(handle, Splat):
+            fields["value"] = self.bring(handle.value)
+        elif isinstance(handle, Apply):
+            fields["arguments"] = tuple(map(self, handle.arguments))
+        elif isinstance(handle, Concat):
+            fields["parts"] = tuple(map(self, handle.parts))
+        return fields

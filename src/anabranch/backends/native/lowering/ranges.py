@@ -1,0 +1,93 @@
+"""The least and greatest value of integer scalars, which proves many bounds checks needless."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from anabranch.ir.graph import Node, Region, Value
+from anabranch.ir.types import Extent, TensorType
+
+Range = tuple[int, int]
+_LARGEST_SIZE = 2**60
+
+
+class Ranges:
+    def __init__(self, program: Region) -> None:
+        self._found: dict[Value, Range] = {}
+        self._below: dict[Value, Extent] = {}  # values that are valid indices along such an axis
+        for node in program.walk():
+            name = node.primitive.name
+            if name in ("loop", "map"):
+                self._is_index(node.regions[0].params[0], node.inputs[0])
+            elif name == "checked_index":
+                self._is_index(node.outputs[0], node.inputs[1])
+            elif not node.regions and node.outputs and _is_integer(node.outputs[0]):
+                low, high = self._limits(node.outputs[0])
+                found = self._infer(node)
+                if found is not None and low <= found[0] <= found[1] <= high:  # else it may wrap
+                    self._found[node.outputs[0]] = found
+
+    def _is_index(self, index: Value, size: Value) -> None:
+        self._found[index] = 0, max(self[size][1] - 1, 0)
+        if size.size is not None:
+            self._below[index] = size.size
+
+    @staticmethod
+    def _limits(value: Value) -> Range:
+        dtype = value.tensor_type.dtype
+        return (0, 1) if dtype.kind == "b" else (int(np.iinfo(dtype).min), int(np.iinfo(dtype).max))
+
+    def __getitem__(self, value: Value) -> Range:
+        if value.constant is not None:
+            return int(value.constant), int(value.constant)
+        return self._found.get(value) or self._limits(value)
+
+    def fits(self, start: Value, length: Extent, extent: Extent) -> bool:
+        """Whether `length` elements from `start` surely lie within an axis of `extent`."""
+        low, high = self[start]
+        if isinstance(length, int) and isinstance(extent, int):
+            return low >= 0 and high + length <= extent
+        if length == extent:
+            return low == high == 0
+        return length == 1 and self._below.get(start) == extent
+
+    def _infer(self, node: Node) -> Range | None:
+        name = node.primitive.name
+        if name in ("size", "list_length"):
+            return 0, _LARGEST_SIZE if name == "size" else 2**63 - 1
+        if name == "arg_reduce":
+            size = node.inputs[0].tensor_type.shape[0]
+            return 0, max(size - 1, 0) if isinstance(size, int) else _LARGEST_SIZE
+        operands: Sequence[Value] = node.inputs[:1] if name == "require" else node.inputs
+        if not operands or not all(map(_is_integer, operands)):
+            return None
+        (a, b), (c, d) = self[operands[0]], self[operands[-1]]
+        match name:
+            case "convert" | "require":
+                return a, b
+            case "add":
+                return a + c, b + d
+            case "subtract":
+                return a - d, b - c
+            case "multiply":
+                return min(a * c, a * d, b * c, b * d), max(a * c, a * d, b * c, b * d)
+            case "maximum":
+                return max(a, c), max(b, d)
+            case "minimum":
+                return min(a, c), min(b, d)
+            case "select":
+                return min(self[operands[1]][0], c), max(self[operands[1]][1], d)
+            case "and" if a >= 0 or c >= 0:
+                return 0, min(high for low, high in ((a, b), (c, d)) if low >= 0)
+            case "remainder" if c >= 0:
+                return 0, d - 1
+            case "floor_divide" if c > 0:
+                return min(a // c, a // d), max(b // c, b // d)
+        return None
+
+
+def _is_integer(value: Value) -> bool:
+    type_ = value.type
+    return isinstance(type_, TensorType) and type_.rank == 0 and type_.dtype.kind != "f"

@@ -1,0 +1,93 @@
+"""Walks a region's nodes, applying each primitive's rule and freeing what has been read."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from anabranch.backends.native.lowering.analysis import last_reads, shared_values
+from anabranch.backends.native.lowering.expressions import (
+    Apply,
+    Concat,
+    Expression,
+    Handle,
+    cost,
+)
+from anabranch.backends.native.lowering.frame import Frame
+from anabranch.backends.native.lowering.nests import cuts
+from anabranch.ir.errors import UnsupportedError
+from anabranch.ir.graph import Node, Region, Value
+from anabranch.ir.primitive import Primitive, locate
+
+Rule = Callable[..., Any]
+RULES: dict[Primitive, Rule] = {}
+
+_LARGEST_EXPRESSION = 64
+_MOST_CUTS = 6
+_CHEAP_TO_REPEAT = 8
+
+
+def rule(*primitives: Primitive) -> Callable[[Rule], Rule]:
+    """Declares `lower(frame, node)`, which gives a handle, None, or a list of them for regions.
+
+    A rule that touches memory other than through the frame flushes the frame first.
+    """
+
+    def declare(lower: Rule) -> Rule:
+        RULES.update(dict.fromkeys(primitives, lower))
+        return lower
+
+    return declare
+
+
+def is_free_to_repeat(expression: Expression) -> bool:
+    """A view, or a little arithmetic on indices and scalars."""
+    if not isinstance(expression, Apply | Concat):
+        return True
+    return not expression.arrays() and cost(expression) <= _CHEAP_TO_REPEAT
+
+
+def lower_nodes(frame: Frame, region: Region) -> list[Handle]:
+    """Emits a region whose parameters and captures are bound, and gives its results.
+
+    They are all that is left of its values, so hand them to `deliver` next.
+    """
+    last, shared = last_reads(region), shared_values(region)
+    for key in [key for key in frame.handles if isinstance(key, Value) and key not in last]:
+        frame.unbind(key)
+    frame.sweep()
+    for position, node in enumerate(region.nodes):
+        frame.dying = {value for value in node.reads() if last[value] == position}
+        frame.code.origin = node.origin
+        outputs = _apply_rule(frame, node)
+        for value in frame.dying:
+            frame.unbind(value)
+        for value, handle in zip(node.outputs, outputs, strict=True):
+            if isinstance(handle, Expression) and not handle.shape:
+                handle = frame.scalar(handle)
+            if value in last:
+                frame.bind(value, handle)
+                if isinstance(handle, Apply | Concat) and _needs_memory(handle, value in shared):
+                    frame.bind(value, frame.copy(handle, [value]))
+        frame.sweep()
+    results = [frame[value] for value in region.results]
+    for value in region.results:
+        frame.unbind(value)
+    return results
+
+
+def _apply_rule(frame: Frame, node: Node) -> Sequence[Handle]:
+    if node.primitive not in RULES:
+        message = f"the native engine cannot run {node.primitive.name}"
+        raise UnsupportedError(locate(message, node.origin))
+    result = RULES[node.primitive](frame, node)
+    return result if node.regions else [result] * len(node.outputs)
+
+
+def _needs_memory(expression: Expression, is_shared: bool) -> bool:
+    if is_shared and not is_free_to_repeat(expression):
+        return True
+    parts = list(expression.walk())
+    if len(parts) > _LARGEST_EXPRESSION:
+        return True
+    return any(isinstance(part, Concat) for part in parts) and len(cuts(expression)) > _MOST_CUTS

@@ -1,0 +1,16 @@
+"""One rule for each primitive, by family. Importing a family declares its rules."""
+
+from anabranch.backends.native.lowering.rules import (
+    control,
+    effects,
+    elementwise,
+    indexing,
+    layout,
+    lists,
+    products,
+    reductions,
+)
+
+__all__ = [
+    "control", "effects", "elementwise", "indexing", "layout", "lists", "products", "reductions",
+]  # fmt: skip

@@ -1,0 +1,270 @@
+"""Branches, loops, maps and calls. Each region gets a frame of its own.
+
+Memory that dies at a branch or a call moves into it, and a loop takes over its initial values, so
+an update deep inside is still in place.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Hashable, Sequence
+from typing import Any
+
+from anabranch.backends.native.llvm.emitter import BOOL, I64, PTR, Function, Index, Val
+from anabranch.backends.native.lowering import views
+from anabranch.backends.native.lowering.code import Code, Outline
+from anabranch.backends.native.lowering.expressions import (
+    Array,
+    Expression,
+    Handle,
+    Splat,
+    Storage,
+    dense_strides,
+    storages,
+)
+from anabranch.backends.native.lowering.frame import Frame
+from anabranch.backends.native.lowering.regions import is_free_to_repeat, lower_nodes, rule
+from anabranch.backends.native.lowering.rules.products import pack_weights
+from anabranch.backends.native.lowering.slots import (
+    DATA,
+    OWNER,
+    SIZES,
+    Slot,
+    deliver,
+    stack_array_to_take_over,
+)
+from anabranch.backends.native.runtime import heap
+from anabranch.ir.graph import Node, Region, Value
+from anabranch.ir.primitive import RAGGED_STACK
+from anabranch.ir.types import ListType, TensorType
+from anabranch.ops.primitives import regions
+
+_UNPOLLED_WORK = 4096  # a loop that surely does less is charged for once, after it
+_THREADED_WORK = 20_000
+_CHUNKS = 64
+
+
+def _prepare_captures(frame: Frame, node: Node) -> list[Value]:
+    captures = list(dict.fromkeys(v for region in node.regions for v in region.captures))
+    for value in captures:
+        if isinstance(frame[value], Expression) and not is_free_to_repeat(frame[value]):
+            frame.bind(value, frame.copy(frame[value], [value]))
+    frame.flush()
+    return captures
+
+
+def _movable(frame: Frame, values: Sequence[Value]) -> list[Storage]:
+    """The memory that only values dying at this node read."""
+    for value in values:
+        if value in frame.analysis.overwritten:
+            frame.evict_readers(value, staying=frame.dying)
+    frame.sweep()
+    found = dict.fromkeys(storage for value in values for storage in storages(frame[value]))
+    return [storage for storage in found if frame.only_read_by(storage, frame.dying)]
+
+
+def _result_slots(frame: Frame, node: Node) -> list[Slot]:
+    """A small array that the regions update stays where it is."""
+    slots, taken = [], set()
+    for at, output in enumerate(node.outputs):
+        sources = (frame.analysis.updated_from(r.results[at], r) for r in node.regions)
+        is_tensor = isinstance(output.type, TensorType) and output.type.rank
+        source = next(filter(None, sources), None) if is_tensor else None
+        place = None if source in taken else stack_array_to_take_over(frame, source, output.type)
+        taken.add(source)
+        slots.append(Slot(output.type, place) if place else Slot.make(frame, output.type))
+    return slots
+
+
+def _lower_into(inner: Frame, region: Region, slots: Sequence[Slot]) -> None:
+    deliver(inner, lower_nodes(inner, region), slots)
+    inner.close()
+
+
+@rule(regions.case)
+def lower_case(frame: Frame, node: Node) -> list[Handle]:
+    f, index = frame.f, frame[node.inputs[0]]
+    moved = _movable(frame, _prepare_captures(frame, node))
+    slots = _result_slots(frame, node)
+    blocks, after = [f.block() for _ in node.regions], f.block()
+    if index.type is BOOL:
+        f.cbranch(index, blocks[min(1, len(blocks) - 1)], blocks[0])
+    else:
+        f.switch(f.cast(index, I64), blocks[-1], dict(enumerate(blocks[:-1])))
+    for block, region in zip(blocks, node.regions, strict=True):
+        f.enter(block)
+        inner = Frame(frame.code)
+        for value in region.captures:
+            inner.bind(value, frame[value])
+        for storage in moved:
+            inner.own(storage)
+        _lower_into(inner, region, slots)
+        f.branch(after)
+    f.enter(after)
+    for storage in moved:
+        del frame.owns[storage]
+    return [slot.take(frame) for slot in slots]
+
+
+@rule(regions.call)
+def lower_call(frame: Frame, node: Node) -> list[Handle]:
+    """A function of its own. The outlining pass uses calls to bound the size of each function."""
+    (region,), unit = node.regions, frame.code.unit
+    moved = _movable(frame, [*_prepare_captures(frame, node), *node.inputs])
+    slots = _result_slots(frame, node)
+    attributes = ["noinline", "optnone"] if node.attrs.get("cold") else ["noinline"]
+    callee = unit.module.function(BOOL, [PTR], attributes=attributes)
+    outline = Outline(callee, owners=True)
+    inner = Frame(Code(unit, callee, may_use_threads=not frame.code.is_worker))
+    sources = [*zip(region.params, node.inputs, strict=True), *((v, v) for v in region.captures)]
+    for key, value in sources:
+        inner.bind(key, outline.copy(frame[value]))
+    for storage in moved:
+        inner.own(outline.copy.storage(storage))
+        del frame.owns[storage]
+    _lower_into(inner, region, [slot.transplanted(outline.copy) for slot in slots])
+    frame.code.call(inner.code.finish(), *outline.arguments)
+    return [slot.take(frame) for slot in slots]
+
+
+class _Rows:
+    """A stacked output. If its rows' size is not known, the first trip allocates it."""
+
+    def __init__(self, frame: Frame, type_: TensorType, trips: Index) -> None:
+        self.dtype, self.trips = type_.dtype, trips
+        self.slot: Slot | None = None
+        row: Any = type_.known_shape[1:]
+        if None not in row:
+            self.array = frame.allocate(type_.dtype, (trips, *row))
+            return
+        self.slot = Slot.make(frame, type_)
+        heap.retain(frame.code.context)
+        OWNER.set(self.slot.place, frame.code.context)
+        DATA.set(self.slot.place, frame.code.context)
+        for axis, size in enumerate([0, *row]):
+            SIZES.set(self.slot.place, size or 0, axis)
+
+    def target(self, inner: Frame, row: Expression) -> Array:
+        if self.slot is None:
+            return self.array
+        words, code, shape = self.slot.place, inner.code, (self.trips, *row.shape)
+        with inner.f.if_(SIZES.get(words) == 0, likely=False):
+            block = code.new_block(self.dtype, shape)
+            OWNER.set(words, block)
+            DATA.set(words, heap.contents(block))
+            for axis, size in enumerate(shape):
+                SIZES.set(words, size, axis)
+        for axis, size in enumerate(row.shape, 1):
+            code.require_equal(SIZES.get(words, axis), size, RAGGED_STACK)
+        return Array(self.dtype, shape, DATA.get(words), dense_strides(shape), Storage())
+
+    def take(self, frame: Frame) -> Handle:
+        return self.array if self.slot is None else self.slot.take(frame)
+
+
+def _trip(
+    inner: Frame,
+    body: Region,
+    index: Val,
+    invariants: dict[Hashable, Handle],
+    slots: Sequence[Slot],
+    targets: Sequence[Callable[[Frame, Expression], Array]],
+) -> None:
+    for key, handle in invariants.items():
+        inner.bind(key, handle)
+    inner.bind(body.params[0], index)
+    for param, slot in zip(body.params[1:], slots, strict=True):
+        inner.bind(param, slot.take(inner))
+    results = lower_nodes(inner, body)
+    rows = zip(body.results[len(slots) :], results[len(slots) :], targets, strict=True)
+    for value, row, target in rows:
+        row = Splat(value.tensor_type.dtype, (), row) if isinstance(row, Val) else row
+        assert isinstance(row, Expression)
+        inner.store(views.picked(target(inner, row), [index]), row)
+    deliver(inner, results[: len(slots)], slots)
+    inner.close()
+
+
+def _start_carrying(frame: Frame, node: Node, captures: Sequence[Value]) -> list[Slot]:
+    starts, params = node.inputs[1:], node.regions[0].params[1:]
+    frame.dying -= set(captures)
+    slots = []
+    for start, param in zip(starts, params, strict=True):
+        if start in frame.analysis.overwritten:
+            frame.evict_readers(start)
+        is_single = not isinstance(frame[start], Val) and starts.count(start) == 1
+        place = stack_array_to_take_over(frame, start, param.type) if is_single else None
+        slots.append(Slot(param.type, place) if place else Slot.make(frame, param.type))
+    handles = [frame[start] for start in starts]
+    for start in frame.dying.intersection(starts):
+        frame.unbind(start)
+    deliver(frame, handles, slots)
+    frame.sweep()
+    return slots
+
+
+@rule(regions.loop, regions.map_)
+def lower_loop(frame: Frame, node: Node) -> list[Handle]:
+    f, code, (body,) = frame.f, frame.code, node.regions
+    trips, dying = frame.index(node.inputs[0]), set(frame.dying)
+    captures = _prepare_captures(frame, node)
+    pack_weights(frame, node)
+    packed = [product for product in body.nodes if product in frame.handles]
+    slots = _start_carrying(frame, node, captures)
+    frame.dying = dying | set(packed)
+    invariants = {key: frame[key] for key in (*captures, *packed)}
+    stacked = [_Rows(frame, output.tensor_type, trips) for output in node.outputs[len(slots) :]]
+    work = frame.analysis.work(node)
+
+    if code.may_use_threads and work >= _THREADED_WORK and _is_divisible(node, stacked):
+        _lower_on_threads(frame, body, trips, invariants, [rows.array for rows in stacked])
+    else:
+        counter = f.variable(I64, 0)
+        with f.while_() as loop:
+            done = counter.get()
+            if not (isinstance(trips, int) and trips == regions.UNBOUNDED):
+                loop.leave_unless(done < trips)
+            if node.attrs.get("tested"):
+                loop.leave_unless(f.load(slots[0].place, BOOL))
+            index = trips - 1 - done if node.attrs.get("reverse") else done
+            _trip(Frame(code), body, index, invariants, slots, [rows.target for rows in stacked])
+            counter.set(done + 1)
+            if work > _UNPOLLED_WORK:
+                code.poll(len(body.nodes) + 1)
+        if work <= _UNPOLLED_WORK:
+            code.spend(int(work))
+    return [slot.take(frame) for slot in slots] + [rows.take(frame) for rows in stacked]
+
+
+def _is_divisible(node: Node, stacked: Sequence[_Rows]) -> bool:
+    """Whether threads can share a map. They must not print, or count references to one list."""
+    (body,) = node.regions
+    return (
+        node.primitive is regions.map_
+        and len(node.inputs) == 1
+        and all(rows.slot is None for rows in stacked)
+        and not any(isinstance(value.type, ListType) for value in body.captures)
+        and not any(n.primitive.effect and n.primitive.name != "check" for n in body.walk())
+    )
+
+
+def _lower_on_threads(
+    frame: Frame,
+    body: Region,
+    trips: Index,
+    invariants: dict[Hashable, Handle],
+    outputs: Sequence[Array],
+) -> None:
+    unit = frame.code.unit
+    outline = Outline(unit.module.function(BOOL, [PTR, I64, I64]))
+    code = Code(unit, outline.f, may_use_threads=False)
+    inside = {key: outline.copy(handle) for key, handle in invariants.items()}
+    targets = [lambda *_, array=outline.copy(output): array for output in outputs]
+    with code.f.loop(code.f.params[1], code.f.params[2]) as index:
+        _trip(Frame(code), body, index, inside, [], targets)
+        code.poll(len(body.nodes) + 1)
+    kernel = code.finish()
+
+    def task(g: Function, *arguments: Val) -> None:
+        g.call(kernel, *arguments)
+
+    frame.code.share_out(trips, _CHUNKS, 1, task, outline.arguments)

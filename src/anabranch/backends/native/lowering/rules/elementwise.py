@@ -1,0 +1,66 @@
+"""Elementwise primitives: at once for scalars, and as expressions for everything else."""
+
+from typing import Any
+
+from anabranch.backends.native.llvm.emitter import Val
+from anabranch.backends.native.lowering import arithmetic
+from anabranch.backends.native.lowering.expressions import Apply, Shape, Splat, count
+from anabranch.backends.native.lowering.frame import Frame
+from anabranch.backends.native.lowering.regions import rule
+from anabranch.backends.native.lowering.rules.reductions import reduced
+from anabranch.backends.native.lowering.rules.shapes import agreed_shape
+from anabranch.ir.graph import Node
+from anabranch.ir.primitive import DIVISION_BY_ZERO, NEGATIVE_POWER, PRIMITIVES
+from anabranch.ir.types import BOOL
+
+_UNDEFINED = {
+    "floor_divide": (lambda y: y == 0, DIVISION_BY_ZERO),
+    "remainder": (lambda y: y == 0, DIVISION_BY_ZERO),
+    "pow": (lambda y: y < 0, NEGATIVE_POWER),
+}
+
+
+@rule(*(primitive for primitive in PRIMITIVES.values() if primitive.elementwise))
+def lower_elementwise(frame: Frame, node: Node) -> Any:
+    name, dtype = node.primitive.name, node.outputs[0].tensor_type.dtype
+    shape = agreed_shape(frame, [value for value in node.inputs if value.tensor_type.rank])
+    if name in _UNDEFINED and dtype.kind != "f" and node.may_fail:
+        _require_defined(frame, node, shape)
+    operation = arithmetic.operation(name, node.attrs)
+    if not shape:
+        settled = _settled_by_ranges(frame, node)
+        return operation(*(frame[value] for value in node.inputs)) if settled is None else settled
+    operands = tuple(frame.expression(value, shape) for value in node.inputs)
+    scalars = [operand.value for operand in operands if isinstance(operand, Splat)]
+    if len(scalars) == len(operands):
+        return Splat(dtype, shape, operation(*scalars))
+    return Apply(dtype, shape, operation, operands, arithmetic.operation_cost(name))
+
+
+def _require_defined(frame: Frame, node: Node, shape: Shape) -> None:
+    rejects, fault = _UNDEFINED[node.primitive.name]
+    right = frame[node.inputs[1]]
+    if isinstance(right, Val):
+        undefined = rejects(right) & (count(shape) != 0)
+    else:
+        marks = Apply(BOOL, shape, rejects, (right,))
+        undefined = frame.scalar(reduced(frame, marks, tuple(range(len(shape))), "max"))
+    frame.code.require(~undefined, fault)
+
+
+def _settled_by_ranges(frame: Frame, node: Node) -> Val | None:
+    """A cheaper equal of an integer op, given what is known of its operands."""
+    name = node.primitive.name
+    if name not in ("minimum", "maximum", "floor_divide", "remainder"):
+        return None
+    if node.outputs[0].tensor_type.dtype.kind == "f":
+        return None
+    (a, b), (c, d) = (frame.analysis.ranges[value] for value in node.inputs)
+    x, y = (frame[value] for value in node.inputs)
+    if name in ("minimum", "maximum"):
+        ordered = (x, y) if b <= c else (y, x) if d <= a else None
+        return ordered and ordered[name == "maximum"]
+    if a < 0 or c <= 0:
+        return None
+    x, y, type_ = frame.f.cast(x, x.type.unsigned), frame.f.cast(y, y.type.unsigned), x.type
+    return frame.f.cast(x % y if name == "remainder" else x // y, type_)

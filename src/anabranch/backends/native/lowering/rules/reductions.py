@@ -1,0 +1,174 @@
+"""Reductions, running totals and sorting."""
+
+import itertools
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from anabranch.backends.native.llvm.emitter import I64, PTR, Function, Type, Val
+from anabranch.backends.native.lowering import arithmetic, views
+from anabranch.backends.native.lowering.expressions import (
+    UNIT,
+    Apply,
+    Expression,
+    Ramp,
+    Splat,
+    cost,
+    count,
+    guessed_count,
+    is_one,
+    static_count,
+)
+from anabranch.backends.native.lowering.frame import Frame
+from anabranch.backends.native.lowering.nests import Job, Nest
+from anabranch.backends.native.lowering.regions import rule
+from anabranch.ir.graph import Node
+from anabranch.ir.types import INT64
+from anabranch.ops.primitives import reductions
+
+# A reduction of this few elements is an elementwise expression, which fuses with its readers.
+_WRITTEN_OUT_ACROSS_ROWS, _WRITTEN_OUT_ALONG_ROWS, _WRITTEN_OUT_COST = 9, 4, 48
+
+
+def _neutral(frame: Frame, dtype: np.dtype[Any], shape: Any, kind: str) -> Splat:
+    number = reductions.identity(kind, dtype).item()
+    return Splat(dtype, shape, frame.f.const(Type.of(dtype), number))
+
+
+def reduced(frame: Frame, source: Expression, axes: Sequence[int], kind: str) -> Expression:
+    kept = [axis for axis in range(len(source.shape)) if axis not in axes]
+    shape = tuple(source.shape[axis] for axis in kept)
+    along_rows = _fastest_axis(source) in axes
+    terms = static_count([source.shape[axis] for axis in axes])
+    most = _WRITTEN_OUT_ALONG_ROWS if along_rows else _WRITTEN_OUT_ACROSS_ROWS
+    if terms is not None and terms <= most and terms * cost(source) <= _WRITTEN_OUT_COST:
+        return _written_out(frame, views.transposed(source, [*axes, *kept]), len(axes), kind)
+    result = frame.allocate(source.dtype, shape)
+    target = views.spread(result, source.shape, axes)
+    if along_rows or guessed_count(shape) == 1:
+        frame.queue(Job(target, source, kind, reduces=True), source.shape, tuple(axes))
+    else:
+        frame.store(result, _neutral(frame, source.dtype, shape, kind))
+        frame.flush()
+        frame.code.run(Nest(source.shape, [Job(target, source, kind)]))
+    return result
+
+
+def _fastest_axis(source: Expression) -> int | None:
+    """The axis along which most of the memory is contiguous."""
+    axes = [axis for axis, size in enumerate(source.shape) if not is_one(size)]
+    arrays = source.arrays()
+    return max(
+        reversed(axes),
+        key=lambda axis: sum(array.strides[axis].known == 1 for array in arrays),
+        default=None,
+    )
+
+
+def _written_out(frame: Frame, source: Expression, leading: int, kind: str) -> Expression:
+    shape, dtype = source.shape[leading:], source.dtype
+    # A float sum starts from +0, so that negative zeros add up as they do in NumPy.
+    total: Expression = _neutral(frame, dtype, shape, kind)
+    for number, index in enumerate(itertools.product(*map(range, source.shape[:leading]))):  # type: ignore[arg-type]
+        term = views.picked(source, index)
+        if number or (kind == "sum" and dtype.kind == "f"):
+            term = Apply(dtype, shape, arithmetic.COMBINERS[kind][0], (total, term))
+        total = term
+    return total
+
+
+@rule(reductions.reduce)
+def lower_reduce(frame: Frame, node: Node) -> Any:
+    source = frame.expression(node.inputs[0])
+    if static_count(source.shape) == 0:
+        kept = [n for axis, n in enumerate(source.shape) if axis not in node.attrs["axes"]]
+        return _neutral(frame, source.dtype, tuple(kept), node.attrs["kind"])
+    return reduced(frame, source, node.attrs["axes"], node.attrs["kind"])
+
+
+@rule(reductions.arg_reduce)
+def lower_arg_reduce(frame: Frame, node: Node) -> Any:
+    """Two vectorised passes: the extreme, and then the least position that holds it."""
+    f, axis, x = frame.f, node.attrs["axis"], frame.array(node.inputs[0])
+    length, shape = x.shape[axis], x.shape[:axis] + x.shape[axis + 1 :]
+    if static_count(x.shape) == 0:
+        return Splat(INT64, shape, f.const(I64, 0))
+    extreme = frame.copy(reduced(frame, x, [axis], node.attrs["kind"]))
+    dtype = np.dtype(np.int32) if isinstance(length, int) and length < 2**31 else INT64
+    others = [at for at in range(len(x.shape)) if at != axis]
+    positions = views.spread(Ramp(dtype, (length,), 0, (UNIT,)), x.shape, others)
+    nowhere = np.iinfo(dtype).max
+
+    def candidate(value: Val, best: Val, position: Val) -> Val:
+        return value.function.select((value == best) | (value != value), position, nowhere)
+
+    def widened(position: Val) -> Val:
+        return position.function.cast(
+            position.function.select(position == nowhere, 0, position), I64
+        )
+
+    marks = Apply(dtype, x.shape, candidate, (x, views.spread(extreme, x.shape, [axis]), positions))
+    return Apply(INT64, shape, widened, (reduced(frame, marks, [axis], "min"),))
+
+
+@rule(reductions.cumulate)
+def lower_cumulate(frame: Frame, node: Node) -> Any:
+    f, axis, x = frame.f, node.attrs["axis"], frame.array(node.inputs[0])
+    combine, type_ = arithmetic.COMBINERS[node.attrs["kind"]][0], Type.of(x.dtype)
+    result = frame.allocate(x.dtype, x.shape)
+    with f.if_(count(x.shape) != 0), frame.code.each_index(x.shape[:axis]) as outer:
+        source, target = views.picked(x, outer), views.picked(result, outer)
+        row = source.shape[1:]
+        frame.code.run(Nest(row, [Job(views.picked(target, [0]), views.picked(source, [0]))]))
+        total = f.variable(type_, f.load(source.base, type_))
+        with f.loop(1, x.shape[axis]) as at:
+            here, term = views.picked(target, [at]), views.picked(source, [at])
+            if row:
+                running = Apply(x.dtype, row, combine, (views.picked(target, [at - 1]), term))
+                frame.code.run(Nest(row, [Job(here, running)]))
+            else:
+                total.set(combine(total.get(), f.load(term.base, type_)))
+                f.store(here.base, total.get())
+    frame.code.spend(count(x.shape))
+    return result
+
+
+@rule(reductions.argsort)
+def lower_argsort(frame: Frame, node: Node) -> Any:
+    f, x = frame.f, frame.array(node.inputs[0], dense=True)
+    type_, length = Type.of(x.dtype), x.shape[-1]
+    result, spare = frame.allocate(INT64, x.shape), frame.allocate(INT64, (length,))
+    params = [PTR, PTR, PTR, I64, I64]
+    merge = f.module.helper(
+        ("merge", type_), None, params, lambda g, *args: _merge_runs(g, type_, *args)
+    )
+    with frame.code.each_index(x.shape[:-1]) as outer:
+        keys, order = views.picked(x, outer).base, views.picked(result, outer)
+        frame.code.run(Nest((length,), [Job(order, Ramp(INT64, (length,), 0, (UNIT,)))]))
+        run = f.variable(I64, 1)
+        with f.while_() as loop:  # two passes a trip, so that the order ends where it began
+            loop.leave_unless(run.get() < length)
+            f.call(merge, keys, order.base, spare.base, length, run.get())
+            f.call(merge, keys, spare.base, order.base, length, 2 * run.get())
+            run.set(4 * run.get())
+            frame.code.poll(8 * length)
+    return result
+
+
+def _merge_runs(
+    f: Function, type_: Type, keys: Val, source: Val, target: Val, length: Val, run: Val
+) -> None:
+    """One pass of a stable merge sort of positions, with NaN last."""
+    with f.loop(0, length, 2 * run) as start:
+        middle, end = f.minimum(start + run, length), f.minimum(start + 2 * run, length)
+        left, right = f.variable(I64, start), f.variable(I64, middle)
+        with f.loop(start, end) as at:
+            first = f.load(source, I64, f.minimum(left.get(), middle - 1))
+            second = f.load(source, I64, f.minimum(right.get(), end - 1))
+            a, b = f.load(keys, type_, first), f.load(keys, type_, second)
+            precedes = (b < a) | ((a != a) & (b == b))
+            takes_right = (left.get() >= middle) | ((right.get() < end) & precedes)
+            f.store(target, f.select(takes_right, second, first), at)
+            left.set(left.get() + f.cast(~takes_right, I64))
+            right.set(right.get() + f.cast(takes_right, I64))

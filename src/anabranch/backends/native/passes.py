@@ -1,0 +1,9 @@
+"""The passes between simplification and code generation."""
+
+from anabranch.ir.graph import Region
+from anabranch.transforms.outlining import outline
+from anabranch.transforms.pipeline import run_passes
+
+
+def prepare(program: Region) -> Region:
+    return run_passes(program, [outline])
