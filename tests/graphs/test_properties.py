@@ -36,7 +36,10 @@ class Wiring:
                     value, index = df.merge(self.random.sample([*parts, df.switch(df.switch(b, p)[0], q)[0]], self.random.choice([3, 4, 4])))
                     pool.append(value + ab.astype(index, ab.int64))
                 case "edge":
-                    pool.append(df.with_dependencies([b], a))
+                    with df.control_dependencies([b]):
+                        pool.append(self.random.choice([df.identity(a), df.merge([a])[0]]))
+                        trigger = df.control_trigger()
+                    pool.insert(-1, df.with_dependencies([trigger], c))
                 case "loop" if depth < 2:
                     pool += self.loop([a, b], c, p, depth)
         return pool

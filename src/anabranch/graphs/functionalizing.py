@@ -9,15 +9,15 @@ frame into a While node of the frame round it, in the simplest of three forms th
 - The same with a flag for each variable, where some may be dead or missing while others go on.
 
 A frame without a NextIteration runs once, so its nodes join the frame round it. What remains
-unstructured is a frame that needs its own result to start, a target inside a loop, and a node that
-ignores deadness but waits for something that may never come.
+unstructured is a frame that needs its own result to start, and a target inside a loop.
 """
 
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from functools import reduce
 from operator import and_, or_
+from typing import Literal
 
 import numpy as np
 
@@ -79,12 +79,12 @@ def dead_message(name: str, reason: str) -> str:
 
 @dataclass
 class _Carried:
-    """A variable of a While node. It starts as what an Enter brings, or as whether that is live."""
+    """A variable of a While node. It starts as a constant, or as a fact about an Enter."""
 
     param: Output
     start: Node | np.ndarray | None
     following: Output | None = None  # None for one that never changes
-    starts_as_liveness: bool = False
+    fact: Literal["value", "is live", "has come"] = "value"
 
 
 @dataclass
@@ -102,7 +102,7 @@ class _Converter:
         self.frames = analyse(subgraph.nodes, subgraph.results)
         self.names = Names(node.name for node in subgraph.nodes)
         self.references = reference_tensors(subgraph.nodes)
-        self.read = {tensor for node in subgraph.nodes for tensor in node.inputs}
+        self.readers = Counter(tensor for node in subgraph.nodes for tensor in node.inputs)
         self.loop_of: dict[Frame, Frame] = {self.frames.root: self.frames.root}
         self._members: defaultdict[Frame, list[Node | Frame]] = defaultdict(list)
         self._loops: dict[tuple[Frame, bool], _Loop] = {}
@@ -120,7 +120,7 @@ class _Converter:
 
     def convert(self, whole: bool) -> Subgraph:
         root, subgraph = self.frames.root, self.subgraph
-        statements = Statements(self.names, self.references)
+        statements = Statements(self.names, self.references, self.readers)
         for member in self._members[root]:
             if isinstance(member, Node) and member.kind is Kind.PARAMETER:
                 statements.define(member, statements.always, member.outputs, member.outputs)
@@ -147,7 +147,7 @@ class _Converter:
         if isinstance(member, Frame):
             self._add_loop(statements, member)
         elif self._starts_loop(member):
-            statements.note_stalls(member)
+            statements.note_arrival(member, statements.reached(member.predecessors()))
             variable = statements.passed_on(member)
             statements.define(member, statements.guard_of(member), [variable], [variable])
         else:
@@ -212,6 +212,8 @@ class _Converter:
 
     def _keep_all(self, statements: Statements) -> list[Node]:
         kept = [x.node for x in statements.items if x.guard is statements.always and x.node]
+        for node in statements.bypassed:
+            node.operation = replace(node.operation, is_feedable=False)
         used = {source for node in self.subgraph.nodes for source in node.predecessors()}
         for node in self.subgraph.nodes:
             if node in used or self.frames.sends_to[node] is not self.frames.root:
@@ -227,8 +229,10 @@ class _Converter:
     def _add_loop(self, statements: Statements, frame: Frame) -> None:
         guards = [statements.guards[enter] for enter in frame.enters]
         guard = self._guard_of_loop(frame, guards, statements.always)
-        if not statements.may_stall.isdisjoint(frame.enters):
-            statements.may_stall.update(frame.exits)
+        arrivals = [statements.reached([enter]) for enter in frame.enters]
+        started = statements.any_of(arrivals, frame.enters[0])
+        for exit_ in frame.exits:
+            statements.note_arrival(exit_, started)
         if guard is NEVER:
             for exit_ in frame.exits:
                 statements.rule_out(exit_)
@@ -244,8 +248,10 @@ class _Converter:
                 inputs.append(statements.new_variable(carried.param))
                 if carried.start is not None:
                     statements.assign(guard, inputs[-1], carried.start)
-            elif carried.starts_as_liveness:
+            elif carried.fact == "is live":
                 inputs.append(statements.flag([statements.guards[carried.start]]))
+            elif carried.fact == "has come":
+                inputs.append(statements.flag([statements.reached([carried.start])]))
             else:
                 inputs.append(statements.variables[carried.start.outputs[0]])
         params = [carried.param for carried in loop.carried]
@@ -346,12 +352,12 @@ class _Iteration:
     ) -> None:
         self.converter, self.frame = converter, frame
         self.partly_dead, self.flagged = partly_dead, flagged
-        self.statements = Statements(converter.names, converter.references)
+        self.statements = Statements(converter.names, converter.references, converter.readers)
         self.carried: list[_Carried] = []
         self.leaving: dict[Node, tuple[Guard, Output]] = {}  # for each Exit and NextIteration
         self._back_values: list[tuple[_Carried, Node]] = []
         self._back_flags: list[tuple[_Carried, Node]] = []
-        self._invariants: dict[Output | Node, tuple[Guard, Output]] = {}
+        self._invariants: dict[Output | Node, tuple[Guard, Guard, Output]] = {}
         self._first: Predicate | None = None
         self._enters = set(frame.enters)
         for member in converter.members(frame):
@@ -453,9 +459,11 @@ class _Iteration:
         self.carried.append(_Carried(self.statements.new_variable(like), start))
         return self.carried[-1]
 
-    def _flag(self, node: Node, start: Node | np.ndarray) -> tuple[_Carried, Guard]:
+    def _flag(
+        self, node: Node, start: Node | np.ndarray, fact: Literal["is live", "has come"] = "has come"
+    ) -> tuple[_Carried, Guard]:
         carried = self._carry(BOOL, start)
-        carried.starts_as_liveness = True
+        carried.fact = fact
         predicate = Predicate(carried.param, (f"{node.name!r} is dead", f"{node.name!r} is live"))
         return carried, self.statements.always.given((predicate, True))
 
@@ -471,15 +479,25 @@ class _Iteration:
             return False
         statements, guard = self.statements, self.statements.always
         self._add_arrivals(node, node.after)
-        statements.note_stalls(node)
         carried = self._carry(node.outputs[0], enter)
         self._back_values.append((carried, back))
         if self.flagged:
-            flag, guard = self._flag(node, enter if self.partly_dead else _TRUE)
-            self._back_flags.append((flag, back))
-            statements.may_stall.add(node)
+            # Its first token comes even if it is dead. A later one comes only if it is live.
+            came, guard = self._flag(node, enter if self.partly_dead else _TRUE)
+            self._back_flags.append((came, back))
+            statements.note_arrival(node, guard)
+            if self.partly_dead:
+                live, also = self._flag(node, enter, "is live")
+                self._back_flags.append((live, back))
+                guard &= also
+        waited = statements.reached(node.after)
+        statements.note_arrival(node, statements.reached([node]) & waited)
+        guard &= waited
+        if guard is NEVER:
+            statements.rule_out(node)
+            return True
         variables = [carried.param]
-        if node.outputs[1] in self.converter.read:
+        if node.outputs[1] in self.converter.readers:
             index = self._carry(INT32, np.array(1 - back_at, INT32))
             index.following = statements.new_variable(INT32)
             statements.assign(statements.always, index.following, np.array(back_at, INT32))
@@ -502,20 +520,26 @@ class _Iteration:
                 self._back_values.append((carried, source))
                 self._back_flags.append((flag, source))
                 variable = carried.param
+                statements.note_arrival(source, guard)
             else:
-                guard, variable = self._invariant(source)
+                came, guard, variable = self._invariant(source)
+                statements.note_arrival(source, came)
             if source.kind is Kind.ENTER and not source.operation.attrs["is_constant"]:
-                guard = guard.given((self._first_iteration(), True))
-            if not source.operation.attrs.get("is_constant"):
-                statements.may_stall.add(source)
+                first = statements.always.given((self._first_iteration(), True))
+                statements.note_arrival(source, statements.reached([source]) & first)
+                guard &= first
             statements.define(source, guard, [variable], [variable])
 
-    def _invariant(self, enter: Node) -> tuple[Guard, Output]:
+    def _invariant(self, enter: Node) -> tuple[Guard, Guard, Output]:
+        """Where the token of an Enter has come, where it is live, and its value."""
         is_special = enter.after or enter.inputs[0] in self.converter.references
         key = enter if is_special else enter.inputs[0]
         if key not in self._invariants:
-            guard = self._flag(enter, enter)[1] if self.partly_dead else self.statements.always
-            self._invariants[key] = guard, self._carry(enter.outputs[0], enter).param
+            came = live = self.statements.always
+            if self.partly_dead:
+                came = self._flag(enter, enter)[1]
+                live = came & self._flag(enter, enter, "is live")[1]
+            self._invariants[key] = came, live, self._carry(enter.outputs[0], enter).param
         return self._invariants[key]
 
     def _first_iteration(self) -> Predicate:

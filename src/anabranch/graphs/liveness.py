@@ -4,9 +4,13 @@ An ordinary node is live where all of its inputs are. A Switch adds its predicat
 otherwise only renames its data. A Merge is live where any input is: if the inputs cover every case
 under what they share, that is its guard, and if not it gets a flag that is set at run time.
 
+In a loop that stalls, a token may fail to come at all. That differs from a dead token only for the
+nodes that ignore deadness, which are guarded by the arrival of what they wait for.
+
 Predicates are told apart by the tensor that they copy, never by the names or the layout of nodes.
 """
 
+from collections import Counter
 from collections.abc import Iterable, Sequence
 
 import numpy as np
@@ -38,7 +42,7 @@ class UnstructuredError(UnsupportedError):
 
 
 class Statements:
-    def __init__(self, names: Names, references: set[Output]) -> None:
+    def __init__(self, names: Names, references: set[Output], readers: Counter[Output]) -> None:
         self.names = names
         self.always = Guard()
         self.items: list[Statement] = []
@@ -46,19 +50,21 @@ class Statements:
         self.variables: dict[Output, Output] = {}
         self.guards: dict[Output | Node, Guard] = {}
         self.finished: dict[Node, Sequence[Variable]] = {}  # what a control edge waits for
-        self.may_stall: set[Node] = set()  # in some iterations these get no token, live or dead
+        self.arrivals: dict[Node, Guard] = {}  # where a node sends tokens, if not everywhere
+        self.bypassed: set[Node] = set()  # copies of a predicate that a branch does not read
         self._references = references
+        self._readers = readers
         self._predicates: dict[Output, Predicate] = {}
         # The variable that a tensor copies, and whether control edges join on the way.
         self._copied: dict[Output, tuple[Output, bool]] = {}
 
     def add(self, node: Node) -> None:
         """Adds a node whose inputs have been added. An Enter or an Exit is taken as an Identity."""
-        self.note_stalls(node)
+        self.note_arrival(node, self.reached(node.predecessors()))
         if node.kind is Kind.MERGE:
             self._add_merge(node)
         elif node.kind is Kind.CONTROL_TRIGGER:
-            self.run(node.copy(operation=NO_OP), self.always, [], self.after(node), node)
+            self._add_trigger(node)
         elif self.guard_of(node) is NEVER:
             self.rule_out(node)
         elif node.kind is Kind.SWITCH:
@@ -72,17 +78,24 @@ class Statements:
                 for source, output in zip(node.inputs, node.outputs, strict=True):
                     self._note_copy(source, output, bool(node.after))
 
-    def note_stalls(self, node: Node) -> None:
-        if not self.may_stall:
-            return
-        ignores_deadness = node.kind in (Kind.MERGE, Kind.CONTROL_TRIGGER)
-        if ignores_deadness and (late := [x for x in node.after if x in self.may_stall]):
-            raise UnstructuredError(
-                f"the {node.type} {node.name!r} waits for {late[0].name!r}, which some iterations"
-                " may never reach"
-            )
-        if not self.may_stall.isdisjoint(node.predecessors()):
-            self.may_stall.add(node)
+    def reached(self, sources: Iterable[Node]) -> Guard:
+        """Where all of `sources` have sent their tokens, live or dead."""
+        guard = self.always
+        for source in sources if self.arrivals else ():
+            guard &= self.arrivals.get(source, self.always)
+        return guard
+
+    def note_arrival(self, node: Node, guard: Guard) -> None:
+        if guard is not self.always:
+            self.arrivals[node] = guard
+
+    def any_of(self, guards: Sequence[Guard], node: Node) -> Guard:
+        """A guard that holds where one of `guards` does, with a flag if nothing simpler is exact."""
+        guard, is_exact = either(guards)
+        if is_exact:
+            return guard
+        subject = f"the {node.type} {node.name!r} is"
+        return guard.given((Predicate(self.flag(guards), (f"{subject} dead", f"{subject} live")), True))
 
     def guard_of(self, node: Node) -> Guard:
         """Where all of the node's inputs are live."""
@@ -160,9 +173,20 @@ class Statements:
         return self.run(twin, guard, [data], after)[0]
 
     def _note_copy(self, source: Output, output: Output, waits: bool) -> None:
+        """A copy that is all that reads its source stays the predicate, so that it can be fed."""
+        is_only_copy = output.node.kind is Kind.IDENTITY and self._readers[source] == 1
+        if (is_only_copy and source not in self._copied) or output.node.type.startswith("Placeholder"):
+            return
         if source not in self._references and output.dtype == BOOL:
             original, waited = self._copied.get(source, (source, False))
             self._copied[output] = original, waited or waits
+
+    def _add_trigger(self, node: Node) -> None:
+        guard = self.reached(node.after)
+        if guard is NEVER:
+            self.rule_out(node)
+        else:
+            self.run(node.copy(operation=NO_OP), guard, [], self.after(node), node)
 
     def _add_switch(self, node: Node) -> None:
         data, tensor = node.inputs
@@ -175,6 +199,10 @@ class Statements:
             if predicate is None:
                 predicate = self._new_predicate(node, original, self.guards[original], [])
                 self._predicates[self.variables[original]] = predicate
+        copy = tensor
+        while copy is not original and copy.node not in self.bypassed:
+            self.bypassed.add(copy.node)
+            copy = copy.node.inputs[copy.index if copy.node.kind is Kind.IDENTITY else 0]
         variable = self.passed_on(node, [self.variables[tensor]] if waits else [])
         self.define(node, guard, [variable, variable], [variable, predicate.variable])
         for side, output in enumerate(node.outputs):
@@ -192,13 +220,14 @@ class Statements:
 
     def _add_merge(self, node: Node) -> None:
         guards = [self.guards[tensor] for tensor in node.inputs]
-        guard, is_sure = either(guards)
+        live, waited = self.any_of(guards, node), self.reached(node.after)
+        if node in self.arrivals:  # it does not wait for the other inputs of a live one
+            every = self.reached(tensor.node for tensor in node.inputs)
+            self.arrivals[node] = self.any_of([live, every], node) & waited
+        guard = live & waited
         if guard is NEVER:
             self.rule_out(node)
             return
-        if not is_sure:
-            phrases = tuple(f"the Merge {node.name!r} is {word}" for word in ("dead", "live"))
-            guard = guard.given((Predicate(self.flag(guards), phrases), True))  # type: ignore[arg-type]
         value, index = self.new_variable(node.outputs[0]), self.new_variable(INT32)
         for number, (tensor, where) in enumerate(zip(node.inputs, guards, strict=True)):
             if where is NEVER:

@@ -1,6 +1,7 @@
 """Lists the ops that a graph needs and that are not implemented."""
 
 from collections.abc import Mapping
+from contextlib import suppress
 
 import numpy as np
 
@@ -13,10 +14,8 @@ from anabranch.ir.errors import Error
 
 def find_missing(subgraph: Subgraph) -> dict[str, Node]:
     """The first node for each refusal, but for those in branches that a constant rules out."""
-    try:
+    with suppress(Error):  # without a structured form, each side of a Switch counts
         subgraph = functionalize(subgraph)
-    except Error:
-        pass  # then each branch of a Switch counts
     found: dict[str, Node] = {}
     seen = set()
     stack: list[tuple[Subgraph, dict[Output, int]]] = [(subgraph, {})]

@@ -84,6 +84,7 @@ class Operation:
     writes: bool = False  # changes a variable, so reads that no edge orders go before it
     reference_inputs: int = 0  # this many leading inputs take a variable itself, not its value
     forwards_reference: bool = False  # output i is the same variable as input i, if that is one
+    is_feedable: bool = True  # false for a copy of a predicate that functionalize saw through
     lazy_inputs: bool = False  # an argument that no needed node of a body reads is not needed
 
 

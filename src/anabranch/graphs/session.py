@@ -112,7 +112,7 @@ class Session:
         It can be differentiated, batched and exported. It shares this session's variables.
         """
         given = inputs if isinstance(inputs, list | tuple) else [inputs]
-        fed = _distinct([self._tensor(item) for item in given])
+        fed = _feedable([self._tensor(item) for item in given])
         leaves: list[Any] = []
         _collect(outputs, leaves)
         fetches = [self._tensor(leaf) for leaf in leaves]
@@ -172,7 +172,7 @@ class Session:
         return f"<Session on {self._graph!r}, engine {self._engine!r}>"
 
     def _plan(self, key: Hashable, leaves: list[Any], feed_keys: list[Any]) -> _Call:
-        fed = _distinct([self._tensor(item) for item in feed_keys])
+        fed = _feedable([self._tensor(item) for item in feed_keys])
         fetches, targets, places = self._resolve(leaves, fed)
         plan = Plan(fed, fetches, targets, self._state, self._engine, self._backend)
         call = self._plans[key] = _Call(plan, [(x.name, *declared(x)) for x in fed], places)
@@ -289,7 +289,13 @@ def _rebuild(fetches: Any, values: Iterator[Any]) -> Any:
     return make([_rebuild(item, values) for item in fetches])
 
 
-def _distinct(fed: list[Output]) -> list[Output]:
+def _feedable(fed: list[Output]) -> list[Output]:
+    for tensor in fed:
+        if not tensor.node.operation.is_feedable:
+            raise ValueError(
+                f"since functionalize, branches do not read {tensor.name!r} but the predicate that it"
+                f" copies. Feed {tensor.node.inputs[0].name!r}."
+            )
     if len(set(fed)) < len(fed):
         twice = next(tensor for tensor in fed if fed.count(tensor) > 1)
         raise ValueError(f"{twice.name!r} is fed twice")
