@@ -107,6 +107,7 @@ class Computation:
         self._lock = threading.RLock()
         self._simplified: Region | None = None
         self._executable: Any = None
+        self._repeat: Callable[..., Any] | None = None
 
     @property
     def _input_names(self) -> list[str]:

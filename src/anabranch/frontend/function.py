@@ -12,6 +12,7 @@ from typing import Any, overload
 import numpy as np
 
 from anabranch.frontend.computation import Computation, TensorSpec, check_engine, fit_argument
+from anabranch.frontend.repeating import repeater
 from anabranch.ir.types import TensorType
 from anabranch.ops import tree
 from anabranch.ops.control import flatten_operands
@@ -22,6 +23,7 @@ from anabranch.ops.tensor import Tensor, to_dtype, to_tensor, with_weakness
 from anabranch.ops.tracing import context, scope_for
 
 _CACHED_COMPUTATIONS = 128
+_REPEATED_CALLS = 6
 
 
 @overload
@@ -95,6 +97,7 @@ class Function:
         self._specs = None if input_signature is None else _checked_specs(input_signature)
         self._computations: dict[Hashable, Computation] = {}
         self._lock = threading.RLock()
+        self._repeats: tuple[Callable[..., Any], ...] = ()
         self._is_method = False
 
     def __set_name__(self, owner: type, name: str) -> None:
@@ -106,16 +109,36 @@ class Function:
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
         if recording.recorder is not None:
             return recording.recorder.record(self, args, kwargs)
+        if not kwargs and context.scope is None and context.device is None:
+            for repeat in self._repeats:
+                result = repeat(*args)
+                if result is not NotImplemented:
+                    return result
         try:
             call = _Call(self, args, kwargs)
             with scope_for(call.leaves) as scope:
                 if scope is not None:
                     return call.inline()
             arrays = [_argument_array(leaf) for leaf in call.leaves]
-            return self._computation(call, arrays)._run(arrays)
+            computation = self._computation(call, arrays)
+            if self._engine == "native" and not kwargs and context.device is None:
+                self._remember(call, computation, args)
+            return computation._run(arrays)
         except (TypeError, ValueError) as error:
             name_the_line(error)
             raise
+
+    def _remember(self, call: _Call, computation: Computation, args: tuple[Any, ...]) -> None:
+        """Lets the next call like this one go straight to native code."""
+        if computation._repeat is None:
+            fixed = {at: args[at] for at, name in enumerate(call.arguments) if name in call.static}
+            given = [arg for at, arg in enumerate(args) if at not in fixed]
+            if call.references or len(tree.leaves(given)) != len(call.leaves):
+                return
+            weak = [None if call.specs else _is_weak(leaf) for leaf in call.leaves]
+            computation._repeat = repeater(computation, args, fixed, weak)
+        others = (repeat for repeat in self._repeats if repeat is not computation._repeat)
+        self._repeats = (computation._repeat, *others)[:_REPEATED_CALLS]
 
     def trace(self, *args: Any, **kwargs: Any) -> Computation:
         """The program for these arguments. A `TensorSpec` may stand for any of them."""
@@ -242,7 +265,7 @@ class _Call:
         self.references = {at: leaf for at, leaf in enumerate(found) if _is_reference(leaf)}
         self.leaves = [leaf for at, leaf in enumerate(found) if at not in self.references]
         keys += [(at, _Identity(leaf)) for at, leaf in self.references.items()]
-        self.key = tuple(names), self.structure, tuple(keys), _written_orders(self.structure)
+        self.key = tuple(names), self.structure, tuple(keys), tree.written_orders(self.structure)
 
     def _fit(self, values: tuple[Any, ...], specs: tuple[Any, ...]) -> tuple[Any, ...]:
         name = self.function._name
@@ -309,9 +332,3 @@ class _Call:
             )
 
         return bind_arguments
-
-
-def _written_orders(structure: tree.Structure) -> tuple[Any, ...]:
-    """The order of each dict's keys, which a function that iterates over it depends on."""
-    own = getattr(structure.detail, "written", None) if structure.children else None
-    return own, *(_written_orders(child) for child in structure.children if child.children)

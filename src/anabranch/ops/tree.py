@@ -158,3 +158,9 @@ def difference(first: Structure, second: Structure, path: str = "") -> str:
             if a != b:
                 return difference(a, b, path + step)
     return f"{f' at {path}' if path else ''}: {first} against {second}"
+
+
+def written_orders(structure: Structure) -> tuple[Any, ...]:
+    """The order of each dict's keys, which a function that iterates over it depends on."""
+    own = getattr(structure.detail, "written", None) if structure.children else None
+    return own, *(written_orders(child) for child in structure.children if child.children)

@@ -14,7 +14,6 @@ from typing import Any
 from anabranch.backends.native.llvm.emitter import I64, PTR, Type, Val
 from anabranch.backends.native.lowering.expressions import (
     Array,
-    Expression,
     Handle,
     ListRef,
     Splat,
@@ -108,9 +107,8 @@ def deliver(frame: Frame, handles: Sequence[Handle], slots: Sequence[Slot]) -> N
                 source = Splat(slot.type.dtype, (), source)
             if not (isinstance(source, Array) and source.is_dense and not source.storage.on_stack):
                 frame.bind(key, frame.copy(source, [key], on_heap=True))
-        elif isinstance(source, Expression) and on_stack.intersection(storages(source)):
-            if not _is_in(source, slot):
-                frame.bind(key, frame.copy(source))
+        elif on_stack.intersection(storages(source)) and not _is_in(source, slot):
+            frame.bind(key, frame.copy(source))
     frame.flush()
     for key, slot in zip(keys, slots, strict=True):
         source = frame[key]

@@ -7,6 +7,7 @@ an update deep inside is still in place.
 from __future__ import annotations
 
 from collections.abc import Callable, Hashable, Sequence
+from functools import partial
 from typing import Any
 
 from anabranch.backends.native.llvm.emitter import BOOL, I64, PTR, Function, Index, Val
@@ -258,7 +259,7 @@ def _lower_on_threads(
     outline = Outline(unit.module.function(BOOL, [PTR, I64, I64]))
     code = Code(unit, outline.f, may_use_threads=False)
     inside = {key: outline.copy(handle) for key, handle in invariants.items()}
-    targets = [lambda *_, array=outline.copy(output): array for output in outputs]
+    targets = [partial(lambda array, *_: array, outline.copy(output)) for output in outputs]
     with code.f.loop(code.f.params[1], code.f.params[2]) as index:
         _trip(Frame(code), body, index, inside, [], targets)
         code.poll(len(body.nodes) + 1)
