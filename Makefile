@@ -1,0 +1,37 @@
+PYTHON ?= python3
+VENV ?= .venv
+BIN := $(VENV)/bin
+
+.PHONY: run test test-peers test-gpu lint bench fuzz clean
+
+run: $(VENV)/.core
+	$(BIN)/python examples/run_model.py
+	$(BIN)/python examples/solver.py
+
+test: $(VENV)/.test
+	$(BIN)/python -m pytest -q -n auto -m "not peers"
+
+# Against TensorFlow, JAX, ONNX Runtime, MPI and Graphviz.
+test-peers: $(VENV)/.peers
+	$(BIN)/python -m pytest -q -n auto -m peers
+
+lint: $(VENV)/.lint
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+bench: $(VENV)/.peers
+	$(BIN)/python bench/run.py --one-core -c numba jax jax-tuned jax-flags anabranch
+
+clean:
+	rm -rf $(VENV) build dist
+
+$(VENV)/.core: pyproject.toml
+	$(PYTHON) -m venv $(VENV)
+	$(BIN)/python -m pip install -q -e .
+	touch $@
+
+$(VENV)/.test $(VENV)/.lint $(VENV)/.peers: $(VENV)/.%: $(VENV)/.core
+	$(BIN)/python -m pip install -q -e ".[$*]"
+	touch $@
