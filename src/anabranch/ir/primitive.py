@@ -34,14 +34,14 @@ class Primitive:
     infer(*values, **attrs)      the output's type, or None for no output; raises on a misuse
     evaluate(*arrays, **attrs)   the meaning, in NumPy; never changes its inputs; raises `Failure`
     shortcut(*values, **attrs)   an equal value that needs no such node, or None
+    derivative                   a form from `ops/primitives/derivatives.py`, if it can give floats
     """
 
     name: str
     infer: Callable[..., Type | None]
     evaluate: Callable[..., Any]
     shortcut: Callable[..., Value | None] | None = None
-    jvp: Callable[..., Any] | None = None
-    transpose: Callable[..., Any] | None = None
+    derivative: Any = None
     may_fail: Callable[[Node], bool] = has_unknown_sizes
     elementwise: bool = False
     effect: bool = False

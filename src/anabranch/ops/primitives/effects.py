@@ -5,7 +5,9 @@ from typing import Any
 from anabranch.ir.graph import Value
 from anabranch.ir.primitive import Fault, Primitive, always
 from anabranch.ir.types import DTYPES, PREDICATE, Type
+from anabranch.ops.primitives.derivatives import Linear
 from anabranch.ops.primitives.rules import common_dtype
+from anabranch.ops.tracing import bind
 
 
 def _expect_tensors(*values: Value, **attrs: Any) -> None:
@@ -44,6 +46,7 @@ require = Primitive(
     _require_type,
     _require,
     lambda value, pred, *details, fault: value if pred.constant else None,
+    Linear(lambda d, value, *rest, fault: [bind(require, d, *rest, fault=fault)]),
     may_fail=always,
 )
 

@@ -3,6 +3,7 @@
 Operands have one shape, except that a scalar may meet anything. Integers wrap.
 """
 
+import math
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -20,7 +21,9 @@ from anabranch.ir.types import (
     TensorType,
     common_shape,
 )
+from anabranch.ops.primitives.derivatives import CONSTANT, Derivative, Linear, Partials, Rule, where
 from anabranch.ops.primitives.rules import common_dtype
+from anabranch.ops.tracing import bind
 
 Array = np.ndarray[Any, Any]
 _BITS = (BOOL, *INTEGERS)
@@ -42,6 +45,7 @@ def _elementwise(
     name: str,
     accepts: Sequence[Any],
     evaluate: Callable[..., Any],
+    derivative: Derivative | None = None,
     *,
     gives: np.dtype[Any] | None = None,
     rejects: Callable[[Array], Any] | None = None,
@@ -58,10 +62,14 @@ def _elementwise(
             return _shapes_differ(node)
         return right.constant is None or bool(rejects(right.constant).any()) or _shapes_differ(node)
 
-    return Primitive(name, infer, evaluate, may_fail=may_fail, elementwise=True)
+    return Primitive(
+        name, infer, evaluate, derivative=derivative, may_fail=may_fail, elementwise=True
+    )
 
 
-def _partial(name: str, kernel: Any, rejects: Callable[[Array], Any], fault: Any) -> Primitive:
+def _partial(
+    name: str, kernel: Any, rejects: Callable[[Array], Any], fault: Any, derivative: Derivative
+) -> Primitive:
     """A binary op that is undefined for some integers."""
 
     def evaluate(x: Array, y: Array) -> Any:
@@ -69,7 +77,7 @@ def _partial(name: str, kernel: Any, rejects: Callable[[Array], Any], fault: Any
             raise fault()
         return kernel(x, y)
 
-    return _elementwise(name, NUMBERS, evaluate, rejects=rejects)
+    return _elementwise(name, NUMBERS, evaluate, derivative, rejects=rejects)
 
 
 def _special(name: str) -> Callable[..., Any]:
@@ -93,50 +101,120 @@ def _power(x: Array, y: Array) -> Any:
     return np.power(x.flatten(), y.flatten()).reshape(x.shape)
 
 
-negative = _elementwise("negative", NUMBERS, np.negative)
-absolute = _elementwise("abs", NUMBERS, np.abs)
-sign = _elementwise("sign", NUMBERS, np.sign)
-floor = _elementwise("floor", FLOATS, np.floor)
-ceil = _elementwise("ceil", FLOATS, np.ceil)
-trunc = _elementwise("trunc", FLOATS, np.trunc)
-round_even = _elementwise("round", FLOATS, np.rint)
-sqrt = _elementwise("sqrt", FLOATS, np.sqrt)
-exp = _elementwise("exp", FLOATS, np.exp)
-expm1 = _elementwise("expm1", FLOATS, np.expm1)
-log = _elementwise("log", FLOATS, np.log)
-log1p = _elementwise("log1p", FLOATS, np.log1p)
-log2 = _elementwise("log2", FLOATS, np.log2)
-log10 = _elementwise("log10", FLOATS, np.log10)
-sin = _elementwise("sin", FLOATS, np.sin)
-cos = _elementwise("cos", FLOATS, np.cos)
-tan = _elementwise("tan", FLOATS, np.tan)
-asin = _elementwise("asin", FLOATS, np.arcsin)
-acos = _elementwise("acos", FLOATS, np.arccos)
-atan = _elementwise("atan", FLOATS, np.arctan)
-sinh = _elementwise("sinh", FLOATS, np.sinh)
-cosh = _elementwise("cosh", FLOATS, np.cosh)
-tanh = _elementwise("tanh", FLOATS, np.tanh)
-asinh = _elementwise("asinh", FLOATS, np.arcsinh)
-acosh = _elementwise("acosh", FLOATS, np.arccosh)
-atanh = _elementwise("atanh", FLOATS, np.arctanh)
-erf = _elementwise("erf", FLOATS, _special("erf"))
-erfc = _elementwise("erfc", FLOATS, _special("erfc"))
-lgamma = _elementwise("lgamma", FLOATS, _special("gammaln"))
-polygamma = _elementwise("polygamma", FLOATS, _polygamma)  # order=0 is digamma
+def _unary(name: str, evaluate: Callable[..., Any], rule: Rule) -> Primitive:
+    return _elementwise(name, FLOATS, evaluate, Partials(rule))
 
-add = _elementwise("add", NUMBERS, np.add)
-subtract = _elementwise("subtract", NUMBERS, np.subtract)
-multiply = _elementwise("multiply", NUMBERS, np.multiply)
-divide = _elementwise("divide", FLOATS, np.divide)
-floor_divide = _partial("floor_divide", np.floor_divide, lambda y: y == 0, DIVISION_BY_ZERO)
-remainder = _partial("remainder", np.remainder, lambda y: y == 0, DIVISION_BY_ZERO)
-power = _partial("pow", _power, lambda y: y < 0, NEGATIVE_POWER)
-atan2 = _elementwise("atan2", FLOATS, np.arctan2)
-hypot = _elementwise("hypot", FLOATS, np.hypot)
-copysign = _elementwise("copysign", FLOATS, np.copysign)
+
+def _power_by_base(d: Any, x: Any, y: Any) -> Any:
+    if y._array is None or y.ndim:
+        return d * (y * x ** where((y == 0) & (x == 0), 1, y - 1))
+    return d * y if float(y) in (0, 1) else d * (y * (x if float(y) == 2 else x ** (y - 1)))
+
+
+def _share(d: Any, winner: Any, loser: Any) -> Any:
+    """The part of `d` for the larger of two operands. Equal ones get half each."""
+    return where(winner > loser, d, where(winner == loser, 0.5 * d, 0))
+
+
+def _sign_bit(x: Any) -> Any:
+    return bind(copysign, x.dtype.type(1), x)
+
+
+_ERF_SLOPE = 2 / math.sqrt(math.pi)
+
+negative = _elementwise("negative", NUMBERS, np.negative, Partials(lambda d: -d))
+absolute = _elementwise("abs", NUMBERS, np.abs, Partials(lambda d, x: d * bind(sign, x)))
+sign = _elementwise("sign", NUMBERS, np.sign, CONSTANT)
+floor = _elementwise("floor", FLOATS, np.floor, CONSTANT)
+ceil = _elementwise("ceil", FLOATS, np.ceil, CONSTANT)
+trunc = _elementwise("trunc", FLOATS, np.trunc, CONSTANT)
+round_even = _elementwise("round", FLOATS, np.rint, CONSTANT)
+sqrt = _unary("sqrt", np.sqrt, lambda d, out: 0.5 * d / out)
+exp = _unary("exp", np.exp, lambda d, out: d * out)
+expm1 = _unary("expm1", np.expm1, lambda d, x: d * bind(exp, x))
+log = _unary("log", np.log, lambda d, x: d / x)
+log1p = _unary("log1p", np.log1p, lambda d, x: d / (1 + x))
+log2 = _unary("log2", np.log2, lambda d, x: d / (x * math.log(2)))
+log10 = _unary("log10", np.log10, lambda d, x: d / (x * math.log(10)))
+sin = _unary("sin", np.sin, lambda d, x: d * bind(cos, x))
+cos = _unary("cos", np.cos, lambda d, x: -d * bind(sin, x))
+tan = _unary("tan", np.tan, lambda d, out: d * (1 + out * out))
+asin = _unary("asin", np.arcsin, lambda d, x: d / bind(sqrt, (1 - x) * (1 + x)))
+acos = _unary("acos", np.arccos, lambda d, x: -d / bind(sqrt, (1 - x) * (1 + x)))
+atan = _unary("atan", np.arctan, lambda d, x: d / (1 + x * x))
+sinh = _unary("sinh", np.sinh, lambda d, x: d * bind(cosh, x))
+cosh = _unary("cosh", np.cosh, lambda d, x: d * bind(sinh, x))
+tanh = _unary("tanh", np.tanh, lambda d, out: d * ((1 - out) * (1 + out)))
+asinh = _unary("asinh", np.arcsinh, lambda d, x: d / bind(hypot, x, x.dtype.type(1)))
+acosh = _unary("acosh", np.arccosh, lambda d, x: d / (bind(sqrt, x - 1) * bind(sqrt, x + 1)))
+atanh = _unary("atanh", np.arctanh, lambda d, x: d / ((1 - x) * (1 + x)))
+erf = _unary("erf", _special("erf"), lambda d, x: d * (_ERF_SLOPE * bind(exp, -x * x)))
+erfc = _unary("erfc", _special("erfc"), lambda d, x: d * (-_ERF_SLOPE * bind(exp, -x * x)))
+lgamma = _unary("lgamma", _special("gammaln"), lambda d, x: d * bind(polygamma, x, order=0))
+# order=0 is digamma.
+polygamma = _unary(
+    "polygamma", _polygamma, lambda d, x, order: d * bind(polygamma, x, order=order + 1)
+)
+
+add = _elementwise("add", NUMBERS, np.add, Partials(lambda d: d, lambda d: d))
+subtract = _elementwise("subtract", NUMBERS, np.subtract, Partials(lambda d: d, lambda d: -d))
+multiply = _elementwise(
+    "multiply", NUMBERS, np.multiply, Partials(lambda d, y: d * y, lambda d, x: d * x)
+)
+divide = _elementwise(
+    "divide", FLOATS, np.divide, Partials(lambda d, y: d / y, lambda d, out, y: -(d / y) * out)
+)
+floor_divide = _partial(
+    "floor_divide", np.floor_divide, lambda y: y == 0, DIVISION_BY_ZERO, CONSTANT
+)
+remainder = _partial(
+    "remainder",
+    np.remainder,
+    lambda y: y == 0,
+    DIVISION_BY_ZERO,
+    Partials(lambda d: d, lambda d, x, y: -d * (x // y)),
+)
+power = _partial(
+    "pow",
+    _power,
+    lambda y: y < 0,
+    NEGATIVE_POWER,
+    Partials(_power_by_base, lambda d, out, x: d * (out * bind(log, where(x == 0, 1, x)))),
+)
+atan2 = _elementwise(
+    "atan2",
+    FLOATS,
+    np.arctan2,
+    Partials(lambda d, x, y: d * (y / (x * x + y * y)), lambda d, x, y: -d * (x / (x * x + y * y))),
+)
+hypot = _elementwise(
+    "hypot",
+    FLOATS,
+    np.hypot,
+    Partials(
+        lambda d, out, x: d * (x / where(out == 0, 1, out)),
+        lambda d, out, y: d * (y / where(out == 0, 1, out)),
+    ),
+)
+copysign = _elementwise(
+    "copysign",
+    FLOATS,
+    np.copysign,
+    Partials(lambda d, x, y: d * (_sign_bit(x) * _sign_bit(y)), None, selects=True),
+)
 # NaN wins. Of two zeros, either may be returned.
-maximum = _elementwise("maximum", NUMBERS, np.maximum)
-minimum = _elementwise("minimum", NUMBERS, np.minimum)
+maximum = _elementwise(
+    "maximum",
+    NUMBERS,
+    np.maximum,
+    Partials(lambda d, x, y: _share(d, x, y), lambda d, x, y: _share(d, y, x), selects=True),
+)
+minimum = _elementwise(
+    "minimum",
+    NUMBERS,
+    np.minimum,
+    Partials(lambda d, x, y: _share(d, y, x), lambda d, x, y: _share(d, x, y), selects=True),
+)
 
 invert = _elementwise("not", _BITS, np.invert)
 bitwise_and = _elementwise("and", _BITS, np.bitwise_and)
@@ -152,7 +230,7 @@ less = _elementwise("less", DTYPES, np.less, gives=BOOL)
 less_equal = _elementwise("less_equal", DTYPES, np.less_equal, gives=BOOL)
 
 # The identity, through which no derivative passes.
-stop_gradient = _elementwise("stop_gradient", DTYPES, lambda x: x)
+stop_gradient = _elementwise("stop_gradient", DTYPES, lambda x: x, CONSTANT)
 
 
 def _select_type(pred: Value, if_true: Value, if_false: Value) -> TensorType:
@@ -170,7 +248,13 @@ def _known_choice(pred: Value, if_true: Value, if_false: Value) -> Value | None:
 
 
 select = Primitive(
-    "select", _select_type, np.where, _known_choice, may_fail=_shapes_differ, elementwise=True
+    "select",
+    _select_type,
+    np.where,
+    _known_choice,
+    Partials(None, lambda d, x: where(x, d, 0), lambda d, x: where(x, 0, d), selects=True),
+    may_fail=_shapes_differ,
+    elementwise=True,
 )
 
 
@@ -199,6 +283,7 @@ convert = Primitive(
     lambda x, *, dtype: TensorType(dtype, x.tensor_type.shape),
     _convert,
     _same_dtype,
+    Linear(lambda d, x, *, dtype: [bind(convert, d, dtype=x.type.dtype)]),
     may_fail=_shapes_differ,
     elementwise=True,
 )
@@ -207,6 +292,7 @@ bitcast = Primitive(
     _bitcast_type,
     lambda x, *, dtype: x.view(dtype),
     _same_dtype,
+    CONSTANT,
     may_fail=_shapes_differ,
     elementwise=True,
 )

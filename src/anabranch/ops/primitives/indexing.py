@@ -1,5 +1,6 @@
 """Primitives that read and write at computed positions. Each checks its bounds."""
 
+import math
 from collections.abc import Sequence
 from typing import Any
 
@@ -8,9 +9,23 @@ import numpy as np
 from anabranch.ir.graph import Node, Value
 from anabranch.ir.primitive import BAD_INDEX, BAD_SLICE, Failure, Primitive, always
 from anabranch.ir.types import DTYPES, INDEX, INT64, NUMBERS, TensorType, common_shape
+from anabranch.ops.primitives import elementwise, layout
+from anabranch.ops.primitives.derivatives import (
+    FIRST_TWO,
+    Addition,
+    Blank,
+    Linear,
+    Tangent,
+    by_attribute,
+    repeat,
+    shape_of,
+    where,
+)
 from anabranch.ops.primitives.rules import common_dtype, concrete_shape, expect_indices, shape_from
+from anabranch.ops.tracing import bind
 
 Array = np.ndarray[Any, Any]
+_EXACT_IN_FLOAT32 = 2**24
 _COMBINE = {"add": np.add, "mul": np.multiply, "min": np.minimum, "max": np.maximum}
 
 
@@ -95,8 +110,20 @@ def _slice_may_fail(node: Node) -> bool:
     return _may_leave(node.inputs[0], node.inputs[1 : 1 + len(steps)], node.outputs[0], steps)
 
 
+def _slice_transpose(d: Any, x: Blank, *bounds: Any, steps: tuple[int, ...]) -> list[Addition]:
+    starts = bounds[: len(steps)]
+    return [Addition(lambda total: bind(update_slice, total, d, *starts, steps=steps, mode="add"))]
+
+
 # slice(x, *starts, *sizes): out[i, ...] = x[start + i * step, ...]. An empty axis starts anywhere.
-slice_ = Primitive("slice", _slice_type, _slice, _slice_shortcut, may_fail=_slice_may_fail)
+slice_ = Primitive(
+    "slice",
+    _slice_type,
+    _slice,
+    _slice_shortcut,
+    Linear(_slice_transpose),
+    may_fail=_slice_may_fail,
+)
 
 
 def _update_slice_type(
@@ -119,11 +146,21 @@ def _update_slice(
     return result
 
 
+def _update_slice_transpose(
+    d: Any, x: Blank, update: Blank, *starts: Any, steps: tuple[int, ...], mode: str
+) -> list[Any]:
+    part = bind(slice_, d, *starts, *update.shape, steps=steps)
+    if mode == "set":
+        d = bind(update_slice, d, update.zeros(), *starts, steps=steps, mode="set")
+    return [d, part]
+
+
 # update_slice(x, update, *starts), where `mode` is "set" or "add".
 update_slice = Primitive(
     "update_slice",
     _update_slice_type,
     _update_slice,
+    derivative=Linear(_update_slice_transpose, FIRST_TWO),
     may_fail=lambda node: _may_leave(
         node.inputs[0], node.inputs[2:], node.inputs[1], node.attrs["steps"]
     ),
@@ -144,11 +181,16 @@ def _positions(x: Array, indices: Sequence[Array], wrap: bool) -> tuple[Array, .
     return tuple(_checked(index, x.shape[axis], wrap) for axis, index in enumerate(indices))
 
 
+def _gather_transpose(d: Any, x: Blank, *indices: Any, wrap: bool) -> list[Addition]:
+    return [Addition(lambda total: bind(scatter, total, d, *indices, mode="add", wrap=wrap))]
+
+
 # gather(x, *indices) is x[indices]: int64 tensors of one shape index the leading axes.
 gather = Primitive(
     "gather",
     _gather_type,
     lambda x, *indices, wrap: x[_positions(x, indices, wrap)],
+    derivative=Linear(_gather_transpose),
     may_fail=always,
 )
 
@@ -175,6 +217,77 @@ def _scatter(x: Array, updates: Array, *indices: Array, mode: str, wrap: bool) -
     return result
 
 
+def _scatter_transpose(
+    d: Any, x: Blank, updates: Blank, *indices: Any, mode: str, wrap: bool
+) -> list[Any]:
+    part = bind(gather, d, *indices, wrap=wrap)
+    if mode == "add":
+        return [d, part]
+    shape = shape_of(indices[0])
+    count = math.prod(shape)
+    if not isinstance(count, int) or count > 1:
+        # Of repeated indices only the last counts. Writing each one's number shows which that is.
+        numbers = bind(layout.iota, count)
+        numbers = bind(layout.reshape, numbers, *shape, *[1] * (part.ndim - len(shape)))
+        numbers = bind(layout.broadcast, numbers, *updates.shape)
+        if d.dtype == np.float64 or (isinstance(count, int) and count <= _EXACT_IN_FLOAT32):
+            numbers = bind(elementwise.convert, numbers, dtype=d.dtype)
+            d = written = bind(scatter, d, numbers, *indices, mode="set", wrap=wrap)
+        else:
+            scratch = bind(layout.broadcast, 0, *x.shape)
+            written = bind(scatter, scratch, numbers, *indices, mode="set", wrap=wrap)
+        is_last = bind(elementwise.equal, bind(gather, written, *indices, wrap=wrap), numbers)
+        part = where(is_last, part, 0)
+    return [bind(scatter, d, updates.zeros(), *indices, mode="set", wrap=wrap), part]
+
+
+def _scatter_extreme_jvp(
+    dx: Any, du: Any, out: Any, x: Any, updates: Any, *indices: Any, mode: str, wrap: bool
+) -> Any:
+    """The mean of the tangents of those that tie for the result."""
+    kept = bind(elementwise.equal, x, out)
+    won = bind(elementwise.equal, updates, bind(gather, out, *indices, wrap=wrap))
+
+    def sum_of_winners(old: Any, new: Any) -> Any:
+        chosen = where(kept, old, 0), where(won, new, 0)
+        return bind(scatter, *chosen, *indices, mode="add", wrap=wrap)
+
+    one = x.dtype.type(1)
+    return sum_of_winners(dx, du) / sum_of_winners(one, one)
+
+
+def _scatter_product_jvp(
+    dx: Any, du: Any, out: Any, x: Any, updates: Any, *indices: Any, mode: str, wrap: bool
+) -> Any:
+    """The product rule for one factor after another, since any of them may be zero."""
+    count = math.prod(shape_of(indices[0]))
+    flat = [bind(layout.reshape, index, count) for index in indices]
+    rest = shape_of(x)[len(indices) :]
+    factors, tangents = (bind(layout.reshape, each, count, *rest) for each in (updates, du))
+
+    def multiply_in(number: Any, product: Any, d: Any) -> list[Any]:
+        at = [index[number] for index in flat]
+        old, d_old = (bind(gather, each, *at, wrap=wrap) for each in (product, d))
+        new, d_new = old * factors[number], d_old * factors[number] + old * tangents[number]
+        pairs = (product, new), (d, d_new)
+        return [bind(scatter, *pair, *at, mode="set", wrap=wrap) for pair in pairs]
+
+    return repeat(count, [x, dx], multiply_in)[1]
+
+
 # scatter(x, updates, *indices) writes where gather reads, in order.
 # `mode` is "set", "add", "mul", "min" or "max".
-scatter = Primitive("scatter", _scatter_type, _scatter, may_fail=always)
+scatter = Primitive(
+    "scatter",
+    _scatter_type,
+    _scatter,
+    derivative=by_attribute(
+        "mode",
+        set=Linear(_scatter_transpose, FIRST_TWO),
+        add=Linear(_scatter_transpose, FIRST_TWO),
+        mul=Tangent(_scatter_product_jvp, FIRST_TWO),
+        min=Tangent(_scatter_extreme_jvp, FIRST_TWO),
+        max=Tangent(_scatter_extreme_jvp, FIRST_TWO),
+    ),
+    may_fail=always,
+)

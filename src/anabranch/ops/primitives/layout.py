@@ -8,8 +8,17 @@ import numpy as np
 from anabranch.ir.graph import Value
 from anabranch.ir.primitive import BAD_RESHAPE, BAD_SLICE, Primitive, always
 from anabranch.ir.types import DTYPES, INDEX, INT64, Extent, Size, TensorType, common_shape
+from anabranch.ops.primitives.derivatives import (
+    ALL,
+    Addition,
+    Blank,
+    Linear,
+    repeat,
+    shape_of,
+    where,
+)
 from anabranch.ops.primitives.rules import common_dtype, concrete_shape, expect_axis, shape_from
-from anabranch.ops.tracing import bind_values, context, unwrap
+from anabranch.ops.tracing import bind, bind_values, context, unwrap
 
 Array = np.ndarray[Any, Any]
 
@@ -61,12 +70,32 @@ def _broadcast_type(x: Value, *sizes: Value) -> TensorType:
     return TensorType(x.tensor_type.dtype, shape)
 
 
+def _unbroadcast(d: Any, x: Blank, *sizes: Any) -> list[Any]:
+    """Sums what was stretched. An axis that may have been is split in two, one of length 1."""
+    from anabranch.ops.primitives.reductions import reduce
+
+    added = len(sizes) - len(x.shape)
+    split, summed = list(sizes[:added]), list(range(added))
+    for old, new in zip(x.shape, sizes[added:], strict=True):
+        if unwrap(old).as_extent() == unwrap(new).as_extent():
+            split.append(old)
+        elif isinstance(old, int):
+            summed += [len(split)] * (old == 1)
+            split.append(new if old == 1 else old)
+        else:
+            summed.append(len(split))
+            split += [where(old == 1, new, 1), old]
+    total = bind(reduce, bind(reshape, d, *split), axes=tuple(summed), kind="sum")
+    return [bind(reshape, total, *x.shape)]
+
+
 # As in NumPy: axes align at the end, and each is 1 or already of the size asked for.
 broadcast = Primitive(
     "broadcast",
     _broadcast_type,
     lambda x, *sizes: np.broadcast_to(x, concrete_shape(sizes)),
     _unchanged,
+    Linear(_unbroadcast),
 )
 
 
@@ -90,7 +119,13 @@ def _reshape_source(x: Value, *sizes: Value) -> Value | None:
     return _unchanged(x, *sizes)
 
 
-reshape = Primitive("reshape", _reshape_type, _reshape, _reshape_source)
+reshape = Primitive(
+    "reshape",
+    _reshape_type,
+    _reshape,
+    _reshape_source,
+    Linear(lambda d, x, *sizes: [bind(reshape, d, *x.shape)]),
+)
 
 
 def _transpose_type(x: Value, *, axes: tuple[int, ...]) -> TensorType:
@@ -112,6 +147,7 @@ transpose = Primitive(
     _transpose_type,
     lambda x, *, axes: x.transpose(axes),
     _transpose_source,
+    Linear(lambda d, x, *, axes: [bind(transpose, d, axes=tuple(np.argsort(axes).tolist()))]),
     may_fail=lambda node: False,
 )
 
@@ -132,11 +168,22 @@ def _concat_type(*parts: Value, axis: int) -> TensorType:
     return TensorType(dtype, (*others[:axis], total, *others[axis:]))
 
 
+def _split(d: Any, *parts: Blank, axis: int) -> list[Any]:
+    from anabranch.ops.primitives.indexing import slice_
+
+    starts, pieces = [0] * d.ndim, []
+    for part in parts:
+        pieces.append(bind(slice_, d, *starts, *part.shape, steps=(1,) * d.ndim))
+        starts[axis] += part.shape[axis]
+    return pieces
+
+
 concat = Primitive(
     "concat",
     _concat_type,
     lambda *parts, axis: np.concatenate(parts, axis),
     lambda *parts, axis: parts[0] if len(parts) == 1 else None,
+    Linear(_split, ALL),
 )
 
 
@@ -162,5 +209,26 @@ def _windows(x: Array, count: Array, *, axis: int, width: int, stride: int, dila
     return np.lib.stride_tricks.as_strided(x, shape, strides, writeable=False)
 
 
+def _overlap(
+    d: Any, x: Blank, count: Any, *, axis: int, width: int, stride: int, dilation: int
+) -> list[Addition]:
+    """Adds the same place of all windows at once, for one place after another."""
+    from anabranch.ops.primitives.indexing import slice_, update_slice
+
+    before, after = shape_of(d)[: axis + 1], shape_of(d)[axis + 2 :]
+    steps = (1,) * axis + (stride,) + (1,) * len(after)
+
+    def add_place(place: Any, total: Any) -> list[Any]:
+        starts = [0] * len(before) + [place] + [0] * len(after)
+        column = bind(slice_, d, *starts, *before, 1, *after, steps=(1,) * d.ndim)
+        starts = [0] * axis + [place * dilation] + [0] * len(after)
+        update = bind(reshape, column, *before, *after)
+        return [bind(update_slice, total, update, *starts, steps=steps, mode="add")]
+
+    return [Addition(lambda total: repeat(width, [total], add_place)[0])]
+
+
 # `axis` becomes two: out[..., i, j, ...] = x[..., i * stride + j * dilation, ...].
-windows = Primitive("windows", _windows_type, _windows, may_fail=always)
+windows = Primitive(
+    "windows", _windows_type, _windows, derivative=Linear(_overlap), may_fail=always
+)

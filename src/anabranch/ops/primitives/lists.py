@@ -9,6 +9,14 @@ import numpy as np
 from anabranch.ir.graph import Value
 from anabranch.ir.primitive import BAD_LIST_INDEX, UNWRITTEN, Primitive, always
 from anabranch.ir.types import INDEX, PREDICATE, ListType, Type, join
+from anabranch.ops.primitives.derivatives import (
+    CONSTANT,
+    Addition,
+    Blank,
+    Linear,
+    element_or_zeros,
+    plus_at,
+)
 from anabranch.ops.primitives.rules import concrete_shape, expect_indices
 
 _CHUNK = 128
@@ -84,9 +92,20 @@ def _clear(items: Items, index: Any) -> Items:
     return items if items.get(int(index)) is None else items.set(int(index), None)
 
 
+def _set_transpose(d: Any, items: Blank, index: Any, item: Blank) -> list[Any]:
+    part = element_or_zeros(d, index, item)
+    return [d.clear(index), part]
+
+
+# What is dropped cannot be read afterwards, so that its cotangent is unwritten already.
+_DROPS_ELEMENTS = Linear(lambda d, items, position: [d])
+
 # `element` is a type to start from, or None. It holds no Size.
 list_empty = Primitive(
-    "list_empty", lambda *, element: ListType(element), lambda *, element: Items()
+    "list_empty",
+    lambda *, element: ListType(element),
+    lambda *, element: Items(),
+    derivative=CONSTANT,
 )
 list_length = Primitive(
     "list_length", lambda items: _list_type(items) and INDEX, lambda items: np.int64(items.length)
@@ -96,6 +115,7 @@ list_resize = Primitive(
     "list_resize",
     _list_type,
     lambda items, length: items.resize(*concrete_shape([length])),
+    derivative=_DROPS_ELEMENTS,
     may_fail=always,
 )
 # False for an element that is unwritten or outside the list.
@@ -104,8 +124,19 @@ list_has = Primitive(
     lambda items, index: _list_type(items, index) and PREDICATE,
     lambda items, index: np.bool_(items.get(int(index)) is not None),
 )
-list_get = Primitive("list_get", _get_type, _get, may_fail=always)
+list_get = Primitive(
+    "list_get",
+    _get_type,
+    _get,
+    derivative=Linear(
+        lambda d, items, index: [Addition(lambda total: plus_at(total, index, d))],
+        jvp=lambda d, out, items, index: element_or_zeros(d, index, Blank.like(out)),
+    ),
+    may_fail=always,
+)
 # Writing past the end grows the list.
-list_set = Primitive("list_set", _set_type, _set, may_fail=always)
+list_set = Primitive(
+    "list_set", _set_type, _set, derivative=Linear(_set_transpose, slice(0, 3, 2)), may_fail=always
+)
 # Makes an element unwritten. One outside the list already is.
-list_clear = Primitive("list_clear", _list_type, _clear)
+list_clear = Primitive("list_clear", _list_type, _clear, derivative=_DROPS_ELEMENTS)
