@@ -1,5 +1,7 @@
 """A compiler and runtime for tensor programs whose control flow depends on data."""
 
+from anabranch import linalg as linalg
+from anabranch import random as random
 from anabranch import tree as tree
 from anabranch.formats.public import *
 from anabranch.frontend.public import *

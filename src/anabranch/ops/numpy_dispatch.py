@@ -93,6 +93,19 @@ def _pad(a: Any, pad_width: Any, mode: str = "constant", *, constant_values: Any
     return xp.pad(a, np.broadcast_to(pad_width, (a.ndim, 2)).tolist(), constant_values)
 
 
+def _diag(v: Any, k: int = 0) -> Tensor:
+    if v.ndim == 2:
+        return xp.linalg.diagonal(v, offset=k)
+    if v.ndim != 1:
+        raise ValueError(f"diag needs a vector or a matrix, found shape {v.shape}")
+    rows = xp.pad(v, [(max(-k, 0), max(k, 0))])[:, None]
+    return xp.where(xp.eye(xp.shape(rows)[0], k=k, dtype=bool), rows, False)
+
+
+def _trace(a: Any, offset: int = 0, axis1: int = 0, axis2: int = 1, dtype: Any = None) -> Tensor:
+    return xp.linalg.trace(xp.moveaxis(a, (axis1, axis2), (-2, -1)), offset=offset, dtype=dtype)
+
+
 def _append(arr: Any, values: Any, axis: int | None = None) -> Tensor:
     return xp.concat([xp.asarray(arr), xp.asarray(values)], axis)
 
@@ -133,6 +146,13 @@ FUNCTIONS: Table = _same_named(
     np.vstack: lambda parts: xp.concat([_at_least(2)(part) for part in parts]),
     np.where: lambda condition, *xs: xp.where(condition, *xs) if xs else xp.nonzero(condition),
 }
+FUNCTIONS |= _same_named(
+    "cholesky cross det diagonal inv matmul matrix_norm matrix_power matrix_transpose norm outer"
+    " slogdet solve tensordot trace vecdot vector_norm",
+    np.linalg,
+    xp.linalg,
+)
+FUNCTIONS |= {np.cross: xp.linalg.cross, np.diag: _diag, np.trace: _trace}
 
 
 def _leaves(items: Any) -> Iterator[Any]:

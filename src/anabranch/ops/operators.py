@@ -60,6 +60,21 @@ def _numpy_method(name: str) -> Callable[..., Tensor]:
     return method
 
 
+def _whole(rounded: Tensor) -> Any:
+    """What `round` and `math.floor` give: a Python int, or the tensor that stands for one."""
+    if rounded.ndim:
+        raise TypeError(
+            f"expected a scalar, found shape {rounded.shape}. Use ab.round or ab.floor."
+        )
+    if rounded._array is not None:
+        return int(rounded)
+    if rounded.dtype.kind == "f":
+        message = "cannot convert {} to a 64-bit integer"
+        fits = abs(rounded) < 2.0**63
+        rounded = _module("effects").require(fits, rounded, message, rounded, also=OverflowError)
+    return _module("tensor").with_weakness(rounded.astype(np.int64), True)
+
+
 def _unpacked(entries: tuple[Any, ...]) -> Any:
     return entries[0] if len(entries) == 1 else entries
 
@@ -131,6 +146,52 @@ class Operators:
     std = _numpy_method("std")
     swapaxes = _numpy_method("swapaxes")
     var = _numpy_method("var")
+
+    def _known(self, purpose: str) -> np.ndarray[Any, Any]:
+        return self._as_tensor()._concrete(purpose)
+
+    def __array__(self, dtype: Any = None, copy: bool | None = None) -> np.ndarray[Any, Any]:
+        return np.array(self._as_tensor().numpy(), dtype=dtype, copy=copy)
+
+    def __bool__(self) -> bool:
+        return bool(self._known("tell whether it is true"))
+
+    def __int__(self) -> int:
+        return int(self._known("convert it to an int"))
+
+    def __float__(self) -> float:
+        return float(self._known("convert it to a float"))
+
+    def __complex__(self) -> complex:
+        return complex(self._known("convert it to a complex number"))
+
+    def __index__(self) -> int:
+        return self._known("use it as an index").__index__()
+
+    def __format__(self, spec: str) -> str:
+        return format(self._known("format it"), spec) if spec else str(self)
+
+    def item(self) -> Any:
+        """The only element, as a Python number."""
+        return self._known("convert it to a number").item()
+
+    def tolist(self) -> Any:
+        """The elements, as nested lists of Python numbers."""
+        return self._known("convert it to a list").tolist()
+
+    def __round__(self, ndigits: int | None = None) -> Any:
+        if ndigits is not None:
+            return _arrays().round(self, ndigits)
+        return _whole(_arrays().round(self))
+
+    def __floor__(self) -> Any:
+        return _whole(_arrays().floor(self))
+
+    def __ceil__(self) -> Any:
+        return _whole(_arrays().ceil(self))
+
+    def __trunc__(self) -> Any:
+        return _whole(_arrays().trunc(self))
 
     def __divmod__(self, other: Any) -> tuple[Tensor, Tensor]:
         return self // other, self % other

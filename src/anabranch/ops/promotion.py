@@ -7,7 +7,7 @@ import numpy as np
 from anabranch.ir.primitive import Fault
 from anabranch.ir.types import INT64
 from anabranch.ops.primitives import effects, elementwise
-from anabranch.ops.tensor import Tensor, from_array, to_tensor, with_weakness
+from anabranch.ops.tensor import Tensor, from_array, holds_tensor, to_tensor, with_weakness
 from anabranch.ops.tracing import bind
 
 _KIND_ORDER = {"b": 0, "i": 1, "u": 1, "f": 2}
@@ -37,9 +37,20 @@ def adopt(x: Tensor, dtype: np.dtype[Any], weak: bool = False) -> Tensor:
         return with_weakness(x, weak)
     if x._weak and x.dtype.kind in "iu" and dtype.kind in "iu":
         if x._array is not None:
-            return from_array(np.array(x._array.tolist(), dtype), weak)
+            return from_array(np.array(x._array.tolist(), dtype).reshape(x._array.shape), weak)
         x = _require_fit(x, dtype)
     return with_weakness(bind(elementwise.convert, x, dtype=dtype), weak)
+
+
+def of_dtype(value: Any, dtype: np.dtype[Any], what: str) -> Tensor:
+    """`value`, which must be of `dtype`. Python's numbers and lists of them take it."""
+    tensor = to_tensor(value)
+    is_literal = tensor._weak or (isinstance(value, list | tuple) and not holds_tensor(value))
+    if is_literal and (weak_fits(tensor.dtype, dtype) or 0 in tensor.shape):
+        return adopt(with_weakness(tensor, True), dtype)
+    if tensor.dtype != dtype:
+        raise TypeError(f"{what} must be {dtype}, found {tensor.dtype}. Convert it with ab.astype.")
+    return tensor
 
 
 def _require_fit(x: Tensor, dtype: np.dtype[Any]) -> Tensor:

@@ -11,6 +11,7 @@ from anabranch.ir.types import BOOL, DTYPES, FLOAT64, INT64, TensorType
 from anabranch.ops.operators import Operators
 
 _SUPPORTED = {dtype: dtype for dtype in DTYPES}
+DEVICE = "cpu"
 
 
 class Tensor(Operators):
@@ -60,23 +61,24 @@ class Tensor(Operators):
     def _as_tensor(self) -> Tensor:
         return self
 
-    def __array__(self, dtype: Any = None, copy: bool | None = None) -> np.ndarray[Any, Any]:
-        return np.array(self.numpy(), dtype=dtype, copy=copy)
+    @property
+    def device(self) -> str:
+        """Where a tensor's elements are. Ops are placed with `ab.device`."""
+        return DEVICE
 
-    def __bool__(self) -> bool:
-        return bool(self._concrete("tell whether it is true"))
+    def to_device(self, device: Any, /, *, stream: Any = None) -> Tensor:
+        check_device(device)
+        return self
 
-    def __int__(self) -> int:
-        return int(self._concrete("convert it to an int"))
+    def __dlpack__(self, **options: Any) -> Any:
+        array = self.numpy()
+        # Only version 1 of the protocol can say that memory is read-only.
+        if (options.get("max_version") or (0, 0)) < (1, 0) and options.get("copy") is not False:
+            array = array.copy()
+        return array.__dlpack__(**options)
 
-    def __float__(self) -> float:
-        return float(self._concrete("convert it to a float"))
-
-    def __index__(self) -> int:
-        return self._concrete("use it as an index").__index__()
-
-    def __format__(self, spec: str) -> str:
-        return format(self._concrete("format it"), spec) if spec else str(self)
+    def __dlpack_device__(self) -> tuple[int, int]:
+        return self.numpy().__dlpack_device__()
 
     def __str__(self) -> str:
         return repr(self) if self._array is None else str(self._array)
@@ -135,6 +137,13 @@ def to_dtype(dtype: Any) -> np.dtype[Any]:
     if supported is None:
         raise TypeError(f"expected a bool, integer, float32 or float64 dtype, found {found}")
     return supported
+
+
+def check_device(device: Any) -> None:
+    if device is not None and device != DEVICE:
+        raise ValueError(
+            f"device must be None or {DEVICE!r}, found {device!r}. Place ops with ab.device."
+        )
 
 
 def to_tensor(x: Any) -> Tensor:

@@ -1,5 +1,6 @@
 """The array functions of the Array API standard, and a few more for use inside the package."""
 
+from anabranch.ops.arrays import linalg as linalg
 from anabranch.ops.arrays.arithmetic import stop_gradient as stop_gradient
 from anabranch.ops.arrays.dtypes import bitcast as bitcast
 from anabranch.ops.arrays.gathering import gather as gather

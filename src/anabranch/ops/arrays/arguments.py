@@ -15,7 +15,6 @@ from anabranch.ops.tensor import Tensor, to_tensor
 from anabranch.ops.tracing import bind
 
 Axes = int | Sequence[int] | None
-DEVICE = "cpu"
 
 
 def static_int(value: Any, what: str) -> int:
@@ -68,13 +67,6 @@ def as_shape(shape: Any) -> list[SizeLike]:
             " from ab.shape(x) and not from x.shape."
         )
     return [as_size(entry) for entry in entries]
-
-
-def check_device(device: Any) -> None:
-    if device is not None and device != DEVICE:
-        raise ValueError(
-            f"device must be None or {DEVICE!r}, found {device!r}. Place ops with ab.device."
-        )
 
 
 def least(first: SizeLike, second: SizeLike) -> SizeLike:

@@ -6,7 +6,7 @@ import numpy as np
 
 from anabranch.ir.types import FLOAT64, INT64
 from anabranch.ops.arrays import arithmetic
-from anabranch.ops.arrays.arguments import as_shape, check_device, demand, minus, most
+from anabranch.ops.arrays.arguments import as_shape, demand, minus, most
 from anabranch.ops.arrays.dtypes import astype
 from anabranch.ops.arrays.logic import where
 from anabranch.ops.arrays.manipulation import stack
@@ -16,6 +16,7 @@ from anabranch.ops.recording import recordable
 from anabranch.ops.shapes import SizeLike, as_size, broadcast_to, reshape_to, sizes
 from anabranch.ops.tensor import (
     Tensor,
+    check_device,
     from_array,
     holds_tensor,
     to_dtype,

@@ -7,12 +7,11 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from anabranch.ir.types import DTYPES
-from anabranch.ops.arrays.arguments import DEVICE, check_device
 from anabranch.ops.operators import Operators
 from anabranch.ops.primitives import elementwise
 from anabranch.ops.promotion import promoted_type
 from anabranch.ops.recording import recordable
-from anabranch.ops.tensor import Tensor, from_array, to_dtype, to_tensor
+from anabranch.ops.tensor import DEVICE, Tensor, check_device, from_array, to_dtype, to_tensor
 from anabranch.ops.tracing import bind
 
 __array_api_version__ = "2025.12"
