@@ -122,7 +122,7 @@ class Body:
         self.is_active = False
 
     def parameter(self, dtype: DataType, shape: Shape = None) -> Edge:
-        self.parameters.append(Argument(f"argument_{len(self.parameters)}", dtype))
+        self.parameters.append(Argument(self.names.unique("argument"), dtype))
         return Edge(self, self.parameters[-1].name, dtype, shape)
 
     def local(self, edge: Edge) -> Edge:
