@@ -249,3 +249,7 @@ case(
     weights(2),
     *gates[:4],
 )
+
+# Rounding decides whether the last row of each of these crops is inside the image.
+to_the_edge = np.concatenate([data(24, 2, low=0, high=1), np.ones((24, 2), np.float32)], axis=1)
+case("CropAndResize", data(1, 8, 12, 1), to_the_edge, np.zeros(24, np.int32), [7, 4])

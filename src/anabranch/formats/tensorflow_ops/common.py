@@ -58,6 +58,15 @@ def is_size_vector(x: Tensor) -> bool:
     return is_short and x.dtype in (np.int32, np.int64) and known_value(x) is None
 
 
+def rounded(product: Tensor) -> Tensor:
+    """A product that is rounded before anything is added to it.
+
+    Native code may fuse the two steps. Where the sum meets a threshold, that last bit decides
+    between answers that are far apart.
+    """
+    return xp.minimum(product, np.finfo(product.dtype).max)
+
+
 def extremes(dtype: np.dtype[Any]) -> tuple[Any, Any]:
     return reductions.identity("max", dtype), reductions.identity("min", dtype)
 

@@ -13,6 +13,7 @@ from anabranch.formats.tensorflow_ops.common import (
     expect,
     expect_rank,
     positions,
+    rounded,
     take,
     vector,
 )
@@ -53,7 +54,7 @@ def _resize(x: Tensor, size: Tensor, resample: Resampler, corners: bool, centers
 
 
 def _source(number: Tensor, scale: Tensor, centers: bool) -> Tensor:
-    return (number + 0.5) * scale - 0.5 if centers else number * scale
+    return rounded((number + 0.5) * scale) - 0.5 if centers else rounded(number * scale)
 
 
 @op("ResizeBilinear", _RESIZE)
@@ -78,7 +79,7 @@ def resize_nearest(
     x: Tensor, size: Tensor, *, align_corners: bool = False, half_pixel_centers: bool = False
 ) -> Tensor:
     def resample(x: Tensor, axis: int, number: Tensor, scale: Tensor) -> Tensor:
-        source = (number + 0.5 if half_pixel_centers else number) * scale
+        source = rounded((number + 0.5 if half_pixel_centers else number) * scale)
         nearest = _round_half_up(source) if align_corners else xp.floor(source)
         return take(x, _index(nearest, sizes(x)[axis]), axis)
 
@@ -216,7 +217,7 @@ def scale_and_translate(
 
     def resample(x: Tensor, axis: int, number: Tensor, _: Tensor) -> Tensor:
         length, step = sizes(x)[axis], 1 / scales[axis - 1]
-        centre = ((number + 0.5) * step - step * shifts[axis - 1])[:, None]
+        centre = (rounded((number + 0.5) * step) - rounded(step * shifts[axis - 1]))[:, None]
         sharpness = 1 / xp.maximum(step, 1) if antialias else 1
         weights = _KERNELS[kernel_type](abs(_float(xp.arange(length)) + 0.5 - centre) * sharpness)
         total = xp.sum(weights, axis=1, keepdims=True)
@@ -230,7 +231,7 @@ def _crop_coordinates(start: Tensor, stop: Tensor, length: Size, count: Size, ax
     last = _float(length - 1)
     start, stop = start[:, None, None], stop[:, None, None]
     step = (stop - start) * last / xp.maximum(_float(count - 1), 1)
-    spread = start * last + _float(positions(count, axis, 3)) * step
+    spread = rounded(start * last) + rounded(_float(positions(count, axis, 3)) * step)
     return xp.where(count > 1, spread, 0.5 * (start + stop) * last)
 
 

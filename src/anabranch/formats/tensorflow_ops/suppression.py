@@ -14,6 +14,7 @@ from anabranch.formats.tensorflow_ops.common import (
     expect_rank,
     pad_axis,
     positions,
+    rounded,
     scalar,
     single,
 )
@@ -64,13 +65,13 @@ def _by_overlap(boxes: Tensor, threshold: Any, sigma: Any = None) -> Rescore:
     y1, x1, y2, x2 = xp.unstack(boxes, axis=1)
     top, bottom = xp.minimum(y1, y2), xp.maximum(y1, y2)
     left, right = xp.minimum(x1, x2), xp.maximum(x1, x2)
-    area = (bottom - top) * (right - left)
+    area = rounded((bottom - top) * (right - left))
 
     def shared(low: Tensor, high: Tensor, best: Tensor) -> Tensor:
         return xp.maximum(xp.minimum(high, high[best]) - xp.maximum(low, low[best]), 0)
 
     def rescore(best: Tensor, scores: Tensor) -> Tensor:
-        common = shared(top, bottom, best) * shared(left, right, best)
+        common = rounded(shared(top, bottom, best) * shared(left, right, best))
         overlap = xp.where((area > 0) & (area[best] > 0), common / (area + area[best] - common), 0)
         hard = xp.where(overlap > threshold, -math.inf, scores)
         if sigma is None:
