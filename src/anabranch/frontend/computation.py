@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 
 from anabranch.backends.reference import interpret
+from anabranch.ir.errors import UnsupportedError
 from anabranch.ir.graph import Region
 from anabranch.ir.types import TensorType
 from anabranch.ops import tree
@@ -19,7 +20,7 @@ from anabranch.ops.promotion import adopt, weak_fits
 from anabranch.ops.recording import recordable
 from anabranch.ops.replay import replay
 from anabranch.ops.shapes import reshape_to, sizes
-from anabranch.ops.staging import Program, as_operand
+from anabranch.ops.staging import Program, as_operand, trace_program
 from anabranch.ops.tensor import Tensor, constant_value, from_array, to_dtype, to_tensor, type_of
 from anabranch.ops.tracing import bind, scope_for
 from anabranch.transforms.pipeline import simplify
@@ -186,6 +187,36 @@ class Computation:
     def assembly(self) -> str:
         """The machine code of the native engine, as text."""
         return self._native().assembly()
+
+    def stablehlo(self) -> str:
+        """The program as StableHLO text. A check or a print is left out, with a warning."""
+        from anabranch.backends.stablehlo.lowering import stablehlo_text
+
+        return stablehlo_text(*self._for_export())
+
+    def _for_export(
+        self, inputs: Sequence[str] | None = None, outputs: Sequence[str] | None = None
+    ) -> tuple[Region, str, Sequence[str], Sequence[str]]:
+        """The program with its variables as constants, and its own, input and output names."""
+        program, region = self._program, self._region
+        if program.writes:
+            raise UnsupportedError(
+                f"{self.name} assigns to {program.writes[0].name}, and ONNX and StableHLO keep no"
+                " state. Take the value as an argument and return the new one, or export a"
+                " GraphDef."
+            )
+        if not self._fits_variables():
+            raise ValueError(f"a variable of {self.name} has changed its shape: trace it again")
+        if program.reads:
+            values = [cell.content for cell in program.reads]
+            types = [param.type for param in region.params[: -len(values)]]
+            frozen = trace_program(lambda own: replay(self._region, [*own, *values]), types)
+            region = simplify(frozen.region)
+        if outputs is None:
+            outputs = [f"output_{at}" for at in range(len(region.results))]
+        if inputs is None:
+            inputs = [name + "_in" * (name in outputs) for name in self._input_names]
+        return region, self.name, inputs, outputs
 
     def __str__(self) -> str:
         return f"{self.name}{self._region}"

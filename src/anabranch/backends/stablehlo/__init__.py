@@ -1,0 +1,1 @@
+"""StableHLO: as text for other tools, and compiled for accelerators through PJRT."""

@@ -1,0 +1,106 @@
+"""`convert`: a part of a loaded graph, written in another format under its own tensor names."""
+
+import os
+import warnings
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from anabranch.formats.exporting import format_suffix, write_computation
+from anabranch.frontend.computation import Computation, TensorSpec
+from anabranch.frontend.function import function
+from anabranch.graphs.graph import find_tensor
+from anabranch.graphs.nodes import Kind, Output
+from anabranch.graphs.plans import declared
+from anabranch.graphs.pruning import prune
+from anabranch.graphs.session import Session
+from anabranch.ir.errors import UnsupportedError
+from anabranch.ir.graph import Region
+from anabranch.ir.types import DTYPES
+from anabranch.ops.replay import replay
+from anabranch.ops.tensor import Tensor
+from anabranch.ops.tracing import wrap
+from anabranch.transforms.dead_code import remove_dead_code
+
+Shape = Sequence[int | None]
+
+
+def convert(
+    session: Session,
+    path: str | os.PathLike[str],
+    inputs: Mapping[str, Shape],
+    fetches: Sequence[str],
+) -> None:
+    """Writes what computes `fetches`, in the format that the suffix of `path` names.
+
+    `inputs` gives shapes by tensor name, and cuts the graph at those tensors. The placeholders
+    that are still needed become inputs too. Variables become constants.
+    """
+    keeps_state = format_suffix(path) in (".pb", ".pbtxt")
+    if not fetches:
+        raise ValueError("there is nothing to convert: name a tensor to fetch")
+    outputs = list(dict.fromkeys(_tensor(session, name) for name in fetches))
+    shapes: dict[Output, Shape | None] = {_tensor(session, k): v for k, v in inputs.items()}
+    for node in prune(list(shapes), outputs, []).nodes:
+        if node.kind is Kind.PLACEHOLDER:
+            shapes[_tensor(session, node.name)] = None
+    specs = [_spec(tensor, shape) for tensor, shape in shapes.items()]
+    input_names, output_names = ([tensor.name for tensor in group] for group in (shapes, outputs))
+    computation = session.function(input_names, output_names).trace(*specs)
+    if not keeps_state:
+        computation = _without_counters(session, computation, specs)
+    write_computation(computation, path, input_names, output_names)
+
+
+def _tensor(session: Session, name: str) -> Output:
+    return find_tensor(session.graph, name if ":" in name else f"{name}:0")
+
+
+def _spec(tensor: Output, shape: Shape | None) -> TensorSpec:
+    dtype, own = declared(tensor)
+    if dtype is None:
+        raise UnsupportedError(
+            f"the dtype of {tensor.name!r} is unknown, as its op is not implemented. Cut the graph"
+            " at a later tensor."
+        )
+    if dtype not in DTYPES:
+        raise UnsupportedError(
+            f"the input {tensor.name!r} is not numeric. Cut the graph at a later tensor that is."
+        )
+    if shape is None:
+        if own is None:
+            raise ValueError(f"the graph declares no rank for {tensor.name!r}: give its shape")
+        return TensorSpec(own, dtype)
+    if own is not None:
+        pairs = list(zip(own, shape, strict=False))
+        if len(own) != len(shape) or any(None not in pair and len({*pair}) > 1 for pair in pairs):
+            raise ValueError(f"{tensor.name!r} has shape {own}, which {tuple(shape)} does not fit")
+        shape = [given if size is None else size for size, given in pairs]
+    return TensorSpec(shape, dtype)
+
+
+def _without_counters(
+    session: Session, computation: Computation, specs: Sequence[TensorSpec]
+) -> Computation:
+    """Stops the counters of random ops, for a format that has no state."""
+    program, region = computation._program, computation._region
+    counters = {cell: slot.name for slot, cell in session._state.cells.items() if slot.hidden}
+    if not program.writes or not counters.keys() >= {*program.writes}:
+        return computation
+    results = region.results[: -len(program.writes)]
+    pure = remove_dead_code(Region(region.params, region.nodes, results))
+    used = {*results, *(value for node in pure.nodes for value in node.reads())}
+    pairs = zip(program.reads, region.params[len(specs) :], strict=True)
+    if names := [
+        repr(counters[cell]) for cell, param in pairs if cell in counters and param in used
+    ]:
+        warnings.warn(
+            f"this format keeps no state, so every run draws the same random numbers at"
+            f" {', '.join(names)}",
+            stacklevel=3,
+        )
+
+    def graph(*arguments: Tensor) -> list[Any]:
+        values = [cell.content for cell in program.reads]
+        return [wrap(result) for result in replay(pure, [*arguments, *values])]
+
+    return function(graph).trace(*specs)

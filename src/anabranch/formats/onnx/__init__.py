@@ -1,0 +1,1 @@
+"""Writing ONNX models. These modules need the `onnx` package."""

@@ -1,0 +1,1 @@
+"""Rewrites a program for other people's runtimes, which have no lists and check little."""

@@ -1,0 +1,106 @@
+"""What is known about an integer, about all the elements of a tensor, or about a list's length."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
+from math import inf
+from typing import Any
+
+import numpy as np
+
+from anabranch.ir.graph import Value
+from anabranch.ir.types import Size
+
+
+@dataclass(frozen=True)
+class Interval:
+    """Bounds on a quantity q: fixed ones, and others relative to the values named as keys.
+
+    low <= q <= high
+    q >= key + step                for `key: step` in `above`
+    q <= max(key + step, ceiling)  for `key: (step, ceiling)` in `below`
+    """
+
+    low: Any = -inf
+    high: Any = inf
+    above: Mapping[Value, Any] = field(default_factory=dict)
+    below: Mapping[Value, tuple[Any, Any]] = field(default_factory=dict)
+
+    @staticmethod
+    def of(dtype: np.dtype[Any]) -> Interval:
+        if dtype.kind == "f":
+            return Interval()
+        if dtype.kind == "b":
+            return Interval(0, 1)
+        return Interval(int(np.iinfo(dtype).min), int(np.iinfo(dtype).max))
+
+    def named(self, value: Value) -> Interval:
+        """The same, knowing that q is `value` itself."""
+        return replace(self, above={**self.above, value: 0}, below={**self.below, value: (0, -inf)})
+
+    def limited(self, low: Any = -inf, high: Any = inf) -> Interval:
+        return replace(self, low=max(self.low, low), high=min(self.high, high))
+
+    def shifted(self, low: Any, high: Any) -> Interval:
+        """q plus something from `low` to `high`."""
+        above = {key: step + low for key, step in self.above.items()}
+        below = {
+            key: (_plus(step, high), _plus(ceiling, high))
+            for key, (step, ceiling) in self.below.items()
+        }
+        return Interval(self.low + low, self.high + high, above, below)
+
+    def plus(self, other: Interval) -> Interval:
+        first, second = self.shifted(other.low, other.high), other.shifted(self.low, self.high)
+        return first.meet(second)
+
+    def times(self, other: Interval) -> Interval:
+        products = [a * b for a in (self.low, self.high) for b in (other.low, other.high)]
+        return Interval(min(products), max(products))
+
+    def meet(self, other: Interval) -> Interval:
+        """Both hold."""
+        above = {**other.above, **self.above}
+        below = {**other.below, **self.below}
+        return Interval(max(self.low, other.low), min(self.high, other.high), above, below)
+
+    def either(self, other: Interval) -> Interval:
+        above = {k: min(step, other.above[k]) for k, step in self.above.items() if k in other.above}
+        below = {}
+        for key in {**self.below, **other.below}:
+            first, second = self.bound_by(key), other.bound_by(key)
+            below[key] = max(first[0], second[0]), max(first[1], second[1])
+        return Interval(min(self.low, other.low), max(self.high, other.high), above, below)
+
+    def larger(self, other: Interval) -> Interval:
+        return self.either(other).at_least(self).at_least(other)
+
+    def smaller(self, other: Interval) -> Interval:
+        return Interval(min(self.low, other.low)).at_most(self).at_most(other)
+
+    def at_least(self, other: Interval) -> Interval:
+        return self.meet(Interval(low=other.low, above=other.above))
+
+    def at_most(self, other: Interval) -> Interval:
+        return self.meet(Interval(high=other.high, below=other.below))
+
+    def bound_by(self, key: Value) -> tuple[Any, Any]:
+        return self.below.get(key, (-inf, self.high))
+
+    def is_less(self, other: Interval) -> bool:
+        """Whether q is certainly less than the quantity of `other`."""
+        return self.high < other.low or any(
+            step < other.above.get(key, -inf) and (ceiling == -inf or ceiling < other.low)
+            for key, (step, ceiling) in self.below.items()
+        )
+
+    def lies_on(self, extent: int | Size | None) -> bool:
+        """Whether q is certainly a position on an axis of this size."""
+        if isinstance(extent, Size) and extent.integer is not None:
+            return self.low >= 0 and self.is_less(Interval(0).named(extent.integer))
+        return isinstance(extent, int) and self.low >= 0 and self.high < extent
+
+
+def _plus(bound: Any, amount: Any) -> Any:
+    return bound if bound == -inf else bound + amount

@@ -1,0 +1,284 @@
+"""Bounds on integers and on the lengths of lists.
+
+A round walks the program once. In a loop's body a carried value is a name, so the results show by
+how much one trip can move it; that times the most trips bounds it. The next round starts from
+those bounds. Every round is sound, so the analysis may stop after any. Code after a check, and in
+a branch, may assume the comparison that led there. A step that is measured against a carried
+value is taken not to wrap round if the bounds that follow from it fit the dtype.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import replace
+from math import inf
+from typing import Any
+
+from anabranch.ir.graph import Node, Region, Value
+from anabranch.ir.types import ListType, TensorType
+from anabranch.ops.primitives import effects, regions
+from anabranch.transforms.portable.families import Families, Family
+from anabranch.transforms.portable.intervals import Interval
+
+_MOST_ROUNDS = 10
+_MOST_RELATIONS = 8
+_LONGEST = 2**62  # no axis is as long, so sums of a size and a small number do not wrap
+_KEEP_ELEMENTS = {
+    *("broadcast", "reshape", "transpose", "slice", "gather", "windows", "stop_gradient"),
+    *("require", "convert", "list_length", "list_clear"),
+}
+
+
+class Ranges:
+    """`inputs[node]` bounds a node's inputs where it runs; `capacities` the lists of a family."""
+
+    def __init__(self, program: Region) -> None:
+        self.families = Families(program)
+        self.inputs: dict[Node, list[Interval]] = {}
+        self.capacities: dict[Family, Any] = {}
+        self.growers: dict[Family, Node] = {}  # the node that sets each capacity
+        self._makers = {output: node for node in program.walk() for output in node.outputs}
+        self._carried: dict[Value, tuple[Any, Any]] = {}
+        self._known: dict[Value, Interval] = {}
+        self._assumed: list[tuple[Value, Interval]] = []
+        for _ in range(_MOST_ROUNDS):
+            carried, self._limits, self.capacities = dict(self._carried), self.capacities, {}
+            self._region(program, [self._anything(param) for param in program.params])
+            if (carried, self._limits) == (self._carried, self.capacities):
+                break
+
+    def _anything(self, value: Value) -> Interval:
+        if isinstance(value.type, ListType):
+            return Interval(0, self._limits.get(self.families[value], inf))
+        return Interval.of(value.type.dtype)
+
+    def _read(self, value: Value) -> Interval:
+        if value not in self._known:
+            array = value.constant
+            is_bounded = array is not None and array.dtype.kind != "f" and array.size
+            self._known[value] = (
+                Interval(int(array.min()), int(array.max()))
+                if is_bounded
+                else self._anything(value)
+            )
+        return self._known[value]
+
+    def _define(self, values: Sequence[Value], intervals: Sequence[Interval]) -> None:
+        for value, found in zip(values, intervals, strict=True):
+            widest = self._anything(value)
+            if isinstance(value.type, ListType):
+                found = found.limited(widest.low, widest.high)
+            elif value.type.dtype.kind == "f":
+                found = widest
+            elif found.low < widest.low or found.high > widest.high:  # it may wrap round
+                found = Interval(
+                    widest.low,
+                    widest.high,
+                    {key: step for key, step in found.above.items() if key in self._carried},
+                    {key: step for key, step in found.below.items() if key in self._carried},
+                )
+            if max(len(found.above), len(found.below)) > _MOST_RELATIONS:
+                above, below = (
+                    list(r.items())[-_MOST_RELATIONS:] for r in (found.above, found.below)
+                )
+                found = replace(found, above=dict(above), below=dict(below))
+            self._known[value] = found if value.size is None else found.named(value)
+
+    def _region(self, region: Region, arguments: Sequence[Interval]) -> list[Interval]:
+        with self._forgetting():
+            self._define(region.params, arguments)
+            for node in region.nodes:
+                self.inputs[node] = [self._read(value) for value in node.inputs]
+                self._define(node.outputs, self._node(node, self.inputs[node]))
+            return [self._read(value) for value in region.results]
+
+    @contextmanager
+    def _forgetting(self) -> Iterator[None]:
+        """Undoes what is assumed inside."""
+        mark = len(self._assumed)
+        yield
+        while len(self._assumed) > mark:
+            value, before = self._assumed.pop()
+            self._known[value] = before
+
+    def _node(self, node: Node, inputs: list[Interval]) -> Sequence[Interval]:
+        if node.primitive is regions.case:
+            return self._case(node)
+        if node.primitive is regions.call:
+            return self._region(node.regions[0], inputs)
+        if node.regions:
+            return self._loop(node, inputs[0], inputs[1:])
+        if node.primitive is effects.check:
+            self._assume(node.inputs[0])
+        elif node.primitive is effects.require:
+            self._assume(node.inputs[1])
+            return [self._read(node.inputs[0])]
+        return [self._plain(node, inputs) or self._anything(output) for output in node.outputs]
+
+    def _plain(self, node: Node, inputs: list[Interval]) -> Interval | None:
+        name, output = node.primitive.name, node.outputs[0]
+        if name == "size":
+            return Interval(0, _LONGEST)
+        if name == "list_empty":
+            return Interval(0, 0)
+        if name in ("list_set", "list_resize"):
+            return self._grow(node, inputs)
+        if name in ("arg_reduce", "argsort"):
+            extent = node.inputs[0].tensor_type.known_shape[node.attrs.get("axis", -1)]
+            return Interval(0, _LONGEST if extent is None else max(extent - 1, 0))
+        if any(_is_float(value) for value in node.inputs):
+            return None
+        if name in _KEEP_ELEMENTS:
+            return inputs[0]
+        if name in ("iota", "checked_index"):
+            return Interval(0).at_most(inputs[-1].shifted(-1, -1))
+        if name == "reduce" and node.attrs["kind"] in ("min", "max"):
+            return inputs[0] if node.inputs[0].tensor_type.count else None
+        if name in ("concat", "select"):
+            return _any_of(inputs[name == "select" :])
+        if node.primitive.elementwise and len(inputs) == 2:
+            return _binary(name, inputs[0], inputs[1], output.tensor_type.dtype.kind == "b")
+        if name == "not" and output.tensor_type.dtype.kind == "b":
+            return Interval(1 - inputs[0].high, 1 - inputs[0].low)
+        return None
+
+    def _grow(self, node: Node, inputs: list[Interval]) -> Interval:
+        is_write = node.primitive.name == "list_set"
+        reach = inputs[1].shifted(1, 1) if is_write else inputs[1]
+        family = self.families[node.outputs[0]]
+        if reach.high > self.capacities.get(family, -inf):
+            self.capacities[family], self.growers[family] = reach.high, node
+        return inputs[0].larger(reach) if is_write else reach
+
+    def _case(self, node: Node) -> list[Interval]:
+        results = []
+        for number, branch in enumerate(node.regions):
+            with self._forgetting():
+                if number == 1 and node.inputs[0].tensor_type.dtype.kind == "b":
+                    self._assume(node.inputs[0])
+                results.append(self._region(branch, []))
+        return [_any_of(column) for column in zip(*results, strict=True)]
+
+    def _loop(self, node: Node, count: Interval, initial: list[Interval]) -> list[Interval]:
+        (body,) = node.regions
+        params = body.params[1:]
+        index = Interval(0).at_most(count.shifted(-1, -1))
+        arguments = []
+        for param in params:
+            bounds = self._carried.setdefault(param, (-inf, inf))
+            arguments.append(self._anything(param).limited(*bounds).named(param))
+        index = index.limited(*self._carried.get(body.params[0], (0, inf)))
+        results = self._region(body, [index, *arguments])
+
+        fewest, most = max(count.low, 0), max(count.high, 0)
+        if node.attrs.get("tested"):
+            fewest, most = 0, min(most, self._tested_trips(body, initial, results))
+        self._carried[body.params[0]] = 0, max(most - 1, 0)
+        outputs = []
+        for param, start, step in zip(params, initial, results, strict=False):
+            during = _after_trips(param, start, step, 0, max(most - 1, 0))
+            self._carried[param] = during.low, during.high
+            outputs.append(_after_trips(param, start, step, fewest, most))
+        return outputs + [Interval(row.low, row.high) for row in results[len(params) :]]
+
+    def _tested_trips(self, body: Region, initial: list[Interval], results: list[Interval]) -> Any:
+        """The most trips of a loop whose test compares a rising counter with a limit."""
+        most = inf
+        for smaller, larger, gap in self._comparisons(body.results[0]):
+            low, high = self._read(smaller), self._read(larger)
+            for param, start, step in zip(body.params[1:], initial, results, strict=False):
+                rise, lead = step.above.get(param, 0), low.above.get(param, -inf)
+                if rise < 1 or lead == -inf:
+                    continue
+                last = high.high - gap - lead  # the most that `param` is on a trip before another
+                reach = step.bound_by(param)[0]
+                if last + 2 * reach <= self._anything(param).high:
+                    most = min(most, max((last - start.low) // rise + 2, 1))
+        return most
+
+    def _comparisons(self, pred: Value) -> Iterator[tuple[Value, Value, int]]:
+        """Triples (a, b, gap) of integer scalars with a + gap <= b if `pred` is true."""
+        pending, seen = [pred], set()
+        while pending:
+            node = self._makers.get(pending.pop())
+            if node is None or node in seen:
+                continue
+            seen.add(node)
+            name = node.primitive.name
+            if name == "and":
+                pending += node.inputs
+            elif name in ("less", "less_equal") and not _is_float(node.inputs[0]):
+                yield node.inputs[0], node.inputs[1], int(name == "less")
+
+    def _assume(self, pred: Value) -> None:
+        for smaller, larger, gap in self._comparisons(pred):
+            low, high = self._read(smaller), self._read(larger)
+            for value, before, after in (
+                (smaller, low, low.at_most(high.shifted(-gap, -gap))),
+                (larger, high, high.at_least(low.shifted(gap, gap))),
+            ):
+                if value.constant is None:
+                    self._assumed.append((value, before))
+                    self._known[value] = after
+
+
+def _is_float(value: Value) -> bool:
+    return isinstance(value.type, TensorType) and value.type.dtype.kind == "f"
+
+
+def _any_of(intervals: Sequence[Interval]) -> Interval:
+    result = intervals[0]
+    for other in intervals[1:]:
+        result = result.either(other)
+    return result
+
+
+def _binary(name: str, x: Interval, y: Interval, gives_bool: bool) -> Interval | None:
+    match name:
+        case "add":
+            return x.plus(y)
+        case "subtract":
+            return x.shifted(-y.high, -y.low)
+        case "multiply":
+            return x.times(y)
+        case "maximum":
+            return x.larger(y)
+        case "minimum":
+            return x.smaller(y)
+        case "remainder" if y.low > 0:
+            return Interval(0).at_most(y.shifted(-1, -1))
+        case "floor_divide" if y.low > 0:
+            quotients = [a // b for a in (x.low, x.high) for b in (y.low, y.high)]
+            return Interval(min(quotients), max(quotients))
+        case "less":
+            return Interval(int(x.is_less(y)), int(x.low < y.high))
+        case "less_equal":
+            return Interval(int(x.is_less(y.shifted(1, 1))), int(x.low <= y.high))
+        case "equal":
+            is_same = x.low == x.high == y.low == y.high
+            return Interval(int(is_same), int(x.low <= y.high and y.low <= x.high))
+        case "and" if gives_bool:
+            return Interval(min(x.low, y.low), min(x.high, y.high))
+        case "or" if gives_bool:
+            return Interval(max(x.low, y.low), max(x.high, y.high))
+        case "and" if x.low >= 0 or y.low >= 0:
+            return Interval(0, min(each.high for each in (x, y) if each.low >= 0))
+    return None
+
+
+def _after_trips(param: Value, start: Interval, step: Interval, fewest: int, most: Any) -> Interval:
+    """A carried value after `fewest` to `most` trips, where `step` is what one trip makes of it."""
+    if most == 0:
+        return start
+    fall = step.above.get(param, -inf)
+    rise, ceiling = step.bound_by(param)
+    least = fall * (most if fall < 0 else fewest)
+    moved = start.shifted(least, 0).larger(Interval(-inf, ceiling))
+    moved = moved.shifted(0, rise * most if rise > 0 else 0)
+    if isinstance(param.type, TensorType):
+        widest = Interval.of(param.type.dtype)
+        may_wrap = moved.high > widest.high or (fall > -inf and moved.low < widest.low)
+        if may_wrap:
+            moved = widest
+    return moved.limited(min(start.low, step.low), max(start.high, step.high))

@@ -1,0 +1,135 @@
+"""Graphs from TensorFlow, converted and run by the real consumers, against TensorFlow's answers.
+
+Run this file for a table: `python tests/export/test_recorded.py .onnx|.mlir FOLDER...`
+"""
+
+import json
+import sys
+import tempfile
+import warnings
+from collections import Counter
+from pathlib import Path
+
+import numpy as np
+import pytest
+from export_support import onnx_session, text_runner
+
+import anabranch as ab
+from anabranch.formats.converting import convert
+from anabranch.graphs.graph import find_tensor
+from anabranch.graphs.plans import Plan, State
+from anabranch.graphs.session import missing_ops
+
+pytestmark = pytest.mark.peers
+
+
+def runs_of(folder, session):
+    """(feeds, answers, tolerances) by tensor name. The answers are None if the run must fail."""
+    case, arrays = json.loads((folder / "case.json").read_text()), np.load(folder / "arrays.npz")
+    for run in case["runs"]:
+        groups = [run.get("feeds", {}), run["fetches"]]
+        if "signature" in run:
+            signature = session.signatures[run["signature"]]
+            pairs = zip((signature.inputs, signature.outputs), groups, strict=True)
+            groups = [{names[k]: key for k, key in group.items()} for names, group in pairs]
+        feeds = {name: arrays[key] for name, key in groups[0].items()}
+        answers = {name: None if "error" in run else arrays[key] for name, key in groups[1].items()}
+        yield feeds, answers, run.get("targets", []), (case["rtol"], case["atol"])
+
+
+def is_stateful(session, runs):
+    def writes(feeds, answers):
+        fed, fetched = (
+            [find_tensor(session.graph, n) for n in names] for names in (feeds, answers)
+        )
+        return Plan(fed, fetched, [], State(), "reference")._writes
+
+    return any(targets or writes(feeds, answers) for feeds, answers, targets, _ in runs)
+
+
+def converted(session, path, shapes, fetches):
+    with warnings.catch_warnings():
+        warnings.filterwarnings("ignore", ".*(cannot carry|keeps no state)")
+        convert(session, path, shapes, fetches)
+    if path.suffix == ".mlir":
+        run = text_runner(path.read_text())
+        return lambda feeds: run(*feeds.values())
+    model = onnx_session(path)
+    return lambda feeds: model.run(fetches, feeds)
+
+
+def shapes_for(feeds, runs):
+    """Sizes that differ among the runs are left unknown."""
+    shapes = {}
+    for name, feed in feeds.items():
+        alike = [run[0][name].shape for run in runs if np.ndim(run[0].get(name)) == feed.ndim]
+        sizes = zip(feed.shape, *alike, strict=True)
+        shapes[name] = tuple(each[0] if len({*each}) == 1 else None for each in sizes)
+    return shapes
+
+
+def outcome(folder, path):
+    """("passed" | "failed" | "refused" | "not applicable", why)"""
+    session = ab.load(folder / json.loads((folder / "case.json").read_text())["graph"])
+    runs = list(runs_of(folder, session))
+    if is_stateful(session, runs):
+        return "not applicable", "stateful"
+    models = {}
+    for feeds, answers, _, tolerances in runs:
+        must_fail = any(answer is None for answer in answers.values())
+        if must_fail and path.suffix == ".mlir":
+            continue
+        shapes = shapes_for(feeds, runs if path.suffix == ".onnx" else [])
+        key = repr(shapes), *answers
+        try:
+            if key not in models:
+                models[key] = converted(session, path, shapes, list(answers))
+        except ab.Error as error:
+            if must_fail:
+                continue
+            if missing := missing_ops(session, list(answers), list(feeds)):
+                return "not applicable", f"needs {', '.join(missing)}"
+            return "refused", str(error)
+        try:
+            results = models[key](feeds)
+        except Exception as error:  # ONNX Runtime's errors have no base class of their own
+            if must_fail:
+                continue
+            return "failed", str(error)
+        if must_fail:
+            return "failed", "a run that should fail gives an answer"
+        for (name, answer), result in zip(answers.items(), map(np.asarray, results), strict=True):
+            exact = (0, 0) if answer.dtype.kind != "f" else tolerances
+            is_alike = (result.dtype, result.shape) == (answer.dtype, answer.shape)
+            if not is_alike or not np.allclose(result, answer, *exact, equal_nan=True):
+                return "failed", f"{name} differs"
+    return "passed", ""
+
+
+def cases(folder):
+    return sorted(path.parent for path in folder.rglob("case.json"))
+
+
+def test_nine_in_ten_public_graphs_convert_to_onnx_and_none_is_wrong(shared, tmp_path):
+    pytest.importorskip("onnxruntime")
+    found = {
+        case.name: outcome(case, tmp_path / "m.onnx") for case in cases(shared / "graphs/public")
+    }
+    counts = Counter(verdict for verdict, _ in found.values())
+    assert not counts["failed"], {name: why for name, why in found.items() if why[0] == "failed"}
+    assert counts["passed"] >= max(9 * counts["refused"], 1)
+
+
+if __name__ == "__main__":
+    suffix, *folders = sys.argv[1:]
+    totals = Counter()
+    with tempfile.TemporaryDirectory() as scratch:
+        for case in (case for folder in folders for case in cases(Path(folder))):
+            try:
+                verdict, why = outcome(case, Path(scratch, "model" + suffix))
+            except Exception as error:
+                verdict, why = "failed", f"{type(error).__name__}: {error}"
+            totals[verdict] += 1
+            if why:
+                print(f"{case.name}: {verdict}: {' '.join(why.split())[:400]}", flush=True)
+    print(dict(totals))
