@@ -104,7 +104,10 @@ def nested_frames(depth):
             node(f"not{at}", "LogicalNot", flag),
             node(f"g{at}/next", "NextIteration", f"not{at}", T=BOOL),
         ]
-    nodes += [node("ones", "OnesLike", value, T=FLOAT), node("sum", "AddV2", value, "ones", T=FLOAT)]
+    nodes += [
+        node("ones", "OnesLike", value, T=FLOAT),
+        node("sum", "AddV2", value, "ones", T=FLOAT),
+    ]
     value = "sum"
     for at in reversed(range(depth)):
         nodes.append(node(f"v{at}/next", "NextIteration", value, T=FLOAT))
@@ -148,7 +151,10 @@ def main():
             model, expected = GRAPHS[name]()
             write_model(model, path := Path(folder) / "graph.pb", False)
             for system in systems:
-                print(f"{name:22}{system:12}{pool.apply(measure, (system, path, expected))}", flush=True)
+                print(
+                    f"{name:22}{system:12}{pool.apply(measure, (system, path, expected))}",
+                    flush=True,
+                )
 
 
 if __name__ == "__main__":

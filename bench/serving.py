@@ -92,13 +92,17 @@ def serve_lengths():
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__.partition("\n")[0])
-    parser.add_argument("folders", nargs="*", type=Path, default=[LARGE if LARGE.is_dir() else RECURRENT])
+    parser.add_argument(
+        "folders", nargs="*", type=Path, default=[LARGE if LARGE.is_dir() else RECURRENT]
+    )
     os.environ["ANABRANCH_CACHE_DIR"] = ""
     with multiprocessing.get_context("spawn").Pool(1, maxtasksperchild=1) as pool:
         for folder in parser.parse_args().folders:
             for system in filter(importlib.util.find_spec, OPENERS):
                 wall, cpu = min(pool.apply(first_answer, (system, folder)) for _ in range(REPEATS))
-                print(f"{folder.name}: {system:10} first answer in {wall:.2f} s ({cpu:.2f} s of CPU)")
+                print(
+                    f"{folder.name}: {system:10} first answer in {wall:.2f} s ({cpu:.2f} s of CPU)"
+                )
     serve_lengths()
 
 

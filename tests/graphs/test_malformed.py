@@ -85,7 +85,12 @@ def test_errors_that_depend_on_the_run(run):
 
 @pytest.mark.parametrize(
     ("name", "expected"),
-    [("floordiv", [INT_MIN, -4]), ("floormod", [0, 1]), ("truncatediv", [INT_MIN, -3]), ("truncatemod", [0, -1])],
+    [
+        ("floordiv", [INT_MIN, -4]),
+        ("floormod", [0, 1]),
+        ("truncatediv", [INT_MIN, -3]),
+        ("truncatemod", [0, -1]),
+    ],
 )
 def test_integer_division(run, name, expected):
     with pytest.raises(ab.ExecutionError, match="(?s)division by zero.*'y'"):

@@ -22,18 +22,27 @@ class Wiring:
         for _ in range(steps):
             a, b, c = (self.random.choice(pool[-6:]) for _ in range(3))
             p, q = self.random.choice(flags), self.random.choice(flags)
-            match self.random.choice(["add", "flag", "switch", "cond", "cond", "three", "edge", "loop"]):
+            match self.random.choice(
+                ["add", "flag", "switch", "cond", "cond", "three", "edge", "loop"]
+            ):
                 case "add":
                     pool.append((a * 3 + b) % 101)
                 case "flag":
-                    flags.append(self.random.choice([a % 2 == 0, df.identity(p), df.switch(p, q)[1]]))
+                    flags.append(
+                        self.random.choice([a % 2 == 0, df.identity(p), df.switch(p, q)[1]])
+                    )
                 case "switch":
                     pool.insert(-1, self.random.choice(df.switch(a, p)))
                 case "cond":
                     pool.append(df.merge([df.switch(a, p)[0] + 1, df.switch(b, p)[1] * 2])[0])
                 case "three":
                     parts = [*df.switch(df.switch(a, p)[1], q), df.switch(df.switch(c, q)[1], p)[0]]
-                    value, index = df.merge(self.random.sample([*parts, df.switch(df.switch(b, p)[0], q)[0]], self.random.choice([3, 4, 4])))
+                    value, index = df.merge(
+                        self.random.sample(
+                            [*parts, df.switch(df.switch(b, p)[0], q)[0]],
+                            self.random.choice([3, 4, 4]),
+                        )
+                    )
                     pool.append(value + ab.astype(index, ab.int64))
                 case "edge":
                     with df.control_dependencies([b]):
@@ -52,10 +61,16 @@ class Wiring:
         flag = df.enter(flag, frame, is_constant=True)
         stops = self.random.random() < 0.2
         test = variables[0] <= 0 if stops else variables[0] > 0
-        done, going = zip(*(df.switch(x, test)[:: -1 if stops else 1] for x in variables), strict=True)
-        body = self.grow([*going, going[1] + invariant], [flag], self.random.randrange(4), depth + 1)
+        done, going = zip(
+            *(df.switch(x, test)[:: -1 if stops else 1] for x in variables), strict=True
+        )
+        body = self.grow(
+            [*going, going[1] + invariant], [flag], self.random.randrange(4), depth + 1
+        )
         for variable, following in zip(variables, [going[0] - 1, *body[-2:]], strict=True):
-            variable.op.update_input(1, df.next_iteration(df.with_dependencies([going[0] + 0], following)))
+            variable.op.update_input(
+                1, df.next_iteration(df.with_dependencies([going[0] + 0], following))
+            )
         return [df.exit(done[1]), df.exit(done[2] + 1 if stops else done[2])]
 
 

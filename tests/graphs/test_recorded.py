@@ -23,7 +23,11 @@ def test_recorded_answers(folder, engine):
 @pytest.mark.parametrize(
     "folder",
     # cond_basic_v1 fetches from inside a branch, where names are not kept.
-    [x for x in CASES if x.name.endswith("_v1") and not x.name.startswith(("random", "cond_basic"))],
+    [
+        x
+        for x in CASES
+        if x.name.endswith("_v1") and not x.name.startswith(("random", "cond_basic"))
+    ],
     ids=lambda folder: folder.name,
 )
 def test_functionalized_graphs_keep_their_names_and_answers(folder):

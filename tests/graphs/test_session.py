@@ -105,7 +105,9 @@ def test_concurrent_writes_are_not_lost(graph):
     bump, session = v.assign_add(1), df.Session(graph, "native")
     session.run(v.initializer)
     with ThreadPoolExecutor(4) as pool:
-        assert sorted(map(int, pool.map(lambda _: session.run(bump), range(100)))) == [*range(1, 101)]
+        assert sorted(map(int, pool.map(lambda _: session.run(bump), range(100)))) == [
+            *range(1, 101)
+        ]
 
 
 def test_a_timeout_stops_an_endless_loop(graph, engine):
@@ -169,7 +171,9 @@ def test_a_functionalized_graph_runs_only_the_effects_that_a_fetch_needs(graph, 
 def test_case_and_bounded_loops_in_a_graph(graph, engine):
     x = df.placeholder(ab.float32, ())
     sign = ab.case([(x > 0, lambda: x / x), (x < 0, lambda: -1)], default=lambda: 0)
-    [grown] = ab.while_loop(lambda v: v[0] > 0, lambda v: ab.concat([v, v]), [x[None]], maximum_iterations=2)
+    [grown] = ab.while_loop(
+        lambda v: v[0] > 0, lambda v: ab.concat([v, v]), [x[None]], maximum_iterations=2
+    )
     session = df.Session(graph, engine)
     found = [session.run([sign, grown], {x: value}) for value in (3, -2, 0)]
     assert [(a.dtype, a, len(b)) for a, b in found] == [("f4", 1, 4), ("f4", -1, 1), ("f4", 0, 1)]

@@ -186,7 +186,7 @@ def test_a_long_loop_is_interpreted_in_constant_memory(graph):
         tracemalloc.stop()
         return highest
 
-    peak(1)
+    session.run(y, {n: 2500})  # fills the free lists of Python itself
     assert peak(2000) < peak(200) + 50_000
 
 

@@ -18,6 +18,7 @@ from anabranch.graphs.nodes import Shape, Slot, Subgraph
 from anabranch.graphs.values import read
 from anabranch.ir.errors import UnsupportedError
 from anabranch.ops.cells import Cell
+from anabranch.ops.recording import unrecorded
 from anabranch.ops.tensor import Tensor, to_tensor
 
 Array = np.ndarray[Any, Any]
@@ -173,7 +174,8 @@ class Compiler:
             for at, (x, shape) in enumerate(zip(arguments, shapes, strict=True))
             if at not in constants
         ]
-        return _Program(function(graph, engine=self._backend).trace(*specs), fixed, written)
+        with unrecorded():
+            return _Program(function(graph, engine=self._backend).trace(*specs), fixed, written)
 
 
 def fetched(subgraph: Subgraph, values: Sequence[Any]) -> list[Any]:

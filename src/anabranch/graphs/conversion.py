@@ -1,8 +1,14 @@
-"""Between the two forms of control flow, a whole graph at a time."""
+"""New graphs from old: in the other form of control flow, or with other weights."""
+
+from collections.abc import Mapping
+from dataclasses import replace
+
+import numpy as np
 
 from anabranch.graphs import functionalizing, lowering
 from anabranch.graphs.graph import Graph, graph_like, nodes_of
-from anabranch.graphs.nodes import Subgraph
+from anabranch.graphs.nodes import Slot, Subgraph, all_subgraphs
+from anabranch.graphs.pruning import copy_whole
 
 
 def _whole(graph: Graph) -> Subgraph:
@@ -26,3 +32,20 @@ def functionalize(graph: Graph) -> Graph:
     the cause, if the graph has no such form.
     """
     return graph_like(graph, functionalizing.functionalize(_whole(graph), whole=True).nodes)
+
+
+def with_values(
+    graph: Graph, constants: Mapping[str, np.ndarray], variables: Mapping[Slot, np.ndarray]
+) -> Graph:
+    """A copy with these values for constants, by node name, and for variables to start from."""
+    copy = copy_whole(_whole(graph))
+    slots = {slot: replace(slot, initial=value.copy) for slot, value in variables.items()}
+    for node in (node for part in all_subgraphs(copy) for node in part.nodes):
+        if node.operation.slot in slots:
+            node.operation = replace(node.operation, slot=slots[node.operation.slot])
+    for node in copy.nodes:
+        if node.name in constants:
+            value, record = constants[node.name].copy(), node.operation.record
+            record = record and record.with_attrs(value=value)
+            node.operation = replace(node.operation, attrs={"value": value}, record=record)
+    return graph_like(graph, copy.nodes)

@@ -460,7 +460,10 @@ class _Iteration:
         return self.carried[-1]
 
     def _flag(
-        self, node: Node, start: Node | np.ndarray, fact: Literal["is live", "has come"] = "has come"
+        self,
+        node: Node,
+        start: Node | np.ndarray,
+        fact: Literal["is live", "has come"] = "has come",
     ) -> tuple[_Carried, Guard]:
         carried = self._carry(BOOL, start)
         carried.fact = fact

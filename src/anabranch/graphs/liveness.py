@@ -95,7 +95,9 @@ class Statements:
         if is_exact:
             return guard
         subject = f"the {node.type} {node.name!r} is"
-        return guard.given((Predicate(self.flag(guards), (f"{subject} dead", f"{subject} live")), True))
+        return guard.given(
+            (Predicate(self.flag(guards), (f"{subject} dead", f"{subject} live")), True)
+        )
 
     def guard_of(self, node: Node) -> Guard:
         """Where all of the node's inputs are live."""
@@ -175,7 +177,9 @@ class Statements:
     def _note_copy(self, source: Output, output: Output, waits: bool) -> None:
         """A copy that is all that reads its source stays the predicate, so that it can be fed."""
         is_only_copy = output.node.kind is Kind.IDENTITY and self._readers[source] == 1
-        if (is_only_copy and source not in self._copied) or output.node.type.startswith("Placeholder"):
+        if (is_only_copy and source not in self._copied) or output.node.type.startswith(
+            "Placeholder"
+        ):
             return
         if source not in self._references and output.dtype == BOOL:
             original, waited = self._copied.get(source, (source, False))

@@ -6,7 +6,6 @@ import inspect
 import keyword
 import re
 from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
-from dataclasses import replace
 from types import MappingProxyType
 from typing import Any
 
@@ -14,20 +13,20 @@ import numpy as np
 
 from anabranch.frontend.function import Function, function
 from anabranch.graphs.compiling import Array
+from anabranch.graphs.conversion import with_values
 from anabranch.graphs.graph import (
     Graph,
     GraphTensor,
     Op,
     find_node,
     find_tensor,
-    graph_like,
     model_of,
     nodes_of,
 )
 from anabranch.graphs.missing import find_missing
-from anabranch.graphs.nodes import Kind, Names, Node, Output, Shape, Subgraph
+from anabranch.graphs.nodes import Kind, Names, Node, Output, Shape
 from anabranch.graphs.plans import Plan, State, declared
-from anabranch.graphs.pruning import copy_whole, prune
+from anabranch.graphs.pruning import prune
 from anabranch.graphs.values import fit_shape
 from anabranch.ir.deadline import deadline
 from anabranch.ir.errors import UnsupportedError
@@ -148,25 +147,18 @@ class Session:
 
     def with_weights(self, mapping: Mapping[Any, Any]) -> Session:
         """A session on a copy of the graph, in which these constants or variables are replaced."""
-        copy = copy_whole(Subgraph("", nodes_of(self._graph), [], []))
-        session = Session(graph_like(self._graph, copy.nodes), self._engine)
         values = {slot: cell.content.constant for slot, cell in self._state.cells.items()}
+        constants: dict[str, Array] = {}
         for key, given in mapping.items():
-            node = find_node(session.graph, self._tensor(key).node.name)
-            operation, name = node.operation, node.outputs[0].name
-            if node.kind is Kind.VARIABLE and operation.slot is not None:
-                slot = operation.slot
-                values[slot] = _feed_array(given, name, slot.dtype, slot.shape).copy()
+            tensor = self._tensor(key)
+            node, slot = tensor.node, tensor.node.operation.slot
+            if node.kind is Kind.VARIABLE and slot is not None:
+                values[slot] = _feed_array(given, tensor.name, slot.dtype, slot.shape).copy()
             elif node.kind is Kind.CONSTANT:
-                old = operation.attrs["value"]
-                value = _feed_array(given, name, old.dtype, old.shape).copy()
-                record = operation.record and operation.record.with_attrs(value=value)
-                node.operation = replace(operation, attrs={"value": value}, record=record)
+                constants[node.name] = _feed_array(given, tensor.name, tensor.dtype, tensor.shape)
             else:
-                raise ValueError(f"{name!r} is a {node.type}, not a constant or a variable")
-        for slot, value in values.items():
-            session._state.set(slot, value)
-        return session
+                raise ValueError(f"{tensor.name!r} is a {node.type}, not a constant or a variable")
+        return Session(with_values(self._graph, constants, values), self._engine)
 
     def __repr__(self) -> str:
         return f"<Session on {self._graph!r}, engine {self._engine!r}>"

@@ -25,7 +25,7 @@ from anabranch.ops.primitives.regions import UNBOUNDED
 from anabranch.ops.shapes import sizes
 from anabranch.ops.staging import stage_case, stage_loop
 from anabranch.ops.tensor import Tensor, known_value, to_tensor, with_weakness
-from anabranch.ops.tracing import UNSET, Scope, context, is_tracing, unwrap
+from anabranch.ops.tracing import UNSET, Scope, context, is_tracing, located, unwrap
 
 Execute = Callable[[Subgraph, Sequence[Any]], list[Any]]
 Place = tuple[int, Path | None]  # a value's position, and a part's path if it is composite
@@ -66,7 +66,8 @@ def _attempt(execute: Execute, body: Subgraph, arguments: Sequence[Any]) -> list
     except ExecutionError as error:
         if isinstance(error, TimeoutError):
             raise
-        check(False, str(error))
+        with located(""):  # the message names its node already
+            check(False, str(error))
         return None
 
 

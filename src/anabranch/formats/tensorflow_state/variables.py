@@ -6,11 +6,11 @@ from typing import Any
 import numpy as np
 
 from anabranch.formats.tensorflow_ops import indexing, slices
-from anabranch.ops.arrays.gathering import scatter
 from anabranch.formats.tensorflow_ops.registry import OPS
 from anabranch.formats.tensorflow_state.declaring import state_op
 from anabranch.graphs.values import Reference, Store, fit_shape
 from anabranch.ops import arrays as xp
+from anabranch.ops.arrays.gathering import scatter
 from anabranch.ops.control import fori_loop
 from anabranch.ops.effects import require
 from anabranch.ops.shapes import sizes
