@@ -1,0 +1,233 @@
+"""Functions that say how they are to be differentiated. Each stages a `call` with an attribute."""
+
+from __future__ import annotations
+
+import functools
+import inspect
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from anabranch.frontend.capture import capture
+from anabranch.frontend.computation import fit_argument
+from anabranch.frontend.function import Function
+from anabranch.frontend.transforms.tracing import fit_derivatives
+from anabranch.frontend.transforms.wrapping import (
+    compile_like,
+    engine_of,
+    expect_function,
+    name_of,
+)
+from anabranch.ops import arrays, tree
+from anabranch.ops.control import flatten_operands
+from anabranch.ops.recording import recordable
+from anabranch.ops.staging import Operand, as_operand, kind_of, stage_call
+from anabranch.ops.tensor import Tensor, type_of
+from anabranch.ops.tracing import context, scope_for, unwrap
+from anabranch.transforms.differentiation.custom import CustomRule
+
+AnyFunction = Callable[..., Any]
+
+
+def checkpoint(f: AnyFunction) -> Function:
+    """`f`, which reverse mode runs again instead of saving what it computes.
+
+    The memory that a loop inside it takes grows as the square root of its number of trips.
+    """
+    expect_function(f, "checkpoint")
+
+    def checkpointed(*args: Any, **kwargs: Any) -> Any:
+        structure = tree.LEAF
+
+        def body(_: list[Operand]) -> list[Operand]:
+            nonlocal structure
+            results, structure = flatten_operands(capture(f)(*args, **kwargs))
+            return results
+
+        outputs = stage_call([], body, checkpoint="function")
+        return tree.unflatten(structure, outputs)
+
+    return compile_like(f, checkpointed, "checkpoint")
+
+
+class _Use:
+    """One call of a function with a custom derivative, between structures and flat operands.
+
+    The operands are the leaves of the ordinary arguments, and then the symbolic tensors among those
+    at `nondiff_argnums`. The rest of those stay Python values.
+    """
+
+    def __init__(self, name: str, args: Sequence[Any], fixed_at: Sequence[int]) -> None:
+        self.name = name
+        self.fixed_at = fixed_at
+        ordinary = tuple(arg for at, arg in enumerate(args) if at not in fixed_at)
+        self.operands, self.structure = flatten_operands(ordinary)
+        self.own = len(self.operands)
+        self.fixed, self.fixed_structure = tree.flatten([args[at] for at in fixed_at])
+        self.operands += [arrays.stop_gradient(leaf) for leaf in self.fixed if _is_symbolic(leaf)]
+        self.results: list[Operand] = []
+        self.result_structure = tree.LEAF
+
+    def split(self, inputs: Sequence[Any]) -> tuple[list[Any], tuple[Any, ...]]:
+        """The arguments at `nondiff_argnums`, and the others."""
+        items = iter(_as_weak_as(inputs, self.operands))
+        ordinary = tree.unflatten(self.structure, items)
+        leaves = [next(items) if _is_symbolic(leaf) else leaf for leaf in self.fixed]
+        return tree.unflatten(self.fixed_structure, leaves), ordinary
+
+    def arguments(self, inputs: Sequence[Any]) -> list[Any]:
+        fixed, ordinary = self.split(inputs)
+        merged = list(ordinary)
+        for at, arg in zip(self.fixed_at, fixed, strict=True):
+            merged.insert(at, arg)
+        return merged
+
+    def fit_results(self, result: Any, rule: str) -> list[Operand]:
+        """What a rule gave as the function's result, which it stands in for."""
+        leaves, structure = flatten_operands(result)
+        what = f"the result from the {rule} of {self.name}"
+        if structure != self.result_structure:
+            where = tree.difference(structure, self.result_structure)
+            raise TypeError(f"{what} differs from the function's own{where}")
+        triples = zip(leaves, self.results, tree.paths(structure), strict=True)
+        return [
+            fit_argument(leaf, type_of(own), what + path) if isinstance(own, Tensor) else leaf
+            for leaf, own, path in triples
+        ]
+
+
+def _is_symbolic(leaf: Any) -> bool:
+    return isinstance(leaf, Tensor) and leaf._array is None
+
+
+def _as_weak_as(items: Sequence[Any], models: Sequence[Operand]) -> list[Operand]:
+    pairs = zip(items, models, strict=False)
+    return [as_operand(unwrap(item), kind_of(model).weak) for item, model in pairs]
+
+
+def _pair(result: Any, who: str, expected: str) -> tuple[Any, Any]:
+    if not isinstance(result, list | tuple) or len(result) != 2:
+        raise TypeError(f"{who} must return {expected}, found {tree.flatten(result)[1]}")
+    return result[0], result[1]
+
+
+class _CustomFunction:
+    def __init__(self, fun: AnyFunction, nondiff_argnums: Sequence[int] = ()) -> None:
+        expect_function(fun, type(self).__name__)
+        functools.update_wrapper(self, fun, updated=())
+        self._fn = fun
+        self._engine = engine_of(fun)
+        self._fixed_at = sorted(set(nondiff_argnums))
+        self._rules: tuple[AnyFunction, ...] = ()
+
+    def _rule(self, use: _Use) -> CustomRule:
+        raise NotImplementedError
+
+    def _missing(self, method: str) -> TypeError:
+        return TypeError(f"{name_of(self._fn)} has no derivative yet: give it one with .{method}")
+
+    @recordable
+    def __call__(self, *args: Any, **kwargs: Any) -> Any:
+        bound = inspect.signature(self._fn).bind(*args, **kwargs)
+        bound.apply_defaults()
+        if bound.kwargs:
+            raise TypeError(f"the rules of {name_of(self._fn)} cannot take keyword-only arguments")
+        if not all(0 <= at < len(bound.args) for at in self._fixed_at):
+            raise ValueError(f"{name_of(self._fn)} has no arguments at {self._fixed_at}")
+        with scope_for(tree.leaves(bound.args)) as scope:
+            use = _Use(name_of(self._fn), bound.args, self._fixed_at)
+            if scope is None:
+                return self._fn(*use.arguments(use.operands))
+
+            def body(params: list[Operand]) -> list[Operand]:
+                result = capture(self._fn)(*use.arguments(params))
+                use.results, use.result_structure = flatten_operands(result)
+                assert context.scope is not None
+                for cell in context.scope.cells:
+                    if cell.exists_in(scope):
+                        raise TypeError(
+                            f"{use.name} has a custom derivative, so it cannot write {cell.name}"
+                        )
+                return use.results
+
+            outputs = stage_call(use.operands, body, rule=self._rule(use))
+        return tree.unflatten(use.result_structure, outputs)
+
+
+class custom_jvp(_CustomFunction):
+    """A function with a forward rule of its own, which serves both modes. Give it by `defjvp`."""
+
+    def defjvp(self, jvp: AnyFunction) -> AnyFunction:
+        """jvp(*nondiff_args, primals, tangents) -> (result, tangent), linear in `tangents`."""
+        expect_function(jvp, "custom_jvp")
+        self._rules = (jvp,)
+        return jvp
+
+    def defjvps(self, *jvps: AnyFunction | None) -> None:
+        """For each argument None, or jvp(tangent, result, *primals): its part of the tangent."""
+        if self._fixed_at:
+            raise TypeError("defjvps cannot be used with nondiff_argnums; use defjvp")
+
+        def jvp(primals: tuple[Any, ...], tangents: tuple[Any, ...]) -> tuple[Any, Any]:
+            result = self(*primals)
+            pairs = zip(jvps, tangents, strict=True)
+            parts = [capture(rule)(d, result, *primals) for rule, d in pairs if rule is not None]
+            return result, tree.map(lambda *each: sum(each[1:], each[0]), *parts) if parts else None
+
+        self.defjvp(jvp)
+
+    def _rule(self, use: _Use) -> CustomRule:
+        def jvp(inputs: Sequence[Any], tangents: Sequence[Any]) -> tuple[Any, Any]:
+            if not self._rules:
+                raise self._missing("defjvp")
+            fixed, primals = use.split(inputs)
+            found = capture(self._rules[0])(*fixed, primals, use.split(tangents)[1])
+            result, tangent = _pair(found, f"the jvp of {use.name}", "(result, tangent)")
+            results = use.fit_results(result, "jvp")
+            what = f"the tangent from the jvp of {use.name}"
+            return results, fit_derivatives(tangent, results, use.result_structure, what)
+
+        return CustomRule(use.name, jvp=jvp)
+
+
+class custom_vjp(_CustomFunction):
+    """A function with a backward rule of its own, for reverse mode only. Give it by `defvjp`."""
+
+    def defvjp(self, fwd: AnyFunction, bwd: AnyFunction) -> None:
+        """fwd(*args) -> (result, residuals); bwd(*nondiff_args, residuals, cotangent) -> a tuple.
+
+        The tuple has the cotangent of each other argument, or None for zeros.
+        """
+        expect_function(fwd, "custom_vjp")
+        expect_function(bwd, "custom_vjp")
+        self._rules = fwd, bwd
+
+    def _rule(self, use: _Use) -> CustomRule:
+        def forward(inputs: Sequence[Any]) -> tuple[Any, Any, Any]:
+            if not self._rules:
+                raise self._missing("defvjp")
+            fwd, bwd = map(capture, self._rules)
+            found = fwd(*use.arguments(inputs))
+            result, residuals = _pair(found, f"the fwd of {use.name}", "(result, residuals)")
+            leaves, structure = tree.flatten(residuals)
+            staged = [leaf for leaf in leaves if not isinstance(leaf, int | float)]
+
+            def pull(saved: list[Any], cotangents: list[Any], blanks: list[Any]) -> list[Any]:
+                zeros = [blank.zeros() for blank in blanks]
+                fixed = use.split([*zeros[: use.own], *saved[len(staged) :]])[0]
+                items = iter(_as_weak_as(saved, flatten_operands(staged)[0]))
+                restored = [x if isinstance(x, int | float) else next(items) for x in leaves]
+                cotangent = _as_weak_as(cotangents, use.results)
+                parts = bwd(
+                    *fixed,
+                    tree.unflatten(structure, restored),
+                    tree.unflatten(use.result_structure, cotangent),
+                )
+                what = f"the result of the bwd of {use.name}"
+                if not isinstance(parts, list | tuple):
+                    raise TypeError(f"{what} must be a tuple, with an entry for each argument")
+                fitted = fit_derivatives(tuple(parts), zeros[: use.own], use.structure, what)
+                return fitted + [None] * (len(blanks) - use.own)
+
+            return use.fit_results(result, "fwd"), [*staged, *inputs[use.own :]], pull
+
+        return CustomRule(use.name, forward=forward)

@@ -1,0 +1,10 @@
+"""Derivatives of IR, staged as more IR, so that they compile and can be differentiated again.
+
+Forward mode (`forward_mode`) is one replay that carries a tangent beside each value. Reverse mode
+(`backward.linearize`) has four steps:
+
+    preparation   puts every derivative in a form that can be transposed node by node
+    plan          decides what the backward sweep recomputes, and what is saved for it
+    recording     stages the forward sweep, which saves those values
+    backward      stages the backward sweep, with a loop for each loop and a case for each case
+"""
