@@ -169,7 +169,9 @@ def jacobian(f: AnyFunction, argnums: Argnums = 0, has_aux: bool = False) -> Fun
         outputs = [traced.region.results[at] for at in traced.outputs]
         for output, path in zip(outputs, tree.paths(traced.output_structure), strict=True):
             if not isinstance(output.type, TensorType) or output.type.dtype.kind != "f":
-                raise TypeError(f"only floats have derivatives, but the result{path} is {output.type}")
+                raise TypeError(
+                    f"only floats have derivatives, but the result{path} is {output.type}"
+                )
         results, blocks = (_by_columns if _prefers_columns(traced, outputs) else _by_rows)(traced)
         aux = traced.finish(results)[1]
         rows = [tree.unflatten(traced.input_structure, row) for row in blocks]

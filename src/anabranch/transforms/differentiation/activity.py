@@ -27,7 +27,9 @@ def has_rule(node: Node) -> bool:
 def flows(node: Node) -> Iterator[tuple[Value, Value]]:
     """Each (source, target) along which the node may hand on a derivative."""
     if not node.regions or has_rule(node):
-        sources = node.reads() if node.regions else [node.inputs[i] for i in passing_positions(node)]
+        sources = (
+            node.reads() if node.regions else [node.inputs[i] for i in passing_positions(node)]
+        )
         yield from ((source, output) for source in sources for output in node.outputs)
     elif is_loop(node):
         (body,) = node.regions

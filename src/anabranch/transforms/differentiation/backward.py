@@ -129,7 +129,9 @@ class _Sweep:
             return total
         return bind(layout.reshape, total, *self.blank(value).shape)
 
-    def run(self, seeds: Sequence[tuple[Value, Operand | None]], skipped: Container[Node] = ()) -> None:
+    def run(
+        self, seeds: Sequence[tuple[Value, Operand | None]], skipped: Container[Node] = ()
+    ) -> None:
         for value, cotangent in seeds:
             if value in self.activity:
                 self.cotangents.add(value, cotangent)
@@ -246,7 +248,9 @@ class _Sweep:
                 here[read.outputs[0]] = unwrap(_box(source, [index]))
             inputs = [*captured, *(read.outputs[0] for read in rows.values())]
             sweeps = Linearization(rest, here, inputs, list(seeds), quiet=True)
-            return sweeps.pull([d if at < own else row(d, index) for at, d in seeds.items()], carried)
+            return sweeps.pull(
+                [d if at < own else row(d, index) for at, d in seeds.items()], carried
+            )
 
         # Threads can each sum a tensor of their own, but not a list.
         in_order = any(isinstance(value.type, ListType) for value in captured)

@@ -38,13 +38,17 @@ class _Tangents(Rerun):
 
     def tangents_of(self, values: Sequence[Value]) -> list[Operand]:
         return [
-            self.tangents[value] if value in self.tangents else Blank.like(wrap(self[value])).zeros()
+            self.tangents[value]
+            if value in self.tangents
+            else Blank.like(wrap(self[value])).zeros()
             for value in values
         ]
 
     def active_in(self, values: Sequence[Value], guides: Sequence[Value]) -> list[Value]:
         """Those of `values` whose counterpart in `guides` is active."""
-        return [value for value, guide in zip(values, guides, strict=True) if guide in self.activity]
+        return [
+            value for value, guide in zip(values, guides, strict=True) if guide in self.activity
+        ]
 
     def keep(self, values: Sequence[Value], tangents: Sequence[Operand]) -> None:
         self.tangents.update(zip(self.active_in(values, values), tangents, strict=True))

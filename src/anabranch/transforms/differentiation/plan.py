@@ -119,13 +119,18 @@ class Plan:
         for child in frame.children:
             self._settle(child)
             frame.needs.update(dict.fromkeys(child.imports))
-        entering = [*frame.region.params, *(self.activity.captures(frame.node) if frame.node else ())]
+        entering = [
+            *frame.region.params,
+            *(self.activity.captures(frame.node) if frame.node else ()),
+        ]
         self._need_sizes(frame, [value for value in entering if value in self.activity])
         for node in frame.region.nodes:
             if self.activity.reaches(node):
                 self._need_for(frame, node)
         saved = self._choose_saved(frame)
-        frame.imports = [v for v in frame.needs if self.homes.get(v, frame) not in (frame, self.root)]
+        frame.imports = [
+            v for v in frame.needs if self.homes.get(v, frame) not in (frame, self.root)
+        ]
         if frame is not self.root:
             frame.exported = [value for value in saved if self._can_export(frame, value)]
             frame.tapes = _pack(value for value in saved if not self._can_export(frame, value))
@@ -179,7 +184,9 @@ class Plan:
                 integer = self.integers[size] = Value(INDEX)
                 self._add_value(integer, self.homes[size.holder])
                 attrs = {"axis": size.holder.type.shape.index(size)}
-                self.measures[size.holder].append(Node(layout.size, [size.holder], [integer], attrs))
+                self.measures[size.holder].append(
+                    Node(layout.size, [size.holder], [integer], attrs)
+                )
         return self.integers[size]
 
     def _choose_saved(self, frame: Frame) -> list[Value]:
