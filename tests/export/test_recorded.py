@@ -62,7 +62,8 @@ def shapes_for(feeds, runs):
     """Sizes that differ among the runs are left unknown."""
     shapes = {}
     for name, feed in feeds.items():
-        alike = [run[0][name].shape for run in runs if np.ndim(run[0].get(name)) == feed.ndim]
+        others = [run[0][name] for run in runs if name in run[0]]
+        alike = [other.shape for other in others if other.ndim == feed.ndim]
         sizes = zip(feed.shape, *alike, strict=True)
         shapes[name] = tuple(each[0] if len({*each}) == 1 else None for each in sizes)
     return shapes
