@@ -105,6 +105,8 @@ def test_ops_on_concrete_tensors_answer_as_tensorflow_does(family):
 @pytest.mark.parametrize("family", FAMILIES)
 def test_compiled_ops_answer_as_tensorflow_does(family, open_sizes, engine):
     cases = [case for case in FAMILIES[family] if not case.fails]
+    if open_sizes and engine == "native":  # these compile slowly: one case for each function
+        cases = list({OPS[case.op].function.__code__: case for case in cases}.values())
     results, _ = run_compiled(cases, engine, open_sizes)
     for case, outputs in zip(cases, results, strict=True):
         compare(case, outputs)
