@@ -7,6 +7,7 @@ from pass_support import assert_same_bits, names, only, rewritten, traced
 
 import anabranch as ab
 from anabranch.backends.reference import interpret
+from anabranch.ops.effects import require
 from anabranch.ops.lists import List
 from anabranch.ops.staging import stage_call
 from anabranch.transforms.pipeline import simplify
@@ -105,7 +106,11 @@ def test_identities_keep_signed_zeros_and_rounding():
 
     def dropped(x, n):
         wide = ab.astype(ab.astype(n, np.float64), np.int64)
-        return ab.negative(-(1 * x - 0.0)) / ab.ones_like(x), (n + 0) * 1 | 0, ab.astype(wide, np.int32)
+        return (
+            ab.negative(-(1 * x - 0.0)) / ab.ones_like(x),
+            (n + 0) * 1 | 0,
+            ab.astype(wide, np.int32),
+        )
 
     assert len(rewritten(kept, X + 0.1, N).nodes) == 5
     assert names(rewritten(dropped, X, np.int32(7))) == []
@@ -160,3 +165,55 @@ def test_a_list_keeps_its_element_type_when_its_loop_makes_no_trip():
         return ab.cond(n < 0, lambda: items.get(0), lambda: x)
 
     rewritten(f, X, N)
+
+
+@pytest.mark.parametrize("length", [5, None])
+def test_lists_filled_in_order_become_tensors(length):
+    def f(xs):
+        def step(i, state):
+            total, sums = state
+            sums = require(~sums.has(i), sums, "written twice")
+            return total + unstacked.get(i), sums.append(total)
+
+        count = ab.shape(xs)[0] if length is None else length
+        unstacked = ab.fori_loop(0, count, lambda i, items: items.set(i, xs[i]), List.empty())
+        _, sums = ab.fori_loop(0, count, step, (xs[0], List.empty()))
+        return ab.map_fn(sums.get, ab.arange(sums.length()))
+
+    found = names(rewritten(f, X, specs=[ab.TensorSpec((length,), X.dtype)]))
+    assert not any(name.startswith("list") for name in found)
+    assert length is None or found.count("loop") == 1
+
+
+@pytest.mark.parametrize("place", [lambda i: i // 2, lambda i: 4 - i, lambda i: i + 1])
+def test_lists_filled_in_another_order_stay_lists(place):
+    def f(xs):
+        def step(i, state):
+            items, seen = state
+            return items.set(place(i), xs[i]), 2 * seen + items.has(i) + items.length()
+
+        items, seen = ab.fori_loop(0, 5, step, (List.empty(), np.int64(0)))
+        return items.get(1), items.has(4), items.length(), seen
+
+    assert "list_get" in names(rewritten(f, X))
+
+
+def test_a_read_past_what_the_loop_wrote_still_fails():
+    def f(xs):
+        return ab.fori_loop(0, 3, lambda i, s: s.set(i, xs[i]), List.empty().resize(5)).get(3)
+
+    with pytest.raises(ab.ExecutionError, match="never written"):
+        interpret(simplify(traced(f, X)), [X])
+
+
+@pytest.mark.parametrize("trips", [3, 127, 128, 129])
+def test_comparisons_with_the_index_fold_only_where_its_bounds_decide(trips):
+    def f(x):
+        def step(_, i):
+            narrow = ab.astype(i, np.int8)
+            tests = [narrow >= 0, i < 127, i <= 127, i - 1 < 0, i > 127, narrow + 1 > 0]
+            return None, [*tests, ab.minimum(i, 127), ab.maximum(2, i), ab.astype(narrow, np.int64)]
+
+        return ab.scan(step, None, ab.arange(trips))[1]
+
+    assert names(rewritten(f, X)).count("minimum") == (trips == 129)

@@ -44,6 +44,18 @@ def same_value(first: Value, second: Value) -> bool:
     return is_small and first.constant.tobytes() == second.constant.tobytes()
 
 
+def sequence_of(value: Value, index: Value, count: Value) -> Value | None:
+    """The tensor of `count` rows whose row `index`, perhaps reshaped, is `value`."""
+    reshaped = maker(value, layout.reshape)
+    node = maker(reshaped.inputs[0] if reshaped else value, indexing.slice_)
+    if node is None or set(node.attrs["steps"]) != {1} or (reshaped and reshaped.may_fail):
+        return None
+    sequence, start, *bounds = node.inputs
+    length, *rest = sequence.tensor_type.shape
+    is_whole_row = [bound.constant for bound in bounds] == [0] * len(rest) + [1, *rest]
+    return sequence if start is index and is_whole_row and length == count.as_extent() else None
+
+
 def with_regions(node: Node, rewrite: Callable[[Region], Region]) -> Node:
     """`node` with each region rewritten, for passes that only move nodes and so need no replay."""
     bodies = tuple(map(rewrite, node.regions))

@@ -16,12 +16,12 @@ from dataclasses import dataclass
 from typing import Any
 
 from anabranch.ir.graph import Node, Region, Value
-from anabranch.ops.primitives import elementwise, indexing, layout, reductions, regions
+from anabranch.ops.primitives import elementwise, layout, reductions, regions
 from anabranch.ops.replay import loop_widths
 from anabranch.ops.staging import stage_loop, stage_map
 from anabranch.ops.tracing import standing_for, unwrap
 from anabranch.transforms.dead_code import remove_dead_code
-from anabranch.transforms.rewriting import Rewrite, apply, box, maker
+from anabranch.transforms.rewriting import Rewrite, apply, box, maker, sequence_of
 
 _THIN = 4
 _SMALLEST_MATRIX = 1024
@@ -177,15 +177,16 @@ def _find_early(loop: Node, product: Node) -> _Early | None:
     for side, (thin, weights) in enumerate((product.inputs, product.inputs[::-1])):
         m, n = _shape(thin)[side], _shape(weights)[1 - side]
         # A row of the sequence keeps its order as a column only if there is one column.
-        if m > (1 if side else _THIN) or not (
-            weights.constant is not None or weights in body.captures
-        ):
+        if m > (1 if side else _THIN) or not _is_outside(weights, body):
             continue
         parts = _parts_along_depth(thin, side)
         for position, part in enumerate(parts):
-            depth, sequence = math.prod(_shape(part)) // m, _sequence_of(part, loop)
+            depth = math.prod(_shape(part)) // m
+            sequence = sequence_of(part, body.params[0], loop.inputs[0])
+            if sequence is None or not _is_outside(sequence, body):
+                continue
             is_modest = n <= _GROWTH * depth or _fits(loop, m * n)
-            if sequence is not None and depth * n >= _SMALLEST_MATRIX and is_modest:
+            if depth * n >= _SMALLEST_MATRIX and is_modest:
                 return _Early(side, parts, position, sequence)
     return None
 
@@ -202,23 +203,8 @@ def _parts_along_depth(thin: Value, side: int) -> Sequence[Value]:
     return joined.inputs if joined and joined.outputs[0].tensor_type.rank == 1 else [thin]
 
 
-def _sequence_of(value: Value, loop: Node) -> Value | None:
-    """The tensor from outside that has a row for each trip, if `value` is this trip's, reshaped."""
-    (body,) = loop.regions
-    reshaped = maker(value, layout.reshape)
-    node = maker(reshaped.inputs[0] if reshaped else value, indexing.slice_)
-    if node is None or set(node.attrs["steps"]) != {1}:
-        return None
-    sequence, index, *bounds = node.inputs
-    length, *rest = _shape(sequence)
-    is_whole_row = [bound.constant for bound in bounds] == [0] * len(rest) + [1, *rest]
-    is_outside = sequence.constant is not None or sequence in body.captures
-    has_all_rows = length == loop.inputs[0].as_extent()
-    return (
-        sequence
-        if index is body.params[0] and is_whole_row and is_outside and has_all_rows
-        else None
-    )
+def _is_outside(value: Value, body: Region) -> bool:
+    return value.constant is not None or value in body.captures
 
 
 def _find_late(loop: Node) -> dict[int, Node]:

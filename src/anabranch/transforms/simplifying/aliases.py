@@ -1,5 +1,7 @@
 """Finds the values that only pass another value on, through calls, branches and loops."""
 
+from collections.abc import Sequence
+
 from anabranch.ir.graph import Node, Region, Value
 from anabranch.ir.types import ListType, TensorType
 from anabranch.ops.primitives import regions
@@ -44,7 +46,7 @@ class Aliases:
             column = tuple(self[branch.results[at]] for branch in node.regions)
             # A value that two branches can see comes from outside them.
             is_shared = len(column) > 1 and all(same_value(column[0], other) for other in column)
-            if is_shared and can_stand_for(column[0], output):
+            if is_shared and _can_stand_for(column[0], output):
                 self._sources[output] = column[0]
             elif earlier.setdefault(column, output) is not output:
                 self._sources[output] = earlier[column]
@@ -57,7 +59,7 @@ class Aliases:
             (initial, param, output)
             for initial, param, result, output in list(carried)[tested:]
             if self[result] is param or same_value(self[result], self[initial])
-            if can_stand_for(initial, param)
+            if _can_stand_for(initial, param)
         ]
         # A loop that never ends must not vanish, so some of its results still wait for it.
         is_idle = len(unchanged) == len(node.outputs) - 1
@@ -71,7 +73,11 @@ def _is_scalar(value: Value) -> bool:
     return isinstance(value.type, TensorType) and value.type.rank == 0
 
 
-def can_stand_for(source: Value, value: Value) -> bool:
+def keep_list_types(sources: Sequence[Value], values: Sequence[Value]) -> bool:
+    return all(map(_can_stand_for, sources, values))
+
+
+def _can_stand_for(source: Value, value: Value) -> bool:
     """A list with no element type yet cannot be read, even by code that never runs."""
     narrow, wide = source.type, value.type
     while isinstance(narrow, ListType) and isinstance(wide, ListType):
