@@ -217,3 +217,11 @@ def test_comparisons_with_the_index_fold_only_where_its_bounds_decide(trips):
         return ab.scan(step, None, ab.arange(trips))[1]
 
     assert names(rewritten(f, X)).count("minimum") == (trips == 129)
+
+
+def test_a_checkpointed_call_shares_no_work_with_its_surroundings():
+    def f(x):
+        first, again = ab.exp(x), stage_call([x], lambda xs: [ab.exp(xs[0])], checkpoint=True)
+        return first, again, stage_call([x], lambda xs: [ab.exp(xs[0])])
+
+    assert names(rewritten(f, X)) == ["exp", "exp"]

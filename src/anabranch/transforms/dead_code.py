@@ -3,21 +3,23 @@
 Liveness spreads backwards along a worklist, so a value that only feeds itself round a loop is dead.
 """
 
+from collections.abc import Callable
+
 from anabranch.ir.graph import Node, Region, Value
 from anabranch.ops.primitives import regions
 
 
-def remove_dead_code(program: Region, keep_failing: bool = False) -> Region:
+def remove_dead_code(program: Region, keep: Callable[[Node], bool] | None = None) -> Region:
     """The parameters all stay. The result shares its values with `program`.
 
-    `keep_failing` is for passes that only one engine runs, which must not lose a failure.
+    `keep` picks other nodes that stay. A pass that only one engine runs must not lose a failure.
     """
-    liveness = _Liveness(program, keep_failing)
+    liveness = _Liveness(program, keep)
     return Region(program.params, liveness.prune(program), program.results)
 
 
 class _Liveness:
-    def __init__(self, program: Region, keep_failing: bool) -> None:
+    def __init__(self, program: Region, keep: Callable[[Node], bool] | None) -> None:
         self.values: set[Value] = set()
         self.nodes: set[Node] = set()
         self.pending = list(program.results)
@@ -25,7 +27,7 @@ class _Liveness:
         self.makers: dict[Value, tuple[Node, list[Value]]] = {}
         for node in program.walk():
             self.record(node)
-            if node.has_effects or (keep_failing and node.may_fail):
+            if node.has_effects or (keep and keep(node)):
                 self.keep(node)
         while self.pending:
             value = self.pending.pop()

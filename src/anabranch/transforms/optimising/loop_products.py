@@ -11,12 +11,12 @@ from __future__ import annotations
 
 import math
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
 from anabranch.ir.graph import Node, Region, Value
-from anabranch.ops.primitives import elementwise, layout, reductions, regions
+from anabranch.ops.primitives import elementwise, indexing, layout, reductions, regions
 from anabranch.ops.replay import loop_widths
 from anabranch.ops.staging import stage_loop, stage_map
 from anabranch.ops.tracing import standing_for, unwrap
@@ -48,7 +48,8 @@ def move_products_out_of_loops(program: Region) -> Region:
             mover.plan(node)
     if not mover.early and not mover.late:
         return program
-    return remove_dead_code(mover.program(program), keep_failing=True)
+    moved = mover.program(program)
+    return remove_dead_code(moved, lambda node: node.may_fail and node not in mover.proved)
 
 
 class _Mover(Rewrite):
@@ -56,7 +57,8 @@ class _Mover(Rewrite):
         super().__init__()
         self.early: dict[Node, dict[Node, _Early]] = {}
         self.late: dict[Node, dict[int, Node]] = {}  # the product that each total sums
-        self.replacements: dict[Node, Any] = {}
+        self.replacements: dict[Node, Callable[[], Value]] = {}
+        self.proved: set[Node | None] = set()  # the reads of rows, which are known to be in range
 
     def plan(self, loop: Node) -> None:
         (body,), count = loop.regions, loop.inputs[0].constant
@@ -127,6 +129,9 @@ class _Mover(Rewrite):
         ]
 
         def in_trip() -> Value:
+            row = self[early.parts[early.position]]
+            reshaped = maker(row, layout.reshape)
+            self.proved.add(maker(reshaped.inputs[0] if reshaped else row, indexing.slice_))
             total = leftwards(
                 apply(layout.reshape, box(ahead, (self[index], 0, 0), (1, m, n)), m, n)
             )

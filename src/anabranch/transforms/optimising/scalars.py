@@ -51,7 +51,7 @@ def scalarise(program: Region) -> Region:
         for value in node.outputs
     ):
         return program
-    return remove_dead_code(_Scalariser(program).program(program), keep_failing=True)
+    return remove_dead_code(_Scalariser(program).program(program), lambda node: node.may_fail)
 
 
 def _is_tiny(value: Value) -> bool:

@@ -9,7 +9,7 @@ import numpy as np
 from anabranch.ir.graph import Node, Value
 from anabranch.ir.types import BOOL, INT64
 from anabranch.ops.primitives import elementwise as ew
-from anabranch.ops.primitives import indexing, layout
+from anabranch.ops.primitives import indexing, layout, lists
 from anabranch.ops.primitives.regions import UNBOUNDED
 from anabranch.transforms.rewriting import apply, maker, scalar
 
@@ -29,6 +29,8 @@ class Indices:
             count = self.counts[value].constant
             return 0, max((UNBOUNDED if count is None else int(count)) - 1, 0)
         info, node = np.iinfo(value.tensor_type.dtype), value.node
+        if node is not None and node.primitive in (layout.size, lists.list_length):
+            return 0, info.max
         if node is not None and depth and node.primitive in (ew.convert, ew.add, ew.subtract):
             if not _are_integer_scalars(node.inputs):
                 return info.min, info.max
@@ -50,8 +52,6 @@ class Indices:
 
     def decide(self, node: Node, inputs: list[Value]) -> Value | None:
         """The value of `node` on these inputs, if bounds make it simpler."""
-        if not self.counts:
-            return None
         if node.primitive is indexing.slice_:
             return self._element_of_range(*inputs) if len(inputs) == 3 else None
         if node.primitive is indexing.checked_index:
@@ -68,12 +68,13 @@ class Indices:
             return apply(ew.convert, narrowing.inputs[0], **node.attrs) if is_exact else None
         if node.primitive not in _ORDERINGS or not _are_integer_scalars(inputs):
             return None
-        holds = self._ordered(*inputs, strictly=node.primitive is ew.less)
-        if holds is None:
-            return None
         if node.primitive in (ew.less, ew.less_equal):
-            return scalar(holds, BOOL)
-        return inputs[holds == (node.primitive is ew.maximum)]
+            holds = self._ordered(*inputs, strictly=node.primitive is ew.less)
+            return None if holds is None else scalar(holds, BOOL)
+        for lesser, greater in (inputs, inputs[::-1]):
+            if self._ordered(lesser, greater, strictly=False):
+                return lesser if node.primitive is ew.minimum else greater
+        return None
 
     def _ordered(self, first: Value, second: Value, *, strictly: bool) -> bool | None:
         (low, high), (other_low, other_high) = self.bounds(first), self.bounds(second)

@@ -9,7 +9,7 @@ from anabranch.ir.graph import Node, Region, Value
 from anabranch.ir.primitive import Failure
 from anabranch.ir.types import TensorType
 from anabranch.ops.primitives import elementwise, layout, regions
-from anabranch.ops.tracing import FOLDED_ELEMENTS, evaluate, standing_for, unwrap
+from anabranch.ops.tracing import FOLDED_ELEMENTS, context, evaluate, standing_for, unwrap
 from anabranch.transforms.rewriting import Rewrite, apply, scalar
 from anabranch.transforms.simplifying.algebra import simplified
 from anabranch.transforms.simplifying.aliases import Aliases, keep_list_types
@@ -61,7 +61,15 @@ class Simplifier(Rewrite):
         return self.folded[key]
 
     def call(self, node: Node, inputs: list[Value]) -> Sequence[Any]:
-        return self.region(node.regions[0], inputs)
+        scope = context.scope
+        if scope is None or not node.attrs.get("checkpoint"):
+            return self.region(node.regions[0], inputs)
+        # Sharing nodes with the code around it would keep the values that it is to compute again.
+        shared, scope.known_nodes = scope.known_nodes, {}
+        try:
+            return self.region(node.regions[0], inputs)
+        finally:
+            scope.known_nodes = shared
 
     def case(self, node: Node, index: Value) -> Sequence[Any]:
         if index.constant is not None or len(node.regions) == 1:
