@@ -22,8 +22,10 @@ from anabranch.ops.recording import recordable
 from anabranch.ops.replay import replay
 from anabranch.ops.shapes import reshape_to, sizes
 from anabranch.ops.staging import stage_map
-from anabranch.ops.tensor import Tensor
+from anabranch.ops.tensor import Tensor, to_tensor
 from anabranch.ops.tracing import scope_for, unwrap, wrap
+from anabranch.transforms.differentiation.backward import Seed
+from anabranch.transforms.differentiation.rules import Gaps
 
 AnyFunction = Callable[..., Any]
 Argnums = int | Sequence[int]
@@ -77,7 +79,11 @@ def _value_and_gradient(f: AnyFunction, traced: Traced) -> tuple[Any, Any, Any]:
         )
     sweeps = traced.linearize(traced.primals)
     value, aux = traced.finish(sweeps.results)
-    return value, aux, traced.like_inputs(sweeps.pull([wrap(unwrap(found.dtype.type(1)))]))
+    return (
+        value,
+        aux,
+        traced.like_inputs(sweeps.pull({0: Seed(to_tensor(found.dtype.type(1)), Gaps.NONE)})),
+    )
 
 
 def grad(f: AnyFunction, argnums: Argnums = 0, has_aux: bool = False) -> Function:
@@ -133,7 +139,7 @@ def vjp(f: AnyFunction, *primals: Any, has_aux: bool = False) -> tuple[Any, ...]
     def pull(sweeps: Any, cotangent: Any) -> Any:
         results = [wrap(sweeps.results[at]) for at in traced.outputs]
         given = fit_derivatives(cotangent, results, traced.output_structure, "the cotangent")
-        return traced.like_inputs(sweeps.pull(given))
+        return traced.like_inputs(sweeps.pull(dict(enumerate(map(Seed, given)))))
 
     with scope_for(tree.leaves(primals)) as scope:
         traced = Traced(lambda args: capture(f)(*args), primals, has_aux)
@@ -217,11 +223,11 @@ def _only(at: int, item: Tensor, count: int) -> list[Tensor | None]:
 
 
 def _by_rows(traced: Traced) -> tuple[list[Value], list[list[Tensor]]]:
-    sweeps, count = traced.linearize(traced.primals), len(traced.outputs)
+    sweeps = traced.linearize(traced.primals)
 
     def rows(at: int) -> list[Tensor]:
         result = wrap(sweeps.results[at])
-        stacks = _for_each_unit(result, lambda unit: sweeps.pull(_only(at, unit, count)))
+        stacks = _for_each_unit(result, lambda unit: sweeps.pull({at: Seed(unit)}))
         pairs = zip(stacks, traced.primals, strict=True)
         return [reshape_to(stack, (*sizes(result), *sizes(x))) for stack, x in pairs]
 

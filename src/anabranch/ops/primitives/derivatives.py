@@ -105,9 +105,13 @@ class Blank:
 
 @dataclass(frozen=True)
 class Addition:
-    """A cotangent that is mostly zeros. `into(total)` adds it, at the cost of what is not."""
+    """A cotangent that is mostly zeros. `into(total)` adds it, at the cost of what is not.
+
+    `block` is (starts, part) if the rest is one block at a known place.
+    """
 
     into: Callable[[Operand], Operand]
+    block: tuple[tuple[int, ...], Operand] | None = None
 
 
 def shape_of(x: Any) -> tuple[Any, ...]:

@@ -112,7 +112,12 @@ def _slice_may_fail(node: Node) -> bool:
 
 def _slice_transpose(d: Any, x: Blank, *bounds: Any, steps: tuple[int, ...]) -> list[Addition]:
     starts = bounds[: len(steps)]
-    return [Addition(lambda total: bind(update_slice, total, d, *starts, steps=steps, mode="add"))]
+
+    def add_into(total: Any) -> Any:
+        return bind(update_slice, total, d, *starts, steps=steps, mode="add")
+
+    is_block = set(steps) == {1} and all(start._array is not None for start in starts)
+    return [Addition(add_into, (tuple(map(int, starts)), d) if is_block else None)]
 
 
 # slice(x, *starts, *sizes): out[i, ...] = x[start + i * step, ...]. An empty axis starts anywhere.

@@ -8,8 +8,8 @@ through them and added into in place. A map or a checkpoint is run again and dif
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Container, Sequence
-from typing import Any
+from collections.abc import Container, Iterable, Sequence
+from typing import Any, NamedTuple
 
 from anabranch.ir.graph import Node, Region, Value
 from anabranch.ir.types import ListType, Size
@@ -21,15 +21,26 @@ from anabranch.ops.tracing import bind, standing_for, unwrap, wrap
 from anabranch.transforms.differentiation.activity import Activity
 from anabranch.transforms.differentiation.cotangents import Cotangents
 from anabranch.transforms.differentiation.markers import Rerun
-from anabranch.transforms.differentiation.plan import Frame, Plan
+from anabranch.transforms.differentiation.plan import Frame
 from anabranch.transforms.differentiation.preparation import prepare
 from anabranch.transforms.differentiation.recording import Recording, unpack
-from anabranch.transforms.differentiation.rules import pull_back
+from anabranch.transforms.differentiation.rules import Gaps, pull_back
 from anabranch.transforms.differentiation.segments import in_segments
+from anabranch.transforms.differentiation.undoing import make_plan
+
+
+class Seed(NamedTuple):
+    """The cotangent of a result."""
+
+    cotangent: Operand
+    gaps: Gaps = Gaps.UNREAD
+
+    def row(self, index: Any) -> Seed:
+        return Seed(row(self.cotangent, index), self.gaps)
 
 
 class Linearization:
-    """Stages the forward sweep of a region. `pull` then stages a backward sweep, any number of times.
+    """Stages the forward sweep of a region. Each call of `pull` then stages a backward sweep.
 
     `bindings` gives the values of the region's parameters, and of captures that stand for others.
     `inputs` are those of them to differentiate by, and `outputs` the positions of the results to
@@ -45,20 +56,18 @@ class Linearization:
         quiet: bool = False,
     ) -> None:
         prepared, activity = prepare(region, bindings, inputs, outputs)
-        self._outputs = [prepared.results[at] for at in outputs]
-        self._record = Recording(Plan(prepared, activity), quiet)
+        self._record = Recording(make_plan(prepared, activity), quiet)
         self.results = self._record.region(prepared, [bindings[value] for value in inputs])
 
     def pull(
-        self, cotangents: Sequence[Operand | None], totals: Sequence[Operand | None] = ()
+        self, seeds: dict[int, Seed], totals: Sequence[Operand | None] = (), in_map: bool = False
     ) -> list[Operand]:
-        """The cotangents of the inputs, added into any `totals`."""
+        """The cotangents of the inputs, added into any `totals`. `seeds` are by position."""
         root = self._record.plan.root
         cursors = {frame: self._record.tapes[frame.tapes[0]].length() for frame in root.all_taping}
-        sweep = _Sweep(self._record, root, cursors, {}, ())
-        for param, total in zip(root.region.params, totals, strict=False):
-            sweep.cotangents.add(param, total)
-        sweep.run(list(zip(self._outputs, cotangents, strict=True)))
+        sweep = _Sweep(self._record, root, cursors, {}, (), in_map)
+        sweep.give(root.region.params[: len(totals)], totals)
+        sweep.run(seeds)
         return [sweep.take(param) for param in root.region.params]
 
 
@@ -72,12 +81,14 @@ class _Sweep:
         cursors: dict[Frame, Any],
         known: dict[Value, Value],
         indices: tuple[Any, ...],
+        in_map: bool,
     ) -> None:
         self.record, self.plan, self.activity = record, record.plan, record.plan.activity
         self.frame = frame
         self.cursors = dict(cursors)
         self.known = dict(known)
         self.indices = indices  # of the loops around, outermost first
+        self.in_map = in_map
         self.cotangents = Cotangents(self.blank)
         if frame.tapes:
             position = self.cursors[frame] = bind(elementwise.subtract, cursors[frame], 1)
@@ -129,12 +140,14 @@ class _Sweep:
             return total
         return bind(layout.reshape, total, *self.blank(value).shape)
 
-    def run(
-        self, seeds: Sequence[tuple[Value, Operand | None]], skipped: Container[Node] = ()
-    ) -> None:
-        for value, cotangent in seeds:
-            if value in self.activity:
-                self.cotangents.add(value, cotangent)
+    def is_reused(self, value: Value) -> bool:
+        """Whether many trips or elements may read the same one."""
+        return self.in_map or (self.frame.in_loop and not self.plan.varies(value))
+
+    def run(self, seeds: dict[int, Seed], skipped: Container[Node] = ()) -> None:
+        for at, seed in seeds.items():
+            if (result := self.frame.region.results[at]) in self.activity:
+                self.cotangents.add(result, *seed)
         for node in reversed(self.frame.region.nodes):
             if node not in skipped and any(output in self.cotangents for output in node.outputs):
                 with standing_for(node):
@@ -150,16 +163,31 @@ class _Sweep:
         elif node.primitive is regions.call:
             self.checkpoint(node)
         else:
+            if node.outputs[0] in self.plan.undone:
+                self.undo(node)
             cotangents = [self.take(output) for output in node.outputs]
-            for value, part in pull_back(node, cotangents, self.activity, self.primal, self.blank):
-                self.cotangents.add(value, part)
+            gaps = self.cotangents.gaps(node.outputs[0])
+            for contribution in pull_back(node, cotangents, gaps, self):
+                self.cotangents.add(*contribution)
 
-    def seeds(self, outputs: Sequence[Value]) -> dict[int, Operand]:
-        """The cotangents that have reached these outputs, by position."""
-        return {at: self.take(out) for at, out in enumerate(outputs) if out in self.cotangents}
+    def undo(self, node: Node) -> None:
+        array = self.primal(node.outputs[0])
+        if node in self.plan.overwritten:
+            operands = map(self.primal, [self.plan.overwritten[node], *node.inputs[2:]])
+            array = bind(node.primitive, array, *operands, **node.attrs | {"mode": "set"})
+        self.known[node.inputs[0]] = unwrap(array)
 
-    def give(self, values: Sequence[Value], parts: Sequence[Operand]) -> None:
-        for value, part in zip(values, parts, strict=True):
+    def seeds(self, outputs: Sequence[Value], first: int = 0) -> dict[int, Seed]:
+        """The cotangents that have reached the outputs from `first` on, by position."""
+        return {
+            at: Seed(self.take(output), self.cotangents.gaps(output))
+            for at, output in enumerate(outputs[first:], first)
+            if output in self.cotangents
+        }
+
+    def give(self, values: Sequence[Value], parts: Iterable[Operand | None]) -> None:
+        """Adds one of `parts` to each value, and leaves any further ones in the iterator."""
+        for value, part in zip(values, parts, strict=False):
             if value in self.activity:
                 self.cotangents.add(value, part)
 
@@ -172,58 +200,70 @@ class _Sweep:
         seeds, known = self.seeds(node.outputs), self.imports(frames)
         captured = self.activity.captures(node)
         totals = [self.cotangents.detach(value) for value in captured]
+        undone = {at: out for at, out in enumerate(node.outputs) if out in self.plan.undone}
+        earlier = [self.plan.undone[output] for output in undone.values()]
 
         def branch(frame: Frame) -> Any:
             def run() -> list[Operand]:
-                inner = _Sweep(self.record, frame, self.cursors, known, self.indices)
+                here = known | {frame.region.results[at]: self.known[v] for at, v in undone.items()}
+                inner = _Sweep(self.record, frame, self.cursors, here, self.indices, self.in_map)
                 inner.give(captured, totals)
-                inner.run([(frame.region.results[at], d) for at, d in seeds.items()])
-                found = [inner.cotangents.take(value) for value in captured]
-                return found + [inner.cursors[each] for each in taping]
+                inner.run(seeds)
+                return [
+                    *(inner.cotangents.take(value) for value in captured),
+                    *(inner.cursors[each] for each in taping),
+                    *(inner.known[value] for value in earlier),
+                ]
 
             return run
 
-        outputs = stage_case(self.primal(node.inputs[0]), [branch(frame) for frame in frames])
-        self.give(captured, outputs[: len(captured)])
-        self.cursors.update(zip(taping, outputs[len(captured) :], strict=True))
+        outputs = iter(stage_case(self.primal(node.inputs[0]), [branch(each) for each in frames]))
+        self.give(captured, outputs)
+        self.cursors.update(zip(taping, outputs, strict=False))
+        self.known.update(zip(earlier, map(unwrap, outputs), strict=True))
 
     def loop(self, node: Node) -> None:
         (region,) = node.regions
-        frame, own = self.plan.frames[region], len(node.inputs) - 1
-        slots = [at for at in range(own) if region.params[at + 1] in self.activity]
-        finals = [self.take(node.outputs[at]) for at in slots]
-        stacks, known = self.seeds(node.outputs[own:]), self.imports([frame])
+        frame, params = self.plan.frames[region], region.params[1:]
+        slots = [at for at, param in enumerate(params) if param in self.activity]
+        undone = [at for at in slots if params[at] in self.plan.restored]
         rows = _rows_read(node, self.activity)
         captured = [value for value in self.activity.captures(node) if value not in rows]
-        totals = [self.cotangents.take(value) for value in captured]
-        state = len(slots) + len(captured)
+        stacks, known = self.seeds(node.outputs, len(params)), self.imports([frame])
+        initial = [
+            *(self.take(node.outputs[at]) for at in slots),
+            *(self.cursors[each] for each in frame.all_taping),
+            *(self.primal(node.outputs[at]) for at in undone),
+            *(self.cotangents.take(value) for value in captured),
+        ]
 
         def body(index: Any, carried: list[Operand]) -> list[Operand]:
-            cursors = dict(zip(frame.all_taping, carried[state:], strict=True))
-            here = known | {region.params[0]: unwrap(index)}
-            inner = _Sweep(self.record, frame, cursors, here, (*self.indices, index))
-            inner.give(captured, carried[len(slots) : state])
-            seeds = [(region.results[at], d) for at, d in zip(slots, carried, strict=False)]
-            seeds += [(region.results[own + at], row(d, index)) for at, d in stacks.items()]
-            inner.run(seeds, set(rows.values()))
+            state = iter(carried)
+            seeds = {at: Seed(next(state)) for at in slots}
+            cursors = {each: next(state) for each in frame.all_taping}
+            here = known | {region.results[at]: unwrap(next(state)) for at in undone}
+            here[region.params[0]] = unwrap(index)
+            inner = _Sweep(self.record, frame, cursors, here, (*self.indices, index), self.in_map)
+            inner.give(captured, state)
+            inner.run(seeds | {at: d.row(index) for at, d in stacks.items()}, set(rows.values()))
             return [
-                *(inner.take(region.params[at + 1]) for at in slots),
-                *(inner.cotangents.take(value) for value in captured),
+                *(inner.take(params[at]) for at in slots),
                 *(inner.cursors[each] for each in frame.all_taping),
+                *(inner.known[params[at]] for at in undone),
+                *(inner.cotangents.take(value) for value in captured),
                 *(inner.take(read.outputs[0]) for read in rows.values()),
             ]
 
-        outputs = stage_loop(
-            self.primal(self.plan.trips.get(node, node.inputs[0])),
-            [*finals, *totals, *(self.cursors[each] for each in frame.all_taping)],
-            body,
-            reverse=not node.attrs["reverse"],
-            parallel_iterations=node.attrs["parallel_iterations"],
-        )
-        self.give(captured, outputs[len(slots) : state])
-        self.give([node.inputs[at + 1] for at in slots], outputs[: len(slots)])
-        self.cursors.update(zip(frame.all_taping, outputs[state:], strict=False))
-        self.give_rows(list(rows), outputs[state + len(frame.all_taping) :])
+        count = self.primal(self.plan.trips.get(node, node.inputs[0]))
+        attrs = node.attrs | {"tested": False, "reverse": not node.attrs["reverse"]}
+        outputs = iter(stage_loop(count, initial, body, **attrs))
+        self.give([node.inputs[at + 1] for at in slots], outputs)
+        self.cursors.update(zip(frame.all_taping, outputs, strict=False))
+        for at, array in zip(undone, outputs, strict=False):
+            if node.outputs[at] in self.plan.undone:
+                self.known[node.inputs[at + 1]] = unwrap(array)
+        self.give(captured, outputs)
+        self.give_rows(list(rows), list(outputs))
 
     def give_rows(self, values: Sequence[Value], stacks: Sequence[Operand]) -> None:
         for value, stack in zip(values, stacks, strict=True):
@@ -248,17 +288,17 @@ class _Sweep:
                 here[read.outputs[0]] = unwrap(_box(source, [index]))
             inputs = [*captured, *(read.outputs[0] for read in rows.values())]
             sweeps = Linearization(rest, here, inputs, list(seeds), quiet=True)
-            return sweeps.pull(
-                [d if at < own else row(d, index) for at, d in seeds.items()], carried
-            )
+            own_seeds = {at: seed if at < own else seed.row(index) for at, seed in seeds.items()}
+            return sweeps.pull(own_seeds, carried, in_map=True)
 
         # Threads can each sum a tensor of their own, but not a list.
         in_order = any(isinstance(value.type, ListType) for value in captured)
         outputs = (stage_loop if in_order else stage_map)(self.primal(node.inputs[0]), totals, body)
         self.give(captured, outputs[: len(captured)])
         self.give_rows(list(rows), outputs[len(captured) :])
-        for at in range(own):
-            self.give([node.inputs[at + 1]], [seeds.get(at)])
+        self.give(
+            node.inputs[1:], (seeds[at].cotangent if at in seeds else None for at in range(own))
+        )
 
     def checkpoint(self, node: Node) -> None:
         (region,) = node.regions
@@ -272,7 +312,7 @@ class _Sweep:
         if node.attrs["checkpoint"] != "segment":
             region, bindings, inputs = in_segments(region, bindings, inputs)
         sweeps = Linearization(region, bindings, inputs, list(seeds), quiet=True)
-        self.give(targets, sweeps.pull(list(seeds.values()), totals))
+        self.give(targets, sweeps.pull(seeds, totals, self.in_map))
 
 
 def _box(x: Operand, indices: Sequence[Any]) -> Operand:

@@ -31,7 +31,7 @@ class Marker(Primitive):
 
 
 class Pullback(NamedTuple):
-    """A user's rule: pull(residuals, cotangents, blanks) gives a cotangent or None for each operand."""
+    """A user's pull(residuals, cotangents, blanks) gives each operand's cotangent or None."""
 
     pull: Callable[[list[Any], list[Any], list[Any]], Sequence[Any]]
     operands: slice

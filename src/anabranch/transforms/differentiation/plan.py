@@ -13,7 +13,7 @@ whole run, however deep the nesting. Small values share a tape, packed into a ve
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Iterable
+from collections.abc import Container, Iterable
 from dataclasses import dataclass, field
 
 from anabranch.ir.graph import Node, Region, Value
@@ -23,11 +23,10 @@ from anabranch.ops.tracing import context
 from anabranch.transforms.differentiation import markers
 from anabranch.transforms.differentiation.activity import Activity
 from anabranch.transforms.differentiation.preparation import reruns
-from anabranch.transforms.differentiation.rules import read_by_pullback
+from anabranch.transforms.differentiation.rules import estimated_bytes, read_by_pullback
 
 SMALL = 16  # elements: such values are packed, and their parts are cheap
 _PADDED_ELEMENTS = 256  # the most that a branch not taken stacks as padding
-_UNKNOWN_SIZE = 1000
 
 _CHEAP = {
     *(layout.broadcast, layout.reshape, layout.transpose, layout.concat, layout.iota),
@@ -63,8 +62,19 @@ class Frame:
 
 
 class Plan:
-    def __init__(self, region: Region, activity: Activity) -> None:
+    """`restored` are the versions of arrays whose steps are `undone`: see `undoing`."""
+
+    def __init__(
+        self,
+        region: Region,
+        activity: Activity,
+        undone: dict[Value, Value],
+        restored: Container[Value] = (),
+    ) -> None:
         self.activity = activity
+        self.undone = undone
+        self.restored = restored
+        self.overwritten: dict[Node, Value] = {}  # stands for what an undone update replaces
         self.frames: dict[Region, Frame] = {}
         self.homes: dict[Value, Frame] = {}
         self.recomputed: dict[Value, Node] = {}
@@ -80,6 +90,12 @@ class Plan:
 
     def mirrors(self, node: Node) -> bool:
         return bool(node.regions) and node.regions[0] in self.frames
+
+    def can_recompute(self, value: Value) -> bool:
+        return value in self._makers
+
+    def varies(self, value: Value) -> bool:
+        return value in self._varying
 
     def _survey(self, frame: Frame) -> Frame:
         self.frames[frame.region] = frame
@@ -131,7 +147,9 @@ class Plan:
         frame.imports = [
             v for v in frame.needs if self.homes.get(v, frame) not in (frame, self.root)
         ]
-        if frame is not self.root:
+        if frame.node is not None:
+            steps = [self.undone[output] for output in frame.node.outputs if output in self.undone]
+            frame.imports = [value for value in frame.imports if value not in steps]
             frame.exported = [value for value in saved if self._can_export(frame, value)]
             frame.tapes = _pack(value for value in saved if not self._can_export(frame, value))
         frame.all_exported, frame.all_tapes = list(frame.exported), list(frame.tapes)
@@ -141,21 +159,31 @@ class Plan:
             frame.all_tapes += child.all_tapes
             frame.all_taping += child.all_taping
 
-    def _need_for(self, frame: Frame, node: Node) -> None:
-        touched = [*node.inputs, *node.outputs]
+    def read_for(self, node: Node) -> list[Value]:
+        """What the backward sweep reads for an active node, apart from its mirrored regions."""
         if not node.regions:
-            read = read_by_pullback(node, self.activity)
-        elif node.primitive is regions.map_:
-            read = [node.inputs[0], *node.regions[0].captures]
-        elif reruns(node):
-            read = node.reads()
-        elif node.attrs.get("tested"):
-            read = [self.trips.setdefault(node, Value(INDEX))]
-            self._add_value(read[0], frame)
-        else:
-            read = [node.inputs[0]]
+            return read_by_pullback(node, self.activity)
+        if node.primitive is regions.map_:
+            return [node.inputs[0], *node.regions[0].captures]
+        return node.reads() if reruns(node) else [self.trips.get(node, node.inputs[0])]
+
+    def _need_for(self, frame: Frame, node: Node) -> None:
+        if node.attrs.get("tested"):
+            self._add_value(self.trips.setdefault(node, Value(INDEX)), frame)
+        read = self.read_for(node)
+        if node.primitive is regions.loop:
+            slots = zip(node.regions[0].params[1:], node.outputs, strict=False)
+            read += [output for param, output in slots if param in self.restored]
+        elif node.outputs[0] in self.undone and node.primitive in (
+            indexing.update_slice,
+            indexing.scatter,
+        ):
+            old = self.overwritten[node] = Value(node.inputs[1].type)
+            self._add_value(old, frame)
+            read += [old]
         frame.needs.update(dict.fromkeys(read))
-        self._need_sizes(frame, touched + (self.activity.captures(node) if node.regions else []))
+        captured = self.activity.captures(node) if node.regions else []
+        self._need_sizes(frame, [*node.inputs, *node.outputs, *captured])
 
     def _add_value(self, value: Value, frame: Frame) -> None:
         """A value that the forward sweep computes only in order to save it."""
@@ -192,7 +220,8 @@ class Plan:
     def _choose_saved(self, frame: Frame) -> list[Value]:
         """Splits the frame's own needs into saved and recomputed, and adds what the latter need."""
         index = frame.region.params[0] if frame.is_loop else None
-        direct = [v for v in frame.needs if self.homes.get(v) is frame and v is not index]
+        own = [value for value in frame.needs if self.homes.get(value) is frame]
+        direct = [value for value in own if value is not index and value not in self.restored]
         if not frame.in_loop:
             return direct
         groups = _Groups()
@@ -200,7 +229,7 @@ class Plan:
         excess: dict[Value, int] = defaultdict(int)
         for values, sign in (sources, 1), ([v for v in direct if v in self._costly], -1):
             for value in values:
-                excess[groups.find(value)] += sign * _bytes(value)
+                excess[groups.find(value)] += sign * estimated_bytes(value)
         stops = {v for v in direct if v in self._costly and excess[groups.find(v)] > 0}
         return self._trace_back(frame, direct, stops, None)
 
@@ -220,7 +249,7 @@ class Plan:
                 self.recomputed[value] = node
                 frame.needs.update(dict.fromkeys(node.inputs))
             for source in node.inputs:
-                if self.homes.get(source) is frame:
+                if self.homes.get(source) is frame and source not in self.restored:
                     if groups is not None and source in self._costly:
                         groups.merge(value, source)
                     if source not in found:
@@ -253,15 +282,6 @@ class Plan:
 def is_small(value: Value) -> bool:
     count = value.type.count if isinstance(value.type, TensorType) else None
     return count is not None and count <= SMALL
-
-
-def _bytes(value: Value) -> int:
-    if isinstance(value.type, ListType):
-        return _UNKNOWN_SIZE**3
-    total = value.type.dtype.itemsize
-    for size in value.type.known_shape:
-        total *= _UNKNOWN_SIZE if size is None else size
-    return total
 
 
 def _pack(values: Iterable[Value]) -> list[Tape]:

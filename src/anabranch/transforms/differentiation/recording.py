@@ -9,6 +9,7 @@ from anabranch.ops.lists import List
 from anabranch.ops.primitives import elementwise, indexing, layout, regions
 from anabranch.ops.primitives.derivatives import Operand
 from anabranch.ops.replay import loop_widths
+from anabranch.ops.shapes import sizes
 from anabranch.ops.staging import stage_case, stage_loop
 from anabranch.ops.tracing import UNSET, bind, unwrap, wrap
 from anabranch.transforms.differentiation.markers import Rerun
@@ -40,6 +41,13 @@ def unpack(tape: Tape, element: Operand) -> list[Operand]:
     return items
 
 
+def _overwritten(node: Node, inputs: Sequence[Value]) -> Operand:
+    x, update, *place = inputs
+    if node.primitive is indexing.scatter:
+        return bind(indexing.gather, x, *place, wrap=node.attrs["wrap"])
+    return bind(indexing.slice_, x, *place, *sizes(wrap(update)), steps=node.attrs["steps"])
+
+
 class Recording(Rerun):
     """Afterwards `exported` holds each such value with an axis for every loop around it."""
 
@@ -68,6 +76,8 @@ class Recording(Rerun):
             self.nodes(self.plan.measures.get(value, ()))
 
     def node(self, node: Node, inputs: list[Value]) -> Sequence[Any]:
+        if node in self.plan.overwritten:
+            self.values[self.plan.overwritten[node]] = unwrap(_overwritten(node, inputs))
         if not self.plan.mirrors(node):
             return super().node(node, inputs)
         frames = [self.plan.frames[region] for region in node.regions]

@@ -1,19 +1,23 @@
 """Applies the derivative of one primitive, in either mode.
 
-A zero derivative times anything is zero here, so that the NaN or infinite slope of a value which
-is never used does not leak. Only a product that came out as NaN is replaced, which keeps the
-derivatives of that product right where its factor merely happens to be zero.
+The derivative of a value that is never used is zero, and its slope may be NaN or infinite. So
+wherever a derivative may have such gaps, zero times anything is zero. Only a product that came out
+as NaN is replaced, which keeps its own derivatives right where a factor merely happens to be zero.
 """
 
+import enum
+import math
 from collections.abc import Callable, Container, Iterator, Sequence
-from typing import Any
+from typing import Any, Protocol
 
 import numpy as np
 
 from anabranch.ir.errors import UnsupportedError
 from anabranch.ir.graph import Node, Value
 from anabranch.ir.primitive import locate
-from anabranch.ops.primitives import elementwise, layout, reductions
+from anabranch.ir.types import TensorType
+from anabranch.ops import arrays
+from anabranch.ops.primitives import elementwise, indexing, layout, lists, reductions
 from anabranch.ops.primitives.derivatives import (
     Bilinear,
     Blank,
@@ -21,6 +25,7 @@ from anabranch.ops.primitives.derivatives import (
     Operand,
     Partials,
     Tangent,
+    choose,
     plus,
     where,
 )
@@ -29,6 +34,16 @@ from anabranch.ops.tracing import bind
 from anabranch.transforms.differentiation.markers import Pullback
 
 Lookup = Callable[[Value], Any]
+_UNKNOWN_SIZE = 1000
+_LEAVE_GAPS = elementwise.select, indexing.update_slice, indexing.scatter, lists.list_set
+
+
+class Gaps(enum.IntEnum):
+    """Why a cotangent may be zero in places, whatever the values are."""
+
+    NONE = 0
+    CHOSEN = 1  # an element lost in a maximum or a minimum
+    UNREAD = 2  # a branch was not taken, or an element was not read
 
 
 def derivative_of(node: Node) -> Any:
@@ -87,7 +102,10 @@ def push_forward(node: Node, primal: Lookup, tangent: Lookup) -> Operand:
         changes = [{at: d} for at, d in moving.items()]
     else:
         shape = Blank.like(out).shape
-        terms = [_partial(node, derivative, at, d, primal, shape) for at, d in moving.items()]
+        terms = [
+            _partial(node, derivative, at, d, Gaps.UNREAD, primal, shape)
+            for at, d in moving.items()
+        ]
         total = plus(*terms) if len(terms) > 1 else terms[0]
         return total if total.ndim else bind(layout.broadcast, total, *shape)
     terms = [
@@ -97,38 +115,54 @@ def push_forward(node: Node, primal: Lookup, tangent: Lookup) -> Operand:
     return plus(*terms) if len(terms) > 1 else terms[0]
 
 
+class Sweep(Protocol):
+    """What a pullback may ask of the backward sweep."""
+
+    @property
+    def activity(self) -> Container[Value]: ...
+    def primal(self, value: Value) -> Operand: ...
+    def blank(self, value: Value) -> Blank: ...
+    def is_reused(self, value: Value) -> bool: ...
+
+
 def pull_back(
-    node: Node, cotangents: list[Operand], active: Container[Value], primal: Lookup, blank: Lookup
-) -> Iterator[tuple[Value, Any]]:
+    node: Node, cotangents: list[Operand], gaps: Gaps, sweep: Sweep
+) -> Iterator[tuple[Value, Any, Gaps]]:
     """What the cotangents of the node's outputs add to that of each active input."""
     derivative, passing = _stated(node), passing_positions(node)
-    wanted = [at for at in passing if node.inputs[at] in active]
-    d = cotangents[0]
+    wanted = [at for at in passing if node.inputs[at] in sweep.activity]
+    d, primal, blank = cotangents[0], sweep.primal, sweep.blank
+    parts: dict[int, Any] = {}
     if isinstance(derivative, Partials):
         shape = blank(node.outputs[0]).shape
         for at in wanted:
-            part = _partial(node, derivative, at, d, primal, shape)
+            parts[at] = _partial(node, derivative, at, d, gaps, primal, shape)
             if not node.inputs[at].tensor_type.rank:
-                part = bind(reductions.reduce, part, axes=tuple(range(part.ndim)), kind="sum")
-            yield node.inputs[at], part
-        return
-    if isinstance(derivative, Bilinear):
-        for at in wanted:
-            yield node.inputs[at], derivative.transposes[at](d, primal(node.inputs[1 - at]))
-        return
-    if isinstance(derivative, Pullback):
+                parts[at] = bind(
+                    reductions.reduce, parts[at], axes=tuple(range(d.ndim)), kind="sum"
+                )
+        gaps = max(gaps, Gaps.CHOSEN) if derivative.selects else gaps
+    elif isinstance(derivative, Bilinear):
+        parts = {at: _product(node, derivative, at, d, gaps, sweep) for at in wanted}
+    elif isinstance(derivative, Pullback):
         residuals = [primal(value) for value in node.inputs[derivative.residuals]]
-        parts = derivative.pull(residuals, cotangents, [blank(node.inputs[at]) for at in passing])
+        found = derivative.pull(residuals, cotangents, [blank(node.inputs[at]) for at in passing])
+        parts, gaps = dict(zip(passing, found, strict=True)), Gaps.UNREAD
     else:
         inputs = [(blank if at in passing else primal)(v) for at, v in enumerate(node.inputs)]
-        parts = derivative.transpose(d, *inputs, **node.attrs)
-    for at, part in zip(passing, parts, strict=True):
-        if part is not None and node.inputs[at] in active:
-            yield node.inputs[at], part
+        parts = dict(zip(passing, derivative.transpose(d, *inputs, **node.attrs), strict=True))
+    for at in wanted:
+        yield node.inputs[at], parts[at], Gaps.UNREAD if node.primitive in _LEAVE_GAPS else gaps
 
 
 def _partial(
-    node: Node, derivative: Partials, at: int, d: Tensor, primal: Lookup, shape: Sequence[Any]
+    node: Node,
+    derivative: Partials,
+    at: int,
+    d: Tensor,
+    gaps: Gaps,
+    primal: Lookup,
+    shape: Sequence[Any],
 ) -> Tensor:
     def aligned(x: Tensor) -> Tensor:
         """Unknown sizes that are not known to be equal would be broadcast against each other."""
@@ -141,11 +175,45 @@ def _partial(
     d = aligned(d)
     read = {name: aligned(primal(value)) for name, value in _named(node, names).items()}
     product = rule(d, **read, **{name: node.attrs[name] for name in names if name not in read})
-    if derivative.selects or _is_harmless(d) or all(map(_is_harmless, read.values())):
+    is_safe = gaps is Gaps.NONE or derivative.selects or _is_plain(d)
+    if is_safe or all(map(_is_plain, read.values())):
         return product
     is_number = bind(elementwise.equal, product, product)
     return where(bind(elementwise.bitwise_or, d != 0, is_number), product, 0)
 
 
-def _is_harmless(x: Tensor) -> bool:
+def _is_plain(x: Tensor) -> bool:
     return x._array is not None and bool((np.isfinite(x._array) & (x._array != 0)).all())
+
+
+def _product(
+    node: Node, derivative: Bilinear, at: int, d: Tensor, gaps: Gaps, sweep: Sweep
+) -> Tensor:
+    """Leaves out the NaNs of the other matrix's rows or columns that gave only unread results.
+
+    That takes a pass over the other matrix. If it is the larger, the pass is made only when the
+    plain product holds a NaN, and not at all for one that many trips or elements share.
+    """
+    transpose, other = derivative.transposes[at], sweep.primal(node.inputs[1 - at])
+
+    def masked() -> Tensor:
+        is_read = arrays.any(d != 0, axis=at - 2, keepdims=True)
+        is_read = bind(layout.broadcast, is_read, *Blank.like(other).shape)
+        return transpose(d, where(is_read | arrays.isfinite(other), other, 0))
+
+    if gaps is not Gaps.UNREAD or (other._array is not None and np.isfinite(other._array).all()):
+        return transpose(d, other)
+    own_bytes, other_bytes = (estimated_bytes(node.inputs[each]) for each in (at, 1 - at))
+    if other_bytes <= own_bytes:
+        return masked()
+    plain = transpose(d, other)
+    if sweep.is_reused(node.inputs[1 - at]):
+        return plain
+    return choose(arrays.any(arrays.isnan(plain)), masked, lambda: plain)
+
+
+def estimated_bytes(value: Value) -> int:
+    if not isinstance(value.type, TensorType):
+        return _UNKNOWN_SIZE**3
+    shape = [_UNKNOWN_SIZE if size is None else size for size in value.type.known_shape]
+    return math.prod(shape) * value.type.dtype.itemsize
