@@ -11,6 +11,7 @@ from typing import Any, overload
 
 import numpy as np
 
+from anabranch.frontend.capture import capture
 from anabranch.frontend.computation import Computation, TensorSpec, check_engine, fit_argument
 from anabranch.frontend.repeating import repeater
 from anabranch.ir.types import TensorType
@@ -305,7 +306,7 @@ class _Call:
         values = dict(zip(self.names, tree.unflatten(self.structure, leaves), strict=True))
         arguments = {name: (values | self.static)[name] for name in self.arguments}
         bound = inspect.BoundArguments(self.function._signature, arguments)  # type: ignore[arg-type]
-        return self.function._fn(*bound.args, **bound.kwargs)
+        return capture(self.function._fn)(*bound.args, **bound.kwargs)
 
     def inline(self) -> Any:
         return tree.map(to_operand, self.invoke([to_operand(leaf) for leaf in self.leaves]))

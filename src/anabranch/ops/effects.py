@@ -100,3 +100,9 @@ def print(*values: Any, sep: str = " ", end: str = "\n") -> None:
         else:
             pieces.append(escape(str(value)))
     bind(effects.print_, *tensors, template=escape(sep).join(pieces) + escape(end))
+
+
+def print_formatted(message: str, *values: Any) -> None:
+    """Prints `message`, with no line end. As in `check`, `values` fill its `{}`."""
+    template, tensors = _template(message, values)
+    bind(effects.print_, *tensors, template=template)

@@ -131,6 +131,27 @@ class Scope:
         self._sites += 1
         return self._memory.setdefault((self._sites, site), {})
 
+    def mark(self) -> tuple[int, dict[Any, Any], int]:
+        """A point that `rewind` can go back to."""
+        return len(self.nodes), dict(self.cells), self._sites
+
+    def rewind(self, mark: tuple[int, dict[Any, Any], int]) -> None:
+        """Takes back the effects and the writes to cells since `mark`.
+
+        Pure nodes stay, as dead code, since `bind` may hand them out again.
+        """
+        start, cells, self._sites = mark
+        self.cells = dict(cells)
+        for key in [key for key in self._memory if _is_site_after(key, self._sites)]:
+            del self._memory[key]
+        later, gone = self.nodes[start:], set[Value]()
+        del self.nodes[start:]
+        for node in later:
+            if node.has_effects or not gone.isdisjoint(node.reads()):
+                gone.update(node.outputs)
+            else:
+                self.nodes.append(node)
+
     def use(self, value: Value) -> Value:
         """`value` as an input of a node here."""
         if value.constant is None:
@@ -141,6 +162,10 @@ class Scope:
 
             return stage_constant(value)
         return value
+
+
+def _is_site_after(key: Any, number: int) -> bool:
+    return isinstance(key, tuple) and isinstance(key[0], int) and key[0] > number
 
 
 def _escaped(value: Value) -> GraphError:

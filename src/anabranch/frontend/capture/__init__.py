@@ -1,9 +1,19 @@
-"""Plain Python control flow on tensors."""
+"""Plain Python control flow on tensors.
 
-from collections.abc import Callable
-from typing import Any
+A function's syntax tree is rewritten so that each branch and loop body is a nested function, and
+each `if`, loop and call goes through `runtime`. On plain values that does what Python does. On a
+symbolic tensor it traces the pieces and stages a case or a loop. In reading order:
 
+    source, syntax, expressions, statements   the rewrite, done once for each code object
+    calls                                     which functions get rewritten, as they are called
+    state, activity                           finding, and undoing, what traced code changed
+    merging, branches, matching               joining the paths through a function
+    iterables, loops, carrying                unrolling a loop or compiling it
+    substitutes, containers, text, exceptions built-in functions, indexing, printing, raising
 
-def capture(fn: Callable[..., Any]) -> Callable[..., Any]:
-    """What to call under a trace in place of `fn`."""
-    return fn
+The rule throughout: the result is what Python would give, or a `Refusal` that names the line.
+"""
+
+from anabranch.frontend.capture.calls import capture
+
+__all__ = ["capture"]

@@ -1,0 +1,241 @@
+"""Decides, as each call is made under a trace, what runs in place of the callee."""
+
+from __future__ import annotations
+
+import contextlib
+import functools
+import inspect
+import random
+import traceback
+import weakref
+from collections import deque
+from collections.abc import Callable
+from types import BuiltinFunctionType, CellType, CodeType, FunctionType, MethodType
+from typing import Any
+
+import numpy as np
+
+from anabranch.frontend.capture import source, text
+from anabranch.frontend.capture.activity import Refusal, about_to_change, activity, is_symbolic
+from anabranch.frontend.capture.containers import ARRAY_WRITE, overwritten
+from anabranch.frontend.capture.exceptions import Suppressing, Unreachable, needed_a_value
+from anabranch.frontend.capture.iterables import IN_HEADER
+from anabranch.frontend.capture.merging import check_copies
+from anabranch.frontend.capture.state import ABSENT, RESIZED, Snapshot, cells_of, is_library
+from anabranch.frontend.capture.statements import rewrite
+from anabranch.frontend.capture.substitutes import SUBSTITUTES
+from anabranch.frontend.capture.syntax import RUNTIME
+from anabranch.ir.primitive import locate
+from anabranch.ops import control, effects, tree
+from anabranch.ops.tensor import Tensor
+from anabranch.ops.tracing import PACKAGE_FOLDER, context
+
+Function = Callable[..., Any]
+_SUSPENDS = inspect.CO_COROUTINE | inspect.CO_ASYNC_GENERATOR
+_RESIZING = {"append", "appendleft", "extend", "extendleft", "insert", "pop", "popleft", "remove"}
+_WRITING = {"fill", "sort", "put", "partition", "resize"}
+_NO_SOURCE = (
+    " The source of {} is not available (it came from exec or a prompt, or its file has changed),"
+    " so its `if` and `while` cannot be compiled. Put it in a file, or use those explicit forms."
+)
+_RANDOM_DRAW = (
+    "this draws random numbers in Python, while tracing, and not each time that the compiled loop"
+    " or branch runs. Use ab.random with a key."
+)
+
+# By identity, since code objects from different files can be equal. None is for "no source".
+_rewritten: dict[int, tuple[Any, CodeType | bool | None]] = {}
+
+
+def capture(fn: Function) -> Function:
+    """What to call under a trace in place of `fn`, so that its Python control flow compiles."""
+
+    def captured(*args: Any, **kwargs: Any) -> Any:
+        is_outermost = not activity.calls
+        before = Snapshot(None, [fn, *args[:1]]) if is_outermost else None
+        activity.calls += 1
+        try:
+            result = callee(fn)(*args, **kwargs)
+            if before:
+                check_copies()
+                _check_what_outlasts(before, fn, args, result)
+            return result
+        except Unreachable as signal:
+            if signal.scope.parent:
+                raise
+            return None  # every run raises, so nothing will look at it
+        except (TypeError, ValueError) as error:
+            _explain(error)
+            raise
+        finally:
+            activity.calls -= 1
+            if is_outermost:
+                activity.fields.clear()
+                activity.copies.clear()
+
+    return captured
+
+
+def _check_what_outlasts(before: Snapshot, fn: Any, args: tuple[Any, ...], result: Any) -> None:
+    """State that a function keeps in Python would be updated by its first call only."""
+    code = getattr(inspect.unwrap(fn), "__code__", None)
+    origin = code and f"{code.co_filename}:{code.co_firstlineno}"
+    if any(map(text.has_markers, result if isinstance(result, tuple) else [result])):
+        raise Refusal("a string made from a tensor can be printed or raised, not returned.", origin)
+    # Containers among the arguments are the trace's own copies, but an instance is the caller's.
+    copied = Snapshot(None, [arg for arg in args[:1] if tree.flatten(arg)[1].children])
+    class_attributes = {p.key: v for p, v in before.values.items() if isinstance(p.holder, type)}
+    for place, value in before.changes(allow_resizing=True).items():
+        old = before.values[place]
+        old = class_attributes.get(place.key) if old is ABSENT else old
+        is_state = isinstance(old, int | float | np.ndarray | np.generic | Tensor)
+        if is_state and is_symbolic(value) and not copied.has_seen(place.holder):
+            before.restore()
+            raise Refusal(
+                f"`{place.label}` outlasts the call, and compiled code cannot update it. Make it an"
+                " ab.Variable and use `assign`, or return the new value.",
+                origin,
+            )
+
+
+def _explain(error: Exception) -> None:
+    """Adds the user's line to an error of ours, and says if that line could not be rewritten."""
+    steps = list(traceback.walk_tb(error.__traceback__))
+    is_ours = steps[-1][0].f_code.co_filename.startswith(PACKAGE_FOLDER)
+    if not is_ours or len(error.args) != 1 or "\n  at " in str(error.args[0]):
+        return
+    own = [step for step in steps if not is_library(step[0].f_globals.get("__name__"))]
+    if own:
+        code, line = own[-1][0].f_code, own[-1][1]
+        has_no_source = needed_a_value(error) and _rewritten.get(id(code), (None, False))[1] is None
+        message = f"{error}{_NO_SOURCE.format(code.co_name) if has_no_source else ''}"
+        error.args = (locate(message, f"{code.co_filename}:{line}"),)
+
+
+def callee(fn: Any) -> Any:
+    if context.scope is None:
+        return fn
+    kind = type(fn)
+    if fn is contextlib.suppress:
+        return Suppressing
+    if kind is FunctionType:
+        return _SPECIAL.get(fn) or _rewritten_function(fn)
+    if kind is BuiltinFunctionType or kind is type or kind is _NUMPY_FUNCTION:
+        return SUBSTITUTES.get(fn) or _SPECIAL.get(fn) or _library_method(fn)
+    if kind is MethodType and not _is_generator(fn.__self__):
+        return MethodType(callee(fn.__func__), fn.__self__)
+    if kind is functools.partial:
+        return functools.partial(callee(fn.func), *fn.args, **fn.keywords)
+    if not is_library(kind.__module__) and isinstance(kind.__call__, FunctionType):
+        is_static = isinstance(inspect.getattr_static(kind, "__call__"), staticmethod)
+        return fn if is_static else MethodType(callee(kind.__call__), fn)
+    return _library_method(fn)
+
+
+def header_callee(fn: Any) -> Any:
+    """`callee` for a call in the header of a `for`."""
+    return IN_HEADER[fn] if context.scope and type(fn) is type and fn in IN_HEADER else callee(fn)
+
+
+def _is_generator(value: Any) -> bool:
+    return isinstance(value, random.Random) or type(value).__module__.startswith("numpy.random")
+
+
+def _library_method(fn: Any) -> Any:
+    """Watches the methods that change their object where a snapshot would not tell the line."""
+    owner, name = getattr(fn, "__self__", None), getattr(fn, "__name__", "")
+    if isinstance(owner, str) and name == "format":
+        return text.formatting(fn)
+    if isinstance(owner, list | deque) and name in _RESIZING:
+        about_to_change(owner, RESIZED.format(f"with `{name}`, this list"), undoable=True)
+    elif isinstance(owner, np.ndarray) and name in _WRITING:
+        about_to_change(owner, ARRAY_WRITE)
+    elif isinstance(owner, np.ufunc) and name == "at":
+        return _writing_first(fn)
+    elif _is_generator(owner):
+        about_to_change(owner, _RANDOM_DRAW)
+    return fn
+
+
+def _rewritten_function(fn: FunctionType) -> Function:
+    original = fn.__code__
+    if RUNTIME in original.co_freevars or is_library(fn.__globals__.get("__name__")):
+        return fn
+    key = id(original)
+    if key not in _rewritten:
+        watch = weakref.ref(original, functools.partial(_rewritten.pop, key))
+        _rewritten[key] = watch, _rewritten_code(fn)
+    code = _rewritten[key][1]
+    if not isinstance(code, CodeType):
+        return fn
+    cells = {**dict(cells_of(fn)), RUNTIME: _runtime_cell()}
+    closure = tuple(cells[name] for name in code.co_freevars)
+    function = FunctionType(code, fn.__globals__, fn.__name__, fn.__defaults__, closure)
+    function.__kwdefaults__ = fn.__kwdefaults__
+    return function
+
+
+def _rewritten_code(fn: FunctionType) -> CodeType | bool | None:
+    """False if it needs no rewrite, and None if it cannot have one."""
+    original = fn.__code__
+    if original.co_flags & _SUSPENDS:
+        return False
+    definition = source.find_definition(original, fn.__globals__)
+    if definition is None:
+        return None
+    if not rewrite(definition):
+        return False
+    code = source.compile_like(original, definition)
+    return source.with_own_names(code, original.co_name, original.co_qualname)
+
+
+@functools.cache
+def _runtime_cell() -> CellType:
+    from anabranch.frontend.capture import runtime  # which imports this module
+
+    return CellType(runtime)
+
+
+def _with_callees(function: Function) -> Function:
+    """For a library function that calls the functions which it is given."""
+
+    def rewritten(value: Any) -> Any:
+        if type(value) in (list, tuple):
+            return type(value)(map(rewritten, value))
+        if type(value) is dict:
+            return {key: rewritten(item) for key, item in value.items()}
+        return callee(value) if callable(value) else value
+
+    def call(*args: Any, **kwargs: Any) -> Any:
+        names = _FUNCTION_PARAMETERS[function]
+        args = tuple(rewritten(arg) if at in names else arg for at, arg in enumerate(args))
+        return function(*args, **{k: rewritten(v) if k in names else v for k, v in kwargs.items()})
+
+    return call
+
+
+def _writing_first(function: Function) -> Function:
+    return lambda first, *args, **kwargs: function(overwritten(first), *args, **kwargs)
+
+
+# The positions and names of the arguments that hold functions.
+_FUNCTION_PARAMETERS: dict[Any, set[int | str]] = {
+    control.cond: {1, 2, "true_fn", "false_fn"},
+    control.switch_case: {1, 2, "branch_fns", "default"},
+    control.case: {0, 1, "pred_fn_pairs", "default"},
+    control.while_loop: {0, 1, "cond", "body"},
+    control.fori_loop: {2, "body"},
+    control.scan: {0, "f"},
+    control.map_fn: {0, "fn"},
+    tree.map: {0, "fn"},
+    map: {0},
+    functools.reduce: {0},
+}
+_NUMPY_FUNCTION = type(np.copyto)
+_NUMPY_WRITERS = [np.copyto, np.put, np.place, np.putmask, np.fill_diagonal, np.put_along_axis]
+_SPECIAL: dict[Any, Function] = {
+    **{function: _with_callees(function) for function in _FUNCTION_PARAMETERS},
+    **{function: _writing_first(function) for function in _NUMPY_WRITERS},
+    effects.print: text.stage_print,
+    effects.check: text.stage_check,
+}

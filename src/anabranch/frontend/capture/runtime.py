@@ -1,0 +1,51 @@
+"""The names that rewritten code calls."""
+
+from typing import Any
+
+from anabranch.frontend.capture.activity import Refusal, is_symbolic
+from anabranch.frontend.capture.branches import (
+    BROKE,
+    CONTINUED,
+    and_,
+    choose,
+    if_,
+    not_,
+    or_,
+    result,
+    returned,
+    then,
+    truth,
+)
+from anabranch.frontend.capture.calls import callee, header_callee
+from anabranch.frontend.capture.containers import (
+    Attributes,
+    assign,
+    assignable,
+    augment,
+    compare,
+    indexable,
+    overwritten,
+)
+from anabranch.frontend.capture.exceptions import Catching, raised, uncatchable
+from anabranch.frontend.capture.loops import for_, while_
+from anabranch.frontend.capture.matching import match_
+from anabranch.frontend.capture.merging import read
+from anabranch.frontend.capture.state import Frame
+from anabranch.frontend.capture.text import shown
+
+__all__ = [
+    "BROKE", "CONTINUED", "Attributes", "Catching", "Frame", "and_", "assign", "assignable",
+    "augment", "callee", "choose", "compare", "filter_", "for_", "header_callee", "if_",
+    "indexable", "match_", "not_", "or_", "overwritten", "raised", "read", "result", "returned",
+    "shown", "then", "truth", "uncatchable", "while_",
+]  # fmt: skip
+
+
+def filter_(test: Any) -> Any:
+    """The `if` of a comprehension."""
+    if is_symbolic(test):
+        raise Refusal(
+            "a comprehension cannot filter on a tensor, since its length must be known when"
+            " compiling. Write `a if test else b`, a `for` statement, or index with a mask."
+        )
+    return test

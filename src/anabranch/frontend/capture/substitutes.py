@@ -1,0 +1,188 @@
+"""Built-in functions and `math`, for symbolic arguments. On plain ones they are Python's own."""
+
+from __future__ import annotations
+
+import builtins
+import functools
+import math
+import operator
+from collections.abc import Callable, Iterable
+from typing import Any
+
+from anabranch.frontend.capture.activity import ITERATOR_USE, Refusal, about_to_change, is_symbolic
+from anabranch.frontend.capture.branches import choose, not_, truth
+from anabranch.frontend.capture.iterables import Items, range_
+from anabranch.frontend.capture.text import formatting, print_
+from anabranch.ir.types import FLOAT64, INT64
+from anabranch.ops import arrays, tree
+from anabranch.ops.effects import require
+from anabranch.ops.shapes import reshape_to, sizes
+from anabranch.ops.tensor import Tensor, to_tensor, with_weakness
+
+Function = Callable[..., Any]
+SUBSTITUTES: dict[Any, Function] = {range: range_, print: print_}
+SUBSTITUTES |= {function: formatting(function) for function in (str, repr, format)}
+
+
+def _for_symbolic(original: Function) -> Callable[[Function], Function]:
+    """Registers what to call in place of `original` if an argument is symbolic."""
+
+    def register(symbolic: Function) -> Function:
+        def substitute(*args: Any, **kwargs: Any) -> Any:
+            return (symbolic if any(map(is_symbolic, args)) else original)(*args, **kwargs)
+
+        SUBSTITUTES[original] = substitute
+        return symbolic
+
+    return register
+
+
+def _scalar(value: Any) -> Tensor:
+    tensor = to_tensor(value)
+    if any(size != 1 for size in tensor.shape):
+        raise TypeError(f"expected a scalar, found shape {tensor.shape}. Use ab's array functions.")
+    return reshape_to(tensor, ()) if tensor.ndim else tensor
+
+
+def _python(value: Any) -> Any:
+    """A Python number is weak."""
+    return value if isinstance(value, bool) else with_weakness(to_tensor(value), True)
+
+
+@_for_symbolic(float)
+def _float(value: Any) -> Tensor:
+    return _python(arrays.astype(_scalar(value), FLOAT64))
+
+
+@_for_symbolic(int)
+def _int(value: Any) -> Tensor:
+    x = _scalar(value)
+    if x.dtype.kind == "f":
+        x = require(x == x, x, "cannot convert float NaN to integer", also=ValueError)
+        x = require(abs(x) < 2.0**63, x, "{} does not fit in an int64", x, also=OverflowError)
+    return _python(arrays.astype(x, INT64))
+
+
+@_for_symbolic(round)
+def _round(value: Any, digits: Any = None) -> Tensor:
+    if digits is not None:
+        raise Refusal("round(x, n) is not compiled. ab.round(x * 10**n) / 10**n comes close.")
+    return _int(arrays.round(value))
+
+
+@_for_symbolic(sum)
+def _sum(values: Any, start: Any = 0) -> Any:
+    return start + arrays.sum(values, axis=0) if is_symbolic(values) else sum(values, start)
+
+
+_for_symbolic(bool)(lambda value: _python(truth(value)))
+_for_symbolic(divmod)(lambda a, b: (a // b, a % b))
+_for_symbolic(operator.not_)(not_)
+
+
+def _len(value: Any) -> Any:
+    if isinstance(value, Items):
+        return value.length
+    return sizes(value)[0] if is_symbolic(value) and value.ndim else len(value)
+
+
+def _isinstance(value: Any, classes: Any) -> bool:
+    """A weak tensor stands for a Python number."""
+    is_number = isinstance(value, Tensor) and value._weak
+    return isinstance(value, classes) or (
+        is_number and isinstance(value.dtype.type(0).item(), classes)
+    )
+
+
+def _next(iterator: Any, *default: Any) -> Any:
+    about_to_change(iterator, ITERATOR_USE)
+    return next(iterator, *default)
+
+
+def _extreme(name: str, beats: Function, *args: Any, key: Any = None, **default: Any) -> Any:
+    """As in Python, the first of equals wins, and so does a NaN that comes first."""
+    if len(args) == 1 and is_symbolic(args[0]) and key is None and args[0].ndim == 1:
+        vector = to_tensor(args[0])
+        if vector.dtype.kind == "f" and vector.shape != (0,):
+            vector = arrays.where(vector != vector, vector[0], vector)
+        return getattr(arrays, name)(vector)
+    items = list(args[0]) if len(args) == 1 else list(args)
+    keys = items if key is None else [key(item) for item in items]
+    if not any(map(is_symbolic, keys)):
+        pick = getattr(builtins, name)
+        return items[pick(range(len(keys)), key=keys.__getitem__)] if items else pick((), **default)
+    best = keys[0], items[0]
+    for candidate in zip(keys[1:], items[1:], strict=True):
+        wins = truth(beats(candidate[0], best[0]))
+        if isinstance(wins, bool):
+            best = candidate if wins else best
+        else:
+            best = tree.map(functools.partial(_select, wins), candidate, best)
+    return best[1]
+
+
+def _select(wins: Tensor, first: Any, second: Any) -> Tensor:
+    weak = to_tensor(first)._weak and to_tensor(second)._weak
+    return with_weakness(arrays.where(wins, first, second), weak)
+
+
+def _any(values: Iterable[Any], decisive: bool = True) -> Any:
+    """Whether some value has the truth `decisive`. Later values are made only if none had."""
+    if is_symbolic(values) and to_tensor(values).ndim == 1:
+        holds = arrays.astype(values, bool)
+        return _python(arrays.any(holds if decisive else ~holds))
+    iterator, ended = iter(values), []
+
+    def following() -> Any:
+        for value in iterator:
+            return truth(value) if decisive else not_(value)
+        ended.append(True)
+        return False
+
+    found = False
+    while not ended and found is not True:
+        found = choose(None, found, lambda: True, following, following)
+    return found
+
+
+SUBSTITUTES |= {
+    len: _len,
+    isinstance: _isinstance,
+    next: _next,
+    min: functools.partial(_extreme, "min", operator.lt),
+    max: functools.partial(_extreme, "max", operator.gt),
+    any: _any,
+    all: lambda values: not_(_any(values, decisive=False)),
+}
+
+# Where a function of `math` raises ValueError. A NaN goes through.
+_OUTSIDE_DOMAIN: dict[str, Function] = {
+    "sqrt": lambda x: x < 0,
+    **dict.fromkeys(["log", "log2", "log10"], lambda x: x <= 0),
+    "log1p": lambda x: x <= -1,
+    **dict.fromkeys(["asin", "acos"], lambda x: abs(x) > 1),
+    "acosh": lambda x: x < 1,
+    "atanh": lambda x: abs(x) >= 1,
+}
+_EVERYWHERE = "exp expm1 sin cos tan atan sinh cosh tanh asinh atan2 hypot pow copysign erf lgamma"
+
+
+def _math(name: str, *args: Any) -> Tensor:
+    if name == "log" and len(args) == 2:
+        return _math(name, args[0]) / _math(name, args[1])
+    first, *rest = map(_float, args)
+    if name in _OUTSIDE_DOMAIN:
+        inside = not_(_OUTSIDE_DOMAIN[name](first))
+        first = require(inside, first, "math domain error", also=ValueError)
+    return _python(getattr(arrays, name)(first, *rest))
+
+
+def _whole(name: str, value: Any) -> Tensor:
+    return _int(getattr(arrays, name)(value) if value.dtype.kind == "f" else value)
+
+
+for _name in [*_OUTSIDE_DOMAIN, *_EVERYWHERE.split(), "isnan", "isinf", "isfinite"]:
+    _for_symbolic(getattr(math, _name))(functools.partial(_math, _name))
+for _name in ["floor", "ceil", "trunc"]:
+    _for_symbolic(getattr(math, _name))(functools.partial(_whole, _name))
+_for_symbolic(math.fabs)(functools.partial(_math, "abs"))

@@ -1,0 +1,315 @@
+"""What cannot mean what it means in Python is refused at its line, with the remedy."""
+
+import contextlib
+import heapq
+import inspect
+import random
+import traceback
+
+import numpy as np
+import pytest
+
+import anabranch as ab
+
+CASES = []
+V = np.array([3.0, -1.0, 4.0])
+COUNTER = 0
+
+
+def refused(remedy):
+    """The line that the message must name ends in `# here`."""
+
+    def register(fn):
+        CASES.append(pytest.param(fn, remedy, id=fn.__name__))
+        return fn
+
+    return register
+
+
+@refused("ab.scan, an ab.TensorArray")
+def append_in_a_loop(v, n):
+    found = []
+    for i in range(n):
+        found.append(i)  # here
+    return found
+
+
+@refused("ab.scan or an ab.TensorArray")
+def append_in_a_loop_over_a_tensor(v, n):
+    found = []
+    for x in v:
+        found += [x]  # here
+    return found
+
+
+@refused("`heap` changes size")
+def library_grows_a_list(v, n):
+    heap = []
+    if n > 0:  # here
+        heapq.heappush(heap, 1)
+    return len(heap)
+
+
+@refused("make the keys of a dict")
+def new_key(v, n):
+    seen = {}
+    while n > 0:  # here
+        seen["last"] = n
+        n -= 1
+    return seen
+
+
+@refused("`seen` changes size")
+def set_grows(v, n):
+    seen = set()
+    if n > 0:  # here
+        seen.add(1)
+    return len(seen)
+
+
+@refused(r"x.at\[i\].set\(v\)")
+def item_assignment(v, n):
+    v[n] = 0  # here
+    return v
+
+
+@refused(r"x.at\[i\].set\(v\)")
+def tensor_into_an_array(v, n):
+    out = np.zeros(3)
+    out[0] = v[0]  # here
+    return out
+
+
+@refused("NumPy array in place")
+def array_written_in_a_branch(v, n):
+    out = np.zeros(3)
+    if n > 0:
+        out[1:][0] = 1  # here
+    return out
+
+
+@refused("NumPy array in place")
+def shared_array_added_to(v, n):
+    first = np.zeros(3)
+    second = first
+    second += v  # here
+    return first
+
+
+@refused("`y` is set on only some of the paths.*Give it a value before")
+def set_on_one_path(v, n):
+    if n > 0:
+        y = 1
+    return y  # here
+
+
+@refused("`y` is set on only some of the paths")
+def set_only_in_a_loop(v, n):
+    while n > 0:
+        y, n = n, n - 1
+    return y  # here
+
+
+@refused("`y` is set on only some of the paths")
+def read_from_the_previous_trip(v, n):
+    total = 0
+    for i in range(n):
+        if i > 0:
+            total += y  # noqa: F821  # here
+        y = i  # noqa: F841
+    return total
+
+
+@refused("`y` differs between the paths.*one structure, dtype and rank")
+def rank_differs(v, n):
+    if n > 0:  # noqa: SIM108
+        y = v
+    else:
+        y = v[0]
+    return y  # here
+
+
+@refused("`mode` differs between the paths")
+def string_differs(v, n):
+    mode = "a"
+    if n > 0:
+        mode = "b"
+    return mode == "a"  # here
+
+
+@refused("`v` cannot be carried.*float64.*bool")
+def dtype_changes(v, n):
+    for _ in range(n):
+        v = v > 0  # here
+    return v
+
+
+@refused("the returned value differs")
+def falls_off_the_end(v, n):
+    if n > 0:  # here
+        return v
+
+
+@refused("Write it as a while loop")
+def recursion(v, n):
+    if n <= 1:  # here
+        return 1
+    return recursion(v, n - 1) + recursion(v, n - 2)
+
+
+@refused("cannot catch the IndexError")
+def catching_a_bad_index(v, n):
+    try:  # here
+        return v[n]
+    except LookupError:
+        return 0.0
+
+
+@refused("cannot catch the ValueError")
+def catching_a_raise(v, n):
+    try:  # here
+        if n > 0:
+            raise ValueError
+    except Exception:
+        return 1
+    return 0
+
+
+@refused("cannot catch the ZeroDivisionError")
+def suppressing(v, n):
+    with contextlib.suppress(ZeroDivisionError):  # here
+        n = 6 // n
+    return n
+
+
+@refused("has no value until")
+def a_handler_never_sees_our_errors(v, n):
+    try:
+        return sorted([n, 1])  # here
+    except TypeError:
+        return 0
+
+
+@refused("ab.random")
+def python_random(v, n):
+    for _ in range(n):
+        v = v + random.random()  # here
+    return v
+
+
+@refused("ab.random")
+def numpy_random(v, n):
+    rng = np.random.default_rng(0)
+    for _ in range(n):
+        v = v + rng.normal()  # here
+    return v
+
+
+@refused("iterator made outside")
+def iterator(v, n):
+    steps = iter([1, 2, 3])
+    for _ in range(n):
+        v = v + next(steps)  # here
+    return v
+
+
+@refused("iterator made outside")
+def iterator_given_to_a_library(v, n):
+    steps = iter([1, 2, 3])
+    if n > 0:  # here
+        v = v + len(list(steps))
+    return v, list(steps)
+
+
+@refused("cannot filter")
+def comprehension_filter(v, n):
+    return [x for x in v if x > 0]  # here
+
+
+@refused("only a `for` statement")
+def comprehension_of_unknown_length(v, n):
+    return sum(i for i in range(n))  # here
+
+
+@refused("ab.switch_case")
+def functions_by_index(v, n):
+    return [np.sin, np.cos][n](v)  # here
+
+
+@refused("Use ==")
+def identity(v, n):
+    return (n > 0) is True  # here
+
+
+@refused("patterns are numbers")
+def class_pattern(v, n):
+    match n:  # here
+        case int():
+            return 1
+    return 0
+
+
+@refused("Change a copy")
+def alias_chosen_at_run_time(v, n):
+    a, b = [0], [1]
+    if n > 0:  # here  # noqa: SIM108
+        chosen = a
+    else:
+        chosen = b
+    chosen[0] = 5
+    return a, b
+
+
+@refused("`COUNTER` outlasts the call.*ab.Variable")  # here
+def global_state(v, n):
+    global COUNTER
+    COUNTER += n
+    return COUNTER
+
+
+@refused("ab.any or ab.all")
+def truth_of_a_vector(v, n):
+    if v > 0:  # here
+        return 1
+    return 0
+
+
+@pytest.mark.parametrize(("fn", "remedy"), CASES)
+def test_is_refused_at_its_line(fn, remedy):
+    lines, first = inspect.getsourcelines(fn)
+    line = first + next(at for at, text in enumerate(lines) if "# here" in text)
+    with pytest.raises((TypeError, ValueError), match=remedy) as caught:
+        ab.function(fn).trace(V, 2)
+    assert f"test_refusals.py:{line}" in str(caught.value)
+    assert COUNTER == 0
+
+
+def test_an_attribute_that_outlasts_the_call_is_refused():
+    class Meter:
+        total = 0.0
+
+        @ab.function
+        def add(self, x):
+            self.last = 0.0
+            self.total += x
+            return self.total
+
+    with pytest.raises(ab.UnsupportedError, match=r"total` outlasts the call"):
+        Meter().add(1.0)
+
+
+def test_a_traceback_shows_the_users_own_lines_and_names():
+    def broken(x):
+        while x > 0:
+            if x > 1:
+                x = x.no_such_thing
+        return x
+
+    with pytest.raises(AttributeError) as caught:
+        ab.function(broken).trace(1.0)
+    frames = [f for f in traceback.extract_tb(caught.tb) if f.filename == __file__][1:]
+    assert [(f.name, f.line) for f in frames] == [
+        ("broken", "while x > 0:"),
+        ("broken", "if x > 1:"),
+        ("broken", "x = x.no_such_thing"),
+    ]
