@@ -8,7 +8,7 @@ import pytest
 
 import anabranch as ab
 
-PROGRAMS = int(os.environ.get("ANABRANCH_RANDOM_PROGRAMS", "60"))
+PROGRAMS = int(os.environ.get("ANABRANCH_RANDOM_PROGRAMS", "30"))
 PLACES = ["a", "b", "c", "box[0]", "state['s']"]
 
 

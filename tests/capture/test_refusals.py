@@ -208,8 +208,8 @@ def numpy_random(v, n):
 @refused("iterator made outside")
 def iterator(v, n):
     steps = iter([1, 2, 3])
-    for _ in range(n):
-        v = v + next(steps)  # here
+    for _ in range(n):  # here
+        v = v + next(steps)
     return v
 
 

@@ -225,7 +225,7 @@ class _Merger:
     def lasting(self, label: str, values: list[Any]) -> Build:
         """An item, an attribute or another function's variable, which anything may read."""
         if any(path and value is ABSENT for path, value in zip(self.paths, values, strict=True)):
-            raise Refusal(RESIZED.format(f"What holds `{label}`"))
+            raise Refusal(RESIZED.format(f"what holds `{label}`"))
         try:
             return self.merge([merging.read(value) for value in values], label)
         except Mismatch as mismatch:

@@ -154,9 +154,8 @@ class CompiledLoop:
                 nexts[place] = self.next_value(place, value)
             elif place in self.changed_in_place:
                 self.drop(place, "it is both changed in place and replaced")
-            elif place not in self.dropped and not self.carry(place):
-                if place not in self.before.locals:
-                    raise Refusal(RESIZED.format(f"What holds `{place.label}`"))
+            elif not (place in self.dropped or self.carry(place) or place in self.before.locals):
+                raise Refusal(RESIZED.format(f"what holds `{place.label}`"))
         pairs = [
             (place, path, kind_of(old), kind_of(new))
             for place, layout in self.carried.items()

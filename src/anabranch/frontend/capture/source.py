@@ -6,6 +6,7 @@ import __future__
 import ast
 import dis
 import functools
+import itertools
 import linecache
 import warnings
 from collections.abc import Iterator
@@ -78,7 +79,7 @@ def _fingerprint(code: CodeType) -> list[Any]:
 
 def _enclosing_class(code: CodeType) -> str | None:
     parts = code.co_qualname.split(".")
-    for name, following in reversed(list(zip(parts, parts[1:], strict=False))):
+    for name, following in reversed(list(itertools.pairwise(parts))):
         if name.isidentifier() and following != "<locals>":
             return name
     return None

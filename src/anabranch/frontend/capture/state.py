@@ -39,9 +39,10 @@ from anabranch.ops.tensor import Tensor
 _MOST_OBJECTS = 5_000
 _ATOMS = frozenset([bool, bytes, complex, float, int, range, str, type(None), Tensor])
 _STANDARD_LIBRARY = (sysconfig.get_path("stdlib"), "<frozen ")
-_LIBRARIES = frozenset(
-    ["anabranch", "numpy", "scipy", "jax", "tensorflow", "torch", "onnx", "numba", "pandas", "matplotlib", "rich", "click", "IPython", "pytest", "_pytest", "hypothesis"]
-)
+_LIBRARIES = {
+    *("anabranch", "numpy", "scipy", "jax", "tensorflow", "torch", "onnx", "numba", "pandas"),
+    *("matplotlib", "rich", "click", "IPython", "pytest", "_pytest", "hypothesis"),
+}
 ABSENT: Any = object()
 
 RESIZED = (

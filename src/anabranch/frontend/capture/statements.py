@@ -3,8 +3,8 @@
     if x > 0:                   def block1(): nonlocal y; y = x
         y = x                   def block2(): return returned(0)
     else:                 ->    def block3(): return returned(y + 1)
-        return 0                return result(then(frame, if_(frame, x > 0, block1, block2), block3))
-    return y + 1
+        return 0                outcome = if_(frame, x > 0, block1, block2)
+    return y + 1                return result(then(frame, outcome, block3))
 
 A block returns None if it ran to its end, and otherwise an `Exit`. What follows a statement that
 may jump becomes a block too, since under a trace it may run only on some paths. Every node keeps
