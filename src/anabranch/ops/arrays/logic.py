@@ -22,9 +22,7 @@ _UINT64 = np.dtype(np.uint64)
 
 def _compare(primitive: Primitive, x1: Any, x2: Any) -> Tensor:
     """Integers compare by their values, whatever their types."""
-    if is_huge(x1) or is_huge(x2):
-        return apply(primitive, *promote(*(_beside_huge(x) for x in (x1, x2)))[0])
-    x1, x2 = to_tensor(x1), to_tensor(x2)
+    x1, x2 = to_tensor(_comparable(x1, x2)), to_tensor(_comparable(x2, x1))
     if x1.dtype == x2.dtype or not {x1.dtype.kind, x2.dtype.kind} <= {"i", "u"}:
         return apply(primitive, *promote(x1, x2)[0])
     if _surely_fits(x1, x2.dtype):
@@ -41,14 +39,13 @@ def _compare(primitive: Primitive, x1: Any, x2: Any) -> Tensor:
     return where(signed < 0, by_signs, apply(primitive, _cast(x1, _UINT64), _cast(x2, _UINT64)))
 
 
-def _beside_huge(x: Any) -> Any:
-    """A Python int beyond 64 bits as a float that no 64-bit integer rounds to."""
+def _comparable(x: Any, other: Any) -> Any:
+    """To an integer tensor, a Python int beyond 64 bits is as good as infinite."""
     if not is_huge(x):
         return x
-    return math.nextafter(x, math.copysign(math.inf, x)) if x in _EDGES else float(x)
-
-
-_EDGES = range(-(2**63) - 2**11, 2**64 + 2**12)
+    if is_huge(other) or to_tensor(other).dtype.kind == "f":
+        return float(x)
+    return math.inf if x > 0 else -math.inf
 
 
 def _surely_fits(x: Tensor, dtype: np.dtype[Any]) -> bool:
