@@ -9,9 +9,9 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from hypothesis.extra import array_api
+from ops_support import assert_same
 
 import anabranch as ab
-from ops_support import assert_same
 
 xps = array_api.make_strategies_namespace(ab, api_version="2021.12")
 quick = settings(max_examples=40, deadline=None, derandomize=True, database=None)
@@ -46,7 +46,7 @@ def test_binary_functions(data):
     dtypes = data.draw(st.sampled_from([xps.floating_dtypes(), xps.integer_dtypes()]))
     shapes = data.draw(xps.mutually_broadcastable_shapes(2, min_side=0, max_side=3)).input_shapes
     x, y = (data.draw(xps.arrays(dtypes, shape)) for shape in shapes)
-    for name in "add subtract multiply maximum minimum equal less greater_equal".split():
+    for name in ["add", "subtract", "multiply", "maximum", "minimum", "equal", "less", "greater_equal"]:
         assert_like_strict(name, x, y)
 
 
@@ -62,7 +62,7 @@ def test_functions_along_an_axis(data):
     extremes = ["max", "min", "argmax", "argmin"] if x.shape[axis] else []
     for name in ["sum", "prod", "all", "any", "count_nonzero", *extremes]:
         assert_like_strict(name, x, axis=axis, keepdims=keepdims)
-    for name in "cumulative_sum cumulative_prod flip unstack expand_dims diff".split():
+    for name in ["cumulative_sum", "cumulative_prod", "flip", "unstack", "expand_dims", "diff"]:
         assert_like_strict(name, x, axis=axis)
     for name in "sort", "argsort":
         assert_like_strict(name, x, axis=axis, descending=descending)

@@ -1,8 +1,8 @@
 import numpy as np
 import pytest
+from ops_support import assert_same
 
 import anabranch as ab
-from ops_support import assert_same
 
 
 def test_a_loop_tests_before_each_trip(jit):
@@ -70,7 +70,7 @@ def test_the_bounds_of_a_counted_loop(jit):
 def test_weak_variables_take_the_type_that_the_body_gives(jit):
     def settle(x, n):
         def step(_, state):
-            total, previous, halved, count = state
+            total, _previous, halved, count = state
             return total + x, total, halved / 2, count + 1
 
         return ab.fori_loop(0, n, step, (0, 0.0, 1, 0))
