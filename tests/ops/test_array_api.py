@@ -46,7 +46,16 @@ def test_binary_functions(data):
     dtypes = data.draw(st.sampled_from([xps.floating_dtypes(), xps.integer_dtypes()]))
     shapes = data.draw(xps.mutually_broadcastable_shapes(2, min_side=0, max_side=3)).input_shapes
     x, y = (data.draw(xps.arrays(dtypes, shape)) for shape in shapes)
-    for name in ["add", "subtract", "multiply", "maximum", "minimum", "equal", "less", "greater_equal"]:
+    for name in [
+        "add",
+        "subtract",
+        "multiply",
+        "maximum",
+        "minimum",
+        "equal",
+        "less",
+        "greater_equal",
+    ]:
         assert_like_strict(name, x, y)
 
 

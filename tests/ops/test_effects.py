@@ -46,5 +46,5 @@ def test_prints_keep_their_order_up_to_a_failure(jit, capsys):
 def test_a_check_is_validated():
     with pytest.raises(TypeError, match="needs a bool"):
         ab.check(1, "one")
-    with pytest.raises(ValueError, match="needs one {} for each of 2 values"):
+    with pytest.raises(ValueError, match=r"needs one \{\} for each of 2 values"):
         ab.check(True, "{}", 1, 2)

@@ -170,7 +170,7 @@ def test_rows_and_inputs_that_differ_in_size_raise(run):
     assert run(lambda ns: ab.map_fn(ab.arange, ns), np.array([2, 2])).tolist() == [[0, 1], [0, 1]]
     with pytest.raises(ab.ExecutionError, match="differ in size"):
         run(lambda ns: ab.map_fn(ab.arange, ns), np.array([2, 3]))
-    with pytest.raises(ValueError, match="differ|do not match"):
+    with pytest.raises(ValueError, match=r"differ|do not match"):
         run(lambda *xs: ab.map_fn(sum, xs), np.ones(2), np.ones(3))
 
 

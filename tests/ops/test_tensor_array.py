@@ -78,6 +78,23 @@ def test_a_fixed_size_stays_known_round_a_loop():
     assert shapes == [(4, 2)]
 
 
+def test_an_array_is_an_argument_and_a_result(engine):
+    @ab.function(engine=engine)
+    def append(array, rows):
+        return {"array": array.write(array.size() + 1, rows)}
+
+    array = ab.TensorArray(ab.float32, dynamic_size=True, infer_shape=False)
+    for rows in ROWS, ROWS, ROWS[:1]:
+        array = append(array, rows)["array"]
+    array = append.trace(array, ROWS[:0])(array, ROWS[:0])["array"]
+    assert array.size() == 8
+    assert_same(tuple(array.read(at) for at in (1, 3, 5, 7)), (ROWS, ROWS, ROWS[:1], ROWS[:0]))
+    with pytest.raises(ab.ExecutionError, match="never written"):
+        array.read(2)
+    make = ab.function(lambda x: two().write(1, x), engine=engine)
+    assert [make(x).stack().tolist() for x in (1.0, 2.0)] == [[0, 1], [0, 2]]
+
+
 def two(**options):
     return ab.TensorArray(ab.float32, size=2, **options)
 

@@ -15,6 +15,7 @@ from anabranch.ir.graph import Region
 from anabranch.ir.types import TensorType
 from anabranch.ops import tree
 from anabranch.ops.effects import require
+from anabranch.ops.packing import pack_lists
 from anabranch.ops.primitives import elementwise
 from anabranch.ops.promotion import adopt, weak_fits
 from anabranch.ops.recording import recordable
@@ -143,7 +144,7 @@ class Computation:
             count = len(self._parameters)
             raise TypeError(f"{self.name} takes {count} positional arguments, found {len(args)}")
         leaves = []
-        for argument, (name, expected) in zip(args, self._parameters, strict=True):
+        for argument, (name, expected) in zip(pack_lists(args), self._parameters, strict=True):
             found, structure = (
                 ([argument], expected) if expected == tree.LEAF else tree.flatten(argument)
             )

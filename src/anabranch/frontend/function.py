@@ -18,6 +18,7 @@ from anabranch.ir.types import TensorType
 from anabranch.ops import tree
 from anabranch.ops.control import flatten_operands
 from anabranch.ops.operators import Operators
+from anabranch.ops.packing import pack_lists
 from anabranch.ops.recording import name_the_line, recording
 from anabranch.ops.staging import to_operand, trace_program
 from anabranch.ops.tensor import Tensor, to_dtype, to_tensor, with_weakness
@@ -172,9 +173,7 @@ class Function:
         def flat(params: list[Tensor]) -> list[Any]:
             nonlocal results, structure
             weak = [with_weakness(p, kind[2]) for p, kind in zip(params, kinds, strict=True)]
-            results, structure = flatten_operands(call.invoke(weak))
-            if not all(isinstance(result, Tensor) for result in results):
-                raise TypeError(f"{self._name} returns a TensorArray; return its stack() instead")
+            results, structure = flatten_operands(pack_lists(call.invoke(weak)))
             return results
 
         program = trace_program(flat, [TensorType(dtype, shape) for dtype, shape, _ in kinds])
@@ -262,7 +261,7 @@ class _Call:
         self.specs: list[TensorSpec] | None = None
         if function._specs is not None:
             values = self._fit(values, function._specs)
-        found, self.structure = tree.flatten(values)
+        found, self.structure = tree.flatten(values if context.scope else pack_lists(values))
         self.references = {at: leaf for at, leaf in enumerate(found) if _is_reference(leaf)}
         self.leaves = [leaf for at, leaf in enumerate(found) if at not in self.references]
         keys += [(at, _Identity(leaf)) for at, leaf in self.references.items()]

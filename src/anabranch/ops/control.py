@@ -6,10 +6,10 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from anabranch.ir.deadline import check_deadline
-from anabranch.ir.primitive import SIZE_MISMATCH
+from anabranch.ir.primitive import RAGGED_STACK, SIZE_MISMATCH
 from anabranch.ir.types import BOOL, TensorType
 from anabranch.ops import tree
-from anabranch.ops.effects import check, require
+from anabranch.ops.effects import check, check_as, require
 from anabranch.ops.primitives import elementwise, layout
 from anabranch.ops.primitives.regions import UNBOUNDED
 from anabranch.ops.promotion import adopt, promoted_type
@@ -360,8 +360,8 @@ def common_length(tensors: Sequence[Tensor], what: str, length: Any = None) -> A
         length = as_size(length)
         if isinstance(length, int) and length < 0:
             raise ValueError(f"length cannot be negative, found {length}")
-        not_negative = bind(elementwise.less_equal, 0, length)
-        lengths.append(as_size(require(not_negative, length, "length {} is negative", length)))
+        counts, message = bind(elementwise.less_equal, 0, length), "length {} is negative"
+        lengths.append(as_size(require(counts, length, message, length, also=ValueError)))
     if not lengths:
         raise ValueError(f"{what} holds no tensor, so the length is unknown")
     known = sorted({size for size in lengths if isinstance(size, int)})
@@ -370,7 +370,8 @@ def common_length(tensors: Sequence[Tensor], what: str, length: Any = None) -> A
     common = known[0] if known else lengths[0]
     for other in lengths:
         if not same_size(common, other):
-            check(bind(elementwise.equal, common, other), SIZE_MISMATCH.message, common, other)
+            equal = bind(elementwise.equal, common, other)
+            check_as(ValueError, equal, SIZE_MISMATCH.message, common, other)
     return common
 
 
@@ -419,8 +420,13 @@ def scan(
             stacked = [_empty(type_) for type_ in types[: len(tree.paths(row_structure))]]
         else:
             table: list[Any] = [None] * count
+            first_structure = None
             for index in reversed(range(count)) if reverse else range(count):
                 after, table[index] = step(index, leaves, inputs)
+                first_structure = first_structure or row_structure
+                if row_structure != first_structure:
+                    where = tree.difference(first_structure, row_structure)
+                    raise TypeError(f"the results to stack differ in structure{where}")
                 leaves = carry.advance(leaves, after)
             stacked = [_stack_rows(column) for column in zip(*table, strict=True)]
     return carry.build(leaves), tree.unflatten(row_structure, stacked)
@@ -435,9 +441,7 @@ def _stack_rows(rows: Sequence[Tensor]) -> Tensor:
     dtype, _ = promoted_type(*rows)
     for other in rows:
         same = other.shape == rows[0].shape
-        check(
-            same, "cannot stack results that differ in size: {} and {}", rows[0].shape, other.shape
-        )
+        check_as(ValueError, same, RAGGED_STACK.message, rows[0].shape, other.shape)
     parts = [reshape_to(adopt(item, dtype), (1, *item.shape)) for item in rows]
     return bind(layout.concat, *parts, axis=0)
 

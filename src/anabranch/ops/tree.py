@@ -1,12 +1,13 @@
 """Nested tuples, lists, dicts, named tuples and dataclasses, taken apart and put together.
 
-None, strings and callables are static: they belong to the structure, and are not leaves.
+None, strings, enums and callables are static: they belong to the structure, and are not leaves.
 """
 
 from __future__ import annotations
 
 import builtins
 import dataclasses
+import enum
 from collections import OrderedDict, defaultdict
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any, NamedTuple
@@ -71,6 +72,12 @@ def leaves(tree: Any) -> list[Any]:
     return flatten(tree)[0]
 
 
+def _is_static(item: Any) -> bool:
+    if isinstance(item, enum.Enum):
+        return not isinstance(item, int | float)
+    return item is None or isinstance(item, str | bytes | np.dtype) or callable(item)
+
+
 def _flatten(tree: Any, found: list[Any]) -> Structure:
     kind, detail = type(tree), None
     children: Iterable[Any]
@@ -85,7 +92,7 @@ def _flatten(tree: Any, found: list[Any]) -> Structure:
     elif dataclasses.is_dataclass(kind) and kind not in _leaf_classes:
         detail = tuple(field.name for field in dataclasses.fields(tree))
         children = [getattr(tree, name) for name in detail]
-    elif tree is None or isinstance(tree, str | bytes | np.dtype) or callable(tree):
+    elif _is_static(tree):
         return Structure("static", tree)
     else:
         found.append(tree)
