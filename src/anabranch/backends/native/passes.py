@@ -2,8 +2,8 @@
 
 from anabranch.ir.graph import Region
 from anabranch.transforms.outlining import outline
-from anabranch.transforms.pipeline import run_passes
+from anabranch.transforms.pipeline import optimise, run_passes
 
 
 def prepare(program: Region) -> Region:
-    return run_passes(program, [outline])
+    return run_passes(optimise(program), [outline])
