@@ -26,12 +26,15 @@ from anabranch.ops.arrays.gathering import (
 )
 from anabranch.ops.arrays.logic import isnan, where
 from anabranch.ops.arrays.manipulation import concat, expand_dims, flip, moveaxis
-from anabranch.ops.arrays.slices import slice_axis
+from anabranch.ops.arrays.slices import pad, slice_axis
 from anabranch.ops.primitives.reductions import argsort as argsort_last
+from anabranch.ops.primitives.reductions import identity
 from anabranch.ops.recording import recordable
-from anabranch.ops.shapes import as_size, broadcast_to, filled, reshape_to, sizes
+from anabranch.ops.shapes import SizeLike, as_size, broadcast_to, filled, reshape_to, sizes
 from anabranch.ops.tensor import Tensor, to_tensor
 from anabranch.ops.tracing import bind
+
+_BLOCK = 16
 
 
 @recordable
@@ -64,8 +67,24 @@ def top_k(x: Any, k: Any, /, axis: int = -1) -> TopK:
     axis = one_axis(axis, x.ndim)
     size = sizes(x)[axis]
     x = demand((k >= 0) & (k <= size), x, "k must be between 0 and {}, found {}", size, k)
-    indices = slice_axis(argsort(x, axis, descending=True), axis, 0, k)
+    indices = moveaxis(_top_indices(stop_gradient(moveaxis(x, axis, -1)), k), -1, axis)
     return TopK(take_along_axis(x, indices, axis), indices)
+
+
+def _top_indices(lines: Tensor, k: SizeLike) -> Tensor:
+    """The k largest of a long line lie in the k blocks whose maxima are largest."""
+    *others, size = sizes(lines)
+    last = len(others)
+    if not (isinstance(k, int) and isinstance(size, int) and 0 < 4 * k * _BLOCK <= size):
+        return slice_axis(argsort(lines, descending=True), last, 0, k)
+    count = -(-size // _BLOCK)
+    # Padding comes last, so it loses every tie.
+    padded = pad(lines, [(0, 0)] * last + [(0, -size % _BLOCK)], identity("max", lines.dtype))
+    blocks = reshape_to(padded, [*others, count, _BLOCK])
+    chosen = sort(_top_indices(reductions.reduce(blocks, "max", -1), k))
+    places = expand_dims(chosen, -1) * _BLOCK + positions(_BLOCK)
+    places = reshape_to(places, [*others, k * _BLOCK])
+    return take_along_axis(places, _top_indices(take_along_axis(padded, places), k))
 
 
 def _sorts_before(x1: Tensor, x2: Tensor) -> Tensor:
