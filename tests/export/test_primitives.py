@@ -19,7 +19,7 @@ pytestmark = [pytest.mark.peers, pytest.mark.parametrize("target", ["onnx", "sta
 every_dtype = pytest.mark.parametrize("dtype", DTYPES, ids=str)
 
 BINARY = """add subtract multiply divide floor_divide remainder pow atan2 hypot copysign maximum
-    minimum and or xor shift_left shift_right equal not_equal less less_equal""".split()
+    minimum and or xor shift_left shift_right equal not_equal less less_equal"""
 # Where the value is a small difference of larger terms, the error is measured against 1.
 ABSOLUTE = ("lgamma", "polygamma")
 SIGNED_ZEROS = ("negative", "abs", "trunc", "copysign", "floor_divide", "remainder", "atan2")
@@ -42,7 +42,7 @@ def elementwise_cases(x, y):
     for name, primitive in PRIMITIVES.items():
         if not primitive.elementwise or inspect.getmodule(primitive.infer) is not elementwise:
             continue
-        operands = [x, y] if name in BINARY else [x]
+        operands = [x, y] if name in BINARY.split() else [x]
         if name == "select":
             operands = [bind(elementwise.less, y, x), y, x]
         elif name in ("floor_divide", "remainder", "pow") and x.dtype.kind in "iu":
@@ -63,8 +63,8 @@ def elementwise_cases(x, y):
 @every_dtype
 def test_elementwise_primitives_keep_their_meaning_at_the_edges(target, dtype):
     x, y = map(np.ravel, np.meshgrid(edge_values(dtype), edge_values(dtype)))
-    if dtype.kind == "f":  # SciPy takes a step for each unit of a negative argument
-        safe = np.where(np.isfinite(x) & (x < -300), -0.25, x).astype(dtype)
+    # SciPy's polygamma takes a step for each unit of a negative argument.
+    tame = np.where(np.isfinite(x) & (x < -300), x[0], x) if dtype.kind == "f" else x
 
     def every_op(x, y, tame):
         return {
@@ -72,7 +72,7 @@ def test_elementwise_primitives_keep_their_meaning_at_the_edges(target, dtype):
             for label, primitive, operands, attrs in elementwise_cases(x, y)
         }
 
-    args = x, y, safe if dtype.kind == "f" else x
+    args = x, y, tame
     computation = trace(every_op, *args)
     expected = computation(*args)
     wrong = []

@@ -37,14 +37,9 @@ def runs_of(folder, session):
         yield feeds, answers, run.get("targets", []), (case["rtol"], case["atol"])
 
 
-def is_stateful(session, runs):
-    def writes(feeds, answers):
-        fed, fetched = (
-            [find_tensor(session.graph, n) for n in names] for names in (feeds, answers)
-        )
-        return Plan(fed, fetched, [], State(), "reference")._writes
-
-    return any(targets or writes(feeds, answers) for feeds, answers, targets, _ in runs)
+def assigns(session, feeds, fetches):
+    fed, fetched = ([find_tensor(session.graph, n) for n in names] for names in (feeds, fetches))
+    return Plan(fed, fetched, [], State(), "reference")._writes
 
 
 def converted(session, path, shapes, fetches):
@@ -71,9 +66,12 @@ def shapes_for(feeds, runs):
 
 def outcome(folder, path):
     """("passed" | "failed" | "refused" | "not applicable", why)"""
-    session = ab.load(folder / json.loads((folder / "case.json").read_text())["graph"])
+    session = ab.load(folder / json.loads((folder / "case.json").read_text())["graph"], "reference")
     runs = list(runs_of(folder, session))
-    if is_stateful(session, runs):
+    while runs and not runs[0][1]:  # runs that only assign the weights come before converting
+        feeds, _, targets, _ = runs.pop(0)
+        session.run(targets, feeds)
+    if any(targets or assigns(session, feeds, answers) for feeds, answers, targets, _ in runs):
         return "not applicable", "stateful"
     models = {}
     for feeds, answers, _, tolerances in runs:

@@ -6,10 +6,11 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from anabranch.formats.exporting import format_suffix, write_computation
+from anabranch.formats.tensorflow_ops.registry import OPS
 from anabranch.frontend.computation import Computation, TensorSpec
 from anabranch.frontend.function import function
 from anabranch.graphs.graph import find_tensor
-from anabranch.graphs.nodes import Kind, Output
+from anabranch.graphs.nodes import Kind, Output, Subgraph
 from anabranch.graphs.plans import declared
 from anabranch.graphs.pruning import prune
 from anabranch.graphs.session import Session
@@ -40,10 +41,12 @@ def convert(
         raise ValueError("there is nothing to convert: name a tensor to fetch")
     outputs = list(dict.fromkeys(_tensor(session, name) for name in fetches))
     shapes: dict[Output, Shape | None] = {_tensor(session, k): v for k, v in inputs.items()}
-    for node in prune(list(shapes), outputs, []).nodes:
+    needed = prune(list(shapes), outputs, [])
+    taken_as = dict(zip(shapes, _dtypes_taken(needed), strict=True))
+    for node in needed.nodes:
         if node.kind is Kind.PLACEHOLDER:
             shapes[_tensor(session, node.name)] = None
-    specs = [_spec(tensor, shape) for tensor, shape in shapes.items()]
+    specs = [_spec(tensor, shape, taken_as.get(tensor)) for tensor, shape in shapes.items()]
     input_names, output_names = ([tensor.name for tensor in group] for group in (shapes, outputs))
     computation = session.function(input_names, output_names).trace(*specs)
     if not keeps_state:
@@ -55,8 +58,21 @@ def _tensor(session: Session, name: str) -> Output:
     return find_tensor(session.graph, name if ":" in name else f"{name}:0")
 
 
-def _spec(tensor: Output, shape: Shape | None) -> TensorSpec:
+def _dtypes_taken(subgraph: Subgraph) -> list[Any]:
+    """The dtype that its readers declare for each parameter, which a missing op cannot tell."""
+    dtypes: dict[Output, Any] = dict.fromkeys(subgraph.params)
+    for node in subgraph.nodes:
+        record = node.operation.record
+        if record and record.op in OPS and any(tensor in dtypes for tensor in node.inputs):
+            types = OPS[record.op].configure(record.attrs).input_types
+            pairs = zip(node.inputs, types, strict=False)
+            dtypes |= {tensor: dtype for tensor, dtype in pairs if tensor in dtypes}
+    return list(dtypes.values())
+
+
+def _spec(tensor: Output, shape: Shape | None, taken_as: Any) -> TensorSpec:
     dtype, own = declared(tensor)
+    dtype = taken_as if dtype is None else dtype
     if dtype is None:
         raise UnsupportedError(
             f"the dtype of {tensor.name!r} is unknown, as its op is not implemented. Cut the graph"

@@ -27,17 +27,11 @@ _COMPARISONS = {"equal": "Equal", "less": "Less", "less_equal": "LessOrEqual"}
 _LOGIC = {"not": "Not", "and": "And", "or": "Or", "xor": "Xor"}
 _ARITHMETIC = {"add": "Add", "subtract": "Sub", "multiply": "Mul"}
 _INTEGER_OPS = _ARITHMETIC | {"quotient": "Div"} | {k: f"Bitwise{v}" for k, v in _LOGIC.items()}
-_FLOAT64_OPS = {
-    **_ARITHMETIC,
-    **{name: name.title() for name in "abs floor ceil round sqrt exp log sin cos tanh pow".split()},
-    "divide": "Div",
-    "negative": "Neg",
-    "maximum": "Max",
-    "minimum": "Min",
-}
-_FLOAT32_OPS = _FLOAT64_OPS | {
-    name: name.title() for name in "tan asin acos atan sinh cosh asinh acosh atanh erf".split()
-}
+_FLOAT64_NAMES = "Abs Floor Ceil Round Sqrt Exp Log Sin Cos Tanh Pow"
+_FLOAT32_NAMES = "Tan Asin Acos Atan Sinh Cosh Asinh Acosh Atanh Erf"
+_FLOAT64_OPS = _ARITHMETIC | {op.lower(): op for op in _FLOAT64_NAMES.split()}
+_FLOAT64_OPS |= {"divide": "Div", "negative": "Neg", "maximum": "Max", "minimum": "Min"}
+_FLOAT32_OPS = _FLOAT64_OPS | {op.lower(): op for op in _FLOAT32_NAMES.split()}
 
 
 def element_type(dtype: np.dtype[Any]) -> int:

@@ -15,7 +15,7 @@ from anabranch.ir.graph import Node, Region, Value
 from anabranch.ir.primitive import BAD_LIST_INDEX, NEGATIVE_SIZE, UNWRITTEN, locate
 from anabranch.ir.types import INDEX, PREDICATE, ListType, TensorType
 from anabranch.ops import arrays
-from anabranch.ops.primitives import indexing, layout
+from anabranch.ops.primitives import effects, indexing, layout
 from anabranch.ops.replay import Replay
 from anabranch.ops.shapes import as_size, filled, reshape_to, row, same_size, sizes
 from anabranch.ops.staging import stage_loop
@@ -101,10 +101,12 @@ class _Buffers(Replay):
             return super().node(node, inputs)
         length, *columns = map(wrap, self.parts[node.inputs[0]])
         rest = [wrap(value) for value in inputs[1 + len(columns) :]]
-        if name == "require":
-            return [bind(node.primitive, length, *rest, **node.attrs), *columns]
+        if name == "require":  # the list is used, but any one of its parts might not be
+            bind(effects.check, *rest, **node.attrs)
+            return [length, *columns]
         if name == "list_length":
-            return [length]
+            extent = self.ranges.inputs[node][0]
+            return [extent.low if extent.low == extent.high else length]
         types = self.part_types(self.ranges.families[node.inputs[0]].element)
         buffer = _Buffer(length, columns, types, self.fixed, *self.ranges.inputs[node][:2])
         return getattr(buffer, name.removeprefix("list_"))(*rest)
