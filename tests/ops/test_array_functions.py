@@ -219,7 +219,7 @@ MISUSES = [
     ("xp.reshape(x, (5, -1))", ValueError, "cannot reshape"),
     ("xp.reshape(x, (-1, -1))", ValueError, "only one size"),
     ("xp.squeeze(x, axis=0)", ValueError, "whose size is 2"),
-    ("x + v", ValueError, "broadcast"),
+    ("x + v", ValueError, "broadcast|sizes 7 and 4"),
     ("x @ m", ValueError, "cannot multiply|do not match"),
     ("xp.vecdot(m, m[:, :1])", ValueError, "sizes 1 and 4"),
     ("xp.stack([m, m.T])", ValueError, "cannot stack|cannot join|do not match"),
