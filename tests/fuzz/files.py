@@ -13,6 +13,7 @@ import json
 import os
 import random
 import re
+import resource
 import sys
 import tempfile
 import traceback
@@ -28,10 +29,13 @@ from google.protobuf import text_format
 import anabranch as ab
 from anabranch.formats.crc32c import masked_crc32c
 from anabranch.formats.messages import read_message, read_varint
+from anabranch.ir.deadline import deadline
 
 TESTS = Path(__file__).parents[1]
 LARGEST_FIXTURE = 12_000  # bytes
-SECONDS = 0.5  # a mutation may well make a loop endless
+SECONDS = {"reference": 0.5, "auto": 3, "native": 3}  # a mutation may well make a loop endless
+MEMORY_BYTES = 2**31
+KINDS = (ab.GraphError, ab.UnsupportedError, ab.ExecutionError)
 LIMITS = {"ANABRANCH_MAX_CONSTANT_BYTES": str(2**24)}
 NUMBERS = [0, 1, 2, 3, 7, 9, 10, 20, 21, 64, 101, -1, -2, 2**31 - 1, -(2**31), 2**40, 2**63 - 1]
 WORDS = ["", "^", ":", "a:b", "a:-1", "a:99999999999999999999", "../x", "\n", '"\\', "\u0663"]
@@ -196,37 +200,50 @@ def try_seed(seed, folder, engine="reference"):
     for name, content in mutate(fixture, rng).items():
         (folder / name).parent.mkdir(exist_ok=True)
         (folder / name).write_bytes(content)
+    stage = "loading"
     try:
-        session = ab.load(folder / fixture.graph, engine=engine)
-    except ab.Error as error:
-        return f"{type(error).__name__} when loading"
-    try:
-        with contextlib.redirect_stdout(io.StringIO()), warnings.catch_warnings(action="ignore"):
+        with _quietly(), deadline(SECONDS[engine]):
+            session = ab.load(folder / fixture.graph, engine=engine)
+            stage = "running"
             if not fixture.signature:
-                session.run(fixture.fetches, fixture.feeds, timeout=SECONDS)
+                session.run(fixture.fetches, fixture.feeds)
             elif fixture.signature in session.signatures:
                 session.signatures[fixture.signature](**fixture.feeds)
     except ab.Error as error:
-        return f"{type(error).__name__} when running"
+        kind = next(kind for kind in KINDS if isinstance(error, kind))
+        return f"{kind.__name__} when {stage}"
     except (TypeError, ValueError) as error:
-        if not _blames_the_call(error, fixture):
+        if stage == "loading" or not _blames_the_call(str(error), fixture):
             raise
         return "the call no longer fits"
     return "result"
 
 
-def _blames_the_call(error, fixture):
+@contextlib.contextmanager
+def _quietly():
+    with contextlib.redirect_stdout(io.StringIO()), warnings.catch_warnings(action="ignore"):
+        yield
+
+
+def _blames_the_call(message, fixture):
     """A mutation may rename or retype an input or output, which makes our arguments wrong."""
-    return any(name.partition(":")[0] in str(error) for name in [*fixture.feeds, *fixture.fetches])
+    names = [*fixture.feeds, *fixture.fetches]
+    quoted = [repr(form) for name in names for form in (name, name.partition(":")[0])]
+    pattern = r"(the graph has no node |there is no )?('.*?')( takes | has shape |\.|:|$)"
+    match = re.match(pattern, message)
+    if fixture.signature:  # whose tensors may be any
+        return bool(match) or message.startswith("the signature")
+    return bool(match) and match[2] in quoted
 
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("count", type=int)
     parser.add_argument("--first", type=int, default=0, help="the first seed")
-    parser.add_argument("--engine", default="reference", choices=["reference", "native", "auto"])
+    parser.add_argument("--engine", default="reference", choices=SECONDS)
     arguments = parser.parse_args()
-    os.environ.update(LIMITS)
+    os.environ.update(LIMITS, ANABRANCH_CACHE_DIR="")
+    resource.setrlimit(resource.RLIMIT_DATA, (MEMORY_BYTES, MEMORY_BYTES))
     outcomes, faults = Counter(), Counter()
     for seed in range(arguments.first, arguments.first + arguments.count):
         with tempfile.TemporaryDirectory() as folder:
