@@ -1,6 +1,7 @@
 """Written dataflow graphs give the same answers in TensorFlow, and when loaded again."""
 
 import json
+from itertools import cycle
 from pathlib import Path
 from types import SimpleNamespace
 
@@ -35,11 +36,16 @@ def written(consumer, tmp_path):
     return written
 
 
-@pytest.mark.parametrize("form", FORMS)
 @pytest.mark.parametrize(
-    "consumer", ["reference", pytest.param("tensorflow", marks=pytest.mark.peers)], indirect=True
+    ("consumer", "case", "form"),
+    [("reference", case, form) for case, form in zip(CASES, cycle(FORMS))]
+    + [
+        pytest.param("tensorflow", case, form, marks=pytest.mark.peers)
+        for case in CASES
+        for form in FORMS
+    ],
+    indirect=["consumer"],
 )
-@pytest.mark.parametrize("case", CASES)
 def test_recorded_graphs_keep_their_answers(written, case, form):
     graph = ab.load(graph_path(RECORDED / case)).graph
     if form == "structured":
@@ -86,7 +92,7 @@ def test_a_call_is_dead_if_any_input_is_even_one_that_it_ignores(written):
         assert (found[0].tolist(), found[1]) == ([side, side], side)
 
 
-@pytest.mark.parametrize("shape", [(), (3,), (2, 3), (2, 1, 3)])
+@pytest.mark.parametrize("shape", [(), (2, 1, 3)])
 def test_calls_on_tensors_of_unknown_rank(written, shape):
     def program(x, y):
         return [

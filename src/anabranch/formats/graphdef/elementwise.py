@@ -12,10 +12,13 @@ from anabranch.formats.graphdef.rules import RULES
 from anabranch.ir.types import BOOL, FLOAT64, INT64
 
 _SAME_IN_TENSORFLOW = {
-    **{name: name.capitalize() for name in ("floor", "ceil", "sqrt", "exp", "expm1", "log", "log1p")},
+    **{
+        name: name.capitalize()
+        for name in ("floor", "ceil", "sqrt", "exp", "expm1", "log", "log1p")
+    },
     **{name: name.capitalize() for name in ("sin", "cos", "tan", "asin", "acos", "atan", "atan2")},
     **{name: name.capitalize() for name in ("sinh", "cosh", "tanh", "asinh", "acosh", "atanh")},
-    **{name: name.capitalize() for name in ("erf", "erfc", "lgamma", "maximum", "minimum", "equal")},
+    **{name: name.capitalize() for name in ("erfc", "lgamma", "maximum", "minimum", "equal")},
     "round": "Rint",
     "add": "AddV2",
     "subtract": "Sub",
@@ -70,6 +73,11 @@ def _logarithm(base: int, body: Body, x: Edge) -> Edge:
     whole = body.op("Rint", estimate)
     is_power = body.op("Equal", body.op("Pow", base, whole), wide)
     return body.cast(body.where(is_power, whole, estimate), x.dtype)
+
+
+def _erf(body: Body, x: Edge) -> Edge:
+    """TensorFlow's float64 kernel gives NaN at the infinities."""
+    return body.where(body.op("IsInf", x), body.op("Sign", x), body.op("Erf", x))
 
 
 def _polygamma(body: Body, x: Edge, *, order: int) -> Edge:
@@ -140,6 +148,7 @@ _MENDED: dict[str, Callable[..., Edge]] = {
     "trunc": _truncate,
     "log2": partial(_logarithm, 2),
     "log10": partial(_logarithm, 10),
+    "erf": _erf,
     "polygamma": _polygamma,
     "copysign": _copysign,
     "floor_divide": _floor_divide,

@@ -89,6 +89,11 @@ def _special(name: str) -> Callable[..., Any]:
     return evaluate
 
 
+def _lgamma(x: Array) -> Any:
+    # SciPy gives -inf at -inf, where C and Python give inf.
+    return _special("gammaln")(np.where(np.isinf(x), np.abs(x), x))
+
+
 def _polygamma(x: Array, *, order: int) -> Any:
     import scipy.special
 
@@ -150,7 +155,7 @@ acosh = _unary("acosh", np.arccosh, lambda d, x: d / (bind(sqrt, x - 1) * bind(s
 atanh = _unary("atanh", np.arctanh, lambda d, x: d / ((1 - x) * (1 + x)))
 erf = _unary("erf", _special("erf"), lambda d, x: d * (_ERF_SLOPE * bind(exp, -x * x)))
 erfc = _unary("erfc", _special("erfc"), lambda d, x: d * (-_ERF_SLOPE * bind(exp, -x * x)))
-lgamma = _unary("lgamma", _special("gammaln"), lambda d, x: d * bind(polygamma, x, order=0))
+lgamma = _unary("lgamma", _lgamma, lambda d, x: d * bind(polygamma, x, order=0))
 # order=0 is digamma.
 polygamma = _unary(
     "polygamma", _polygamma, lambda d, x, order: d * bind(polygamma, x, order=order + 1)
