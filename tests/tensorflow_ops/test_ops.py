@@ -127,3 +127,22 @@ def test_only_ops_whose_sizes_depend_on_data_lose_known_sizes():
     by_data = ("Unique", "Segment", "SparseSegment", "SparseFill", "Ragged", "NonMax", "CTC")
     by_data += ("Where", "ListDiff", "Dynamic", "ParallelDynamic")
     assert {op for op in losing if not op.startswith(by_data)} == set()
+
+
+def test_known_sizes_survive_shape_arithmetic():
+    def call(name, *inputs, **attrs):
+        inputs = [ab.asarray(x, ab.int32) if isinstance(x, int | list) else x for x in inputs]
+        return OPS[name].function(*inputs, **attrs)
+
+    shapes = []
+
+    def model(x):
+        shape = call("Shape", x)
+        batch, nothing = shape[0], shape[:0]
+        flat = call("Reshape", x, ab.concat([nothing, call("Prod", shape[:2], 0)[None], shape[2:]]))
+        wider = ab.stack([ab.stack([batch, 0]), *ab.asarray([[0, 0], [1, 1]], ab.int32)])
+        back = call("Reshape", flat, ab.stack([batch, -1]))
+        shapes.extend([flat.shape, call("Pad", x, wider).shape, back.shape])
+
+    ab.function(model, input_signature=[ab.TensorSpec([None, 3, 4], ab.float32)]).trace()
+    assert shapes == [(None, 4), (None, 3, 6), (None, 12)]

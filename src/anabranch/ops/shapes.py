@@ -154,27 +154,31 @@ def slice_of_entries(vector: Value, positions: range) -> Value | None:
 
 
 def _entries(value: Value, depth: int) -> list[Value] | None:
+    """The scalars of a small tensor, such as a shape or a table of paddings, in row-major order."""
     type_, node = value.tensor_type, value.node
     if type_.rank == 0:
         return [value]
-    if type_.rank > 1 or type_.dtype.kind == "f" or not 0 < (type_.count or 0) <= _LONGEST_SHAPE:
+    if type_.count == 0:
+        return None if node and node.may_fail else []
+    if type_.dtype.kind == "f" or type_.count is None or type_.count > _LONGEST_SHAPE:
         return None
     if value.constant is not None:
-        return [unwrap(entry) for entry in value.constant]
+        return [unwrap(entry) for entry in value.constant.ravel()]
     if node is None or depth == 0 or node.may_fail:
         return None
     if node.primitive is layout.reshape:
         return _entries(node.inputs[0], depth - 1)
-    if node.primitive is not layout.concat and not node.primitive.elementwise:
+    joins_rows = node.primitive is layout.concat and node.attrs["axis"] == 0
+    if not joins_rows and not node.primitive.elementwise:
         return None
     operands = []
     for operand in node.inputs:
         if (entries := _entries(operand, depth - 1)) is None:
             return None
         operands.append(entries)
-    if node.primitive is layout.concat:
+    if joins_rows:
         return [entry for entries in operands for entry in entries]
     return [
         bind_values(node.primitive, [each[at % len(each)] for each in operands], node.attrs)
-        for at in range(type_.count or 0)
+        for at in range(type_.count)
     ]

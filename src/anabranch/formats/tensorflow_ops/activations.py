@@ -7,11 +7,11 @@ from anabranch.formats.tensorflow_ops.common import (
     ensure_sizes,
     expect,
     expect_rank,
-    positions,
 )
 from anabranch.formats.tensorflow_ops.layout import Layout
 from anabranch.formats.tensorflow_ops.registry import op
 from anabranch.ops import arrays as xp
+from anabranch.ops.arrays.creation import positions
 from anabranch.ops.shapes import sizes
 from anabranch.ops.tensor import Tensor
 
@@ -125,6 +125,6 @@ def sparse_cross_entropy(logits: Tensor, labels: Tensor) -> tuple[Tensor, Tensor
     labels = ensure_sizes(labels, (batch,), "the labels")
     valid = xp.all((labels >= 0) & (labels < classes))
     labels = ensure(valid, labels, "a label is not one of the {} classes", classes)
-    chosen = labels[:, None] == positions(classes, 1, 2)
+    chosen = labels[:, None] == positions(classes)
     loss = xp.sum(xp.where(chosen, -log_softmax(logits), 0), axis=-1)
     return loss, softmax(logits) - xp.astype(chosen, logits.dtype)

@@ -10,11 +10,11 @@ from typing import Any
 import numpy as np
 
 from anabranch.formats.tensorflow_ops.registry import UnknownInputError
-from anabranch.ir.graph import Value
+from anabranch.ir.graph import Node, Value
 from anabranch.ops import arrays as xp
 from anabranch.ops.arrays.arguments import most, with_sizes
 from anabranch.ops.effects import require
-from anabranch.ops.primitives import elementwise, layout, reductions
+from anabranch.ops.primitives import effects, elementwise, layout, reductions
 from anabranch.ops.shapes import (
     as_size,
     known_entries,
@@ -25,7 +25,11 @@ from anabranch.ops.tensor import Tensor, from_value, known_value, value_of
 Size = Any  # int | Tensor
 
 _LONGEST_SHAPE = 8
-_KEEPS_SIGN = (elementwise.add, elementwise.multiply, elementwise.floor_divide, elementwise.convert)
+_SIZE_TYPES = (np.dtype(np.int32), np.dtype(np.int64))
+_KEEPS_SIGN = (
+    *(elementwise.add, elementwise.multiply, elementwise.floor_divide, elementwise.minimum),
+    *(elementwise.select, elementwise.convert, reductions.reduce),
+)
 
 
 def expect(condition: bool, message: str) -> None:
@@ -55,7 +59,7 @@ def is_float(x: Tensor) -> bool:
 def is_size_vector(x: Tensor) -> bool:
     """Whether `x` may be a partly known shape, which is best handled entry by entry."""
     is_short = x.ndim == 1 and 0 < (x.shape[0] or 0) <= _LONGEST_SHAPE
-    return is_short and x.dtype in (np.int32, np.int64) and known_value(x) is None
+    return is_short and x.dtype in _SIZE_TYPES and known_value(x) is None
 
 
 def rounded(product: Tensor) -> Tensor:
@@ -121,12 +125,20 @@ def interleave(first: Iterable[Any], second: Iterable[Any]) -> tuple[Any, ...]:
     return tuple(item for pair in zip(first, second, strict=True) for item in pair)
 
 
+def _casts_size(node: Node) -> bool:
+    if node.primitive is not elementwise.convert:
+        return False
+    return all(value.tensor_type.dtype in _SIZE_TYPES for value in (*node.inputs, *node.outputs))
+
+
 def factors_of(size: Size) -> list[Size]:
     """The sizes that were multiplied to make this one."""
     found, pending = [], [size]
     while pending:
         size = as_size(pending.pop())
         node = None if isinstance(size, int) else value_of(size).node
+        while node and _casts_size(node):
+            node = node.inputs[0].node
         if node and node.primitive is elementwise.multiply and len(found) < _LONGEST_SHAPE:
             pending += map(from_value, node.inputs)
         else:
@@ -145,13 +157,22 @@ def is_natural(size: Size) -> bool:
 
 def _is_natural(value: Value, depth: int) -> bool:
     if value.constant is not None:
-        return bool(value.constant >= 0)
+        return bool(np.all(value.constant >= 0))
     node = value.node
-    if node and node.primitive is layout.size:
+    if value.tensor_type.dtype.kind == "b" or (node and node.primitive is layout.size):
         return True
-    if node is None or node.primitive not in _KEEPS_SIGN or depth == 0:
+    if node is None or depth == 0:
         return False
-    return all(_is_natural(operand, depth - 1) for operand in node.inputs)
+    signs = (_is_natural(operand, depth - 1) for operand in node.inputs)
+    if node.primitive is effects.require:
+        test = node.inputs[1].node
+        is_lower_bound = test and test.primitive is elementwise.less_equal
+        if test and is_lower_bound and test.inputs[1] is node.inputs[0]:
+            return _is_natural(test.inputs[0], depth - 1)
+        return next(signs)
+    if node.primitive is elementwise.maximum:
+        return any(signs)
+    return node.primitive in _KEEPS_SIGN and all(signs)
 
 
 def or_else(size: Size, rest: Size) -> Size:
@@ -163,11 +184,6 @@ def checked_size(size: Size, name: str) -> Size:
     if is_natural(size):
         return size
     return require(size >= 0, xp.asarray(size), f"{name} cannot be negative, found {{}}", size)
-
-
-def positions(count: Size, axis: int, rank: int) -> Tensor:
-    """0, 1, 2, ... along one axis of a tensor whose other sizes are 1."""
-    return reshape_to(xp.arange(count), [count if i == axis else 1 for i in range(rank)])
 
 
 def pad_axis(x: Tensor, axis: int, before: Size, after: Size, fill: Any = 0) -> Tensor:

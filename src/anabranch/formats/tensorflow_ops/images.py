@@ -7,18 +7,19 @@ from typing import Literal
 
 from anabranch.formats.tensorflow_ops.common import (
     Size,
+    checked_size,
     ensure,
     ensure_sizes,
     entries,
     expect,
     expect_rank,
-    positions,
     rounded,
     take,
     vector,
 )
 from anabranch.formats.tensorflow_ops.registry import op
 from anabranch.ops import arrays as xp
+from anabranch.ops.arrays.creation import positions
 from anabranch.ops.shapes import sizes
 from anabranch.ops.tensor import Tensor
 
@@ -43,13 +44,13 @@ def _along(weights: Tensor, axis: int) -> Tensor:
 def _resize(x: Tensor, size: Tensor, resample: Resampler, corners: bool, centers: bool) -> Tensor:
     expect_rank(x, 4, "the images")
     expect(not (corners and centers), "align_corners and half_pixel_centers exclude each other")
-    height, width = entries(size)
+    height, width = (checked_size(new, "a size") for new in entries(size))
     for axis, new in ((2, width), (1, height)):
         old = sizes(x)[axis]
         x = ensure((old > 0) & (new > 0), x, "cannot resize {} pixels to {}", old, new)
-        inset = xp.astype(xp.asarray(corners & (new > 1)), xp.float32)
+        inset = _float(new > 1 if corners else 0)
         scale = (_float(old) - inset) / (_float(new) - inset)
-        x = resample(x, axis, _float(xp.arange(new)), scale)
+        x = resample(x, axis, _float(positions(new)), scale)
     return x
 
 
@@ -126,7 +127,7 @@ def _mix(x: Tensor, axis: int, weights: Tensor) -> Tensor:
 def resize_by_area(x: Tensor, size: Tensor, *, align_corners: bool = False) -> Tensor:
     def resample(x: Tensor, axis: int, number: Tensor, scale: Tensor) -> Tensor:
         length = sizes(x)[axis]
-        pixel = xp.arange(length)
+        pixel = positions(length)
         # The last pixel stands for all that lies beyond the image.
         left, right = _float(pixel), xp.where(pixel == length - 1, xp.inf, _float(pixel) + 1)
         start, stop = number[:, None] * scale, (number[:, None] + 1) * scale
@@ -219,7 +220,7 @@ def scale_and_translate(
         length, step = sizes(x)[axis], 1 / scales[axis - 1]
         centre = (rounded((number + 0.5) * step) - rounded(step * shifts[axis - 1]))[:, None]
         sharpness = 1 / xp.maximum(step, 1) if antialias else 1
-        weights = _KERNELS[kernel_type](abs(_float(xp.arange(length)) + 0.5 - centre) * sharpness)
+        weights = _KERNELS[kernel_type](abs(_float(positions(length)) + 0.5 - centre) * sharpness)
         total = xp.sum(weights, axis=1, keepdims=True)
         inside = (centre >= 0) & (centre <= _float(length)) & (total != 0)
         return _mix(x, axis, xp.where(inside, weights / total, 0))
@@ -231,7 +232,7 @@ def _crop_coordinates(start: Tensor, stop: Tensor, length: Size, count: Size, ax
     last = _float(length - 1)
     start, stop = start[:, None, None], stop[:, None, None]
     step = (stop - start) * last / xp.maximum(_float(count - 1), 1)
-    spread = rounded(start * last) + rounded(_float(positions(count, axis, 3)) * step)
+    spread = rounded(start * last) + rounded(_float(positions(count, 2 - axis)) * step)
     return xp.where(count > 1, spread, 0.5 * (start + stop) * last)
 
 

@@ -12,7 +12,6 @@ from anabranch.formats.tensorflow_ops.common import (
     expect_rank,
     is_size_vector,
     one_past,
-    positions,
     scalar,
     take,
     vector,
@@ -20,6 +19,7 @@ from anabranch.formats.tensorflow_ops.common import (
 from anabranch.formats.tensorflow_ops.registry import UnknownInputError, op
 from anabranch.ops import arrays as xp
 from anabranch.ops.arrays.arguments import product
+from anabranch.ops.arrays.creation import positions
 from anabranch.ops.shapes import sizes
 from anabranch.ops.tensor import Tensor, known_value
 
@@ -34,7 +34,7 @@ def gather_along(x: Tensor, indices: Tensor, axis: int, *, batch_dims: int = 0) 
     if batch == 0:
         return _pick_sizes(x, indices) if is_size_vector(x) else take(x, indices, axis)
     indices = ensure_sizes(indices, (*sizes(x)[:batch], *sizes(indices)[batch:]), "the indices")
-    rows = [positions(sizes(x)[i], i, indices.ndim) for i in range(batch)]
+    rows = [positions(sizes(x)[i], indices.ndim - 1 - i) for i in range(batch)]
     picked = xp.gather(xp.moveaxis(x, axis, batch), [*rows, indices])
     source = tuple(range(batch, indices.ndim))
     return xp.moveaxis(picked, source, tuple(i + axis - batch for i in source))

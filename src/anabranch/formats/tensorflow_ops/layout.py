@@ -22,6 +22,7 @@ from anabranch.formats.tensorflow_ops.common import (
 from anabranch.formats.tensorflow_ops.registry import op
 from anabranch.ops import arrays as xp
 from anabranch.ops.arrays.arguments import product
+from anabranch.ops.arrays.creation import positions
 from anabranch.ops.arrays.slices import slice_axis
 from anabranch.ops.shapes import sizes
 from anabranch.ops.tensor import Tensor
@@ -109,7 +110,7 @@ def pad_with_value(x: Tensor, paddings: Tensor, value: Tensor) -> Tensor:
 def _mirror_sources(length: Size, before: Size, after: Size, mode: Mirror) -> Tensor:
     """Where each position of a padded axis comes from."""
     edge = int(mode == "SYMMETRIC")
-    position = xp.arange(before + length + after) - before
+    position = positions(before + length + after) - before
     source = xp.where(position < 0, -position - edge, position)
     source = xp.where(position >= length, 2 * (length - 1) + edge - position, source)
     fits = (before < length + edge) & (after < length + edge)
@@ -162,9 +163,9 @@ def reverse_sequence(x: Tensor, lengths: Tensor, *, seq_dim: int, batch_dim: int
     lengths = xp.astype(ensure_sizes(lengths, (batch,), "seq_lengths"), xp.int64)
     valid = xp.all((lengths >= 0) & (lengths <= steps))
     ends = ensure(valid, lengths, "the lengths {} must be from 0 to {}", lengths, steps)[:, None]
-    step = xp.arange(steps)
+    step = positions(steps)
     source = xp.where(step < ends, ends - 1 - step, step)
-    return xp.moveaxis(xp.gather(rows, [xp.arange(batch)[:, None], source]), (0, 1), axes)
+    return xp.moveaxis(xp.gather(rows, [positions(batch)[:, None], source]), (0, 1), axes)
 
 
 @op("Roll", "input: T, shift: Tshift, axis: known Taxis -> output: T")

@@ -8,7 +8,6 @@ from anabranch.formats.tensorflow_ops.common import (
     ensure_sizes,
     expect,
     expect_rank,
-    positions,
     scalar,
     single,
     take,
@@ -16,6 +15,7 @@ from anabranch.formats.tensorflow_ops.common import (
 from anabranch.formats.tensorflow_ops.registry import op
 from anabranch.ops import arrays as xp
 from anabranch.ops.arrays.arguments import least, most, product
+from anabranch.ops.arrays.creation import positions
 from anabranch.ops.shapes import sizes
 from anabranch.ops.tensor import Tensor
 
@@ -100,9 +100,9 @@ def read_band(x: Tensor, band: Band, fill: Tensor, *, align: Alignment = "RIGHT_
     height, width = sizes(_matrices(x))[-2:]
     x = _ensure_band(x, low, high)
     longest = _longest(height, width, low, high)
-    offset = high - positions(high - low + 1, 0, 2)
+    offset = high - positions(high - low + 1, 1)
     start, length = _span(offset, height, width, longest, align)
-    along = xp.arange(longest) - start
+    along = positions(longest) - start
     inside = (along >= 0) & (along < length)
     flat = (along - xp.minimum(offset, 0)) * width + along + xp.maximum(offset, 0)
     packed = xp.where(inside, _from_last_two(x, xp.where(inside, flat, 0)), single(fill, "padding"))
@@ -116,7 +116,7 @@ def write_band(x: Tensor, packed: Tensor, band: Band, *, align: Alignment = "RIG
     longest = _longest(height, width, low, high)
     packed = packed[..., None, :] if low == high else packed
     packed = ensure_sizes(packed, (*sizes(x)[:-2], high - low + 1, longest), "the diagonals")
-    row, column = positions(height, 0, 2), positions(width, 1, 2)
+    row, column = positions(height, 1), positions(width)
     offset = column - row
     start, _ = _span(offset, height, width, longest, align)
     inside = (offset >= low) & (offset <= high)
@@ -190,7 +190,7 @@ def band_part(x: Tensor, num_lower: Tensor, num_upper: Tensor) -> Tensor:
     height, width = sizes(_matrices(x))[-2:]
     lower, upper = scalar(num_lower), scalar(num_upper)
     x = ensure((lower <= height) & (upper <= width), x, "the band is wider than the matrix")
-    offset = positions(width, 1, 2) - positions(height, 0, 2)
+    offset = positions(width) - positions(height, 1)
     inside = ((-offset <= lower) | (lower < 0)) & ((offset <= upper) | (upper < 0))
     return xp.where(inside, x, xp.zeros((), dtype=x.dtype))
 

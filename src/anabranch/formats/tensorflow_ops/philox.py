@@ -14,6 +14,7 @@ import numpy as np
 from anabranch.formats.tensorflow_ops.common import Size, ensure
 from anabranch.ops import arrays as xp
 from anabranch.ops.arrays.arguments import product
+from anabranch.ops.arrays.creation import positions
 from anabranch.ops.arrays.slices import slice_axis
 from anabranch.ops.shapes import sizes
 from anabranch.ops.tensor import Tensor
@@ -49,7 +50,7 @@ class Stream:
     def enough_for(self, count: Size, dtype: Any) -> Tensor:
         """Blocks for `count` values of a type of 32 or 64 bits."""
         each = _per_block(dtype)
-        return self.blocks(xp.arange((count + each - 1) // each))
+        return self.blocks(positions((count + each - 1) // each))
 
 
 def _per_block(dtype: Any) -> int:
@@ -92,7 +93,7 @@ def truncated_normal(stream: Stream, shape: tuple[Size, ...], dtype: Any) -> Ten
     """Each group of results takes the first normal numbers within 2 from its own stretch."""
     each = _per_block(dtype)
     groups = (product(shape) + each - 1) // each
-    offsets = xp.arange(groups)[:, None] * (each * RESERVED_WORDS // 4) + xp.arange(
+    offsets = positions(groups)[:, None] * (each * RESERVED_WORDS // 4) + positions(
         _CANDIDATES // each
     )
     candidates = xp.reshape(_box_muller(stream.blocks(offsets), dtype), (groups, 1, _CANDIDATES))

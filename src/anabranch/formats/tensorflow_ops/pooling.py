@@ -9,7 +9,6 @@ from anabranch.formats.tensorflow_ops.common import (
     entries,
     expect,
     extremes,
-    positions,
 )
 from anabranch.formats.tensorflow_ops.convolution import (
     AnyPadding,
@@ -28,6 +27,7 @@ from anabranch.formats.tensorflow_ops.windowing import (
 )
 from anabranch.ops import arrays as xp
 from anabranch.ops.arrays.arguments import product
+from anabranch.ops.arrays.creation import positions
 from anabranch.ops.shapes import sizes
 from anabranch.ops.tensor import Tensor
 
@@ -88,7 +88,7 @@ def _covered(axes: list[Axis], dtype: Any) -> Tensor:
     """How many elements each window holds, padding apart."""
     count = xp.ones((), dtype=xp.int64)
     for position, axis in enumerate(axes, start=1):
-        start = positions(axis.count, position, len(axes) + 2) * axis.stride - axis.before
+        start = positions(axis.count, len(axes) + 1 - position) * axis.stride - axis.before
         count = count * (xp.minimum(start + axis.width, axis.size) - xp.maximum(start, 0))
     return xp.astype(count, dtype)
 
@@ -125,13 +125,13 @@ def _winners(x: Tensor, axes: list[Axis], across_batch: bool) -> Tensor:
     widths = [axis.width for axis in axes]
     flat = xp.reshape(view, (*sizes(view)[: x.ndim - 1], product(widths), sizes(x)[-1]))
     tap = xp.argmax(flat, axis=-2)
-    place: Any = positions(sizes(x)[0], 0, x.ndim) if across_batch else 0
+    place: Any = positions(sizes(x)[0], x.ndim - 1) if across_batch else 0
     for position, axis in enumerate(axes, start=1):
-        start = positions(axis.count, position, x.ndim) * axis.stride - axis.before
+        start = positions(axis.count, x.ndim - 1 - position) * axis.stride - axis.before
         # Padding wins only where it ties with every element, and then the first one stands in.
         along = xp.maximum(start + tap // product(widths[position:]) % axis.width, 0)
         place = place * axis.size + along
-    return place * sizes(x)[-1] + xp.arange(sizes(x)[-1])
+    return place * sizes(x)[-1] + positions(sizes(x)[-1])
 
 
 @op("MaxPoolWithArgmax", "input: T -> output: T, argmax: Targmax=int64")

@@ -23,6 +23,7 @@ from anabranch.formats.tensorflow_ops.registry import op
 from anabranch.ir.errors import UnsupportedError
 from anabranch.ops import arrays as xp
 from anabranch.ops.arrays.arguments import most, product
+from anabranch.ops.arrays.creation import positions
 from anabranch.ops.cells import Cell
 from anabranch.ops.control import fori_loop, map_fn
 from anabranch.ops.shapes import sizes
@@ -183,4 +184,4 @@ def shuffle(x: Tensor, *, state: Cell) -> Tensor:
         other = i + xp.astype(words[i], xp.int64) % (count - i)
         return order.at[i].set(order[other]).at[other].set(order[i])
 
-    return take(x, fori_loop(0, swaps, swap, xp.arange(count)), 0)
+    return take(x, fori_loop(0, swaps, swap, positions(count)), 0)

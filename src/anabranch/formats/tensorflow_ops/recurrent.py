@@ -14,6 +14,7 @@ from anabranch.formats.tensorflow_ops.common import (
 from anabranch.formats.tensorflow_ops.layout import split
 from anabranch.formats.tensorflow_ops.registry import op
 from anabranch.ops import arrays as xp
+from anabranch.ops.arrays.creation import positions
 from anabranch.ops.arrays.slices import slice_axis
 from anabranch.ops.control import scan
 from anabranch.ops.shapes import sizes
@@ -174,7 +175,7 @@ def decode_greedily(
     blank = blank_index + classes if blank_index < 0 else blank_index
     logits = ensure((blank >= 0) & (blank < classes), logits, "blank_index is out of range")
     best = xp.argmax(logits, axis=2).T
-    live = xp.arange(steps) < lengths[:, None]
+    live = positions(steps) < lengths[:, None]
     kept = live & (best != blank)
     if merge_repeated:
         kept = kept & (best != slice_axis(pad_axis(best, 1, 1, 0, -1), 1, 0, steps))

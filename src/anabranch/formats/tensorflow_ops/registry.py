@@ -25,6 +25,7 @@ import numpy as np
 
 from anabranch.formats.records import RESOURCE, STRING, VARIANT, DataType
 from anabranch.ir.errors import GraphError, UnsupportedError
+from anabranch.ir.limits import enforce
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 
@@ -176,6 +177,8 @@ class Kernel:
         count = self.attrs[argument.count] if argument.count else 1
         if not isinstance(count, int) or count < 0:
             raise GraphError(f"{self.op.name} has {argument.count}={count!r}, which is not a count")
+        if count > 1:
+            enforce("NODES", count, f"{self.op.name} has {argument.count}={count:,}")
         if isinstance(declared, list | tuple) != (argument.count == ""):
             raise GraphError(f"{self.op.name} has a wrong kind of {argument.type!r}: {declared!r}")
         return list(declared) if argument.count == "" else [declared] * count

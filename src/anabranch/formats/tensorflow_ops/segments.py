@@ -14,7 +14,6 @@ from anabranch.formats.tensorflow_ops.common import (
     expect_rank,
     extremes,
     one_past,
-    positions,
     scalar,
     take,
 )
@@ -22,6 +21,7 @@ from anabranch.formats.tensorflow_ops.indexing import flatten_rows
 from anabranch.formats.tensorflow_ops.registry import op
 from anabranch.ops import arrays as xp
 from anabranch.ops.arrays.arguments import product
+from anabranch.ops.arrays.creation import positions
 from anabranch.ops.arrays.slices import slice_axis
 from anabranch.ops.shapes import sizes
 from anabranch.ops.tensor import Tensor
@@ -111,9 +111,9 @@ def _count_rows(values: Tensor, size: Tensor, weights: Tensor, binary: bool) -> 
     given, count = product(sizes(weights)), product(sizes(values))
     padded = xp.concat([xp.reshape(weights, (given,)), xp.ones((1,), dtype=weights.dtype)])
     padded = ensure((given == 0) | (given == count), padded, "each value needs one weight")
-    shares = xp.reshape(take(padded, xp.minimum(xp.arange(count), given), 0), sizes(values))
+    shares = xp.reshape(take(padded, xp.minimum(positions(count), given), 0), sizes(values))
     rows = sizes(values)[0]
-    places = [positions(rows, 0, 2), xp.minimum(values, bins)]
+    places = [positions(rows, 1), xp.minimum(values, bins)]
     zeros = xp.zeros((rows, bins + 1), dtype=weights.dtype)
     totals = xp.scatter(
         zeros, places, *((xp.ones_like(shares), "set") if binary else (shares, "add"))

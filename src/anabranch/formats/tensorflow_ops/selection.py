@@ -14,6 +14,7 @@ from anabranch.formats.tensorflow_ops.registry import UnknownInputError, op
 from anabranch.formats.tensorflow_ops.segments import combine
 from anabranch.ops import arrays as xp
 from anabranch.ops.arrays.arguments import product
+from anabranch.ops.arrays.creation import positions
 from anabranch.ops.arrays.slices import slice_axis
 from anabranch.ops.control import map_fn
 from anabranch.ops.shapes import sizes
@@ -33,7 +34,7 @@ def in_top_fixed(predictions: Tensor, targets: Tensor, *, k: Any) -> Tensor:
     batch, classes = sizes(predictions)
     targets = ensure_sizes(targets, (batch,), "the targets")
     valid = (targets >= 0) & (targets < classes)
-    score = xp.gather(predictions, [xp.arange(batch), xp.where(valid, targets, 0)])
+    score = xp.gather(predictions, [positions(batch), xp.where(valid, targets, 0)])
     better = xp.count_nonzero(predictions > score[:, None], axis=1)
     return valid & xp.all(xp.isfinite(predictions), axis=1) & (better < k)
 
@@ -69,12 +70,12 @@ def _distinct(x: Tensor, axis: int, index_type: Any) -> tuple[Tensor, Tensor, Te
     if not isinstance(others, int):
         raise UnknownInputError("the size of a slice must be known when compiling")
     rows = xp.reshape(xp.moveaxis(x, axis, 0), (count, others))
-    order = xp.arange(count)
+    order = positions(count)
     for column in xp.unstack(rows, axis=1):
         order = take(order, xp.argsort(take(column, order, 0), stable=True), 0)
     ranked = take(rows, order, 0)
     previous = slice_axis(pad_axis(ranked, 0, 1, 0), 0, 0, count)
-    opens = xp.any(ranked != previous, axis=1) | (xp.arange(count) == 0)
+    opens = xp.any(ranked != previous, axis=1) | (positions(count) == 0)
     # A stable sort puts each value's first appearance at the head of its run.
     heads = take(order, xp.nonzero(opens)[0], 0)
     runs = xp.cumulative_sum(xp.astype(opens, xp.int64)) - 1

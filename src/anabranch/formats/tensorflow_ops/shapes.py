@@ -24,6 +24,7 @@ from anabranch.formats.tensorflow_ops.common import (
 from anabranch.formats.tensorflow_ops.registry import UnknownInputError, op
 from anabranch.ops import arrays as xp
 from anabranch.ops.arrays.arguments import most, product
+from anabranch.ops.arrays.creation import positions
 from anabranch.ops.shapes import reshape_to, same_size, sizes
 from anabranch.ops.tensor import Tensor, known_value
 
@@ -205,10 +206,10 @@ def arange(start: Tensor, limit: Tensor, delta: Tensor) -> Tensor:
     start, limit, delta = single(start, "start"), single(limit, "limit"), single(delta, "delta")
     if not is_float(start) and known_value(start) == 0 and known_value(delta) == 1:
         # The commonest range keeps its limit as its size, which it may share with other tensors.
-        return xp.astype(xp.arange(checked_size(scalar(limit), "the limit")), start.dtype)
+        return xp.astype(positions(checked_size(scalar(limit), "the limit")), start.dtype)
     sound = ((delta > 0) & (start <= limit)) | ((delta < 0) & (start >= limit))
     delta = ensure(sound, delta, "steps of {} never lead from {} to {}", delta, start, limit)
-    steps = xp.arange(scalar(range_length(start, limit, delta)))
+    steps = positions(scalar(range_length(start, limit, delta)))
     return start + xp.astype(steps, start.dtype) * delta
 
 
@@ -216,7 +217,7 @@ def arange(start: Tensor, limit: Tensor, delta: Tensor) -> Tensor:
 def linspace(start: Tensor, stop: Tensor, num: Tensor) -> Tensor:
     start, stop, count = single(start, "start"), single(stop, "stop"), scalar(num)
     start = ensure(count > 0, start, "num must be positive, not {}", count)
-    steps = xp.arange(count)
+    steps = positions(count)
     step = (stop - start) / xp.astype(xp.maximum(xp.asarray(count) - 1, 1), start.dtype)
     between = start + xp.astype(steps, start.dtype) * step
     return xp.where((steps == count - 1) & (steps > 0), stop, between)
@@ -225,7 +226,7 @@ def linspace(start: Tensor, stop: Tensor, num: Tensor) -> Tensor:
 @op("OneHot", "indices: TI=int64, depth: int32, on_value: T, off_value: T -> output: T")
 def one_hot(indices: Tensor, depth: Tensor, on: Tensor, off: Tensor, *, axis: int = -1) -> Tensor:
     expect(axis >= -1, f"the axis must be -1 or more, not {axis}")
-    hot = xp.astype(indices, xp.int64)[..., None] == xp.arange(
+    hot = xp.astype(indices, xp.int64)[..., None] == positions(
         checked_size(scalar(depth), "the depth")
     )
     result = xp.where(hot, single(on, "on_value"), single(off, "off_value"))
@@ -235,8 +236,8 @@ def one_hot(indices: Tensor, depth: Tensor, on: Tensor, off: Tensor, *, axis: in
 @op("InvertPermutation", "x: T=int32 -> y: T")
 def invert_permutation(x: Tensor) -> Tensor:
     expect_rank(x, 1, "the permutation")
-    positions = xp.astype(xp.arange(sizes(x)[0]), x.dtype)
-    inverse = xp.scatter(xp.full_like(x, -1), [x], positions)
+    places = xp.astype(positions(sizes(x)[0]), x.dtype)
+    inverse = xp.scatter(xp.full_like(x, -1), [x], places)
     return ensure(xp.all(inverse >= 0), inverse, "{} is not a permutation", x)
 
 

@@ -24,6 +24,7 @@ from anabranch.formats.tensorflow_ops.shapes import range_length
 from anabranch.ir.errors import UnsupportedError
 from anabranch.ops import arrays as xp
 from anabranch.ops.arrays.arguments import most, product
+from anabranch.ops.arrays.creation import positions
 from anabranch.ops.arrays.slices import slice_axis
 from anabranch.ops.shapes import sizes
 from anabranch.ops.tensor import Tensor
@@ -42,7 +43,7 @@ def _rows_and_columns(splits: Tensor) -> tuple[Tensor, Tensor]:
     count, ends = scalar(splits[-1]), splits[1:]
     rows_ending = combine("Sum", xp.ones_like(ends), ends, count + 1)
     rows = slice_axis(xp.cumulative_sum(rows_ending), 0, 0, count)
-    return rows, xp.arange(count) - take(splits, rows, 0)
+    return rows, positions(count) - take(splits, rows, 0)
 
 
 @op(
@@ -71,7 +72,7 @@ def ragged_gather(
     nested: list[Tensor], values: Tensor, indices: Tensor
 ) -> tuple[list[Tensor], Tensor]:
     shape = sizes(indices)
-    result = [xp.arange(product(shape[:i]) + 1) * shape[i] for i in range(1, len(shape))]
+    result = [positions(product(shape[:i]) + 1) * shape[i] for i in range(1, len(shape))]
     chosen = xp.reshape(indices, (product(shape),))
     for splits in nested:
         starts = take(splits[:-1], chosen, 0)
@@ -84,7 +85,7 @@ def ragged_gather(
 def _ragged_coordinates(nested: list[Tensor]) -> tuple[list[Tensor], list[Size]]:
     """Each innermost element's index along every ragged axis, and the shape that bounds them."""
     shape: list[Size] = [sizes(nested[0])[0] - 1]
-    coordinates = [xp.arange(shape[0])]
+    coordinates = [positions(shape[0])]
     for splits in nested:
         rows, columns = _rows_and_columns(splits)
         coordinates = [*(take(outer, rows, 0) for outer in coordinates), columns]
@@ -100,7 +101,7 @@ def _ragged_coordinates(nested: list[Tensor]) -> tuple[list[Tensor], list[Size]]
 def ragged_to_sparse(nested: list[Tensor], values: Tensor) -> tuple[Tensor, Tensor, Tensor]:
     nested = list(nested)
     for axis, size in enumerate(sizes(values)[1:], start=1):
-        nested.append(xp.arange(product(sizes(values)[:axis]) + 1) * size)
+        nested.append(positions(product(sizes(values)[:axis]) + 1) * size)
     coordinates, shape = _ragged_coordinates(nested)
     shape[len(shape) - values.ndim + 1 :] = sizes(values)[1:]
     return xp.stack(coordinates, axis=1), xp.reshape(values, (-1,)), vector(shape, xp.int64)
@@ -140,7 +141,7 @@ def ragged_to_dense(
     asked = entries(shape) if shape.ndim else [-1] * len(natural)
     wanted = [or_else(a, size) for a, size in zip(asked, natural, strict=True)]
     room = tuple(most(a, size) for a, size in zip(wanted, natural, strict=True))
-    inner = [xp.reshape(xp.arange(size), (-1, *[1] * i)) for i, size in enumerate(natural[::-1])]
+    inner = [xp.reshape(positions(size), (-1, *[1] * i)) for i, size in enumerate(natural[::-1])]
     inner = inner[: values.ndim - 1][::-1]
     outer = [xp.reshape(index, (-1, *[1] * len(inner))) for index in coordinates]
     dense = xp.scatter(xp.broadcast_to(default, room), [*outer, *inner], values)

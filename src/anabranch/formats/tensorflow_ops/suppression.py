@@ -13,7 +13,6 @@ from anabranch.formats.tensorflow_ops.common import (
     ensure_sizes,
     expect_rank,
     pad_axis,
-    positions,
     rounded,
     scalar,
     single,
@@ -21,6 +20,7 @@ from anabranch.formats.tensorflow_ops.common import (
 from anabranch.formats.tensorflow_ops.registry import op
 from anabranch.ops import arrays as xp
 from anabranch.ops.arrays.arguments import least, most
+from anabranch.ops.arrays.creation import positions
 from anabranch.ops.arrays.slices import slice_axis
 from anabranch.ops.control import map_fn, while_loop
 from anabranch.ops.shapes import sizes
@@ -42,7 +42,7 @@ def _suppress(scores: Tensor, limit: Size, floor: Any, rescore: Rescore) -> tupl
 
     def take_best(count: Tensor, scores: Tensor, taken: Tensor, kept: Tensor) -> tuple[Tensor, ...]:
         best = xp.argmax(scores)
-        lowered = xp.where(xp.arange(sizes(scores)[0]) == best, -math.inf, rescore(best, scores))
+        lowered = xp.where(positions(sizes(scores)[0]) == best, -math.inf, rescore(best, scores))
         taken = taken.at[count].set(xp.astype(best, xp.int32))
         return count + 1, _above(lowered, floor), taken, kept.at[count].set(scores[best])
 
@@ -197,7 +197,7 @@ def suppress_each_class(
     def one_class(pair: tuple[Tensor, Tensor]) -> tuple[Tensor, Tensor]:
         rescore = _by_overlap(_checked_boxes(*pair, threshold), threshold)
         taken, kept, found = _suppress(pair[1], each, floor, rescore)
-        return xp.gather(pair[0], [taken]), xp.where(xp.arange(each) < found, kept, -math.inf)
+        return xp.gather(pair[0], [taken]), xp.where(positions(each) < found, kept, -math.inf)
 
     by_class = (
         xp.reshape(xp.moveaxis(boxes, 2, 1), (batch * classes, count, 4)),
@@ -209,7 +209,7 @@ def suppress_each_class(
     kept = pad_axis(xp.reshape(kept, (batch, classes * each)), 1, 0, spare, -math.inf)
     best, order = xp.top_k(kept, total)
     found = best > -math.inf
-    corners = xp.gather(corners, [positions(batch, 0, 2), order])
+    corners = xp.gather(corners, [positions(batch, 1), order])
     return (
         xp.where(found[..., None], xp.clip(corners, 0, 1) if clip_boxes else corners, 0),
         xp.where(found, best, 0),
