@@ -249,6 +249,8 @@ class Schedule:
             self.lanes = 1
         elif scattered and self.nest.cost() < 4 * len(arrays):
             self.lanes = 1 if 2 * scattered >= len(arrays) else min(self.lanes, 4)
+        elif len(self.loops) == 1 and static_count(last.sizes) == 2 * self.lanes:
+            self.lanes *= 2  # in one piece, so that LLVM can keep it in registers
         elif self.nest.reduced and self.nest.cost() < 12:
             # Several registers' worth, so that one addition need not wait for the last.
             self.lanes *= 2 if guessed_count(last.sizes) >= 8 * self.lanes else 1
