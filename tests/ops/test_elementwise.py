@@ -136,6 +136,14 @@ def test_functions_of_exponentials_do_not_overflow(run):
     assert float(found[0][0, 1]) == pytest.approx(s.expit(-30), rel=1e-14, abs=0)
 
 
+def test_functions_of_exponentials_have_derivatives_everywhere():
+    def slopes(x):
+        return ab.grad(lambda x: ab.sum(ab.sigmoid(x)))(x), ab.grad(ab.logaddexp)(x[1], 0.0)
+
+    found = ab.function(slopes, engine="reference")(np.array([-1000.0, 0, 1000]))
+    assert_same(found, (np.array([0, 0.25, 0]), 0.5))
+
+
 def test_a_float_that_an_integer_cannot_hold_saturates(run):
     x = np.array([np.nan, -1e30, -1.9, 1.9, 1e30])
     found = run(lambda x: (x.astype(ab.int8), x.astype(ab.uint8), x.astype(ab.bool)), x)

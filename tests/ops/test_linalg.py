@@ -78,6 +78,26 @@ def test_a_bad_matrix_spoils_only_its_own_result(jit):
     np.testing.assert_allclose(determinant, [4, -3, 0])
 
 
+@pytest.mark.parametrize(
+    ("fn", "x"),
+    [
+        (linalg.cholesky, DEFINITE),
+        (lambda a: linalg.solve(a, RIGHT[0]), GENERAL),
+        (lambda a: linalg.slogdet(a).logabsdet, GENERAL),
+        (linalg.det, np.array([[[0.0, 1, 3], [0, 2, 1], [0, 5, 4]], GENERAL[0, :3, :3]])),
+    ],
+    ids=["cholesky", "solve", "slogdet", "det-of-a-singular-matrix"],
+)
+def test_gradients_match_finite_differences(engine, fn, x):
+    def loss(x):
+        return ab.sum(ab.sin(fn(x)))
+
+    direction = np.random.default_rng(2).normal(size=x.shape)
+    slope = float(loss(x + 1e-6 * direction) - loss(x - 1e-6 * direction)) / 2e-6
+    gradient = ab.function(ab.grad(loss), engine=engine)(x)
+    assert np.vdot(gradient, direction) == pytest.approx(slope, rel=1e-6)
+
+
 def test_the_program_does_not_grow_with_the_matrix():
     def factor(x):
         return linalg.cholesky(x), linalg.inv(x)

@@ -67,6 +67,14 @@ def test_pieces_of_different_lengths(run):
         run(pieces, ROWS, np.array([1, 1, 1]))
 
 
+def test_the_gradients_of_repeated_reads_add_up(engine):
+    def total(x):
+        array = ab.TensorArray(x.dtype, size=4).scatter([0, 2], x)
+        return ab.sum(array.gather([2, 2, 1]) ** 2) + ab.sum(array.stack())
+
+    assert ab.function(ab.grad(total), engine=engine)(np.array([3.0, 5.0])).tolist() == [1, 21]
+
+
 def test_a_fixed_size_stays_known_round_a_loop():
     shapes = []
 

@@ -12,7 +12,7 @@ from anabranch.ir.graph import Value
 from anabranch.ir.primitive import locate
 from anabranch.ir.types import BOOL, TensorType
 from anabranch.ops import arrays, control, tree
-from anabranch.ops.arrays.arguments import static_int
+from anabranch.ops.arrays.arguments import may_be_equal, static_int
 from anabranch.ops.promotion import adopt, weak_fits
 from anabranch.ops.staging import finish_program
 from anabranch.ops.tensor import Tensor, from_value, to_tensor, value_of
@@ -27,6 +27,9 @@ class _Tuple:
 
     def __len__(self) -> int:
         return len(self._elements)
+
+    def __iter__(self) -> Iterator[Any]:
+        return iter(self._elements)
 
     def __getitem__(self, index: int) -> Any:
         return self._elements[index]
@@ -77,10 +80,8 @@ def _fits(found: Any, spec: Any) -> bool:
 def _leaf_fits(leaf: Any, spec: TensorSpec) -> bool:
     is_weak = isinstance(leaf, Tensor) and leaf._weak
     return (
-        (leaf.dtype == spec.dtype or (is_weak and weak_fits(leaf.dtype, spec.dtype)))
-        and len(leaf.shape) == len(spec.shape)
-        and all(None in pair or pair[0] == pair[1] for pair in zip(leaf.shape, spec.shape))  # noqa: B905
-    )
+        leaf.dtype == spec.dtype or (is_weak and weak_fits(leaf.dtype, spec.dtype))
+    ) and may_be_equal(leaf.shape, spec.shape)
 
 
 class Builder:
@@ -104,8 +105,6 @@ class Builder:
     def parameter(self, number: int, shape: Any, dtype: Any = None, name: str | None = None) -> Any:
         """Argument `number`: a shape and a dtype, or a `TensorSpec`, or nested tuples of those."""
         number = static_int(number, "a parameter's number")
-        if isinstance(dtype, str) and name is None and _is_spec(shape) and shape != ():
-            dtype, name = None, dtype
         spec = shape if dtype is None else TensorSpec(shape, dtype)
         if not _is_spec(spec):
             raise TypeError(

@@ -122,7 +122,7 @@ def ordered_branches(branch_fns: Any) -> list[Branch]:
     if not isinstance(branch_fns, list | tuple | dict):
         found = type(branch_fns).__name__
         raise TypeError(f"branch_fns must be a list, a tuple or a dict, found {found}")
-    pairs = list(branch_fns.items() if isinstance(branch_fns, dict) else branch_fns)
+    pairs: list[Any] = list(branch_fns.items() if isinstance(branch_fns, dict) else branch_fns)
     if all(map(callable, pairs)):
         return pairs
     for pair in pairs:
@@ -286,7 +286,7 @@ def repack(result: Any, loop_vars: Any) -> Any:
 def _declared_widths(invariants: Any, carry: _Carry, unpacked: bool) -> list[TensorType | None]:
     if invariants is None:
         return []
-    widths = []
+    widths: list[TensorType | None] = []
     for at, declared in enumerate(_shapes_at_leaves(carry.structure, invariants)):
         leaf, shape = carry.initial[at], getattr(declared, "shape", declared)
         if shape is None or not isinstance(leaf, Tensor):

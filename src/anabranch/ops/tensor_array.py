@@ -11,7 +11,7 @@ from anabranch.ir.errors import UnsupportedError
 from anabranch.ir.types import BOOL, INT64, TensorType
 from anabranch.ops import arrays as xp
 from anabranch.ops import control, tree
-from anabranch.ops.arrays.arguments import demand, product, static_int, with_sizes
+from anabranch.ops.arrays.arguments import demand, may_be_equal, product, static_int, with_sizes
 from anabranch.ops.arrays.creation import positions
 from anabranch.ops.arrays.gathering import as_indices, position
 from anabranch.ops.arrays.slices import slice_axis, write_box
@@ -35,12 +35,6 @@ class _Options(NamedTuple):
 def _extent(size: SizeLike) -> Tensor:
     """A fixed size, kept as the shape of an empty tensor so that it stays known round a loop."""
     return filled([size, 0], False, BOOL)
-
-
-def _may_be_equal(first: Sequence[int | None], second: Sequence[int | None]) -> bool:
-    return len(first) == len(second) and all(
-        a is None or b is None or a == b for a, b in zip(first, second, strict=True)
-    )
 
 
 class TensorArray:
@@ -116,13 +110,13 @@ class TensorArray:
         value = of_dtype(value, self.dtype, "an element of this TensorArray")
         declared, seen = self._options.element_shape, self.element_shape
         if declared is not None:
-            if not _may_be_equal(declared, value.shape):
+            if not may_be_equal(declared, value.shape):
                 raise ValueError(f"element_shape is {declared}, but found shape {value.shape}")
             wanted = [b if a is None else a for a, b in zip(declared, sizes(value), strict=True)]
             value = with_sizes(value, wanted, "found size {} where element_shape has {}")
         if seen is not None and len(seen) != value.ndim:
             raise ValueError(f"cannot put shapes {seen} and {value.shape} in one TensorArray")
-        if seen is not None and self._options.infer_shape and not _may_be_equal(seen, value.shape):
+        if seen is not None and self._options.infer_shape and not may_be_equal(seen, value.shape):
             raise ValueError(
                 f"this TensorArray holds shape {seen}, but found {value.shape}. Make it with"
                 " infer_shape=False if its elements differ in size."

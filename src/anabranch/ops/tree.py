@@ -79,7 +79,8 @@ def _is_static(item: Any) -> bool:
 
 
 def _flatten(tree: Any, found: list[Any]) -> Structure:
-    kind, detail = type(tree), None
+    kind = type(tree)
+    detail: Any = None
     children: Iterable[Any]
     if kind is tuple or kind is list or (isinstance(tree, tuple) and hasattr(tree, "_fields")):
         children = tree

@@ -7,7 +7,7 @@ from typing import Any, NoReturn
 import numpy as np
 
 from anabranch.ops import arrays as xp
-from anabranch.ops.arrays.arguments import with_sizes
+from anabranch.ops.arrays.arguments import may_be_equal, with_sizes
 from anabranch.ops.cells import Cell
 from anabranch.ops.operators import Operators
 from anabranch.ops.promotion import of_dtype, promoted_type
@@ -63,10 +63,7 @@ class Variable(Operators):
             if promoted_type(value, to_tensor(self.dtype.type()))[0] == self.dtype:
                 value = xp.constant(value, self.dtype)
         value = of_dtype(value, self.dtype, what)
-        if value.ndim != self.ndim or any(
-            None not in pair and pair[0] != pair[1]
-            for pair in zip(value.shape, self.shape, strict=True)
-        ):
+        if not may_be_equal(value.shape, self.shape):
             raise ValueError(f"{what} must have shape {self.shape}, found {value.shape}")
         wanted = sizes(self) if None in self.shape else self.shape
         value = with_sizes(value, wanted, "cannot assign size {} to a variable of size {}")

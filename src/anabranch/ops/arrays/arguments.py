@@ -69,6 +69,13 @@ def as_shape(shape: Any) -> list[SizeLike]:
     return [as_size(entry) for entry in entries]
 
 
+def may_be_equal(first: Sequence[int | None], second: Sequence[int | None]) -> bool:
+    """Whether two shapes agree in their rank and in the sizes that both know."""
+    return len(first) == len(second) and all(
+        a is None or b is None or a == b for a, b in zip(first, second, strict=True)
+    )
+
+
 def least(first: SizeLike, second: SizeLike) -> SizeLike:
     if isinstance(first, int) and isinstance(second, int):
         return min(first, second)

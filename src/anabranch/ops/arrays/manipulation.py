@@ -11,6 +11,7 @@ from anabranch.ops.arrays.arguments import (
     demand,
     flattened,
     many_axes,
+    may_be_equal,
     most,
     one_axis,
     product,
@@ -176,10 +177,7 @@ def stack(arrays: Sequence[Any], /, axis: int = 0) -> Tensor:
     """Joins tensors of one shape along a new axis."""
     parts = _parts(arrays, "stack")
     for part in parts:
-        if part.ndim != parts[0].ndim or any(
-            None not in pair and pair[0] != pair[1]
-            for pair in zip(part.shape, parts[0].shape, strict=True)
-        ):
+        if not may_be_equal(part.shape, parts[0].shape):
             raise ValueError(f"cannot stack shapes {parts[0].shape} and {part.shape}")
     axis = one_axis(axis, parts[0].ndim + 1)
     return bind(layout.concat, *(expand_dims(part, axis) for part in parts), axis=axis)

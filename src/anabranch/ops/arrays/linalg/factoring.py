@@ -8,7 +8,7 @@ is no blocking for large ones. A singular or indefinite matrix gives NaN or infi
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
-from anabranch.ir.types import FLOAT64, INT64
+from anabranch.ir.types import BOOL, FLOAT64, INT64
 from anabranch.ops import control
 from anabranch.ops.arrays import arithmetic, reductions
 from anabranch.ops.arrays.arguments import least, static_int, with_sizes
@@ -18,8 +18,16 @@ from anabranch.ops.arrays.linalg.basics import as_matrices, diagonal
 from anabranch.ops.arrays.logic import where
 from anabranch.ops.arrays.slices import slice_axis, write_box
 from anabranch.ops.recording import recordable
-from anabranch.ops.shapes import SizeLike, broadcast_shapes, broadcast_to, reshape_to, sizes
-from anabranch.ops.tensor import Tensor, to_tensor
+from anabranch.ops.shapes import (
+    SizeLike,
+    broadcast_shapes,
+    broadcast_to,
+    filled,
+    reshape_to,
+    same_size,
+    sizes,
+)
+from anabranch.ops.tensor import Tensor
 
 
 def _floats(*operands: Any) -> list[Tensor]:
@@ -101,10 +109,54 @@ class LU(NamedTuple):
     pivots: Tensor
 
 
-def _swap_rows(x: Tensor, j: Tensor, other: Tensor) -> tuple[Tensor, Tensor]:
-    """Swaps row j of each matrix with its own row `other`. Gives the new row j too."""
+def _swap_rows(x: Tensor, j: Any, other: Tensor) -> Tensor:
+    """Swaps row j of each matrix with its own row `other`."""
     rows, picked = positions(sizes(x)[-2], 1), take_along_axis(x, other, axis=-2)
-    return where(rows == j, picked, where(rows == other, _row(x, j), x)), picked
+    return where(rows == j, picked, where(rows == other, _row(x, j), x))
+
+
+class _Elimination(NamedTuple):
+    """Crout's method, in which rows stay where they are and only their numbers are swapped."""
+
+    lower: Tensor  # L transposed, without its diagonal; column i belongs to row i of the input
+    upper: Tensor
+    order: Tensor  # a column of the input's row numbers, as swapped so far
+    waiting: Tensor  # a row that marks the input's rows that have not been a pivot's
+    pivots: Tensor
+
+
+def _eliminate(a: Tensor) -> _Elimination:
+    *batch, height, width = sizes(a)
+    steps = height if same_size(height, width) else least(height, width)
+    rows, columns = positions(height), positions(width)
+
+    def step(j: Tensor, state: _Elimination) -> _Elimination:
+        lower, upper, order, waiting, pivots = state
+        column = _column(a, j).mT - _column(upper, j).mT @ lower
+        candidates = take_along_axis(arithmetic.abs(column), order.mT, axis=-1)
+        best = reductions.argmax(where(rows >= j, candidates, -1), axis=-1, keepdims=True)
+        order = _swap_rows(order, j, best)
+        chosen = _row(order, j)
+        pivot, waiting = take_along_axis(column, chosen, axis=-1), waiting & (rows != chosen)
+        row = take_along_axis(a, chosen, axis=-2) - take_along_axis(lower, chosen).mT @ upper
+        row = where(columns > j, row, where(columns == j, pivot, 0))
+        # Below a zero pivot there are only zeros, and nothing to eliminate.
+        factors = where(waiting, column, 0) / where(pivot == 0, 1, pivot)
+        lower, upper = _with_row(lower, j, factors), _with_row(upper, j, row)
+        return _Elimination(lower, upper, order, waiting, _with_row(pivots, j, best))
+
+    start = _Elimination(
+        zeros([*batch, steps, height], a.dtype),
+        zeros([*batch, steps, width], a.dtype),
+        broadcast_to(positions(height, 1), [*batch, height, 1]),
+        filled([*batch, 1, height], True, BOOL),
+        zeros([*batch, steps, 1], INT64),
+    )
+    return start if 0 in a.shape[-2:] else control.fori_loop(0, steps, step, start)
+
+
+def _in_order(x: Tensor, order: Tensor) -> Tensor:
+    return take_along_axis(x, broadcast_to(order, [*sizes(x)[:-1], 1]), axis=-2)
 
 
 @recordable
@@ -114,33 +166,14 @@ def lu_factor(a: Any) -> LU:
     `lu` holds U, and L below the diagonal. Step i swapped row i with row `pivots[..., i]`.
     """
     a = as_matrices(*_floats(a))
-    *batch, height, width = sizes(a)
-    steps = height if height is width else least(height, width)
-    rows, columns = positions(height, 1), positions(width)
-
-    def step(j: Tensor, state: LU) -> LU:
-        candidates = where(rows >= j, arithmetic.abs(_column(state.lu, j)), -1)
-        best = reductions.argmax(candidates, axis=-2, keepdims=True)
-        lu, top = _swap_rows(state.lu, j, best)
-        pivot = _column(top, j)
-        # Below a zero pivot there are only zeros, and nothing to eliminate.
-        factors = where(rows > j, _column(lu, j), 0) / where(pivot == 0, 1, pivot)
-        below = where(columns == j, factors, lu - factors * top)
-        return LU(where((rows > j) & (columns >= j), below, lu), _with_row(state.pivots, j, best))
-
-    lu, pivots = a, zeros([*batch, steps, 1], INT64)
-    if 0 not in a.shape[-2:]:
-        lu, pivots = control.fori_loop(0, steps, step, LU(lu, pivots))
-    return LU(lu, pivots[..., 0])
+    done, blank, origin = _eliminate(a), zeros(sizes(a), a.dtype), [0] * a.ndim
+    lower = write_box(blank, _in_order(done.lower.mT, done.order), origin)
+    return LU(lower + write_box(blank, done.upper, origin), done.pivots[..., 0])
 
 
-def _row_order(pivots: Tensor) -> Tensor:
-    """The column of row numbers that the swaps leave."""
-    swaps = pivots[..., None]
-    start = broadcast_to(positions(sizes(pivots)[-1], 1), sizes(swaps))
-    return control.fori_loop(
-        0, sizes(pivots)[-1], lambda j, order: _swap_rows(order, j, _row(swaps, j))[0], start
-    )
+def _solve_factored(lower: Tensor, upper: Tensor, order: Tensor, b: Tensor) -> Tensor:
+    halfway = _substitute(lower, _in_order(b, order), lower=True, unit_diagonal=True)
+    return _substitute(upper, halfway, lower=False)
 
 
 @recordable
@@ -153,9 +186,10 @@ def lu_solve(lu_and_pivots: Any, b: Any) -> Tensor:
     def solver(lu: Tensor, b: Tensor) -> Tensor:
         if pivots.ndim != lu.ndim - 1:
             raise ValueError(f"pivots of shape {pivots.shape} do not fit shape {lu.shape}")
-        order = _row_order(with_sizes(pivots, sizes(lu)[:-1]))
-        b = take_along_axis(b, broadcast_to(order, [*sizes(b)[:-1], 1]), axis=-2)
-        return _substitute(lu, _substitute(lu, b, lower=True, unit_diagonal=True), lower=False)
+        swaps, size = with_sizes(pivots, sizes(lu)[:-1])[..., None], sizes(lu)[-1]
+        start = broadcast_to(positions(size, 1), sizes(swaps))
+        order = control.fori_loop(0, size, lambda j, x: _swap_rows(x, j, _row(swaps, j)), start)
+        return _solve_factored(lu, lu, order, b)
 
     return _solving(solver, lu_and_pivots[0], b)
 
@@ -163,7 +197,12 @@ def lu_solve(lu_and_pivots: Any, b: Any) -> Tensor:
 @recordable
 def solve(x1: Any, x2: Any, /) -> Tensor:
     """The x with x1 @ x == x2. `x2` is one vector, or matrices whose columns are solved for."""
-    return _solving(lambda a, b: lu_solve(lu_factor(a), b), x1, x2)
+
+    def solver(a: Tensor, b: Tensor) -> Tensor:
+        done = _eliminate(a)
+        return _solve_factored(_in_order(done.lower.mT, done.order), done.upper, done.order, b)
+
+    return _solving(solver, x1, x2)
 
 
 @recordable
@@ -175,8 +214,9 @@ def inv(x: Any, /) -> Tensor:
 
 def _signed_pivots(x: Tensor) -> Tensor:
     """Numbers whose product is the determinant."""
-    lu, pivots = lu_factor(x)
-    return where(pivots == positions(sizes(pivots)[-1]), diagonal(lu), -diagonal(lu))
+    done = _eliminate(x)
+    unswapped = done.pivots[..., 0] == positions(sizes(x)[-1])
+    return where(unswapped, diagonal(done.upper), -diagonal(done.upper))
 
 
 @recordable
@@ -190,7 +230,7 @@ def det(x: Any, /) -> Tensor:
     # that column is the last. So it is moved there.
     def with_zero_pivot_last() -> Tensor:
         first = reductions.argmax((factors == 0) | (positions(size) == size - 1), axis=-1)
-        swapped, _ = _swap_rows(x.mT, to_tensor(size - 1), first[..., None, None])
+        swapped = _swap_rows(x.mT, size - 1, first[..., None, None])
         moved = reductions.prod(_signed_pivots(swapped.mT), axis=-1)
         moved = where(first == size - 1, moved, -moved)
         singular = reductions.any(vanish, axis=-1)
