@@ -93,7 +93,7 @@ def test_errors_that_depend_on_the_run(run):
     ],
 )
 def test_integer_division(run, name, expected):
-    with pytest.raises(ab.ExecutionError, match="(?s)division by zero.*'y'"):
+    with pytest.raises(ab.ExecutionError, match=r"(?s)division by zero.*'y'"):
         run(f"int_{name}.pbtxt", {"a:0": 7, "b:0": 0})
     found = [run(f"int_{name}.pbtxt", {"a:0": a, "b:0": b}) for a, b in ((INT_MIN, -1), (-7, 2))]
     np.testing.assert_array_equal(found, expected)

@@ -169,9 +169,9 @@ def test_a_branch_that_cannot_work_fails_only_when_taken(graph, engine):
 def test_what_has_no_structured_form_is_interpreted_with_a_warning(graph):
     y = count_to(count_to(ab.constant(4, ab.int32), "shared") + 1, "shared")
     assert df.Session(graph, "reference").run(y) == 5
-    with pytest.raises(ab.UnsupportedError, match="Enter_5.*frame 'shared'"):
+    with pytest.raises(ab.UnsupportedError, match=r"Enter_5.*frame 'shared'"):
         df.Session(graph, "native").run(y)
-    with pytest.warns(RuntimeWarning, match="interpreted.*Enter_5"):
+    with pytest.warns(RuntimeWarning, match=r"interpreted.*Enter_5"):
         assert df.Session(graph).run(y) == 5
 
 
@@ -245,7 +245,7 @@ def test_wrong_arguments_are_refused_when_wiring(graph):
         df.switch(x, x)
     with pytest.raises(ValueError, match="must be a scalar"):
         df.switch(x, flag)
-    with pytest.raises(TypeError, match="is float32, but .* is bool"):
+    with pytest.raises(TypeError, match=r"is float32, but .* is bool"):
         merged.op.update_input(1, flag)
     with pytest.raises(TypeError, match="only a variable"):
         df.assign(x, 1.0)

@@ -90,7 +90,7 @@ class Statements:
             self.arrivals[node] = guard
 
     def any_of(self, guards: Sequence[Guard], node: Node) -> Guard:
-        """A guard that holds where one of `guards` does, with a flag if nothing simpler is exact."""
+        """Holds where one of `guards` does. It has a flag if nothing simpler is exact."""
         guard, is_exact = either(guards)
         if is_exact:
             return guard

@@ -9,7 +9,7 @@ from anabranch.graphs.evaluation import MissingOpsError
 from anabranch.graphs.functionalizing import functionalize
 from anabranch.graphs.nodes import Kind, Node, Output, Subgraph
 from anabranch.graphs.pruning import argument_offset
-from anabranch.ir.errors import Error
+from anabranch.ir.errors import Error, UnsupportedError
 
 
 def find_missing(subgraph: Subgraph) -> dict[str, Node]:
@@ -34,10 +34,11 @@ def find_missing(subgraph: Subgraph) -> dict[str, Node]:
     return dict(sorted(found.items()))
 
 
-def missing_error(subgraph: Subgraph, first: MissingOpsError) -> MissingOpsError:
+def missing_error(subgraph: Subgraph, first: MissingOpsError) -> UnsupportedError:
     found = find_missing(subgraph)
     lines = "".join(f"\n  {refusal}, in node {node.origin!r}" for refusal, node in found.items())
-    return MissingOpsError(f"the fetches need what is not implemented:{lines}") if found else first
+    message = f"the fetches need what is not implemented:{lines}"
+    return UnsupportedError(message if found else str(first))
 
 
 def _possible_bodies(node: Node, known: Mapping[Output, int]) -> tuple[Subgraph, ...]:

@@ -285,8 +285,8 @@ def _feedable(fed: list[Output]) -> list[Output]:
     for tensor in fed:
         if not tensor.node.operation.is_feedable:
             raise ValueError(
-                f"since functionalize, branches do not read {tensor.name!r} but the predicate that it"
-                f" copies. Feed {tensor.node.inputs[0].name!r}."
+                f"since functionalize, branches do not read {tensor.name!r} but the predicate"
+                f" that it copies. Feed {tensor.node.inputs[0].name!r}."
             )
     if len(set(fed)) < len(fed):
         twice = next(tensor for tensor in fed if fed.count(tensor) > 1)

@@ -8,24 +8,23 @@ as a failing check.
 """
 
 from collections.abc import Callable, Mapping, Sequence
+from functools import partial
 from typing import Any
 
 import numpy as np
 
 from anabranch.graphs.liveness import UnstructuredError
 from anabranch.graphs.nodes import Kind, Node, Output, Subgraph, forwarded
-from anabranch.graphs.values import Composite, Handle, Path, Reference, blank, read
+from anabranch.graphs.values import Composite, Handle, Path, Reference, blank, or_fail_later, read
 from anabranch.ir.deadline import check_deadline
-from anabranch.ir.errors import ExecutionError
 from anabranch.ir.types import Type, forget_sizes, join
 from anabranch.ops import arrays as xp
-from anabranch.ops.effects import check
 from anabranch.ops.lists import List
 from anabranch.ops.primitives.regions import UNBOUNDED
 from anabranch.ops.shapes import sizes
 from anabranch.ops.staging import stage_case, stage_loop
 from anabranch.ops.tensor import Tensor, known_value, to_tensor, with_weakness
-from anabranch.ops.tracing import UNSET, Scope, context, is_tracing, located, unwrap
+from anabranch.ops.tracing import UNSET, Scope, context, is_tracing, unwrap
 
 Execute = Callable[[Subgraph, Sequence[Any]], list[Any]]
 Place = tuple[int, Path | None]  # a value's position, and a part's path if it is composite
@@ -52,23 +51,15 @@ def run_branches(execute: Execute, node: Node, inputs: Sequence[Any]) -> list[An
     if (known := known_value(index)) is not None:
         return execute(bodies[int(known) if 0 <= known < len(bodies) else -1], arguments)
 
-    def branch(body: Subgraph) -> Callable[[], list[Any]]:
-        return lambda: _attempt(execute, body, arguments) or [UNSET] * len(node.outputs)
+    def trace(body: Subgraph) -> list[Any]:
+        results = or_fail_later(lambda: execute(body, arguments))
+        return [UNSET] * len(node.outputs) if results is UNSET else results
 
     joining = _Joining(node)
-    staged = stage_case(index, [branch(body) for body in bodies], reconcile=joining.reconcile)
+    staged = stage_case(
+        index, [partial(trace, body) for body in bodies], reconcile=joining.reconcile
+    )
     return joining.results(staged)
-
-
-def _attempt(execute: Execute, body: Subgraph, arguments: Sequence[Any]) -> list[Any] | None:
-    try:
-        return execute(body, arguments)
-    except ExecutionError as error:
-        if isinstance(error, TimeoutError):
-            raise
-        with located(""):  # the message names its node already
-            check(False, str(error))
-        return None
 
 
 def _is_operand(value: Any) -> bool:
@@ -249,8 +240,8 @@ class _StagedLoop:
     def stage(self, first: Tensor, holds: Callable[[Sequence[Any]], Tensor]) -> list[Any]:
         def trip(_: Tensor, carried: list[Any]) -> list[Any]:
             before = self._build(carried[1:])
-            after = _attempt(self._execute, self._node.bodies[1], before)
-            if after is None:
+            after = or_fail_later(lambda: self._execute(self._node.bodies[1], before))
+            if after is UNSET:
                 return carried
             leaves = self._take_apart(before, after, carried[1:])
             return [holds(self._build(leaves)), *leaves]

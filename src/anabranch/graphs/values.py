@@ -5,6 +5,7 @@ tracing, so a compiled branch or loop must agree on them.
 """
 
 from collections.abc import Callable, Hashable, Mapping, Sequence
+from contextlib import nullcontext
 from typing import Any
 
 import numpy as np
@@ -16,12 +17,12 @@ from anabranch.ir.types import ListType, TensorType, Type
 from anabranch.ops import arrays as xp
 from anabranch.ops.cells import Cell
 from anabranch.ops.control import choose
-from anabranch.ops.effects import require
+from anabranch.ops.effects import check, require
 from anabranch.ops.lists import List
 from anabranch.ops.primitives.lists import Items
 from anabranch.ops.shapes import filled, reshape_to, same_size, sizes
 from anabranch.ops.tensor import Tensor, to_tensor
-from anabranch.ops.tracing import UNSET
+from anabranch.ops.tracing import UNSET, is_tracing, located
 
 Path = tuple[Hashable, ...]
 
@@ -51,6 +52,18 @@ def fit_shape(x: Tensor, shape: Sequence[Any] | None, what: str) -> Tensor:
         x = require(xp.equal(found, wanted), x, message, what, wanted, axis, found, also=ValueError)
         fitted[axis] = found if isinstance(found, int) else wanted
     return reshape_to(x, fitted)
+
+
+def or_fail_later(compute: Callable[[], Any]) -> Any:
+    """Traces a branch. One that is sure to fail becomes a failing check, and gives UNSET."""
+    try:
+        return compute()
+    except ExecutionError as error:
+        if not is_tracing() or isinstance(error, TimeoutError):
+            raise
+        with located("") if "\n  at " in str(error) else nullcontext():
+            check(False, str(error))
+        return UNSET
 
 
 def list_cell(name: str) -> Cell:

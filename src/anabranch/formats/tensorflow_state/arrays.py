@@ -17,7 +17,7 @@ from anabranch.ir.errors import ExecutionError, UnsupportedError
 from anabranch.ops import arrays as xp
 from anabranch.ops.cells import Cell
 from anabranch.ops.control import cond
-from anabranch.ops.effects import require
+from anabranch.ops.effects import check, require
 from anabranch.ops.lists import List
 from anabranch.ops.shapes import SizeLike, as_size, filled, row, sizes
 from anabranch.ops.tensor import Tensor, known_value, to_tensor
@@ -72,15 +72,15 @@ class _Array(Handle):
             self.keep_rows(value)
 
     def keep_rows(self, value: Tensor) -> None:
-        """Elements never change, so from here on reads can skip the list, which then goes unused."""
+        """Elements never change, so later reads can skip the list, which then goes unused."""
         self._rows = value, context.scope
 
     def read(self, index: Tensor) -> Tensor:
-        index = elements.within(index, self.size(), index, "TensorArray")
+        elements.check_index(index, self.size(), "TensorArray")
         if self._clears:
             cleared = self._cleared.read()
             message = "element {} of the TensorArray was cleared when it was first read"
-            index = require(~cleared.has(index), index, message, index)
+            check(~cleared.has(index), message, index)
             self._cleared.write(cleared.set(index, np.True_))
         return self.peek(index)
 
@@ -264,7 +264,7 @@ def concatenate(
 
     def empty_row() -> Tensor:
         if not elements.is_complete(element_shape_except0):
-            raise ValueError("an empty TensorArray of unknown shape cannot be concatenated")
+            raise ExecutionError("an empty TensorArray of unknown shape cannot be concatenated")
         return filled(element_shape_except0 or (), 0, dtype)
 
     return elements.concatenate(array.peek, array.size(), empty_row)

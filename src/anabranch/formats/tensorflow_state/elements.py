@@ -5,17 +5,18 @@ from typing import Any
 
 import numpy as np
 
-from anabranch.graphs.values import fit_shape
+from anabranch.graphs.values import fit_shape, or_fail_later
 from anabranch.ir.errors import ExecutionError
 from anabranch.ir.types import TensorType
 from anabranch.ops import arrays as xp
 from anabranch.ops.control import cond, fori_loop, scan, while_loop
-from anabranch.ops.effects import require
+from anabranch.ops.effects import check_as, require
 from anabranch.ops.lists import List
 from anabranch.ops.shapes import SizeLike, as_size, filled, row, sizes
 from anabranch.ops.tensor import Tensor
 
 Get = Callable[[Any], Tensor]
+_OUT_OF_BOUNDS = "index {} is out of bounds for a {} of size {}"
 UNKNOWN_SHAPE = "an element that was never written is read, and its shape is unknown"
 
 
@@ -23,12 +24,21 @@ def is_complete(shape: Sequence[Any] | None) -> bool:
     return shape is not None and not any(size is None for size in shape)
 
 
-def within(index: Tensor, length: Any, value: Any, what: str) -> Any:
-    """`value`, once `index` is one of a sequence of `length` elements."""
+def _in_range(index: Tensor, length: Any) -> Tensor:
     if index.ndim:
         raise ValueError(f"the index must be a scalar, found shape {index.shape}")
-    message = f"index {{}} is out of bounds for a {what} of size {{}}"
-    return require((index >= 0) & (index < length), value, message, index, length, also=IndexError)
+    return (index >= 0) & (index < length)
+
+
+def within(index: Tensor, length: Any, value: Any, what: str) -> Any:
+    """`value`, once `index` is one of a sequence of `length` elements."""
+    holds = _in_range(index, length)
+    return require(holds, value, _OUT_OF_BOUNDS, index, what, length, also=IndexError)
+
+
+def check_index(index: Tensor, length: Any, what: str) -> None:
+    """For reads. It leaves the index as it is, so that passes see which rows a loop goes along."""
+    check_as(IndexError, _in_range(index, length), _OUT_OF_BOUNDS, index, what, length)
 
 
 def zeros_like_any(items: List) -> Tensor:
@@ -47,14 +57,21 @@ def get_or(items: List, index: Any, otherwise: Callable[[], Tensor]) -> Tensor:
     """The element, or `otherwise()` if it was never written. That may be sure to fail."""
     if items.element_type is None:
         return otherwise()
-    return cond(items.has(index), lambda: items.get(index), otherwise)
+    return cond(items.has(index), lambda: items.get(index), lambda: or_fail_later(otherwise))
 
 
 def stack(get: Get, count: SizeLike, empty_row: Callable[[], Tensor]) -> Tensor:
+    def empty() -> Tensor:
+        example = empty_row()
+        return filled((0, *sizes(example)), 0, example.dtype)
+
     if isinstance(count, int) and count == 0:
-        row_ = empty_row()
-        return filled((0, *sizes(row_)), 0, row_.dtype)
-    return scan(lambda _, at: (None, get(at)), None, xp.arange(count))[1]
+        return empty()
+    stacked = scan(lambda _, at: (None, get(at)), None, xp.arange(count))[1]
+    if isinstance(count, int) or None not in stacked.shape[1:]:
+        return stacked
+    # With no rows, a scan cannot tell how large they are.
+    return cond(count == 0, lambda: or_fail_later(empty), lambda: stacked)
 
 
 def concatenate(
@@ -80,17 +97,10 @@ def concatenate(
         shape = (as_size(xp.sum(lengths)), *sizes(first)[1:])
         return fori_loop(0, count, put, (filled(shape, 0, first.dtype), np.int64(0)))[0]
 
-    def none_joined() -> Tensor:
-        known = joined_type[0]
-        return filled([0, *(size or 0 for size in known.shape[1:])], 0, known.dtype)
+    def none_joined() -> Any:
+        return or_fail_later(lambda: stack(get, 0, empty_row))
 
-    joined_type: list[Tensor] = []
-
-    def note(_: None, at: Tensor) -> tuple[None, Tensor]:
-        joined_type[:] = [get(at)]
-        return None, length_of(joined_type[0])
-
-    lengths = scan(note, None, xp.arange(count))[1]
+    lengths = scan(lambda _, at: (None, length_of(get(at))), None, xp.arange(count))[1]
     return cond(xp.greater(count, 0), all_joined, none_joined), lengths
 
 

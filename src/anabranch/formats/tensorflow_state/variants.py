@@ -78,8 +78,7 @@ def _new_list(shape: Sizes, length: Any) -> Composite:
     parts: dict[Path, Any] = {_LENGTH: xp.asarray(as_size(length), dtype=np.int64)}
     if shape is not None:
         entries = [xp.asarray(size + 1, dtype=np.int64) for size in shape]
-        parts["shape", len(shape)] = xp.stack(entries) if entries else np.zeros(0, np.int64)
-        parts["shape", len(shape)] = to_tensor(parts["shape", len(shape)])
+        parts["shape", len(shape)] = xp.stack(entries) if entries else xp.zeros(0, dtype=np.int64)
     return Composite(parts)
 
 
@@ -165,6 +164,12 @@ def _empty_row(items: Composite, dtype: Any, given: Tensor | None) -> Callable[[
 
 
 def _put(parts: Parts, index: Any, value: Any) -> dict[Path, Any]:
+    if isinstance(value, Tensor) and ("shape", value.ndim) in parts:
+        declared = [
+            x - 1 if isinstance(x, int) and x else None
+            for x in known_entries(parts["shape", value.ndim])
+        ]
+        value = fit_shape(value, declared, "the element")
     new = {("items", *path): part for path, part in _parts_of(value).items()}
     others = {
         path: x.clear(index) for path, x in parts.items() if path[0] == "items" and path not in new
