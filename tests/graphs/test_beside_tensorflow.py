@@ -37,7 +37,7 @@ def unlike_branches_in_a_loop(x):
         def product():
             return y * tf.reduce_mean(tf.matmul(x, x, transpose_b=True)) + tf.gather(x, 0)
 
-        return i + 1, tf.reshape(tf.cond(i % 2 == 1, loop, product), tf.shape(y))
+        return i + 1, tf.reshape(tf.cond(tf.equal(i % 2, 1), loop, product), tf.shape(y))
 
     start = (0, tf.cos(x))
     return with_gradient(tf.while_loop(lambda i, _: i < tf.shape(x)[0], body, start)[1], x)

@@ -205,3 +205,28 @@ def test_a_frozen_model_is_fine_tuned_and_saved(tmp_path):
     assert session.run("y:0", {"xs:0": data}) == pytest.approx(6.88)
     with pytest.raises(ValueError, match="not a constant or a variable"):
         session.with_weights({"y:0": 1.0})
+
+
+def test_a_tensor_array_passes_through_branches_and_loops_of_a_graph(graph, engine):
+    n, index = df.placeholder(ab.int32, ()), df.placeholder(ab.int32, ())
+    empty = ab.TensorArray(ab.int32, dynamic_size=True)
+    first = ab.switch_case(index, [lambda k=k: empty.write(0, k) for k in (5, 10, 15)])
+    y = ab.fori_loop(1, n, lambda i, array: array.write(i, array.read(i - 1) + 1), first).stack()
+    for each in graph, df.lower(graph):
+        found = df.Session(each, engine).run(y.name, {n.name: 3, index.name: 1})
+        assert found.tolist() == [10, 11, 12]
+
+
+def test_compiled_functions_and_gradients_are_nodes_too(graph, engine):
+    @ab.function
+    def root(a):
+        x = a
+        while abs(x * x - a) > 1e-12:
+            x = (x + a / x) / 2
+        return x
+
+    a = df.placeholder(ab.float64, ())
+    found = df.Session(graph, engine).run([root(a), ab.grad(root)(a)], {a: 4})
+    assert found == pytest.approx([2, 0.25])
+    with pytest.raises(TypeError, match="Pass it to this function as an argument"):
+        ab.grad(lambda x: x * a)(1.0)

@@ -253,3 +253,12 @@ def test_wrong_arguments_are_refused_when_wiring(graph):
         bool(x > 0)
     with df.Graph(), pytest.raises(ab.GraphError, match="another graph"):
         df.identity(x)
+
+
+def test_a_variable_that_gets_its_rank_on_the_first_trip(graph, engine):
+    x = df.placeholder(ab.float64, [2])
+    i, total = loop_variable(ab.constant(0)), loop_variable(ab.constant(0.0))
+    (_, going), (done, partial) = df.switch(i, test := i < 3), df.switch(total, test)
+    close(i, going + 1)
+    close(total, partial + df.enter(x, "loop", is_constant=True))
+    assert df.Session(graph, engine).run(df.exit(done), {x: [1, 2]}).tolist() == [3, 6]

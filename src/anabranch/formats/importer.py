@@ -87,6 +87,7 @@ class _File:
             _variable_key(self._records[x]): x for x in model.variables if x in self._records
         }
         self._functions: dict[tuple[str, str], Subgraph] = {}
+        self._inlined_sizes: dict[Subgraph, int] = {}
         self._calling: dict[str, None] = {}
         self._lock = threading.Lock()
 
@@ -178,9 +179,14 @@ class _File:
             enforce("NESTING", depth, f"the function {name!r} is nested {depth:,} deep")
             self._calling[name] = None
             try:
-                self._functions[key] = self._instantiate(self.model.functions[name], attrs)
+                body = self._instantiate(self.model.functions[name], attrs)
             finally:
                 del self._calling[name]
+            # A few functions that each call the next twice stand for billions of nodes.
+            inner = (self._inlined_sizes[each] for node in body.nodes for each in node.bodies)
+            size = self._inlined_sizes[body] = len(body.nodes) + sum(inner)
+            enforce("NODES", size, f"the function {name!r} and those it calls have {size:,} nodes")
+            self._functions[key] = body
         return self._functions[key]
 
     def _instantiate(self, function: FunctionRecord, attrs: Mapping[str, Any]) -> Subgraph:

@@ -5,6 +5,7 @@ axis whose size has varied becomes unknown. A small integer or bool feed that tu
 rank or an axis is compiled in, once for each value.
 """
 
+import threading
 from collections.abc import Callable, Hashable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -34,6 +35,7 @@ class _Program:
     computation: Computation
     fixed: dict[int, Array]  # results that are strings, by position
     written: list[Slot]
+    compiled_in: tuple[int, ...]
 
 
 class Compiler:
@@ -49,6 +51,7 @@ class Compiler:
     ) -> None:
         self.passed, self.baked = list(passed), dict(baked)
         self._subgraph, self._feed, self._backend = subgraph, feed, backend
+        self._lock = threading.Lock()
         self._compiled_in: tuple[int, ...] = ()
         self._by_shapes: dict[Hashable, _Program] = {}
         self._general: dict[Hashable, _Program | None] = {}  # None where sizes must be known
@@ -56,10 +59,10 @@ class Compiler:
 
     def run(self, arguments: list[Array]) -> tuple[list[Array], dict[Slot, Array]]:
         """The results, and the slots that have new values."""
-        program = self._by_shapes.get(self._key(arguments)) or self._program_for(arguments)
-        compiled_in = self._compiled_in
-        if compiled_in:
-            arguments = [x for at, x in enumerate(arguments) if at not in compiled_in]
+        with self._lock:
+            program = self._by_shapes.get(self._key(arguments)) or self._program_for(arguments)
+        if program.compiled_in:
+            arguments = [x for at, x in enumerate(arguments) if at not in program.compiled_in]
         results = [tensor._array for tensor in program.computation._run(arguments)]
         changes = {}
         for slot in reversed(program.written):
@@ -175,7 +178,8 @@ class Compiler:
             if at not in constants
         ]
         with unrecorded():
-            return _Program(function(graph, engine=self._backend).trace(*specs), fixed, written)
+            computation = function(graph, engine=self._backend).trace(*specs)
+        return _Program(computation, fixed, written, compiled_in)
 
 
 def fetched(subgraph: Subgraph, values: Sequence[Any]) -> list[Any]:

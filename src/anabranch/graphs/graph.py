@@ -21,6 +21,7 @@ from anabranch.graphs.nodes import (
 )
 from anabranch.graphs.references import is_reference
 from anabranch.ir.errors import GraphError
+from anabranch.ir.types import ListType
 from anabranch.ops.recording import NeedsRecorder, recording
 from anabranch.ops.tensor import Tensor
 
@@ -138,7 +139,7 @@ class Block:
         self.has_effects = False
 
     def record(self, fn: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
-        from anabranch.graphs.calls import record_call
+        from anabranch.graphs.recorder import record_call
 
         with self.active():
             return record_call(self, fn, args, kwargs)
@@ -256,8 +257,19 @@ class GraphTensor(Tensor):
         return f"Tensor({self.name!r}, shape={self.shape}, dtype={self.dtype})"
 
 
+class _GraphList(GraphTensor):
+    """The list inside a TensorArray of a graph."""
+
+    __slots__ = ()
+
+    @property
+    def element_type(self) -> Any:
+        return self._output.dtype.element
+
+
 def tensor_of(output: Output, block: Block, kind: type[GraphTensor] = GraphTensor) -> Any:
     if output.handle is None:
+        kind = _GraphList if isinstance(output.dtype, ListType) else kind
         tensor = output.handle = object.__new__(kind)
         tensor._array, tensor._weak, tensor._output, tensor._block = (
             None,

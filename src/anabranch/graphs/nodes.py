@@ -96,7 +96,7 @@ class Output:
     def __init__(self, node: "Node", index: int, dtype: Any, shape: Shape = None) -> None:
         self.node = node
         self.index = index
-        self.dtype = dtype  # a NumPy dtype, another type of a file, or None after a missing op
+        self.dtype = dtype  # NumPy's, a file's other type, a ListType, or None after a missing op
         self.shape = shape
         self.weak = False
         self.handle: Any = None  # what users hold, made when first asked for

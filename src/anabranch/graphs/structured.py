@@ -168,13 +168,16 @@ def _strong(value: Any) -> Any:
     return with_weakness(value, False) if isinstance(value, Tensor) else value
 
 
+class _RankChanges(UnstructuredError):
+    node: Node | None = None
+
+
 def _joined(first: Type, second: Type, node: Node, where: str) -> Type:
     joined = join(first, second)
     if joined is None:
-        raise UnstructuredError(
-            f"a value of node {node.origin!r} changes its rank or type {where}: {first} against"
-            f" {second}"
-        )
+        error = _RankChanges(f"a value changes its rank or type {where}: {first} against {second}")
+        error.node = node
+        raise error
     return joined
 
 
@@ -197,14 +200,20 @@ def run_loop(
             check_deadline()
             values = execute(step, values)
         return values
-    first = holds(values)
-    if known_value(first) is not None and not first:
-        return values
-    while True:
+    first, may_peel = holds(values), True
+    while known_value(first) is None or first:
         try:
             return _StagedLoop(execute, node, values, memory).stage(first, holds)
         except _Changed:
             continue
+        except _RankChanges as error:
+            # A variable may start as a scalar 0, and get its rank on a first trip that is certain.
+            if error.node is not node or not may_peel or known_value(first) is None:
+                raise
+        values, may_peel = execute(step, values), False
+        first = holds(values)
+        memory.clear()
+    return values
 
 
 def passes_through(step: Subgraph, position: int, plainly: bool = False) -> bool:

@@ -8,7 +8,8 @@ from typing import Any
 
 from anabranch.ir.graph import Node, Region, Value
 from anabranch.ir.types import ListType, TensorType, Type
-from anabranch.ops.primitives import regions
+from anabranch.ops.lists import List
+from anabranch.ops.primitives import lists, regions
 from anabranch.ops.staging import stage_call, stage_case, stage_loop, stage_map, trace_program
 from anabranch.ops.tracing import bind_values, standing_for, unwrap
 
@@ -36,7 +37,12 @@ class Replay:
     def nodes(self, nodes: Sequence[Node]) -> None:
         for node in nodes:
             with standing_for(node):
-                outputs = self.node(node, [self[value] for value in node.inputs])
+                inputs = [self[value] for value in node.inputs]
+                if node.primitive is lists.list_get and inputs[0].type == ListType():
+                    # The pass removed every write, so this read fails if control reaches it.
+                    typed = List.empty(node.outputs[0].type).resize(List(inputs[0]).length())
+                    inputs[0] = unwrap(typed)
+                outputs = self.node(node, inputs)
             self.values.update(zip(node.outputs, map(unwrap, outputs), strict=True))
 
     def node(self, node: Node, inputs: list[Value]) -> Sequence[Any]:

@@ -7,7 +7,6 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from anabranch.ir.errors import UnsupportedError
 from anabranch.ir.types import BOOL, INT64, TensorType
 from anabranch.ops import arrays as xp
 from anabranch.ops import control, tree
@@ -57,10 +56,10 @@ class TensorArray:
         infer_shape: bool = True,
     ) -> None:
         if recording.recorder is not None:
-            raise UnsupportedError(
-                "a TensorArray cannot pass along a dataflow graph's edges. Use it inside an"
-                " ab.function, and call that in the graph."
-            )
+            arguments = dtype, size, dynamic_size, element_shape, infer_shape
+            made = recording.recorder.record(TensorArray, arguments, {})
+            self._options, self._items, self._extent = made._options, made._items, made._extent
+            return
         if element_shape is not None:
             element_shape = tuple(
                 s if s is None else static_int(s, "a size") for s in element_shape

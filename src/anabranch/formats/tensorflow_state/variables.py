@@ -163,7 +163,7 @@ def _assign_slice(
     old: Tensor,
     begin: Tensor,
     end: Tensor,
-    strides: list[int],
+    strides: Tensor,
     value: Tensor,
     *,
     begin_mask: int = 0,
@@ -179,7 +179,7 @@ def _assign_slice(
 
 _update_ops(
     ("StridedSliceAssign", "ResourceStridedSliceAssign"),
-    "begin: Index, end: Index, strides: known Index, value: T",
+    "begin: Index, end: Index, strides: Index, value: T",
     _assign_slice,
     "ref",
 )
