@@ -5,9 +5,9 @@ from types import SimpleNamespace
 
 import numpy as np
 import pytest
+from derivative_support import check_derivatives
 
 import anabranch as ab
-from derivative_support import check_derivatives
 
 LONG = 70  # large enough for its updates to be undone, and not saved
 
@@ -71,7 +71,12 @@ SIMPLE_STEPS = [
     lambda b, s, v, a, g, w: (s * v[whole_number(b, s, 3)] + 0.5, v[::-1], a, g),
     lambda b, s, v, a, g, w: (s, v, b.put(a, whole_number(b, s, LONG), s * a[3] + w[1]), g),
     lambda b, s, v, a, g, w: (s, v, b.put(a, np.array([3, 5, 3]), v * b.xp.mean(a * a)), g),
-    lambda b, s, v, a, g, w: (s, v, b.put(a, whole_number(b, v[0], 6), b.xp.mean(b.xp.sin(a) * s)), g),
+    lambda b, s, v, a, g, w: (
+        s,
+        v,
+        b.put(a, whole_number(b, v[0], 6), b.xp.mean(b.xp.sin(a) * s)),
+        g,
+    ),
     lambda b, s, v, a, g, w: (b.xp.cos(s + b.xp.mean(a * a)), v + a[3:6], a, g),
     lambda b, s, v, a, g, w: (s, v, a, b.xp.concat([b.xp.sin(g * s), v[:1]])),
     lambda b, s, v, a, g, w: (b.xp.mean(g * g) * w[2], v, a, g),
@@ -142,7 +147,17 @@ def checkpointed(first, second):
     return lambda b, state, w: second(b, b.checkpoint(lambda state: first(b, state, w))(state), w)
 
 
-COMPOUND_STEPS = [branch, switch, loop, loop, scan(False), scan(True), listing, mapped, checkpointed]
+COMPOUND_STEPS = [
+    branch,
+    switch,
+    loop,
+    loop,
+    scan(False),
+    scan(True),
+    listing,
+    mapped,
+    checkpointed,
+]
 
 
 def random_step(rng, depth):

@@ -9,9 +9,10 @@ from __future__ import annotations
 
 import sys
 import threading
-from collections.abc import Hashable, Iterator, Sequence
+from collections.abc import Hashable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from pathlib import Path
+from types import MappingProxyType
 from typing import Any
 
 import numpy as np
@@ -31,6 +32,8 @@ class _Context(threading.local):
     scope: Scope | None = None
     origin: str | None = None
     device: Any = None
+    # What has replaced the values that a custom derivative rule closes over, while that runs.
+    stand_ins: Mapping[Value, Value] = MappingProxyType({})
 
 
 context = _Context()
@@ -156,7 +159,9 @@ class Scope:
         """`value` as an input of a node here."""
         if value.constant is None:
             if not self.sees(value.scope):
-                raise _escaped(value)
+                if value not in context.stand_ins:
+                    raise _escaped(value)
+                return self.use(context.stand_ins[value])
         elif isinstance(value.type, ListType):
             from anabranch.ops.lists import stage_constant
 

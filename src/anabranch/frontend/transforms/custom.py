@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
+import contextlib
 import functools
 import inspect
-from collections.abc import Callable, Sequence
+import types
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 from anabranch.frontend.capture import capture
@@ -17,12 +19,13 @@ from anabranch.frontend.transforms.wrapping import (
     expect_function,
     name_of,
 )
+from anabranch.ir.graph import Value
 from anabranch.ops import arrays, tree
 from anabranch.ops.control import flatten_operands
 from anabranch.ops.recording import recordable
 from anabranch.ops.staging import Operand, as_operand, kind_of, stage_call
 from anabranch.ops.tensor import Tensor, type_of
-from anabranch.ops.tracing import context, scope_for, unwrap
+from anabranch.ops.tracing import context, scope_for, unwrap, wrap
 from anabranch.transforms.differentiation.custom import CustomRule
 
 AnyFunction = Callable[..., Any]
@@ -52,11 +55,14 @@ def checkpoint(f: AnyFunction) -> Function:
 class _Use:
     """One call of a function with a custom derivative, between structures and flat operands.
 
-    The operands are the leaves of the ordinary arguments, and then the symbolic tensors among those
-    at `nondiff_argnums`. The rest of those stay Python values.
+    The operands are the leaves of the ordinary arguments, the symbolic tensors among those at
+    `nondiff_argnums`, whose other leaves stay Python values, and what the rules close over. The
+    rules run when the call is differentiated, by which time all of these have been traced anew.
     """
 
-    def __init__(self, name: str, args: Sequence[Any], fixed_at: Sequence[int]) -> None:
+    def __init__(
+        self, name: str, args: Sequence[Any], fixed_at: Sequence[int], rules: Sequence[AnyFunction]
+    ) -> None:
         self.name = name
         self.fixed_at = fixed_at
         ordinary = tuple(arg for at, arg in enumerate(args) if at not in fixed_at)
@@ -64,8 +70,22 @@ class _Use:
         self.own = len(self.operands)
         self.fixed, self.fixed_structure = tree.flatten([args[at] for at in fixed_at])
         self.operands += [arrays.stop_gradient(leaf) for leaf in self.fixed if _is_symbolic(leaf)]
+        self.closed_over = _closed_over([*rules, *(args[at] for at in fixed_at)])
+        self.operands += map(wrap, self.closed_over)
         self.results: list[Operand] = []
         self.result_structure = tree.LEAF
+
+    @contextlib.contextmanager
+    def renewing_closures(self, inputs: Sequence[Any]) -> Iterator[None]:
+        outer, newest = context.stand_ins, inputs[len(inputs) - len(self.closed_over) :]
+        context.stand_ins = {
+            **outer,
+            **dict(zip(self.closed_over, map(unwrap, newest), strict=True)),
+        }
+        try:
+            yield
+        finally:
+            context.stand_ins = outer
 
     def split(self, inputs: Sequence[Any]) -> tuple[list[Any], tuple[Any, ...]]:
         """The arguments at `nondiff_argnums`, and the others."""
@@ -97,6 +117,32 @@ class _Use:
 
 def _is_symbolic(leaf: Any) -> bool:
     return isinstance(leaf, Tensor) and leaf._array is None
+
+
+def _closed_over(roots: list[Any]) -> list[Value]:
+    """The symbolic values of this trace in the closures of functions, however deep."""
+    found: dict[Value, None] = {}
+    pending, seen = list(roots), set()
+    while pending and context.scope is not None:
+        item = pending.pop()
+        if id(item) in seen:
+            continue
+        seen.add(id(item))
+        if _is_symbolic(item):
+            value = context.stand_ins.get(unwrap(item), unwrap(item))
+            if context.scope.sees(value.scope):
+                found[unwrap(item)] = None
+        elif isinstance(item, list | tuple | dict):
+            pending += item.values() if isinstance(item, dict) else item
+        elif isinstance(item, functools.partial):
+            pending += [item.func, item.args, item.keywords]
+        elif isinstance(item, types.FunctionType):
+            for cell in item.__closure__ or ():
+                with contextlib.suppress(ValueError):  # not assigned yet
+                    pending.append(cell.cell_contents)
+        elif isinstance(item, _CustomFunction | Function):
+            pending.append(item._fn)
+    return list(found)
 
 
 def _as_weak_as(items: Sequence[Any], models: Sequence[Operand]) -> list[Operand]:
@@ -134,7 +180,7 @@ class _CustomFunction:
         if not all(0 <= at < len(bound.args) for at in self._fixed_at):
             raise ValueError(f"{name_of(self._fn)} has no arguments at {self._fixed_at}")
         with scope_for(tree.leaves(bound.args)) as scope:
-            use = _Use(name_of(self._fn), bound.args, self._fixed_at)
+            use = _Use(name_of(self._fn), bound.args, self._fixed_at, self._rules)
             if scope is None:
                 return self._fn(*use.arguments(use.operands))
 
@@ -180,7 +226,8 @@ class custom_jvp(_CustomFunction):
             if not self._rules:
                 raise self._missing("defjvp")
             fixed, primals = use.split(inputs)
-            found = capture(self._rules[0])(*fixed, primals, use.split(tangents)[1])
+            with use.renewing_closures(inputs):
+                found = capture(self._rules[0])(*fixed, primals, use.split(tangents)[1])
             result, tangent = _pair(found, f"the jvp of {use.name}", "(result, tangent)")
             results = use.fit_results(result, "jvp")
             what = f"the tangent from the jvp of {use.name}"
@@ -206,7 +253,8 @@ class custom_vjp(_CustomFunction):
             if not self._rules:
                 raise self._missing("defvjp")
             fwd, bwd = map(capture, self._rules)
-            found = fwd(*use.arguments(inputs))
+            with use.renewing_closures(inputs):
+                found = fwd(*use.arguments(inputs))
             result, residuals = _pair(found, f"the fwd of {use.name}", "(result, residuals)")
             leaves, structure = tree.flatten(residuals)
             staged = [leaf for leaf in leaves if not isinstance(leaf, int | float)]
@@ -216,12 +264,11 @@ class custom_vjp(_CustomFunction):
                 fixed = use.split([*zeros[: use.own], *saved[len(staged) :]])[0]
                 items = iter(_as_weak_as(saved, flatten_operands(staged)[0]))
                 restored = [x if isinstance(x, int | float) else next(items) for x in leaves]
-                cotangent = _as_weak_as(cotangents, use.results)
-                parts = bwd(
-                    *fixed,
-                    tree.unflatten(structure, restored),
-                    tree.unflatten(use.result_structure, cotangent),
+                cotangent = tree.unflatten(
+                    use.result_structure, _as_weak_as(cotangents, use.results)
                 )
+                with use.renewing_closures(saved):
+                    parts = bwd(*fixed, tree.unflatten(structure, restored), cotangent)
                 what = f"the result of the bwd of {use.name}"
                 if not isinstance(parts, list | tuple):
                     raise TypeError(f"{what} must be a tuple, with an entry for each argument")

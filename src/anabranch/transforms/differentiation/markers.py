@@ -39,7 +39,7 @@ class Pullback(NamedTuple):
 
 
 def _marker(name: str, derivative: Any, stands_for: Callable[[Any], Any] = lambda x: x) -> Marker:
-    return Marker(name, lambda *inputs: inputs[-1].type, stands_for, derivative=derivative)
+    return Marker(name, lambda *inputs, **attrs: inputs[-1].type, stands_for, derivative=derivative)
 
 
 held = _marker("held", CONSTANT)
@@ -47,6 +47,13 @@ seed = _marker("seed", Linear(lambda d, x: [d]), lambda x: Blank.like(x).zeros()
 joined = _marker("joined", Linear(lambda d, tangent, out: [d, d], FIRST_TWO))
 # pulled(*operands, *residuals, *results; rule)
 pulled = _marker("pulled", lambda attrs: attrs["rule"])
+
+
+class KeepingMarkers(Replay):
+    def node(self, node: Node, inputs: list[Value]) -> Sequence[Any]:
+        if isinstance(node.primitive, Marker):
+            return node.primitive(*inputs, outputs=len(node.outputs), **node.attrs)
+        return super().node(node, inputs)
 
 
 class Rerun(Replay):

@@ -12,12 +12,12 @@ from anabranch.ir.graph import Node, Region, Value
 from anabranch.ir.types import Type
 from anabranch.ops.primitives import regions
 from anabranch.ops.primitives.derivatives import Operand, Tangent
-from anabranch.ops.replay import Replay, loop_widths
+from anabranch.ops.replay import loop_widths
 from anabranch.ops.staging import stage_loop
 from anabranch.ops.tracing import Scope, context, unwrap, wrap
 from anabranch.transforms.differentiation import markers
 from anabranch.transforms.differentiation.activity import Activity, has_rule
-from anabranch.transforms.differentiation.custom import rule_of
+from anabranch.transforms.differentiation.custom import expect_linear, rule_of
 from anabranch.transforms.differentiation.rules import derivative_of
 
 
@@ -74,7 +74,7 @@ def _find_sources(region: Region, sources: dict[Value, Value]) -> None:
                     sources[output] = source(initial)
 
 
-class _Preparation(Replay):
+class _Preparation(markers.KeepingMarkers):
     def __init__(self, region: Region, activity: Activity, follows_rules: bool) -> None:
         super().__init__()
         self.root = region
@@ -97,7 +97,7 @@ class _Preparation(Replay):
                 return self.splice_tangent(node, inputs, rule)
             return super().node(node, inputs)
         if not self.activity.reaches(node) or reruns(node):
-            plain = Replay()
+            plain = markers.KeepingMarkers()
             plain.values = self.values
             return plain.node(node, inputs)
         if has_rule(node):
@@ -134,7 +134,10 @@ class _Preparation(Replay):
             return self.region(node.regions[0], inputs)
         self.spliced = True
         if rule.jvp is not None:
-            results, tangents = rule.jvp(_held(inputs), [markers.seed(x)[0] for x in inputs])
+            assert context.scope is not None
+            seeds, start = [markers.seed(x)[0] for x in inputs], len(context.scope.nodes)
+            results, tangents = rule.jvp(_held(inputs), seeds)
+            expect_linear(rule, context.scope.nodes[start:], [unwrap(seed) for seed in seeds])
             return [markers.joined(*pair)[0] for pair in zip(tangents, results, strict=True)]
         assert rule.forward is not None
         results, residuals, pull = rule.forward(_held(inputs))
