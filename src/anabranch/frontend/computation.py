@@ -219,6 +219,12 @@ class Computation:
             inputs = [name + "_in" * (name in outputs) for name in self._input_names]
         return region, self.name, inputs, outputs
 
+    def _repr_svg_(self) -> str:
+        from anabranch.drawing.notebooks import svg_or_notice
+        from anabranch.drawing.programs import picture_of_computation
+
+        return svg_or_notice(picture_of_computation(self))
+
     def __str__(self) -> str:
         return f"{self.name}{self._region}"
 

@@ -67,6 +67,12 @@ class Graph:
     def get_tensor_by_name(self, name: str) -> GraphTensor:
         return tensor_of(find_tensor(self, name), self._root)
 
+    def _repr_svg_(self) -> str:
+        from anabranch.drawing.dataflow import picture_of_graph
+        from anabranch.drawing.notebooks import svg_or_notice
+
+        return svg_or_notice(picture_of_graph(self))
+
     def __repr__(self) -> str:
         count = len(self._nodes) + len(self._source.names() if self._source else ())
         return f"<Graph of {count:,} nodes>"

@@ -1,0 +1,172 @@
+"""`inspect`: the facts about a model, as data and as text."""
+
+from __future__ import annotations
+
+import itertools
+from collections import Counter
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+from anabranch.cli.interface import Interface, Port
+from anabranch.cli.terminal import table
+from anabranch.drawing.dataflow import changing_variables
+from anabranch.drawing.picture import type_text
+from anabranch.frontend.computation import Computation, TensorSpec
+from anabranch.graphs.frames import analyse
+from anabranch.graphs.functionalizing import functionalize
+from anabranch.graphs.graph import model_of
+from anabranch.graphs.missing import find_missing
+from anabranch.graphs.nodes import Kind, Node, Shape, Subgraph, all_subgraphs
+from anabranch.ir.errors import Error, UnsupportedError
+from anabranch.ir.types import DTYPES
+
+Facts = dict[str, Any]
+_HIGHEST_GUESSED_RANK = 4
+_MOST_GUESSES = 25
+_SHOWN_ROWS = 40
+
+
+def inspect_model(interface: Interface, shapes: Mapping[Port, Shape]) -> Facts:
+    """`shapes` holds the inputs that the user has described."""
+    fed = [port.tensor for port in shapes]
+    needed = interface.needed(fed)
+    inputs = {**shapes, **{port: port.shape for port in interface.inputs(fed)}}
+    missing = find_missing(needed)
+    computation = None
+    try:
+        control = list(_control_flow(functionalize(needed)))
+    except UnsupportedError as error:
+        control = list(_frames(needed))
+        compiles, note = False, f"it has no structured form, so it is interpreted: {error}"
+    else:
+        compiles, note = False, "it has no outputs; name one with --fetch"
+        if interface.outputs and not missing:
+            compiles, note, computation = _try_compiling(interface, inputs)
+    if missing:
+        note = "it needs ops that are not implemented; --input or --feed can cut them off"
+    outputs = [_port(port, port.tensor.dtype, port.shape) for port in interface.outputs]
+    if computation and not note:
+        types = [result.tensor_type for result in computation._program.region.results]
+        pairs = zip(interface.outputs, types, strict=False)
+        outputs = [_port(port, type_.dtype, type_.known_shape) for port, type_ in pairs]
+    nodes = [node for part in all_subgraphs(needed) for node in part.nodes]
+    return {
+        "nodes": len(model_of(interface.graph).nodes),
+        "signatures": list(interface.signatures),
+        "signature": interface.signature,
+        "inputs": [
+            _port(port, port.tensor.dtype, shape) | {"optional": port.is_optional}
+            for port, shape in inputs.items()
+        ],
+        "outputs": outputs,
+        "loops": [entry for entry in control if entry["kind"] == "loop"],
+        "branches": [entry for entry in control if entry["kind"] == "branch"],
+        "ops": dict(Counter(n.type for n in nodes if n.kind is not Kind.PARAMETER).most_common()),
+        "missing_ops": [{"op": op, "node": node.origin} for op, node in missing.items()],
+        "compiles": compiles,
+        "note": note,
+    }
+
+
+def _port(port: Port, dtype: Any, shape: Shape) -> Facts:
+    name = type_text(dtype, ()).removesuffix("[]")
+    return {"name": port.name, "tensor": port.tensor.name, "dtype": name, "shape": shape}
+
+
+def _control_flow(top: Subgraph) -> Iterator[Facts]:
+    """Each loop and branch, outer ones first. A body that several nodes share is listed once."""
+    stack: list[tuple[Node, int]] = [(node, 0) for node in reversed(top.nodes)]
+    seen: set[Subgraph] = set()
+    for order in itertools.count():
+        if not stack:
+            return
+        node, depth = stack.pop()
+        entry = {"name": node.name, "depth": depth, "order": order}
+        if node.kind is Kind.WHILE:
+            yield {"kind": "loop", **entry, "variables": len(changing_variables(node))}
+        elif node.kind in (Kind.IF, Kind.CASE):
+            yield {"kind": "branch", **entry, "ways": len(node.bodies)}
+        for body in reversed([body for body in node.bodies if body not in seen]):
+            seen.add(body)
+            inner = depth + (node.kind is not Kind.CALL)
+            stack += [(each, inner) for each in reversed(body.nodes) if each.bodies]
+
+
+def _frames(top: Subgraph) -> Iterator[Facts]:
+    frames = analyse(top.nodes)
+    for order, frame in enumerate(dict.fromkeys(frames.sends_to.values())):
+        if frame.parent:
+            entry = {"name": frame.name, "depth": frame.depth - 1, "order": order}
+            yield {"kind": "loop", **entry, "variables": len(frame.next_iterations)}
+    predicates = {node.inputs[1]: node for node in top.nodes if node.kind is Kind.SWITCH}
+    for order, (tensor, node) in enumerate(predicates.items(), len(top.nodes)):
+        if tensor.node.type != "LoopCond":
+            yield {"kind": "branch", "name": node.name, "depth": 0, "order": order, "ways": 2}
+
+
+def _try_compiling(
+    interface: Interface, inputs: Mapping[Port, Shape]
+) -> tuple[bool | None, str, Computation | None]:
+    """Compiles it for inputs of any size. None means that it depends on the feeds."""
+    ports = [port for port in inputs if not port.is_optional or inputs[port] != port.shape]
+    if any(port.tensor.dtype not in DTYPES for port in ports):
+        return None, "an input is not numeric, so it compiles for each value, if at all", None
+    names = [port.tensor.name for port in ports]
+    function = interface.session.function(names, [p.tensor.name for p in interface.outputs])
+    unranked = [port for port in ports if inputs[port] is None]
+    guesses = itertools.product(range(_HIGHEST_GUESSED_RANK + 1), repeat=len(unranked))
+    failures: list[Exception] = []
+    for ranks in itertools.islice(guesses, _MOST_GUESSES):
+        guessed = {port: (None,) * rank for port, rank in zip(unranked, ranks, strict=True)}
+        shapes: Any = {**inputs, **guessed}
+        try:
+            computation = function.trace(*(TensorSpec(shapes[p], p.tensor.dtype) for p in ports))
+            computation._native()
+        except (Error, TypeError, ValueError) as error:
+            failures.append(error)
+            continue
+        tried = ", ".join(f"{port.name} of rank {len(shape)}" for port, shape in guessed.items())
+        return True, tried and f"tried with {tried}", computation
+    if unranked:
+        return None, f"give the shape of {unranked[0].name} with --input to find out", None
+    is_fixed = all(None not in (inputs[p] or ()) and p.tensor.dtype.kind == "f" for p in ports)
+    if is_fixed:
+        return False, str(failures[0]), None
+    return None, f"not once for all feeds, but it may for each: {failures[0]}", None
+
+
+def as_text(path: str, facts: Facts) -> str:
+    def ports(entries: list[Facts]) -> list[list[str]]:
+        return [
+            [each["name"], type_text(each["dtype"], each["shape"]), "optional" * optional]
+            for each in entries
+            for optional in [each.get("optional", False)]
+        ]
+
+    control = [
+        ["  " * min(each["depth"], 20) + each["kind"], each["name"], _size(each)]
+        for each in sorted(facts["loops"] + facts["branches"], key=lambda each: each["order"])
+    ]
+    sections = {
+        "Inputs": ports(facts["inputs"]),
+        "Outputs": ports(facts["outputs"]),
+        "Loops and branches": control,
+        "Missing ops": [[each["op"], f"in {each['node']}"] for each in facts["missing_ops"]],
+    }
+    lines = [f"{path}: {facts['nodes']:,} nodes"]
+    if facts["signatures"]:
+        shown = (name + " (shown)" * (name == facts["signature"]) for name in facts["signatures"])
+        lines.append(f"Signatures: {', '.join(shown)}")
+    for title, rows in sections.items():
+        lines.append(f"{title}\n{table(rows[:_SHOWN_ROWS])}" if rows else f"{title}: none")
+        if len(rows) > _SHOWN_ROWS:
+            lines.append(f"  and {len(rows) - _SHOWN_ROWS:,} more; --json lists them all")
+    verdict = {True: "yes", False: "no", None: "it depends"}[facts["compiles"]]
+    lines.append(f"Compiles: {verdict}" + (f" ({facts['note']})" if facts["note"] else ""))
+    return "\n".join(lines)
+
+
+def _size(entry: Facts) -> str:
+    if entry["kind"] == "branch":
+        return f"{entry['ways']} ways"
+    return f"{entry['variables']} variable{'s' * (entry['variables'] != 1)}"

@@ -1,0 +1,182 @@
+"""What goes into a model and what comes out, from its signature or from the shape of its graph."""
+
+from __future__ import annotations
+
+import difflib
+from collections.abc import Iterable, Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+from typing import Any
+
+from anabranch.drawing.picture import type_text
+from anabranch.graphs.frames import analyse
+from anabranch.graphs.graph import Graph, find_node, find_tensor, model_of, nodes_of
+from anabranch.graphs.nodes import ROUTING, Kind, Node, Output, Shape, Subgraph
+from anabranch.graphs.pruning import prune
+from anabranch.graphs.session import Session
+from anabranch.ir.errors import GraphError
+from anabranch.ir.types import DTYPES
+
+_DEFAULT_SIGNATURE = "serving_default"
+
+
+@dataclass(frozen=True)
+class Port:
+    """An input or an output, under the name that the command line uses for it."""
+
+    name: str
+    tensor: Output
+    shape: Shape
+    default: Any = None  # what a signature feeds if the user does not
+    is_optional: bool = False
+
+    @property
+    def type(self) -> str:
+        return type_text(self.tensor.dtype, self.shape)
+
+
+class Interface:
+    """The part of a model that a command works on."""
+
+    def __init__(self, session: Session, signature: str | None, fetches: Sequence[str]) -> None:
+        self.session, self.graph = session, session.graph
+        self.signatures = model_of(self.graph).signatures
+        self.signature = self._chosen(signature)
+        record = self.signatures.get(self.signature)
+        self._named_inputs = self._ports(record.inputs, record.defaults) if record else {}
+        named = self._ports(record.outputs, {}) if record else {}
+        self.targets: list[Node] = []
+        self.outputs: list[Port] = []
+        for name in dict.fromkeys(fetches):
+            if name in named:
+                self.outputs.append(named[name])
+            elif ":" not in name and _is_only_an_op(find_node(self.graph, name)):
+                self.targets.append(find_node(self.graph, name))
+            else:
+                self.outputs.append(_port(find_tensor(self.graph, name), name))
+        if not fetches:
+            self.outputs = [*named.values()] or [*map(_port, infer_outputs(self.graph))]
+
+    def _chosen(self, name: str | None) -> str | None:
+        if name is None:
+            return _DEFAULT_SIGNATURE if _DEFAULT_SIGNATURE in self.signatures else None
+        if name not in self.signatures:
+            known = ", ".join(self.signatures) or "none"
+            raise ValueError(f"the model has no signature {name!r}. Its signatures: {known}")
+        return name
+
+    def _ports(self, infos: Any, defaults: Any) -> dict[str, Port]:
+        if any(info.name is None for info in infos.values()):
+            raise ValueError(f"the signature {self.signature!r} has a sparse or ragged tensor")
+        return {
+            key: Port(
+                key,
+                find_tensor(self.graph, info.name),
+                info.shape,
+                defaults.get(key),
+                key in defaults,
+            )
+            for key, info in sorted(infos.items())
+        }
+
+    def needed(self, fed: Iterable[Output] = ()) -> Subgraph:
+        return prune(list(fed), [port.tensor for port in self.outputs], self.targets)
+
+    def inputs(self, fed: Iterable[Output] = ()) -> list[Port]:
+        """The placeholders that the outputs need, apart from those that `fed` cuts off."""
+        named = {port.tensor: port for port in self._named_inputs.values()}
+        nodes = [node for node in self.needed(fed).nodes if _is_input(node)]
+        tensors = [find_tensor(self.graph, node.name) for node in nodes]
+        return [named.get(tensor) or _port(tensor) for tensor in tensors]
+
+    def input_named(self, name: str) -> Port:
+        """Any tensor may be fed, which cuts the graph there."""
+        if name in self._named_inputs:
+            return self._named_inputs[name]
+        try:
+            return _port(find_tensor(self.graph, name), name)
+        except ValueError:
+            close = difflib.get_close_matches(name, [port.name for port in self.inputs()], 1)
+            hint = f" Did you mean {close[0]!r}?" if close else ""
+            raise ValueError(f"the model has no input {name!r}.{hint} {self.listing()}") from None
+
+    def listing(self) -> str:
+        ports = self.inputs()
+        width = max((len(port.name) for port in ports), default=0)
+        lines = [f"\n  {p.name:{width}}  {p.type}{'  (optional)' * p.is_optional}" for p in ports]
+        return "Its inputs are:" + "".join(lines) if ports else "It needs no inputs."
+
+    def expect_outputs(self) -> None:
+        if not self.outputs and not self.targets:
+            raise ValueError("no tensor of this graph looks like an output. Name one with --fetch.")
+
+
+def _port(tensor: Output, name: str | None = None) -> Port:
+    is_optional = tensor.node.type == "PlaceholderWithDefault"
+    return Port(name or tensor.name, tensor, tensor.shape, None, is_optional)
+
+
+def _is_input(node: Node) -> bool:
+    return node.kind is Kind.PLACEHOLDER or node.type == "PlaceholderWithDefault"
+
+
+def _is_only_an_op(node: Node) -> bool:
+    return not node.outputs and node.kind is not Kind.MISSING
+
+
+def infer_outputs(graph: Graph) -> list[Output]:
+    """The numeric tensors that nothing reads, less the leftovers of building a graph.
+
+    Each test below is a preference: it is skipped if no candidate would pass it.
+    """
+    nodes = nodes_of(graph)
+    readers: dict[Node, list[Node]] = {node: [] for node in nodes}
+    for node in nodes:
+        for source in node.predecessors():
+            readers[source].append(node)
+    read = {tensor.node for node in nodes for tensor in node.inputs}
+    inputs = [node for node in nodes if _is_input(node) and node.outputs[0].dtype in DTYPES]
+    fed = _downstream(inputs, readers)
+    inside = _downstream([node for node in nodes if node.kind is Kind.SWITCH], readers, True)
+    with suppress(GraphError):  # a fault matters only if the outputs turn out to need that part
+        inside |= {node for node, frame in analyse(nodes).sends_to.items() if frame.parent}
+    preferences = [
+        lambda node: node not in inside,
+        lambda node: not node.operation.writes and node.kind is not Kind.VARIABLE,
+        lambda node: node in fed,
+        lambda node: node.kind is not Kind.CONSTANT and not _is_input(node),
+        lambda node: node.kind is not Kind.MISSING,
+        lambda node: not readers[node],
+        lambda node: node.kind not in ROUTING and not _is_unused_result(node),
+    ]
+    candidates = [n for n in nodes if n not in read and _numeric_outputs(n)]
+    for prefers in preferences:
+        candidates = list(filter(prefers, candidates)) or candidates
+    return [tensor for node in candidates for tensor in _numeric_outputs(node)]
+
+
+def _is_unused_result(node: Node) -> bool:
+    """TensorFlow copies each output of a While or an If, within that node's own name scope."""
+    source = node.inputs[0].node if node.kind is Kind.IDENTITY and node.inputs else None
+    return source is not None and bool(source.bodies) and node.name.startswith(f"{source.name}/")
+
+
+def _numeric_outputs(node: Node) -> list[Output]:
+    if node.kind is Kind.MISSING:
+        return [node.output_of_missing(0)]
+    outputs = node.outputs[:1] if node.kind is Kind.MERGE else node.outputs
+    return [tensor for tensor in outputs if tensor.dtype is None or tensor.dtype in DTYPES]
+
+
+def _downstream(
+    starts: Sequence[Node], readers: dict[Node, list[Node]], within_control: bool = False
+) -> set[Node]:
+    """What depends on `starts`; `within_control`, only up to the end of their branch or loop."""
+    found, stack = set(starts), list(starts)
+    while stack:
+        for reader in readers[stack.pop()]:
+            ends = within_control and reader.kind in (Kind.MERGE, Kind.EXIT)
+            if reader not in found and not ends:
+                found.add(reader)
+                stack.append(reader)
+    return found

@@ -1,0 +1,176 @@
+"""The commands, as a user types them."""
+
+import json
+import os
+import subprocess
+import sys
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+import anabranch as ab
+from anabranch import dataflow as df
+
+SAVED_MODEL = Path(__file__).parents[1] / "formats" / "models" / "v2"
+
+
+def numeral(codes):
+    return bytes(codes.tolist()).partition(b"\0")[0].decode()
+
+
+@pytest.fixture
+def collatz(tmp_path):
+    """Counts the steps from n down to 1, which from 0 never ends, and scales a vector."""
+    with df.Graph() as graph:
+        start = df.placeholder(ab.int32, (), "n")
+        vector = df.placeholder(ab.float32, None, "v")
+
+        def step(n, steps):
+            return ab.cond(n % 2 == 0, lambda: n // 2, lambda: 3 * n + 1), steps + 1
+
+        steps = ab.while_loop(lambda n, _: n != 1, step, (start, ab.constant(0)))[1]
+        df.identity(steps, name="steps")
+        df.identity(vector * 2, name="file")
+    df.write_graph(df.lower(graph), tmp_path / "collatz.pb")
+    return "collatz.pb"
+
+
+def refusal(result, status=1):
+    assert (result.exit_code, result.stdout) == (status, "")
+    return result.stderr
+
+
+def test_run_infers_the_outputs_and_saves_them(anabranch, roman, engine):
+    np.save("numbers.npy", [1994, 42])
+    feed = "numbers=numbers.npy"
+    assert (
+        anabranch("run", roman, "--feed", feed, "-o", "out.npz", "--engine", engine).exit_code == 0
+    )
+    assert [*map(numeral, np.load("out.npz")["letters:0"])] == ["MCMXCIV", "XLII"]
+
+
+@pytest.mark.parametrize("literal", ["[1, 2.5]", "(1, 2.5)", "1,2.5"])
+def test_run_reads_literals_and_prints(anabranch, collatz, literal):
+    result = anabranch("run", collatz, "--feed", "n:0=6", "--feed", f"v={literal}")
+    assert result.stdout == "steps:0  int64[]\n8\nfile:0  float32[2]\n[2., 5.]\n"
+
+
+def test_a_fetch_needs_only_its_own_feeds_and_keeps_its_spelling(anabranch, collatz):
+    anabranch("run", collatz, "--feed", "v=inf", "--fetch", "file", "--output", "out.npz")
+    assert dict(np.load("out.npz")) == {"file": np.inf}
+
+
+@pytest.mark.parametrize("feeds", [[], ["--feed", "n=3"], ["--feed", "nn:0=3"]])
+def test_a_missing_or_misspelt_feed_lists_the_inputs(anabranch, collatz, feeds):
+    message = refusal(anabranch("run", collatz, *feeds))
+    assert "n:0  int32[]" in message
+    assert "v:0  float32, any shape" in message
+
+
+@pytest.mark.parametrize(
+    ("words", "status", "cause"),
+    [
+        (["--feed", "n=2.5"], 1, "takes int32"),
+        (["--feed", "n=[1]"], 1, "has shape ()"),
+        (["--feed", "n=six"], 1, "neither a .npy file nor a literal"),
+        (["--feed", "n=[[1], []]"], 1, "neither a .npy file nor a literal"),
+        (["--feed", "n=absent.npy"], 1, "absent.npy: No such file"),
+        (["--feed", "n=empty.npy"], 1, "not an array saved by numpy.save"),
+        (["--feed", "n=1", "--feed", "n:0=1"], 1, "fed twice"),
+        (["--feed", "n=0", "--timeout", "0.1"], 1, "timed out"),
+        (["--feed", "n=1", "--fetch", "stepz"], 1, "Did you mean 'steps'"),
+        (["--feed", "n=1", "-o", "absent/out.npz"], 1, "absent/out.npz: No such file"),
+        (["--signature", "other"], 1, "no signature 'other'"),
+        (["--feed", "n"], 2, "NAME=FILE.npy|LITERAL"),
+        (["-o", "out.txt"], 2, "must end in .npz"),
+        (["--engine", "fast"], 2, "'native'"),
+    ],
+)
+def test_run_refuses_with_the_cause(anabranch, collatz, words, status, cause):
+    Path("empty.npy").touch()
+    assert cause in refusal(anabranch("run", collatz, "--fetch", "steps", *words), status)
+
+
+@pytest.mark.parametrize("command", ["run", "inspect", "bench", "draw -o a.svg", "convert -o a.pb"])
+def test_a_bad_file_gets_one_message(anabranch, command):
+    Path("notes.pb").write_text("not a graph")
+    for path in ("notes.pb", "absent.pb"):
+        assert path in refusal(anabranch(*command.split(), path))
+
+
+def test_a_saved_model_goes_by_its_signature(anabranch):
+    facts = json.loads(anabranch("inspect", SAVED_MODEL, "--json").stdout)
+    feeds = {
+        each["name"]: np.ones([size or 2 for size in each["shape"]], each["dtype"])
+        for each in facts["inputs"]
+    }
+    words = [f"--feed={name}={json.dumps(value.tolist())}" for name, value in feeds.items()]
+    anabranch("run", SAVED_MODEL, *words, "-o", "out.npz")
+    expected = ab.load(SAVED_MODEL).signatures[facts["signature"]](**feeds)
+    np.testing.assert_equal(dict(np.load("out.npz")), expected)
+
+
+def test_inspect_tells_what_goes_in_and_out_and_what_is_inside(anabranch, collatz):
+    facts = json.loads(anabranch("inspect", collatz, "--json", "--input", "v=?,3").stdout)
+    ports = {each["name"]: each["shape"] for each in facts["inputs"] + facts["outputs"]}
+    assert ports == {"n:0": [], "v": [None, 3], "steps:0": [], "file:0": [None, 3]}
+    assert [each["depth"] for each in facts["loops"] + facts["branches"]] == [0, 1]
+    assert (facts["compiles"], facts["missing_ops"]) == (True, [])
+    assert "Compiles: yes" in anabranch("inspect", collatz).stdout
+
+
+def test_inspect_lists_missing_ops_and_shows_control_characters_as_text(anabranch):
+    Path("model.pbtxt").write_text(
+        'node { name: "x" op: "Placeholder" attr { key: "dtype" value { type: DT_FLOAT } } }\n'
+        'node { name: "y\\033[2J" op: "Mystery" input: "x" }\n'
+    )
+    result = anabranch("inspect", "model.pbtxt")
+    assert result.exit_code == 0
+    assert "Mystery  in y\\x1b[2J" in result.stdout
+    assert "Compiles: no" in result.stdout
+    assert "Mystery" in refusal(anabranch("run", "model.pbtxt", "--feed", "x=1"))
+
+
+def test_convert_writes_a_structured_graph_with_the_same_names(anabranch, collatz):
+    assert "--input 'v:0=?,3'" in refusal(anabranch("convert", collatz, "-o", "out.pb"))
+    assert "not a shape" in refusal(anabranch("convert", collatz, "-o", "a.pb", "--input=v=x"), 2)
+    assert anabranch("convert", collatz, "-o", "out.pb", "--input", "v=").exit_code == 0
+    converted = ab.load("out.pb")
+    assert converted.run(["steps:0", "file:0"], {"n:0": 27, "v:0": 4}) == [111, 8]
+    assert "Switch" not in {op.type for op in converted.graph.get_operations()}
+
+
+@pytest.mark.peers
+def test_convert_to_onnx(anabranch, roman):
+    onnxruntime = pytest.importorskip("onnxruntime")
+    assert anabranch("convert", roman, "-o", "roman.onnx").exit_code == 0
+    feeds = {"numbers:0": np.array([1066], np.int32)}
+    (letters,) = onnxruntime.InferenceSession("roman.onnx").run(["letters:0"], feeds)
+    assert numeral(letters[0]) == "MLXVI"
+
+
+def test_bench_reports_the_first_run_and_the_later_ones(anabranch, collatz):
+    result = anabranch("bench", collatz, "--fetch=steps", "--feed=n=27", "--seconds=0")
+    assert [line.split()[0] for line in result.stdout.splitlines()] == [
+        *("first", "median", "fastest", "slowest")
+    ]
+    assert "of 3 runs" in result.stdout
+
+
+@pytest.mark.skipif(sys.platform == "win32", reason="needs a pseudo-terminal")
+def test_progress_shows_on_a_terminal_and_stays_out_of_the_results(roman):
+    terminal, device = os.openpty()
+    command = [sys.executable, "-m", "anabranch", "run", roman, "--feed", "numbers=[4]"]
+    environment = os.environ | {"PYTHONPATH": os.pathsep.join(sys.path), "TERM": "xterm"}
+    with subprocess.Popen(command, stdout=subprocess.PIPE, stderr=device, env=environment) as run:
+        os.close(device)
+        shown = b""
+        try:
+            while chunk := os.read(terminal, 4096):
+                shown += chunk
+        except OSError:  # how Linux says that the other end has closed
+            pass
+        os.close(terminal)
+        assert run.stdout.read().startswith(b"letters:0  int32[1, ")
+    assert b"Compiling and running" in shown
