@@ -114,3 +114,8 @@ def test_summed_outer_products_become_one_product_after_the_loop():
 
     region = rewritten(f, integers(10, 2, 40), integers(10, 2, 50), native=True)
     assert "matmul" not in body_names(region) and "matmul" in names(region)
+
+
+def test_only_the_part_of_a_product_that_is_read_is_computed():
+    region = rewritten(lambda a, b: (a @ b)[::-2, 3:], integers(9, 6), integers(6, 8), native=True)
+    assert only(region, "matmul").outputs[0].type.shape == (5, 5)

@@ -9,6 +9,7 @@ from anabranch.ir.verifier import verify
 from anabranch.transforms.dead_code import remove_dead_code
 from anabranch.transforms.optimising.hoisting import hoist_invariants
 from anabranch.transforms.optimising.loop_products import move_products_out_of_loops
+from anabranch.transforms.optimising.narrowing import narrow_products
 from anabranch.transforms.optimising.scalars import scalarise
 from anabranch.transforms.optimising.scheduling import read_before_updating
 from anabranch.transforms.simplifying.simplifier import simplify_nodes
@@ -36,5 +37,11 @@ def simplify(program: Region) -> Region:
 
 def optimise(program: Region) -> Region:
     """Prepares a simplified program for native code. Only matrix products may round differently."""
-    passes = [scalarise, hoist_invariants, move_products_out_of_loops, read_before_updating]
+    passes = [
+        scalarise,
+        narrow_products,
+        hoist_invariants,
+        move_products_out_of_loops,
+        read_before_updating,
+    ]
     return run_passes(program, passes)

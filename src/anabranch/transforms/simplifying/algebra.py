@@ -9,10 +9,11 @@ import numpy as np
 
 from anabranch.ir.graph import Value
 from anabranch.ir.primitive import Primitive
+from anabranch.ir.types import PREDICATE
 from anabranch.ops.primitives import elementwise, indexing, layout
 from anabranch.ops.tensor import constant_value
 from anabranch.ops.tracing import FOLDED_ELEMENTS, bind_values
-from anabranch.transforms.rewriting import apply, maker
+from anabranch.transforms.rewriting import apply, maker, size_operands
 
 # For each op, the operand that changes nothing, and whether it may also come first.
 _NEUTRAL: dict[Primitive, tuple[float, bool]] = {
@@ -38,6 +39,8 @@ def simplified(primitive: Primitive, inputs: Sequence[Value], attrs: dict[str, A
                 return spread
         if (kept := _beside_neutral(primitive, inputs)) is not None:
             return kept
+        if (decided := _absorbed(primitive, inputs)) is not None:
+            return decided
     if primitive in _RULES and (equal := _RULES[primitive](*inputs, **attrs)) is not None:
         return equal
     return bind_values(primitive, inputs, attrs)
@@ -96,6 +99,20 @@ def _beside_neutral(primitive: Primitive, inputs: Sequence[Value]) -> Value | No
             continue
         if number.tobytes() == np.array(neutral).astype(number.dtype).tobytes():
             return kept
+    return None
+
+
+def _absorbed(primitive: Primitive, inputs: Sequence[Value]) -> Value | None:
+    """`x | True`, `x & False`, and a known choice against a scalar."""
+    if primitive is elementwise.select and inputs[0].type == PREDICATE:
+        pred = inputs[0].constant
+        chosen, other = inputs[1:] if pred else inputs[:0:-1]
+        return None if pred is None or other.tensor_type.rank else chosen
+    if primitive not in (elementwise.bitwise_or, elementwise.bitwise_and):
+        return None
+    for fixed, other in (inputs, inputs[::-1]):
+        if fixed.type == PREDICATE and fixed.constant == (primitive is elementwise.bitwise_or):
+            return apply(layout.broadcast, fixed, *size_operands(other))
     return None
 
 

@@ -6,6 +6,7 @@ import math
 from collections import defaultdict
 from typing import Any
 
+from anabranch.backends.native.lowering.contractions import Contractions
 from anabranch.backends.native.lowering.expressions import guessed_count
 from anabranch.backends.native.lowering.ranges import Ranges
 from anabranch.ir.graph import Node, Region, Value
@@ -26,6 +27,7 @@ class Analysis:
         self.overwritten: set[Value] = set()  # values that an update would like to take over
         self._work: dict[Region, float] = {}
         nodes = list(program.walk())
+        self.contractions = Contractions(nodes, program)
         for node in reversed(nodes):
             self.makers.update(dict.fromkeys(node.outputs, node))
             for output in node.outputs:

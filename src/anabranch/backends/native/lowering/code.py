@@ -59,6 +59,7 @@ class Unit:
     constants: list[np.ndarray[Any, Any]] = field(default_factory=list)
     constant_numbers: dict[int, int] = field(default_factory=dict)
     packed_vectors: dict[Any, int] = field(default_factory=dict)  # by product
+    packed_constants: dict[Any, np.ndarray[Any, Any]] = field(default_factory=dict)
 
 
 class Outline:

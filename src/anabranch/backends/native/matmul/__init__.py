@@ -8,7 +8,9 @@ the stack. Float sums are reordered, and start from positive zero as NumPy's do.
 from __future__ import annotations
 
 from dataclasses import replace
+from typing import Any
 
+import numpy as np
 import numpy.typing as npt
 
 from anabranch.backends.native import pool
@@ -22,7 +24,17 @@ from anabranch.backends.native.matmul.tiles import choose_tile
 from anabranch.backends.native.matmul.tiny import emit_tiny, is_tiny
 from anabranch.backends.native.matmul.unfolding import refolded
 
-__all__ = ["Matrix", "Packed", "Unfolded", "emit_matmul", "pack", "packed_size", "packing_pays"]
+__all__ = [
+    "Matrix",
+    "Packed",
+    "Unfolded",
+    "emit_matmul",
+    "pack",
+    "pack_array",
+    "packed_size",
+    "packing_pays",
+    "panel_shape",
+]
 
 
 def emit_matmul(
@@ -114,9 +126,23 @@ def packing_pays(
     return strides[1] != 1 or n is None or k is None or n * k >= 2048
 
 
+def panel_shape(
+    target: Host, m: int | None, n: int | None, dtype: npt.DTypeLike
+) -> tuple[int, int]:
+    """The width of a packed panel, in vectors and in elements, for products with `m` rows."""
+    tile = choose_tile(target, Type.of(dtype), m, n)
+    return tile.vectors, tile.width
+
+
+def pack_array(b: npt.NDArray[Any], width: int) -> npt.NDArray[Any]:
+    """What `pack` would make of a matrix that is known now."""
+    padded = np.pad(b, ((0, 0), (0, -b.shape[1] % width)))
+    return np.ascontiguousarray(padded.reshape(len(b), -1, width).swapaxes(0, 1))
+
+
 def packed_size(target: Host, m: int | None, n: Index, k: Index, dtype: npt.DTypeLike) -> Index:
     """The elements that `pack` needs, for products with `m` rows."""
-    width = choose_tile(target, Type.of(dtype), m, known(n)).width
+    _, width = panel_shape(target, m, known(n), dtype)
     return ceiling(n, width) * width * k
 
 

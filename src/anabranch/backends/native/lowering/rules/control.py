@@ -208,8 +208,7 @@ def lower_loop(frame: Frame, node: Node) -> list[Handle]:
     f, code, (body,) = frame.f, frame.code, node.regions
     trips, dying = frame.index(node.inputs[0]), set(frame.dying)
     captures = _prepare_captures(frame, node)
-    pack_weights(frame, node)
-    packed = [product for product in body.nodes if product in frame.handles]
+    packed = pack_weights(frame, node)
     slots = _start_carrying(frame, node, captures)
     frame.dying = dying | set(packed)
     invariants = {key: frame[key] for key in (*captures, *packed)}

@@ -23,6 +23,9 @@ _UNDEFINED = {
 @rule(*(primitive for primitive in PRIMITIVES.values() if primitive.elementwise))
 def lower_elementwise(frame: Frame, node: Node) -> Any:
     name, dtype = node.primitive.name, node.outputs[0].tensor_type.dtype
+    for value in node.inputs:
+        if value in frame.analysis.contractions.totals:
+            return frame[value]  # the matrix product has done this addition
     shape = agreed_shape(frame, [value for value in node.inputs if value.tensor_type.rank])
     if name in _UNDEFINED and dtype.kind != "f" and node.may_fail:
         _require_defined(frame, node, shape)

@@ -71,6 +71,8 @@ def lower_reshape(frame: Frame, node: Node) -> Any:
     else:
         total = frame.code.checked_count(shape)
         frame.code.require_equal(count(frame.shape(x)), total, BAD_RESHAPE)
+    if node.outputs[0] in frame.analysis.contractions.unfolded:
+        return frame.expression(x)  # its one reader, a matrix product, takes it as it is
     return viewed(frame, x, lambda source: views.reshaped(source, shape))
 
 
