@@ -94,7 +94,9 @@ def test_gradients_of_bounded_loops(target):
 
     def derivatives(x):
         first = ab.grad(lambda x: wander(x, 5))
-        return first(x), ab.grad(first)(x), ab.grad(counted)(x)
+        count = ab.minimum(ab.astype(x, ab.int64), 6)
+        clipped = ab.grad(lambda x: ab.fori_loop(0, count, lambda _, v: ab.sin(v) * x, x))
+        return first(x), ab.grad(first)(x), ab.grad(counted)(x), clipped(x)
 
     assert_agrees(target, derivatives, (0.3,), (4.0,), (7.0,), (1.2,))
 

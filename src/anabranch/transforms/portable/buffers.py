@@ -32,15 +32,15 @@ _MOST_ROWS = 2**27
 
 def lists_to_fixed_buffers(program: Region) -> Region:
     ranges = Ranges(program)
-    for family, capacity in ranges.capacities.items():
-        if capacity > _MOST_ROWS:
+    for family, grower in ranges.growers.items():
+        if ranges.capacity(family) > _MOST_ROWS:
             message = (
                 "XLA needs a bound on the length of each TensorArray, and on the trips of each"
                 " loop that is differentiated in reverse, and this one has none. Give the loop a"
                 " constant maximum_iterations, use fori_loop or scan with a constant count, or use"
                 " ab.jvp. ONNX and the CPU need no bound."
             )
-            raise UnsupportedError(locate(message, ranges.growers[family].origin))
+            raise UnsupportedError(locate(message, grower.origin))
     return _Buffers(ranges, fixed=True).program(program)
 
 
@@ -57,11 +57,15 @@ class _Buffers(Replay):
         self.fixed = fixed
         self.parts: dict[Value, list[Value]] = {}
 
+    def program(self, region: Region) -> Region:
+        self.seen_whole = _seen_whole(region)
+        return super().program(region)
+
     def part_types(self, element: Family | TensorType | None) -> list[TensorType]:
         if not isinstance(element, Family):
             return [] if element is None else [element]
         family = element.root()
-        rows = max(self.ranges.capacities.get(family, 0), 1) if self.fixed else None
+        rows = max(self.ranges.capacity(family), 1) if self.fixed else None
         cells = [PREDICATE]
         for part in self.part_types(family.element):
             cells += [part, *(INDEX for size in part.shape if size is None)]
@@ -87,10 +91,27 @@ class _Buffers(Replay):
         return self.flat(region.results)
 
     def loop(self, node: Node, count: Value, initial: list[Value]) -> Sequence[Any]:
-        def body(index: Any, carried: list[Any]) -> list[Value]:
-            return self.region(node.regions[0], [index, *carried])
+        own, stacks = len(initial), self.padded_stacks(node)
 
-        return stage_loop(count, initial, body, site=node, **node.attrs)
+        def body(index: Any, carried: list[Any]) -> list[Any]:
+            results = self.region(node.regions[0], [index, *carried[:own]])
+            if not stacks:
+                return results
+            rows = zip(carried[own:], map(wrap, results[own:]), strict=True)
+            return [*results[:own], *(write_row(stack, index, item) for stack, item in rows)]
+
+        return stage_loop(count, [*initial, *stacks], body, site=node, **node.attrs)
+
+    def padded_stacks(self, node: Node) -> list[Tensor]:
+        """Buffers for the rows of a loop whose count is only bounded, if nobody can tell."""
+        stacked, most = node.outputs[len(node.inputs) - 1 :], self.ranges.inputs[node][0].high
+        is_bounded = self.fixed and node.inputs[0].constant is None and most <= _MOST_ROWS
+        types = [output.tensor_type for output in stacked]
+        if not is_bounded or self.seen_whole & {*stacked}:
+            return []
+        if any(None in type_.known_shape[1:] for type_ in types):
+            return []
+        return [filled([max(most, 1), *type_.shape[1:]], 0, type_.dtype) for type_ in types]
 
     def node(self, node: Node, inputs: list[Value]) -> Sequence[Any]:
         name = node.primitive.name
@@ -110,6 +131,17 @@ class _Buffers(Replay):
         types = self.part_types(self.ranges.families[node.inputs[0]].element)
         buffer = _Buffer(length, columns, types, self.fixed, *self.ranges.inputs[node][:2])
         return getattr(buffer, name.removeprefix("list_"))(*rest)
+
+
+def _seen_whole(program: Region) -> set[Value]:
+    """The values that are used other than by taking slices of them."""
+    nodes = list(program.walk())
+    regions = [program, *(region for node in nodes for region in node.regions)]
+    found = {result for region in regions for result in region.results}
+    for node in reversed(nodes):
+        passes_on = node.primitive is effects.require and node.outputs[0] not in found
+        found.update(node.inputs[passes_on or node.primitive is indexing.slice_ :])
+    return found
 
 
 def _blank(type_: TensorType) -> Tensor:

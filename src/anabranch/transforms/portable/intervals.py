@@ -88,6 +88,9 @@ class Interval:
     def bound_by(self, key: Value) -> tuple[Any, Any]:
         return self.below.get(key, (-inf, self.high))
 
+    def is_within(self, other: Interval) -> bool:
+        return other.low <= self.low and self.high <= other.high
+
     def is_less(self, other: Interval) -> bool:
         """Whether q is certainly less than the quantity of `other`."""
         return self.high < other.low or any(

@@ -1,10 +1,10 @@
 """Bounds on integers and on the lengths of lists.
 
 A round walks the program once. In a loop's body a carried value is a name, so the results show by
-how much one trip can move it; that times the most trips bounds it. The next round starts from
-those bounds. Every round is sound, so the analysis may stop after any. Code after a check, and in
-a branch, may assume the comparison that led there. A step that is measured against a carried
-value is taken not to wrap round if the bounds that follow from it fit the dtype.
+how much one trip can move it; that times the most trips bounds it. The next round assumes the
+bounds that this one found. The first rounds only guess, as they let no counter wrap round. The
+guess is accepted once a round that allows for wrapping assumes it and finds nothing wider, which
+proves it by induction. Code after a check, and in a branch, may use the comparison that led there.
 """
 
 from __future__ import annotations
@@ -23,7 +23,7 @@ from anabranch.transforms.portable.intervals import Interval
 
 _MOST_ROUNDS = 10
 _MOST_RELATIONS = 8
-_LONGEST = 2**62  # no axis is as long, so sums of a size and a small number do not wrap
+_LONGEST = 2**62  # no axis or list is as long, so sums of a size and a small number do not wrap
 _KEEP_ELEMENTS = {
     *("broadcast", "reshape", "transpose", "slice", "gather", "windows", "stop_gradient"),
     *("require", "convert", "list_length", "list_clear"),
@@ -31,26 +31,43 @@ _KEEP_ELEMENTS = {
 
 
 class Ranges:
-    """`inputs[node]` bounds a node's inputs where it runs; `capacities` the lists of a family."""
+    """`inputs[node]` bounds a node's inputs where it runs."""
 
     def __init__(self, program: Region) -> None:
         self.families = Families(program)
         self.inputs: dict[Node, list[Interval]] = {}
-        self.capacities: dict[Family, Any] = {}
-        self.growers: dict[Family, Node] = {}  # the node that sets each capacity
+        self.growers: dict[Family, Node] = {}  # the node that makes a family's lists longest
         self._makers = {output: node for node in program.walk() for output in node.outputs}
-        self._carried: dict[Value, tuple[Any, Any]] = {}
         self._known: dict[Value, Interval] = {}
         self._assumed: list[tuple[Value, Interval]] = []
+        # By a loop's parameter, or by a family and "length" or "elements".
+        self._found: dict[Any, Interval] = {}
         for _ in range(_MOST_ROUNDS):
-            carried, self._limits, self.capacities = dict(self._carried), self.capacities, {}
-            self._region(program, [self._anything(param) for param in program.params])
-            if (carried, self._limits) == (self._carried, self.capacities):
+            self._round(program, guessing=True)
+            if self._found == self._given:
                 break
+        for _ in range(_MOST_ROUNDS):
+            self._round(program, guessing=False)
+            if all(self._found[key].is_within(given) for key, given in self._given.items()):
+                return
+        self._found = {}
+        self._round(program, guessing=False)
+
+    def capacity(self, family: Family) -> Any:
+        """The most elements that a list of the family has."""
+        return self._found.get((family, "length"), Interval(0, 0)).high
+
+    def _round(self, program: Region, guessing: bool) -> None:
+        self._given, self._found, self._guessing = self._found, {}, guessing
+        self._region(program, [self._anything(param) for param in program.params])
+
+    def _note(self, key: Any, bounds: Interval) -> None:
+        fixed = Interval(bounds.low, bounds.high)
+        self._found[key] = fixed.either(self._found.get(key, fixed))
 
     def _anything(self, value: Value) -> Interval:
         if isinstance(value.type, ListType):
-            return Interval(0, self._limits.get(self.families[value], inf))
+            return self._given.get((self.families[value], "length"), Interval(0, _LONGEST))
         return Interval.of(value.type.dtype)
 
     def _read(self, value: Value) -> Interval:
@@ -72,12 +89,7 @@ class Ranges:
             elif value.type.dtype.kind == "f":
                 found = widest
             elif found.low < widest.low or found.high > widest.high:  # it may wrap round
-                found = Interval(
-                    widest.low,
-                    widest.high,
-                    {key: step for key, step in found.above.items() if key in self._carried},
-                    {key: step for key, step in found.below.items() if key in self._carried},
-                )
+                found = replace(found if self._guessing else widest, low=widest.low, high=widest.high)
             if max(len(found.above), len(found.below)) > _MOST_RELATIONS:
                 above, below = (
                     list(r.items())[-_MOST_RELATIONS:] for r in (found.above, found.below)
@@ -124,6 +136,8 @@ class Ranges:
             return Interval(0, 0)
         if name in ("list_set", "list_resize"):
             return self._grow(node, inputs)
+        if name == "list_get":
+            return self._given.get((self.families[node.inputs[0]], "elements"))
         if name in ("arg_reduce", "argsort"):
             extent = node.inputs[0].tensor_type.known_shape[node.attrs.get("axis", -1)]
             return Interval(0, _LONGEST if extent is None else max(extent - 1, 0))
@@ -139,6 +153,8 @@ class Ranges:
             return _any_of(inputs[name == "select" :])
         if node.primitive.elementwise and len(inputs) == 2:
             return _binary(name, inputs[0], inputs[1], output.tensor_type.dtype.kind == "b")
+        if name == "negative":
+            return Interval(-inputs[0].high, -inputs[0].low)
         if name == "not" and output.tensor_type.dtype.kind == "b":
             return Interval(1 - inputs[0].high, 1 - inputs[0].low)
         return None
@@ -147,9 +163,13 @@ class Ranges:
         is_write = node.primitive.name == "list_set"
         reach = inputs[1].shifted(1, 1) if is_write else inputs[1]
         family = self.families[node.outputs[0]]
-        if reach.high > self.capacities.get(family, -inf):
-            self.capacities[family], self.growers[family] = reach.high, node
-        return inputs[0].larger(reach) if is_write else reach
+        if reach.high > self.capacity(family):
+            self.growers[family] = node
+        self._note((family, "length"), Interval(0, min(max(reach.high, 0), _LONGEST)))
+        if not is_write:
+            return reach
+        self._note((family, "elements"), inputs[2])
+        return inputs[0].larger(reach)
 
     def _case(self, node: Node) -> list[Interval]:
         results = []
@@ -162,39 +182,39 @@ class Ranges:
 
     def _loop(self, node: Node, count: Interval, initial: list[Interval]) -> list[Interval]:
         (body,) = node.regions
-        params = body.params[1:]
-        index = Interval(0).at_most(count.shifted(-1, -1))
-        arguments = []
-        for param in params:
-            bounds = self._carried.setdefault(param, (-inf, inf))
-            arguments.append(self._anything(param).limited(*bounds).named(param))
-        index = index.limited(*self._carried.get(body.params[0], (0, inf)))
-        results = self._region(body, [index, *arguments])
+        index, *params = body.params
+        widest = [Interval(0).at_most(count.shifted(-1, -1)), *map(self._anything, params)]
+        arguments = [
+            bounds.meet(self._given.get(param, bounds)).named(param)
+            for param, bounds in zip(body.params, widest, strict=True)
+        ]
+        results = self._region(body, arguments)
+        moves = list(zip(params, initial, results, strict=False))
 
         fewest, most = max(count.low, 0), max(count.high, 0)
         if node.attrs.get("tested"):
-            fewest, most = 0, min(most, self._tested_trips(body, initial, results))
-        self._carried[body.params[0]] = 0, max(most - 1, 0)
-        outputs = []
-        for param, start, step in zip(params, initial, results, strict=False):
-            during = _after_trips(param, start, step, 0, max(most - 1, 0))
-            self._carried[param] = during.low, during.high
-            outputs.append(_after_trips(param, start, step, fewest, most))
+            counters = [(index, 0, 1)]
+            counters += [(p, start.low, step.above.get(p, 0)) for p, start, step in moves]
+            fewest, most = 0, min(most, self._tested_trips(body.results[0], counters))
+        last = max(most - 1, 0)
+        self._note(index, Interval(0, last))
+        for param, start, step in moves:
+            self._note(param, _after_trips(param, start, step, 0, last))
+        outputs = [_after_trips(*move, fewest, most) for move in moves]
         return outputs + [Interval(row.low, row.high) for row in results[len(params) :]]
 
-    def _tested_trips(self, body: Region, initial: list[Interval], results: list[Interval]) -> Any:
-        """The most trips of a loop whose test compares a rising counter with a limit."""
+    def _tested_trips(self, test: Value, counters: list[tuple[Value, Any, Any]]) -> Any:
+        """The most trips if `test` compares a rising counter with a limit.
+
+        A counter is a parameter, the least that it starts at, and the least that a trip adds.
+        """
         most = inf
-        for smaller, larger, gap in self._comparisons(body.results[0]):
-            low, high = self._read(smaller), self._read(larger)
-            for param, start, step in zip(body.params[1:], initial, results, strict=False):
-                rise, lead = step.above.get(param, 0), low.above.get(param, -inf)
-                if rise < 1 or lead == -inf:
-                    continue
-                last = high.high - gap - lead  # the most that `param` is on a trip before another
-                reach = step.bound_by(param)[0]
-                if last + 2 * reach <= self._anything(param).high:
-                    most = min(most, max((last - start.low) // rise + 2, 1))
+        for smaller, larger, gap in self._comparisons(test):
+            leads, limit = self._read(smaller).above, self._read(larger).high
+            for param, start, rise in counters:
+                if rise >= 1 and leads.get(param, -inf) > -inf:
+                    last = limit - gap - leads[param]  # of `param`, on a trip before another
+                    most = min(most, max((last - start) // rise + 2, 1))
         return most
 
     def _comparisons(self, pred: Value) -> Iterator[tuple[Value, Value, int]]:
@@ -241,7 +261,11 @@ def _binary(name: str, x: Interval, y: Interval, gives_bool: bool) -> Interval |
         case "subtract":
             return x.shifted(-y.high, -y.low)
         case "multiply":
-            return x.times(y)
+            product = x.times(y)
+            for factor, other in (x, y), (y, x):
+                if factor.low >= 0 and other.low >= 1:
+                    product = product.at_least(factor)
+            return product
         case "maximum":
             return x.larger(y)
         case "minimum":
@@ -276,9 +300,4 @@ def _after_trips(param: Value, start: Interval, step: Interval, fewest: int, mos
     least = fall * (most if fall < 0 else fewest)
     moved = start.shifted(least, 0).larger(Interval(-inf, ceiling))
     moved = moved.shifted(0, rise * most if rise > 0 else 0)
-    if isinstance(param.type, TensorType):
-        widest = Interval.of(param.type.dtype)
-        may_wrap = moved.high > widest.high or (fall > -inf and moved.low < widest.low)
-        if may_wrap:
-            moved = widest
     return moved.limited(min(start.low, step.low), max(start.high, step.high))
