@@ -1,0 +1,133 @@
+"""What a gradient costs: against its forward run, as its loop gets longer, and with a checkpoint.
+
+    python bench/gradients.py
+
+Each measurement has a process of its own, on one thread. A time is the best CPU time of a few
+calls. Memory is how far those calls raise the process's peak resident size above where compiling
+and a short run left it. The exit status is 1 if a figure misses its limit.
+"""
+
+import multiprocessing
+import os
+import resource
+import sys
+import time
+
+import numpy as np
+import workloads
+from adapters import Anabranch
+
+import anabranch as ab
+
+MOST_TIMES_FORWARD = 4
+MOST_GROWTH = 20  # for 10 times the trips: twice what is linear, a fifth of what is quadratic
+MOST_CHECKPOINT_MB = 200
+
+
+def best_time(f, args, calls):
+    times = []
+    for _ in range(calls):
+        start = time.process_time()
+        f(*args)
+        times.append(time.process_time() - start)
+    return min(times)
+
+
+def peak_mb():
+    unit = 1 if sys.platform == "darwin" else 1024
+    return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * unit / 1e6
+
+
+def forward_and_gradient(name):
+    """The two times, on the inputs of the gradient's workload."""
+    forward, gradient = getattr(workloads, name), getattr(workloads, name + "_grad")
+    args = gradient.inputs(np.random.default_rng(0), 1)
+    programs = [
+        ab.function(lambda *args, each=each: each.program(Anabranch(), *args))
+        for each in (forward, gradient)
+    ]
+    return [best_time(program, args, 30) for program in programs]
+
+
+def repeat(trips, step, x):
+    """A while loop whose length reverse mode cannot know beforehand."""
+    return ab.while_loop(lambda i, x: i < trips, lambda i, x: (i + 1, step(i, x)), (0, x))[1]
+
+
+def whole_array(x, trips):
+    return ab.sum(repeat(trips, lambda i, x: x + 1e-6 * ab.tanh(x), x))
+
+
+def one_element(x, trips):
+    size = x.shape[0]
+
+    def step(i, x):
+        return x.at[i % size].set(ab.sin(x[i % size]) * x[(i + 1) % size] + 0.5)
+
+    return ab.sum(repeat(trips, step, x))
+
+
+def one_element_in_a_branch(x, trips):
+    size = x.shape[0]
+
+    def step(i, x):
+        at = i % size
+        return ab.cond(x[at] > 0.3, lambda: x.at[at].add(-x[at] * x[at - 1] / 9), lambda: x)
+
+    return ab.sum(repeat(trips, step, x))
+
+
+def one_element_from_all(x, trips):
+    return ab.sum(repeat(trips, lambda i, x: x.at[i % x.shape[0]].set(ab.mean(x * x)), x))
+
+
+def checkpointed(x, trips):
+    return ab.checkpoint(whole_array)(x, trips)
+
+
+def gradient_cost(f, size, trips, calls):
+    """Seconds, and megabytes."""
+    gradient, x = ab.grad(f), np.linspace(0, 1, size)
+    gradient(x, 1)
+    before = peak_mb()
+    seconds = best_time(gradient, (x, trips), calls)
+    return seconds, peak_mb() - before, peak_mb()
+
+
+def apart(f, *args):
+    with multiprocessing.get_context("spawn").Pool(1) as pool:
+        return pool.apply(f, args)
+
+
+def main():
+    os.environ["ANABRANCH_NUM_THREADS"] = "1"
+    holds = []
+
+    print(f"{'':26}{'forward ms':>12}{'gradient ms':>13}{'ratio':>7}")
+    for name in "rk45", "lstm":
+        forward, gradient = apart(forward_and_gradient, name)
+        print(f"{name:26}{forward * 1e3:12.2f}{gradient * 1e3:13.2f}{gradient / forward:7.1f}")
+        holds.append(gradient <= MOST_TIMES_FORWARD * forward)
+
+    print(f"\n{'':26}{'floats':>10}{'trips':>12}{'ms':>9}{'MB':>8}")
+    for f, size, trips in [
+        (whole_array, 100, 50_000),
+        (one_element, 1_000_000, 2_000_000),
+        (one_element_in_a_branch, 1_000_000, 2_000_000),
+        (one_element_from_all, 1_000, 100_000),
+    ]:
+        costs = [apart(gradient_cost, f, size, n, 3)[:2] for n in (trips, 10 * trips)]
+        for n, (seconds, megabytes) in zip((trips, 10 * trips), costs, strict=True):
+            print(f"{f.__name__:26}{size:10,}{n:12,}{seconds * 1e3:9.1f}{megabytes:8.1f}")
+        (seconds, megabytes), (longer, larger) = costs
+        holds += [longer <= MOST_GROWTH * seconds, larger <= MOST_GROWTH * max(megabytes, 1)]
+
+    seconds, megabytes, whole = apart(gradient_cost, checkpointed, 1_000, 1_000_000, 1)
+    print(f"{'checkpointed':26}{1_000:10,}{1_000_000:12,}{seconds * 1e3:9.1f}{megabytes:8.1f}")
+    print(f"  the whole process peaked at {whole:.0f} MB")
+    holds.append(whole < MOST_CHECKPOINT_MB)
+    return 0 if all(holds) else 1
+
+
+if __name__ == "__main__":
+    sys.exit(main())
