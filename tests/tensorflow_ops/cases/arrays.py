@@ -192,3 +192,10 @@ case("Unique UniqueWithCounts", i32([4, 1, 4, 0, 1, 4]))
 case("Unique", f32([]), out_idx="int64")
 case("UniqueV2 UniqueWithCountsV2", i32([[1, 0, 1, 1], [2, 2, 2, 0]]), [1], static=True)
 case("ListDiff", i32([3, 1, 2, 1, 3]), i32([3, 9]))
+for operation in ("a-b", "b-a", "intersection", "union"):
+    case(
+        "DenseToDenseSetOperation",
+        i32([[3, 0, 3], [1, 2, 5]]),
+        i32([[0, 9], [2, 1]]),
+        set_operation=operation,
+    )

@@ -52,6 +52,7 @@ case(
     data_format="NCHW",
 )
 case("LRN", image[:1, :2])
+case("LRNGrad", *[data(1, 1, 2, 4, salt=i) for i in range(3)], depth_radius=1, alpha=0.3, beta=0.7)
 case("LRN", image[:1, :2], depth_radius=1, bias=2.0, alpha=0.1, beta=0.75)
 
 unit, uneven = [1, 1, 1, 1], [1, 2, 3, 1]
@@ -159,6 +160,15 @@ case(
     use_peephole=True,
 )
 case("GRUBlockCell", x, state[1], weights(5, 4), weights(5, 2), weights(4), weights(2))
+case("CTCBeamSearchDecoder", data(9, 12, 4), i32([9, 9, 2] * 4), beam_width=4, top_paths=3)
+case(
+    "CTCBeamSearchDecoder",
+    data(7, 2, 3),
+    i32([7, 0]),
+    beam_width=9,
+    top_paths=1,
+    merge_repeated=False,
+)
 case("CTCGreedyDecoder", data(7, 2, 3), i32([7, 4]))
 case("CTCGreedyDecoder", data(7, 2, 3), i32([7, 4]), merge_repeated=True, blank_index=0)
 

@@ -8,6 +8,7 @@ from anabranch.formats.tensorflow_ops import (
     arithmetic,
     colors,
     convolution,
+    decoding,
     einsum,
     images,
     indexing,
@@ -31,7 +32,7 @@ from anabranch.formats.tensorflow_ops.registry import OPS
 FAMILIES = (
     *(arithmetic, reductions, shapes, layout, slices, indexing, segments, sparse, selection),
     *(matrices, einsum, activations, normalization, convolution, pooling, recurrent),
-    *(images, colors, suppression, random),
+    *(images, colors, decoding, suppression, random),
 )
 
 __all__ = ["FAMILIES", "OPS", "initial_random_state"]

@@ -123,7 +123,24 @@ def global_batch_norm(
 def local_response_norm(
     x: Tensor, *, depth_radius: int = 5, bias: float = 1.0, alpha: float = 1.0, beta: float = 0.5
 ) -> Tensor:
+    return x * (bias + alpha * _sum_nearby(x * x, depth_radius)) ** -beta
+
+
+@op("LRNGrad", "input_grads: T=float32, input_image: T, output_image: T -> output: T")
+def local_response_gradient(
+    dy: Tensor,
+    x: Tensor,
+    y: Tensor,
+    *,
+    depth_radius: int = 5,
+    bias: float = 1.0,
+    alpha: float = 1.0,
+    beta: float = 0.5,
+) -> Tensor:
+    norm = bias + alpha * _sum_nearby(x * x, depth_radius)
+    return dy * norm**-beta - 2 * alpha * beta * x * _sum_nearby(dy * y / norm, depth_radius)
+
+
+def _sum_nearby(x: Tensor, radius: int) -> Tensor:
     expect_rank(x, 4, "the input")
-    squares = pad_axis(x * x, 3, depth_radius, depth_radius)
-    nearby = xp.sum(xp.windows(squares, 3, 2 * depth_radius + 1), axis=-1)
-    return x * (bias + alpha * nearby) ** -beta
+    return xp.sum(xp.windows(pad_axis(x, 3, radius, radius), 3, 2 * radius + 1), axis=-1)

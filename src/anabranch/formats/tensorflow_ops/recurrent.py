@@ -1,4 +1,4 @@
-"""The fused LSTM and GRU cells, and greedy CTC decoding."""
+"""The fused LSTM and GRU cells."""
 
 from collections.abc import Sequence
 
@@ -6,15 +6,12 @@ from anabranch.formats.tensorflow_ops.common import (
     ensure,
     ensure_sizes,
     expect_rank,
-    one_past,
     pad_axis,
     scalar,
-    vector,
 )
 from anabranch.formats.tensorflow_ops.layout import split
 from anabranch.formats.tensorflow_ops.registry import op
 from anabranch.ops import arrays as xp
-from anabranch.ops.arrays.creation import positions
 from anabranch.ops.arrays.slices import slice_axis
 from anabranch.ops.control import scan
 from anabranch.ops.shapes import sizes
@@ -158,32 +155,3 @@ def gru_cell_gradient(*inputs: Tensor) -> tuple[Tensor, ...]:
     d_gates = xp.concat([d_reset, dy * (hidden - candidate) * update * (1 - update)], axis=1)
     dx_by_gates, d_hidden = halves(d_gates @ gate_weights.T)
     return dx + dx_by_gates, d_hidden + d_gated * reset + dy * update, d_candidate, d_gates
-
-
-@op(
-    "CTCGreedyDecoder",
-    "inputs: T=float32, sequence_length: int32"
-    " -> decoded_indices: int64, decoded_values: int64, decoded_shape: int64, log_probability: T",
-)
-def decode_greedily(
-    logits: Tensor, lengths: Tensor, *, merge_repeated: bool = False, blank_index: int = -1
-) -> tuple[Tensor, ...]:
-    expect_rank(logits, 3, "the inputs")
-    steps, batch, classes = sizes(logits)
-    lengths = ensure_sizes(lengths, (batch,), "sequence_length")
-    lengths = ensure(xp.all(lengths <= steps), lengths, "a length is more than {}", steps)
-    blank = blank_index + classes if blank_index < 0 else blank_index
-    logits = ensure((blank >= 0) & (blank < classes), logits, "blank_index is out of range")
-    best = xp.argmax(logits, axis=2).T
-    live = positions(steps) < lengths[:, None]
-    kept = live & (best != blank)
-    if merge_repeated:
-        kept = kept & (best != slice_axis(pad_axis(best, 1, 1, 0, -1), 1, 0, steps))
-    counts = xp.cumulative_sum(xp.astype(kept, xp.int64), axis=1)
-    rows, times = xp.nonzero(kept)
-    return (
-        xp.stack([rows, xp.gather(counts, [rows, times]) - 1], axis=1),
-        xp.gather(best, [rows, times]),
-        vector([batch, one_past(counts - 1)], xp.int64),
-        -xp.sum(xp.where(live, xp.max(logits, axis=2).T, 0), axis=1, keepdims=True),
-    )

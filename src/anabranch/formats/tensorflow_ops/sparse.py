@@ -1,6 +1,6 @@
 """Ragged and sparse tensors, which graphs pass around as their dense parts."""
 
-from typing import Any
+from typing import Any, Literal
 
 from anabranch.formats.tensorflow_ops.common import (
     Size,
@@ -254,3 +254,32 @@ def fill_empty_rows(
     order = xp.argsort(indices[:, 0], stable=True)
     places = slice_axis(xp.argsort(order), 0, 0, sizes(rows)[0])
     return take(indices, order, 0), take(values, order, 0), empty, places
+
+
+def packed_left(values: Tensor, kept: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+    """The sparse tensor whose lines start with the values that are kept from each line."""
+    columns = xp.cumulative_sum(xp.astype(kept, xp.int64), axis=-1) - 1
+    places = xp.nonzero(kept)
+    indices = xp.stack([*places[:-1], xp.gather(columns, places)], axis=1)
+    shape = vector([*sizes(values)[:-1], one_past(columns)], xp.int64)
+    return indices, xp.gather(values, places), shape
+
+
+@op(
+    "DenseToDenseSetOperation",
+    "set1: T, set2: T -> result_indices: int64, result_values: T, result_shape: int64",
+    ignores="validate_indices",
+)
+def combine_sets(
+    a: Tensor, b: Tensor, *, set_operation: Literal["a-b", "b-a", "intersection", "union"]
+) -> tuple[Tensor, Tensor, Tensor]:
+    """Each line is a set. Weighted losses use this to check the shape of their weights."""
+    expect(a.ndim >= 2, f"the sets need at least two axes, found shape {a.shape}")
+    b = ensure_sizes(b, (*sizes(a)[:-1], *sizes(b)[-1:]), "set2")
+    values, last = xp.sort(xp.concat([a, b], axis=-1)), a.ndim - 1
+    count = sizes(values)[-1]
+    previous = slice_axis(pad_axis(values, last, 1, 0), last, 0, count)
+    in_a, in_b = (xp.any(values[..., None] == x[..., None, :], axis=-1) for x in (a, b))
+    wanted = {"a-b": ~in_b, "b-a": ~in_a, "intersection": in_a & in_b, "union": True}
+    is_first = (values != previous) | (positions(count) == 0)
+    return packed_left(values, is_first & wanted[set_operation])
