@@ -64,7 +64,7 @@ class _Model:
         return any(_count(v) > _LARGEST_IN_LANES for n in inside for v in (*n.inputs, *n.outputs))
 
     def gains_from_products(self, region: Region) -> bool:
-        """Whether a shared matrix is used anywhere but in a loop that would run element by element."""
+        """Whether a shared matrix is used outside the loops that would run element by element."""
         return any(
             self.shares_weights(node)
             or (

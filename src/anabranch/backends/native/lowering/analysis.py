@@ -12,7 +12,6 @@ from anabranch.backends.native.lowering.ranges import Ranges
 from anabranch.ir.graph import Node, Region, Value
 from anabranch.ir.types import ListType, TensorType, Type
 
-VIEWS = {"slice", "transpose", "reshape", "broadcast", "windows", "require"}
 UPDATES = {"update_slice", "scatter", "list_set", "list_clear", "list_resize"}
 _LOOPS = {"loop", "map"}
 
@@ -25,6 +24,7 @@ class Analysis:
         # by dtype and rank means that widening a list's type never changes how it is laid out.
         self.varying: set[tuple[Any, int]] = set()
         self.overwritten: set[Value] = set()  # values that an update would like to take over
+        self.slice_starts: set[Value] = set()
         self._work: dict[Region, float] = {}
         nodes = list(program.walk())
         self.contractions = Contractions(nodes, program)
@@ -32,6 +32,8 @@ class Analysis:
             self.makers.update(dict.fromkeys(node.outputs, node))
             for output in node.outputs:
                 self._note_list(output.type)
+            if node.primitive.name in ("slice", "update_slice"):
+                self.slice_starts.update(node.inputs[1:])
             if node.primitive.name in UPDATES:
                 self.overwritten.add(node.inputs[0])
             elif node.primitive.name in _LOOPS:

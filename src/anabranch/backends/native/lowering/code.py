@@ -88,6 +88,7 @@ class Code:
         self.may_use_threads = may_use_threads and pool.thread_count() > 1
         self.is_worker = not may_use_threads
         self.origin = ""
+        self.floored: dict[Val, Val] = {}  # for each max(i, 0), its i
         self._budget = f.variable(I64, Context.BUDGET.get(self.context))
         self._failed: Block | None = None
         self._stack_bytes = 0

@@ -219,17 +219,21 @@ def lower_loop(frame: Frame, node: Node) -> list[Handle]:
         _lower_on_threads(frame, body, trips, invariants, [rows.array for rows in stacked])
     else:
         counter = f.variable(I64, 0)
-        with f.while_() as loop:
+
+        def goes_on() -> Val:
+            is_unbounded = isinstance(trips, int) and trips == regions.UNBOUNDED
+            counts = f.value(BOOL, is_unbounded or counter.get() < trips)
+            return counts & f.load(slots[0].place, BOOL) if node.attrs.get("tested") else counts
+
+        # The test comes last, next to the comparison that it reads.
+        with f.if_(goes_on()), f.while_() as loop:
+            if work > _UNPOLLED_WORK:
+                code.poll(len(body.nodes) + 1)
             done = counter.get()
-            if not (isinstance(trips, int) and trips == regions.UNBOUNDED):
-                loop.leave_unless(done < trips)
-            if node.attrs.get("tested"):
-                loop.leave_unless(f.load(slots[0].place, BOOL))
             index = trips - 1 - done if node.attrs.get("reverse") else done
             _trip(Frame(code), body, index, invariants, slots, [rows.target for rows in stacked])
             counter.set(done + 1)
-            if work > _UNPOLLED_WORK:
-                code.poll(len(body.nodes) + 1)
+            loop.leave_unless(goes_on())
         if work <= _UNPOLLED_WORK:
             code.spend(int(work))
     return [slot.take(frame) for slot in slots] + [rows.take(frame) for rows in stacked]

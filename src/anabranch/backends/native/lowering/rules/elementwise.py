@@ -51,6 +51,24 @@ def _require_defined(frame: Frame, node: Node, shape: Shape) -> None:
     frame.code.require(~undefined, fault)
 
 
+def _clamped(frame: Frame, node: Node, x: Val, y: Val) -> Val | None:
+    """min(max(i, 0), limit) where it starts a slice. It seldom bites, so a branch is quickest."""
+    f, floored = frame.f, frame.code.floored
+    if node.primitive.name == "maximum":
+        result = f.maximum(x, y)
+        if y.known == 0:
+            floored[result] = x
+        return result
+    is_start = node.outputs[0] in frame.analysis.slice_starts
+    if x not in floored or not is_start or frame.analysis.ranges[node.inputs[1]][0] < 0:
+        return None
+    index = floored[x]
+    position = f.variable(x.type, index)
+    with f.if_(f.cast(index, x.type.unsigned) > f.cast(y, x.type.unsigned), likely=False):
+        position.set(f.select(index < 0, 0, y))
+    return position.get()
+
+
 def _settled_by_ranges(frame: Frame, node: Node) -> Val | None:
     """A cheaper equal of an integer op, given what is known of its operands."""
     name = node.primitive.name
@@ -62,7 +80,7 @@ def _settled_by_ranges(frame: Frame, node: Node) -> Val | None:
     x, y = (frame[value] for value in node.inputs)
     if name in ("minimum", "maximum"):
         ordered = (x, y) if b <= c else (y, x) if d <= a else None
-        return ordered and ordered[name == "maximum"]
+        return _clamped(frame, node, x, y) if ordered is None else ordered[name == "maximum"]
     if a < 0 or c <= 0:
         return None
     x, y, type_ = frame.f.cast(x, x.type.unsigned), frame.f.cast(y, y.type.unsigned), x.type
