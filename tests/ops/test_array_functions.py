@@ -70,6 +70,7 @@ xp.repeat(x, [0, 2, 0], axis=1)
 xp.take(x, m, axis=1)
 xp.take(x, -n, axis=2)
 xp.take_along_axis(x, m[None], axis=1)
+xp.take_along_axis(x, m[:2, :1, None], axis=0)
 """
 
 REDUCTIONS = """

@@ -18,17 +18,23 @@ AA = np.stack([A, B])
 def test_solvers_agree_with_numpy(run):
     sources = """
     xp.linalg.cholesky(s + xp.triu(s * np.nan, k=1)) => np.linalg.cholesky(s)
-    xp.linalg.cholesky(s[0], upper=True)
     xp.linalg.solve(a, b)
-    xp.linalg.solve(a, b[0, 0, :, 0])
-    xp.linalg.inv(a[0].astype(xp.float32)).astype(xp.float64) => np.linalg.inv(a[0])
     xp.linalg.det(a)
+    xp.linalg.triangular_solve(a, b, False, True) => np.linalg.solve(np.triu(a).mT, b)
+    """
+    assert_like_numpy(run, sources, 1e-11, a=GENERAL, s=DEFINITE, b=RIGHT)
+
+
+def test_other_forms_of_the_solvers_agree_with_numpy(jit):
+    sources = """
+    xp.linalg.cholesky(s[0], upper=True)
+    xp.linalg.solve(a, b[0, 0, :, 0])
+    xp.linalg.inv(s[0].astype(xp.float32))
     xp.linalg.det(a[:, :0, :0])
     xp.linalg.slogdet(a)
     xp.linalg.triangular_solve(s, b) => np.linalg.solve(np.tril(s), b)
-    xp.linalg.triangular_solve(a, b, False, True) => np.linalg.solve(np.triu(a).mT, b)
     """
-    assert_like_numpy(run, sources, 1e-4, a=GENERAL, s=DEFINITE, b=RIGHT)
+    assert_like_numpy(lambda fn, x: jit(fn)(x), sources, 1e-5, a=GENERAL, s=DEFINITE, b=RIGHT)
 
 
 def test_diagonals_and_norms_agree_with_numpy(run):
@@ -51,13 +57,13 @@ def test_diagonals_and_norms_agree_with_numpy(run):
     assert_like_numpy(run, sources, 1e-12, a=GENERAL, b=RIGHT)
 
 
-def test_lu_has_the_factors_and_pivots_of_scipy(run):
+def test_lu_has_the_factors_and_pivots_of_scipy(jit):
     def factor(a, b):
         square, wide, tall = (linalg.lu_factor(x) for x in (a, a[:2], a[:, :2]))
         return square, wide, tall, linalg.lu_solve(square, b), linalg.matrix_power(a, -2)
 
     a, b = GENERAL[0], RIGHT[0, 0]
-    *factored, solution, power = run(factor, a, b)
+    *factored, solution, power = jit(factor)(a, b)
     for found, matrix in zip(factored, (a, a[:2], a[:, :2]), strict=True):
         lu, pivots = scipy.linalg.lu_factor(matrix)
         assert_same(found, (lu, pivots.astype(np.int64)))

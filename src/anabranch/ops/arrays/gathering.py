@@ -103,8 +103,11 @@ def take_along_axis(x: Any, indices: Any, /, axis: int = -1) -> Tensor:
     axis = one_axis(axis, x.ndim)
     if indices.ndim != x.ndim:
         raise ValueError(f"indices of shape {indices.shape} need the rank of shape {x.shape}")
-    shape = broadcast_shapes(replaced(sizes(x), axis, 1), sizes(indices))
-    grid = [positions(size, x.ndim - 1 - at) for at, size in enumerate(sizes(x))]
+    # Last axes along which the indices do not vary are copied whole.
+    rank = max(at for at, size in enumerate(indices.shape) if at == axis or size != 1) + 1
+    leading, indices = sizes(x)[:rank], reshape_to(indices, sizes(indices)[:rank])
+    shape = broadcast_shapes(replaced(leading, axis, 1), sizes(indices))
+    grid = [positions(size, rank - 1 - at) for at, size in enumerate(leading)]
     return gather(x, [broadcast_to(each, shape) for each in replaced(grid, axis, indices)], True)
 
 

@@ -80,7 +80,11 @@ def _solving(solver: Callable[[Tensor, Tensor], Tensor], a: Any, b: Any) -> Tens
         return _solving(solver, a, b[:, None])[..., 0]
     *batch, _, columns = sizes(as_matrices(b))
     b = with_sizes(b, [*batch, size, columns], "found {} right-hand rows for a matrix of size {}")
-    return solver(a, broadcast_to(b, [*broadcast_shapes(sizes(a)[:-2], batch), size, columns]))
+    batch = [*broadcast_shapes(sizes(a)[:-2], batch)]
+    # Unknown sizes are settled once, here. A matrix that the batch shares is still factored once.
+    own = zip(a.shape[:-2], batch[len(batch) - (a.ndim - 2) :], strict=True)
+    a = broadcast_to(a, [*(1 if mine == 1 else common for mine, common in own), size, size])
+    return solver(a, broadcast_to(b, [*batch, size, columns]))
 
 
 def _substitute(a: Tensor, b: Tensor, lower: bool, unit_diagonal: bool = False) -> Tensor:
@@ -186,7 +190,9 @@ def lu_solve(lu_and_pivots: Any, b: Any) -> Tensor:
     def solver(lu: Tensor, b: Tensor) -> Tensor:
         if pivots.ndim != lu.ndim - 1:
             raise ValueError(f"pivots of shape {pivots.shape} do not fit shape {lu.shape}")
-        swaps, size = with_sizes(pivots, sizes(lu)[:-1])[..., None], sizes(lu)[-1]
+        size = sizes(lu)[-1]
+        swaps = with_sizes(pivots, [*sizes(pivots)[:-1], size])[..., None]
+        swaps = broadcast_to(swaps, [*sizes(lu)[:-1], 1])
         start = broadcast_to(positions(size, 1), sizes(swaps))
         order = control.fori_loop(0, size, lambda j, x: _swap_rows(x, j, _row(swaps, j)), start)
         return _solve_factored(lu, lu, order, b)
