@@ -315,8 +315,23 @@ def test_a_weight_is_stored_once_however_many_functions_read_it(tmp_path):
     assert {"StatelessWhile", "StatelessIf", "Assert"} <= ops
 
 
-def test_an_assignment_is_refused_and_leaves_no_file(tmp_path):
-    count = ab.Variable(0)
-    with pytest.raises(ab.UnsupportedError, match="assigns to a Variable"):
-        write_graphdef(ab.function(lambda: count.assign_add(1)).trace(), tmp_path / "graph.pb")
+def test_an_assigned_variable_lasts_between_runs_that_succeed(export):
+    total, table = ab.Variable(np.arange(20)), ab.constant([1, 2])
+
+    def program(i):
+        before = total.read_value()
+        total.assign_add(1)
+        return before[19] * table[i]
+
+    run, _ = export(program, 0)
+    assert [run(0), run(1)] == [[19], [40]]
+    with pytest.raises(ab.ExecutionError):
+        run(2)
+    assert run(0) == [21]
+
+
+def test_a_refusal_names_the_cause_and_leaves_no_file(tmp_path):
+    pick = ab.function(lambda x, i: bind(indexing.gather, x, *[i] * 8, wrap=False))
+    with pytest.raises(ab.UnsupportedError, match=r"(?s)more than 7 axes.*test_graphdef_export"):
+        write_graphdef(pick.trace(np.ones([2] * 8), np.zeros(3, int)), tmp_path / "graph.pb")
     assert not list(tmp_path.iterdir())

@@ -1,1 +1,5 @@
 """Programs and dataflow graphs as GraphDefs that TensorFlow runs."""
+
+from anabranch.formats.graphdef import arrays, control, elementwise, lists
+
+FAMILIES = (arrays, control, elementwise, lists)  # importing them fills RULES

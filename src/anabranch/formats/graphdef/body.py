@@ -9,7 +9,7 @@ from __future__ import annotations
 
 import re
 import string
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -140,7 +140,7 @@ class Body:
         self,
         op: str,
         inputs: Sequence[Edge],
-        attrs: dict[str, Any],
+        attrs: Mapping[str, Any],
         after: Sequence[str] = (),
         name: str | None = None,
     ) -> str:

@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 
 from anabranch.formats.graphdef.body import INT32, Body, Edge
-from anabranch.formats.graphdef.export import write_program
+from anabranch.formats.graphdef.rules import Translation
 from anabranch.formats.records import Shape
 from anabranch.graphs.nodes import Node
 from anabranch.ir.errors import UnsupportedError
@@ -51,7 +51,13 @@ def _trace_if_valid(node: Node, shapes: Sequence[Shape]) -> Program | None:
 
 
 def _write(body: Body, node: Node, program: Program, inputs: Sequence[Edge]) -> list[Edge]:
-    results = write_program(body, program, inputs, f"node {node.origin!r}")
+    if program.writes:
+        raise UnsupportedError(
+            f"node {node.origin!r} assigns to a Variable that was made outside the graph, which a"
+            " file cannot share. Make the Variable inside `with graph:`."
+        )
+    values = [body.constant(cell.content.constant) for cell in program.reads]
+    results = Translation(body.file).region(program.region, [*inputs, *values])
     return [body.cast(x, output.dtype) for x, output in zip(results, node.outputs, strict=True)]
 
 

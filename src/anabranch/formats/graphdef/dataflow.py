@@ -10,7 +10,8 @@ import numpy as np
 
 from anabranch.formats.graphdef.body import PRODUCER, Body, Edge, File
 from anabranch.formats.graphdef.calls import write_call
-from anabranch.formats.records import RESOURCE, FunctionName, Model, NodeRecord, Shape
+from anabranch.formats.graphdef.variables import add_reference_variable, add_resource_variable
+from anabranch.formats.records import FunctionName, Model, NodeRecord, Shape
 from anabranch.formats.tensorflow_ops.registry import OPS
 from anabranch.formats.writing import write_model
 from anabranch.graphs.graph import Graph, model_of, nodes_of
@@ -21,7 +22,6 @@ from anabranch.graphs.references import reference_tensors
 from anabranch.ir.errors import UnsupportedError
 from anabranch.ir.limits import deep_recursion
 from anabranch.ir.primitive import Fault
-from anabranch.ir.types import BOOL
 from anabranch.ops.effects import escape
 
 _BODY_ATTRIBUTES = {
@@ -124,7 +124,7 @@ class _Writer:
                 self._forward(name, inputs[1:])
             elif node.operation.pure:
                 self._call(node, name, inputs)
-            elif node.kind is Kind.VARIABLE and slot is not None and slot.initial is not None:
+            elif node.kind is Kind.VARIABLE and slot and slot.initial and body.parent is None:
                 self._variable_with_value(node, name, slot.initial())
             else:
                 op, attrs = self._op_and_attrs(node)
@@ -161,23 +161,11 @@ class _Writer:
         return self._body.op("BroadcastTo", edge, self._body.op("Shape", self.edge(variable)))
 
     def _variable_with_value(self, node: Node, name: str, value: np.ndarray) -> None:
-        """A GraphDef has no checkpoint, so the variable assigns itself when it is first used."""
-        body, dtype = self._body, node.outputs[0].dtype
         op, attrs = self._op_and_attrs(node)
-        variable = Edge(body, body.add(op, [], attrs), dtype)
-        is_resource, typed = dtype == RESOURCE, {"dtype": value.dtype}
-        ref = "" if is_resource else "Ref"
-        test = ("VarIsInitializedOp", {}) if is_resource else ("IsVariableInitialized", typed)
-        is_ready = Edge(body, body.add(test[0], [variable], test[1]), BOOL)
-        switch = body.add(f"{ref}Switch", [variable, is_ready], {"T": dtype})
-        unready, ready = (body.output(switch, side, "", dtype) for side in (0, 1))
-        if is_resource:
-            assignment = body.add("AssignVariableOp", [unready, body.constant(value)], typed)
-            assigned = body.identity(unready, [assignment])
+        if op == "VarHandleOp":
+            add_resource_variable(self._body, attrs, value, name)
         else:
-            attrs = {"T": dtype, "validate_shape": False}
-            assigned = Edge(body, body.add("Assign", [unready, body.constant(value)], attrs), dtype)
-        body.add(f"{ref}Merge", [assigned, ready], {"T": dtype, "N": 2}, name=name)
+            add_reference_variable(self._body, op, attrs, value, name)
 
     def _op_and_attrs(self, node: Node) -> tuple[str, Any]:
         record: NodeRecord | None = node.operation.record

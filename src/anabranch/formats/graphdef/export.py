@@ -3,21 +3,18 @@
 import os
 import re
 from collections.abc import Sequence
-from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
 
-from anabranch.formats.graphdef import arrays, control, elementwise  # noqa: F401 (their rules)
 from anabranch.formats.graphdef.body import PRODUCER, Body, Edge, File
 from anabranch.formats.graphdef.rules import Translation
+from anabranch.formats.graphdef.variables import add_resource_variable
 from anabranch.formats.records import Model
 from anabranch.formats.writing import write_model
 from anabranch.frontend.computation import Computation
 from anabranch.graphs.nodes import Names
-from anabranch.ir.errors import UnsupportedError
 from anabranch.ir.limits import deep_recursion
-from anabranch.ops.staging import Program
 
 _TENSOR_NAME = re.compile(r"([A-Za-z0-9.][\w./>-]*)(?::(\d{1,4}))?", re.ASCII)
 
@@ -30,7 +27,7 @@ def write_graphdef(
 ) -> None:
     """Writes text if `path` ends in `.pbtxt`. A given name is a node's, or a tensor's: `split:1`.
 
-    The variables that the computation reads are written as constants, with their present values.
+    Variables start from their present values. Those that are only read become constants.
     """
     region = computation._region
     count = len(region.results) - len(computation._program.writes)
@@ -55,8 +52,8 @@ def write_graphdef(
         raise ValueError(f"two inputs have the same name: {list(input_names)}")
     _give_names(graph, {key: edge for key, edge in fed.items() if edge.node != key[0]})
     arguments = [graph.output(node, at, "", edge.dtype) for (node, at), edge in fed.items()]
-    program = replace(computation._program, region=region)
-    results = write_program(graph, program, arguments, computation.name)
+    with deep_recursion():
+        results = _write_program(graph, computation, arguments)
 
     # An output that is also an input has its name already.
     fetched = {key: edge for key, edge in zip(outputs, results, strict=True) if key not in fed}
@@ -67,18 +64,37 @@ def write_graphdef(
     if not fetched:
         graph.add("NoOp", [], {}, name=graph.names.unique("effects"))
     model = Model(tuple(graph.nodes), file.functions, producer=PRODUCER)
-    write_model(model, path, as_text=Path(path).suffix == ".pbtxt")
+    write_model(model, path, as_text=Path(path).suffix.lower() == ".pbtxt")
 
 
-def write_program(body: Body, program: Program, arguments: Sequence[Edge], name: str) -> list[Edge]:
-    if program.writes:
-        raise UnsupportedError(
-            f"{name} assigns to a Variable, which a GraphDef cannot share with Python."
-            " Take the value as an argument, and return the new one."
-        )
-    values = [body.constant(cell.content.constant) for cell in program.reads]
-    with deep_recursion():
-        return Translation(body.file).region(program.region, [*arguments, *values])
+def _write_program(graph: Body, computation: Computation, arguments: list[Edge]) -> list[Edge]:
+    """Returns the results. What else must run before they are fetched is `graph.last_effect`."""
+    program, handles = computation._program, {}
+    if not computation._fits_variables():
+        raise ValueError(f"a variable of {computation.name} has changed its shape: trace it again")
+    for cell in program.reads:
+        value = cell.content.constant
+        if cell not in program.writes:
+            arguments.append(graph.constant(value))
+            continue
+        name = f"variable_{len(handles)}"
+        attrs = {"dtype": value.dtype, "shape": (None,) * value.ndim, "shared_name": name}
+        handles[cell] = add_resource_variable(graph, attrs, value)
+        read = graph.op("ReadVariableOp", handles[cell], dtype=value.dtype)
+        arguments.append(graph.op("EnsureShape", read, shape=value.shape))
+    results = Translation(graph.file).region(computation._region, arguments)
+
+    # Variables change only once they have been read and the rest of the run has succeeded.
+    done = [*graph.last_effect, *(edge.node for edge in arguments[len(computation._input_names) :])]
+    done += [graph.identity(result, []).node for result in results] if handles else []
+    count = len(results) - len(program.writes)
+    for cell, value in zip(program.writes, results[count:], strict=True):
+        if cell in handles:
+            attrs = {"dtype": value.dtype}
+            graph.last_effect += [
+                graph.add("AssignVariableOp", [handles[cell], value], attrs, done)
+            ]
+    return results[:count]
 
 
 def _node_name(parameter: str) -> str:
