@@ -26,7 +26,7 @@ def export(consumer, tmp_path):
         ]
         computation = ab.function(fn, engine="reference").trace(*specs)
         inputs = [f"x{at}:0" for at in range(len(specs))]
-        outputs = [f"output_{at}:0" for at in range(len(computation._region.results))]
+        outputs = [f"output_{at}:0" for at in range(len(computation._weak_results))]
         write_graphdef(computation, tmp_path / "graph.pb", inputs)
         run = consumer(tmp_path / "graph.pb")
         return lambda *args: run(outputs, dict(zip(inputs, args, strict=True))), computation

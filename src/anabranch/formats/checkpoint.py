@@ -137,7 +137,7 @@ def _read_table(path: Path) -> dict[bytes, bytes]:
     content = read_file(path)
     if len(content) < _FOOTER_BYTES or not content.endswith(_TABLE_MAGIC):
         raise GraphError(f"{path} ends early, or is not the index of a checkpoint")
-    entries = {}
+    entries: dict[bytes, bytes] = {}
     try:
         footer = content[-_FOOTER_BYTES:]
         *_, after_unused_block = _block_place(footer, 0)

@@ -68,7 +68,7 @@ def _checked_reshape(state: Translation, node: Node) -> Edge:
 
 @rule("transpose")
 def _transpose(state: Translation, node: Node) -> Edge:
-    return state.body.op("Transpose", *state.inputs(node), np.int32(node.attrs["axes"]))
+    return state.body.op("Transpose", *state.inputs(node), np.array(node.attrs["axes"], INT32))
 
 
 @rule("concat")
@@ -204,7 +204,7 @@ def _scatter(state: Translation, node: Node) -> Edge:
 
 def _reduce(body: Body, x: Edge, axes: Sequence[int], kind: str, **attrs: Any) -> Edge:
     op = {"max": "Any", "min": "All"}[kind] if x.dtype == BOOL else kind.title()
-    return body.op(op, x, np.int32(axes), **attrs)
+    return body.op(op, x, np.array(axes, INT32), **attrs)
 
 
 @rule("reduce")

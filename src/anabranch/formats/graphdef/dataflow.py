@@ -214,7 +214,8 @@ def _is_complete(shape: Shape) -> bool:
 
 def _type_attributes(node: Node) -> dict[str, Any]:
     """The attributes that follow from a node's edges. Only the last argument may be a list."""
-    definition, attrs = OPS[node.type], {}
+    definition = OPS[node.type]
+    attrs: dict[str, Any] = {}
     for arguments, tensors in (definition.outputs, node.outputs), (definition.inputs, node.inputs):
         for at, argument in enumerate(arguments):
             types = [tensor.dtype for tensor in tensors[at:]]

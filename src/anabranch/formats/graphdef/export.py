@@ -15,6 +15,7 @@ from anabranch.formats.writing import write_model
 from anabranch.frontend.computation import Computation
 from anabranch.graphs.nodes import Names
 from anabranch.ir.limits import deep_recursion
+from anabranch.ops.cells import Cell
 
 _TENSOR_NAME = re.compile(r"([A-Za-z0-9.][\w./>-]*)(?::(\d{1,4}))?", re.ASCII)
 
@@ -69,7 +70,8 @@ def write_graphdef(
 
 def _write_program(graph: Body, computation: Computation, arguments: list[Edge]) -> list[Edge]:
     """Returns the results. What else must run before they are fetched is `graph.last_effect`."""
-    program, handles = computation._program, {}
+    program = computation._program
+    handles: dict[Cell, Edge] = {}
     if not computation._fits_variables():
         raise ValueError(f"a variable of {computation.name} has changed its shape: trace it again")
     for cell in program.reads:

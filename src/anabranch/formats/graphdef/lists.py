@@ -111,7 +111,7 @@ def _list_get(state: Translation, node: Node) -> Any:
             "TensorListGetItem",
             part,
             place,
-            np.int32([-1 if size is None else size for size in shape or ()]),
+            np.array([-1 if size is None else size for size in shape or ()], INT32),
             element_dtype=dtype,
             after=checks,
         )
