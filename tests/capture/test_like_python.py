@@ -395,6 +395,17 @@ def try_and_with(x):
     return x * scale
 
 
+class Bounded:
+    def __init__(self, x):
+        self.x = x if x < 5 else 5.0
+
+
+@on((2.0, 3), (7.0, 0))
+def constructors(x, n):
+    pair = np.array([Bounded(x).x, 1.0]), np.asarray(x), np.float32(x), np.int32(n)
+    return pair, np.ones(n), np.zeros((n, 2), np.int32), np.full(2, x), np.arange(n)
+
+
 def halves(x):
     for _ in range(3):
         x = x / 2 if x > 1 else x

@@ -112,3 +112,22 @@ def test_tracing_nested_loops_does_not_cost_two_to_the_depth(header, load_source
     with warnings.catch_warnings(action="error"):
         assert census(module.nested, 1.5, 2)["loop"] == depth
     assert next(traces) < 300
+
+
+def changes_its_own_list(x):
+    steps = list(range(40))
+    for step in steps:
+        x, steps[-1] = x + step, 1000
+    return x
+
+
+def powers_of_two(x):
+    for k in range(100):
+        x = x + 1 / 2**k + 2**-k
+    return x
+
+
+@pytest.mark.parametrize("fn", [changes_its_own_list, powers_of_two])
+def test_a_long_loop_unrolls_if_only_python_gets_it_right(fn):
+    with pytest.warns(UserWarning, match="were unrolled"):
+        assert ab.function(fn, engine="reference")(1.0) == fn(1.0)

@@ -236,6 +236,25 @@ def functions_by_index(v, n):
     return [np.sin, np.cos][n](v)  # here
 
 
+@refused("only be printed or raised")
+def string_as_a_key(v, n):
+    return {"k2": 1}.get(f"k{n}", 0)  # here
+
+
+class Signed:
+    def __init__(self, x):
+        self.x = x
+
+    @property
+    def sign(self):
+        return 1 if self.x > 0 else -1
+
+
+def test_a_property_is_not_rewritten_and_the_error_says_so():
+    with pytest.raises(TypeError, match=r"called sign, as a property.*@ab\.function"):
+        ab.function(lambda x: Signed(x).sign).trace(1)
+
+
 @refused("Use ==")
 def identity(v, n):
     return (n > 0) is True  # here

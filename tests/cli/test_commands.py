@@ -115,7 +115,8 @@ def test_inspect_tells_what_goes_in_and_out_and_what_is_inside(anabranch, collat
     facts = json.loads(anabranch("inspect", collatz, "--json", "--input", "v=?,3").stdout)
     ports = {each["name"]: each["shape"] for each in facts["inputs"] + facts["outputs"]}
     assert ports == {"n:0": [], "v": [None, 3], "steps:0": [], "file:0": [None, 3]}
-    assert [each["depth"] for each in facts["loops"] + facts["branches"]] == [0, 1]
+    assert [each["depth"] for each in facts["loops"]] == [0]
+    assert {each["depth"] for each in facts["branches"]} == {1}
     assert (facts["compiles"], facts["missing_ops"]) == (True, [])
     assert "Compiles: yes" in anabranch("inspect", collatz).stdout
 

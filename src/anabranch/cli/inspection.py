@@ -33,6 +33,7 @@ def inspect_model(interface: Interface, shapes: Mapping[Port, Shape]) -> Facts:
     inputs = {**shapes, **{port: port.shape for port in interface.inputs(fed)}}
     missing = find_missing(needed)
     computation = None
+    compiles: bool | None
     try:
         control = list(_control_flow(functionalize(needed)))
     except UnsupportedError as error:

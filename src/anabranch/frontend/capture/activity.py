@@ -44,6 +44,7 @@ class _Activity(threading.local):
         self.regions: list[tuple[CodeType, Snapshot]] = []  # the branches and loops being staged
         self.trials: list[Snapshot] = []  # the loops that run in Python, but may be undone
         self.loops = 0
+        self.prefers_exact = False  # whether the loop being staged could well be unrolled instead
         self.lessons: dict[Any, Any] = {}  # what loops learnt, until the outermost one ends
         self.fields: list[Any] = []  # the tensors that have been written into strings
         self.copies: list[Any] = []  # the containers that stand for one of several

@@ -82,7 +82,7 @@ def then(frame: Frame | None, outcome: Exit | None, rest: Block, *roots: Any) ->
         return outcome
 
     def skip() -> Exit:
-        others = {way: flag for way, flag in flags.items() if way is not Way.ON}
+        others: dict[Way, Any] = {way: flag for way, flag in flags.items() if way is not Way.ON}
         merging.narrow(frame, others)
         return Exit(others if len(others) > 1 else dict.fromkeys(others, True), outcome.value)
 

@@ -38,6 +38,10 @@ _NO_SOURCE = (
     " The source of {} is not available (it came from exec or a prompt, or its file has changed),"
     " so its `if` and `while` cannot be compiled. Put it in a file, or use those explicit forms."
 )
+_CALLED_BY_OTHERS = (
+    " Python or a library called {}, as a property, an operator or a callback, so its `if` and"
+    " `while` are not compiled. Move them into a function under @ab.function, and call that."
+)
 _RANDOM_DRAW = (
     "this draws random numbers in Python, while tracing, and not each time that the compiled loop"
     " or branch runs. Use ab.random with a key."
@@ -107,8 +111,11 @@ def _explain(error: Exception) -> None:
     own = [step for step in steps if not is_library(step[0].f_globals.get("__name__"))]
     if own:
         code, line = own[-1][0].f_code, own[-1][1]
-        has_no_source = needed_a_value(error) and _rewritten.get(id(code), (None, False))[1] is None
-        message = f"{error}{_NO_SOURCE.format(code.co_name) if has_no_source else ''}"
+        message = str(error)
+        if needed_a_value(error) and id(code) in _rewritten:
+            message += _NO_SOURCE.format(code.co_name) * (_rewritten[id(code)][1] is None)
+        elif needed_a_value(error) and RUNTIME not in code.co_freevars:
+            message += _CALLED_BY_OTHERS.format(code.co_name)
         error.args = (locate(message, f"{code.co_filename}:{line}"),)
 
 
@@ -119,7 +126,9 @@ def callee(fn: Any) -> Any:
     if fn is contextlib.suppress:
         return Suppressing
     if kind is FunctionType:
-        return _SPECIAL.get(fn) or _rewritten_function(fn)
+        return SUBSTITUTES.get(fn) or _SPECIAL.get(fn) or _rewritten_function(fn)
+    if kind is type and fn.__new__ is object.__new__ and not is_library(fn.__module__):
+        return functools.partial(_construct, fn)
     if kind is BuiltinFunctionType or kind is type or kind is _NUMPY_FUNCTION:
         return SUBSTITUTES.get(fn) or _SPECIAL.get(fn) or _library_method(fn)
     if kind is MethodType and not _is_generator(fn.__self__):
@@ -130,6 +139,12 @@ def callee(fn: Any) -> Any:
         is_static = isinstance(inspect.getattr_static(kind, "__call__"), staticmethod)
         return fn if is_static else MethodType(callee(kind.__call__), fn)
     return _library_method(fn)
+
+
+def _construct(kind: type, /, *args: Any, **kwargs: Any) -> Any:
+    instance = object.__new__(kind)
+    callee(instance.__init__)(*args, **kwargs)  # type: ignore[misc]
+    return instance
 
 
 def header_callee(fn: Any) -> Any:
@@ -232,7 +247,14 @@ _FUNCTION_PARAMETERS: dict[Any, set[int | str]] = {
     functools.reduce: {0},
 }
 _NUMPY_FUNCTION = type(np.copyto)
-_NUMPY_WRITERS = [np.copyto, np.put, np.place, np.putmask, np.fill_diagonal, np.put_along_axis]
+_NUMPY_WRITERS: list[Any] = [
+    np.copyto,
+    np.put,
+    np.place,
+    np.putmask,
+    np.fill_diagonal,
+    np.put_along_axis,
+]
 _SPECIAL: dict[Any, Function] = {
     **{function: _with_callees(function) for function in _FUNCTION_PARAMETERS},
     **{function: _writing_first(function) for function in _NUMPY_WRITERS},

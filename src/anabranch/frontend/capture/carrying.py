@@ -121,10 +121,9 @@ class CompiledLoop:
             place.set(value)
         for place, reason in self.dropped.items():
             place.set(Unusable(reason))
-        for name in self.facts.assigned:
-            place = self.frame.places.get(name)
-            if place and self.before.values[place] is ABSENT:
-                place.set(Unusable(merging.unset_on_some_path(name)))
+        for place, value in self.before.locals.items():
+            if value is ABSENT and place.label in self.facts.assigned:
+                place.set(Unusable(merging.unset_on_some_path(place.label)))
         try:
             self.outcome = self.trip(index)
         except BaseException as error:

@@ -24,11 +24,11 @@ ARRAY_WRITE = (
 )
 
 
-def _holds_symbolic(value: Any) -> bool:
+def holds_symbolic(value: Any) -> bool:
     if isinstance(value, slice):
         value = value.start, value.stop, value.step
     if isinstance(value, tuple | list):
-        return any(map(_holds_symbolic, value))
+        return any(map(holds_symbolic, value))
     return is_symbolic(value)
 
 
@@ -42,7 +42,7 @@ class _Items:
 
     def __getitem__(self, index: Any) -> Any:
         container = self.container
-        if not _holds_symbolic(index):
+        if not holds_symbolic(index):
             return container[index]
         if isinstance(container, np.ndarray):
             return to_tensor(container)[index]
@@ -65,7 +65,7 @@ class _AssignableItems(_Items):
 
     def __setitem__(self, index: Any, value: Any) -> None:
         self._check(index)
-        if isinstance(self.container, np.ndarray) and _holds_symbolic(value):
+        if isinstance(self.container, np.ndarray) and holds_symbolic(value):
             raise Refusal(ARRAY_WRITE)
         self.container[index] = value
 
@@ -75,7 +75,7 @@ class _AssignableItems(_Items):
 
     def _check(self, index: Any) -> None:
         overwritten(self.container)
-        if isinstance(self.container, Tensor) or _holds_symbolic(index):
+        if isinstance(self.container, Tensor) or holds_symbolic(index):
             raise Refusal(
                 "compiled code cannot assign to `x[i]` where x or i is a tensor. Tensors are"
                 " immutable: write `x = x.at[i].set(v)`, or `x = x.at[i].add(v)` for `+=`."
@@ -162,7 +162,7 @@ def _contains(item: Any, container: Any) -> Any:
     if is_symbolic(item) and isinstance(container, range):
         first, last = sorted((container[0], container[-1])) if container else (1, 0)
         return (first <= item) & (item <= last) & ((item - first) % abs(container.step) == 0)
-    if isinstance(item, _NUMBERS) and (is_symbolic(item) or _holds_symbolic(container)):
+    if isinstance(item, _NUMBERS) and (is_symbolic(item) or holds_symbolic(container)):
         return is_among(item, container)
     if any(map(is_symbolic, tree.leaves(item))):
         raise Refusal("`in` cannot look for a structure that holds tensors. Compare with ==.")

@@ -115,11 +115,18 @@ class ExpressionRewriter(ast.NodeTransformer):
         self.generic_visit(node)
         if isinstance(node.op, ast.Mod) and isinstance(getattr(node.left, "value", None), str):
             node.right = call("shown", node, node.right)
+            return call("sealed", node, node)
+        if isinstance(node.op, ast.Pow) and not isinstance(node.right, ast.Constant):
+            return call("power", node, node.left, node.right)
         return node
 
+    def visit_JoinedStr(self, node: ast.JoinedStr) -> ast.AST:
+        return call("sealed", node, self.generic_visit(node))  # type: ignore[arg-type]
+
     def visit_FormattedValue(self, node: ast.FormattedValue) -> ast.AST:
-        self.generic_visit(node)
-        node.value = call("shown", node.value, node.value)
+        node.value = call("shown", node.value, self.visit(node.value))
+        if node.format_spec:
+            self.generic_visit(node.format_spec)
         return node
 
     def visit_ClassDef(self, node: ast.ClassDef) -> ast.AST:

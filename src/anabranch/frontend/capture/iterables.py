@@ -2,10 +2,10 @@
 
 from __future__ import annotations
 
-import functools
 import itertools
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -26,6 +26,7 @@ class Items:
     prepare: Callable[[], Callable[[Any], Any]]  # run before the loop; gives the item at an index
     iterate: Callable[[], Iterator[Any]]  # Python's own iterator
     has_tensors: bool = False
+    lists: tuple[Any, ...] = ()  # what `prepare` copies, so the loop must not change them
 
     def __iter__(self) -> Iterator[Any]:
         if not isinstance(self.length, int):
@@ -102,12 +103,12 @@ def items_of(iterable: Any) -> Items | None:
         return iterable
     if isinstance(iterable, Operators) or (type(iterable) is np.ndarray and iterable.ndim):
         is_tensor = isinstance(iterable, Operators)
-        source = to_tensor(iterable) if is_tensor else iterable
+        source: Any = to_tensor(iterable) if is_tensor else iterable
         if not source.ndim:
             raise TypeError("a loop cannot go over a scalar. For a count, write range(n).")
         return Items(
             sizes(source)[0] if is_tensor else len(source),
-            lambda: functools.partial(row, to_tensor(source)),
+            lambda: partial(row, to_tensor(source)),
             lambda: iter(source),
             is_symbolic(source),
         )
@@ -115,7 +116,12 @@ def items_of(iterable: Any) -> Items | None:
         length = len(iterable[: UNBOUNDED - 1])
         return Items(length, lambda: _progression(iterable.start, iterable.step), iterable.__iter__)
     if type(iterable) in (list, tuple):
-        return Items(len(iterable), lambda: _prepare_sequence(iterable), iterable.__iter__)
+        return Items(
+            len(iterable),
+            partial(_prepare_sequence, iterable),
+            iterable.__iter__,
+            lists=(iterable,),
+        )
     return None
 
 
@@ -152,7 +158,8 @@ def _zip(*iterables: Any, strict: bool = False) -> Any:
         return lambda index: tuple(item_at(index) for item_at in getters)
 
     has_tensors = any(part.has_tensors for part in parts)
-    return Items(length, prepare, lambda: zip(*parts, strict=False), has_tensors)
+    lists = tuple(each for part in parts for each in part.lists)
+    return Items(length, prepare, lambda: zip(*parts, strict=False), has_tensors, lists)
 
 
 def _reversed(iterable: Any) -> Any:
@@ -165,7 +172,7 @@ def _reversed(iterable: Any) -> Any:
         return lambda index: item_at(last - index)
 
     source = items if isinstance(iterable, Operators) else iterable
-    return Items(items.length, prepare, lambda: reversed(source), items.has_tensors)
+    return Items(items.length, prepare, lambda: reversed(source), items.has_tensors, items.lists)
 
 
 IN_HEADER: dict[Any, Callable[..., Any]] = {

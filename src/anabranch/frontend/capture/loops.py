@@ -34,6 +34,7 @@ from anabranch.ops.tracing import context, current_origin
 
 LONGEST_UNROLLED = 32
 _MOST_GUARDED_TRIPS = 10_000
+_CHEAP_TRIPS = 1_100  # 2**k is a finite float for no more than these
 _DONE = Exit({Way.DONE: True})
 
 
@@ -157,6 +158,7 @@ class _Loop:
         )
 
     def try_compiling(self, state: Exit, trial: _Trial) -> Exit | None:
+        outer, activity.prefers_exact = activity.prefers_exact, self.is_cheap_to_unroll()
         try:
             return self.compile(state)
         except Exception as error:
@@ -165,9 +167,14 @@ class _Loop:
             self.failure = error  # if Python itself would raise it, it will again
             trial.undo()
             return None
+        finally:
+            activity.prefers_exact = outer
 
     def can_unroll(self) -> bool:
         return True
+
+    def is_cheap_to_unroll(self) -> bool:
+        return False
 
     def warn(self) -> None:
         filename, _, line = current_origin().rpartition(":")
@@ -272,7 +279,11 @@ class _For(_Loop):
             return self.run_body(item_at(index + first if first else index))
 
         loop = CompiledLoop(self.frame, self.facts, self.roots, trip, count)
-        return then(self.frame, state, loop.stage, self.body)
+        lists = Snapshot(None, self.items.lists)
+        outcome = then(self.frame, state, loop.stage, self.body)
+        if lists.changes():
+            raise Refusal("a compiled loop cannot change the list that it goes over. Use a copy.")
+        return outcome
 
     def drive(self, first: Exit) -> Exit:
         outcome = super().drive(first)
@@ -293,3 +304,6 @@ class _For(_Loop):
 
     def can_unroll(self) -> bool:
         return self.items is not None and isinstance(self.items.length, int)
+
+    def is_cheap_to_unroll(self) -> bool:
+        return self.items is not None and not self.has_tensors and self.items.length <= _CHEAP_TRIPS

@@ -31,13 +31,14 @@ from anabranch.frontend.capture.loops import for_, while_
 from anabranch.frontend.capture.matching import match_
 from anabranch.frontend.capture.merging import read
 from anabranch.frontend.capture.state import Frame
-from anabranch.frontend.capture.text import shown
+from anabranch.frontend.capture.substitutes import power
+from anabranch.frontend.capture.text import sealed, shown
 
 __all__ = [
     "BROKE", "CONTINUED", "Attributes", "Catching", "Frame", "and_", "assign", "assignable",
     "augment", "callee", "choose", "compare", "filter_", "for_", "header_callee", "if_",
-    "indexable", "match_", "not_", "or_", "overwritten", "raised", "read", "result", "returned",
-    "shown", "then", "truth", "uncatchable", "while_",
+    "indexable", "match_", "not_", "or_", "overwritten", "power", "raised", "read", "result",
+    "returned", "sealed", "shown", "then", "truth", "uncatchable", "while_",
 ]  # fmt: skip
 
 

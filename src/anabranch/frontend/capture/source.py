@@ -5,7 +5,6 @@ import __future__
 
 import ast
 import dis
-import functools
 import itertools
 import linecache
 import warnings
@@ -13,40 +12,60 @@ from collections.abc import Iterator
 from types import CodeType
 from typing import Any
 
-from anabranch.frontend.capture.syntax import BLOCK, RUNTIME, copy_of, define
+from anabranch.frontend.capture.syntax import BLOCK, RUNTIME, at
 
 Definition = ast.FunctionDef | ast.Lambda
 _OPERATORS = {dis.opmap["BINARY_OP"], dis.opmap["COMPARE_OP"]}
 
 
 def find_definition(code: CodeType, module_globals: dict[str, Any]) -> Definition | None:
-    """A fresh copy of what `code` was compiled from; None if that text is gone or has changed."""
-    text = "".join(linecache.getlines(code.co_filename, module_globals))
-    for candidate in _definitions(text).get((code.co_name, code.co_firstlineno), ()):
+    """The tree that `code` was compiled from; None if that text is gone or has changed."""
+    lines = linecache.getlines(code.co_filename, module_globals)
+    # Parsing only its own lines is much quicker, but a lambda may be part of a larger statement.
+    for text in _own_lines(code, lines), "".join(lines):
         try:
-            recompiled = compile_like(code, candidate)
+            with warnings.catch_warnings(action="ignore"):
+                module = ast.parse(text)
+            for candidate in _definitions(module, code):
+                if _is_instrumented(code) or _is_compiled_from(code, candidate):
+                    return candidate
         except SyntaxError:
             continue
-        if _is_instrumented(code) or _fingerprint(recompiled) == _fingerprint(code):
-            return copy_of(candidate)
     return None
 
 
-@functools.lru_cache(maxsize=32)
-def _definitions(text: str) -> dict[tuple[str, int], list[Definition]]:
-    try:
-        with warnings.catch_warnings(action="ignore"):
-            module = ast.parse(text)
-    except SyntaxError:
-        return {}
-    found: dict[tuple[str, int], list[Definition]] = {}
-    for node in ast.walk(module):
-        if isinstance(node, ast.FunctionDef):
-            first = node.decorator_list[0] if node.decorator_list else node
-            found.setdefault((node.name, first.lineno), []).append(node)
-        elif isinstance(node, ast.Lambda):
-            found.setdefault(("<lambda>", node.lineno), []).append(node)
-    return found
+def _own_lines(code: CodeType, lines: list[str]) -> str:
+    """The lines of a function, after as many empty ones as keep their numbers."""
+    first = code.co_firstlineno
+    end = max(position[1] or first for position in code.co_positions())
+    if end > len(lines):
+        return ""
+    depth = _indentation(lines[first - 1])
+    while end < len(lines) and (not lines[end].strip() or _indentation(lines[end]) > depth):
+        end += 1
+    return (
+        "\n" * (first - 1 - bool(depth)) + "if 1:\n" * bool(depth) + "".join(lines[first - 1 : end])
+    )
+
+
+def _indentation(line: str) -> int:
+    return len(line) - len(line.lstrip())
+
+
+def _definitions(module: ast.Module, code: CodeType) -> Iterator[Definition]:
+    line, pending = code.co_firstlineno, list[Any](module.body)
+    while pending:
+        node = pending.pop()
+        first = getattr((getattr(node, "decorator_list", None) or [node])[0], "lineno", line)
+        if first <= line <= getattr(node, "end_lineno", line):
+            is_named_so = getattr(node, "name", "<lambda>") == code.co_name
+            if isinstance(node, Definition) and first == line and is_named_so:
+                yield node
+            pending += ast.iter_child_nodes(node)
+
+
+def _is_compiled_from(code: CodeType, definition: Definition) -> bool:
+    return _fingerprint(compile_like(code, definition)) == _fingerprint(code)
 
 
 def _nested(code: CodeType) -> Iterator[CodeType]:
@@ -87,20 +106,15 @@ def _enclosing_class(code: CodeType) -> str | None:
 
 def compile_like(original: CodeType, definition: Definition) -> CodeType:
     """Compiles `definition` where it sees the free variables and private names of `original`."""
-    statement: ast.stmt
-    body: list[ast.stmt] = []
-    if isinstance(definition, ast.Lambda):
-        statement = ast.copy_location(ast.Expr(definition), definition)
-    else:
-        statement = definition
-        if definition.name not in original.co_freevars:
-            body.append(ast.copy_location(ast.Global([definition.name]), definition))
-    outer = define(BLOCK, [*original.co_freevars, RUNTIME], [*body, statement], definition)
+    is_lambda = isinstance(definition, ast.Lambda)
+    # Its own name means what it did: a global, unless it is one of the free variables.
+    is_global = not is_lambda and original.co_name not in original.co_freevars
+    first = f"global {original.co_name}" if is_global else "pass"
+    text = f"def {BLOCK}({', '.join([*original.co_freevars, RUNTIME])}): {first}"
     owner = _enclosing_class(original)
-    if owner:
-        holder: Any = ast.parse(f"class {owner}: pass").body[0]
-        holder.body, outer = [outer], holder
-    module = ast.fix_missing_locations(ast.Module([outer], []))
+    module: Any = ast.parse(f"class {owner}:\n {text}" if owner else text)
+    outer = module.body[0].body[0] if owner else module.body[0]
+    outer.body.append(at(ast.Expr(definition), definition) if is_lambda else definition)  # type: ignore[arg-type]
     flags = original.co_flags & __future__.annotations.compiler_flag
     with warnings.catch_warnings(action="ignore"):
         code = compile(module, original.co_filename, "exec", flags, dont_inherit=True)

@@ -14,7 +14,6 @@ import functools
 import operator
 import random
 import sys
-import sysconfig
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field
@@ -38,7 +37,6 @@ from anabranch.ops.tensor import Tensor
 
 _MOST_OBJECTS = 5_000
 _ATOMS = frozenset([bool, bytes, complex, float, int, range, str, type(None), Tensor])
-_STANDARD_LIBRARY = (sysconfig.get_path("stdlib"), "<frozen ")
 _LIBRARIES = {
     *("anabranch", "numpy", "scipy", "jax", "tensorflow", "torch", "onnx", "numba", "pandas"),
     *("matplotlib", "rich", "click", "IPython", "pytest", "_pytest", "hypothesis"),
@@ -59,7 +57,7 @@ def is_library(module_name: str | None) -> bool:
     if package not in sys.stdlib_module_names:
         return package in _LIBRARIES
     path = getattr(sys.modules.get(package), "__file__", None)
-    return path is None or path.startswith((*_STANDARD_LIBRARY, sys.base_prefix))
+    return path is None or path.startswith(sys.base_prefix)
 
 
 @dataclass(frozen=True)
@@ -122,8 +120,8 @@ def _owner(value: Any) -> Any:
 
 def _is_global_generator(value: Any) -> bool:
     numpy_random = sys.modules.get("numpy.random")
-    draws = [random.random, numpy_random.random] if numpy_random else [random.random]
-    return any(value is draw.__self__ for draw in draws)  # type: ignore[attr-defined]
+    draws: list[Any] = [random.random, numpy_random.random] if numpy_random else [random.random]
+    return any(value is draw.__self__ for draw in draws)
 
 
 class Snapshot:

@@ -14,6 +14,7 @@ its line and columns. Generators keep their statements, as `yield` cannot move i
 from __future__ import annotations
 
 import ast
+import copy
 import itertools
 from collections import Counter
 from collections.abc import Sequence
@@ -32,8 +33,11 @@ _ITEM, _OUTCOME = f"{syntax.PREFIX}item", f"{syntax.PREFIX}outcome"
 
 def rewrite(definition: ast.FunctionDef | ast.Lambda) -> bool:
     """Rewrites it in place. False if it is to run as it is."""
-    needs_it = any(isinstance(n, _REWRITTEN + _ALSO_REWRITTEN) for n in ast.walk(definition))
-    return needs_it and FunctionRewriter(definition, set()).run()
+    needs_it = any(isinstance(n, _REWRITTEN + _ALSO_REWRITTEN) for n in syntax.walk([definition]))
+    if not (needs_it and FunctionRewriter(definition, set()).run()):
+        return False
+    syntax.fill_positions(definition)
+    return True
 
 
 class FunctionRewriter(ExpressionRewriter):
@@ -42,26 +46,31 @@ class FunctionRewriter(ExpressionRewriter):
         self.is_lambda = isinstance(definition, ast.Lambda)
         self.body = [definition.body] if self.is_lambda else definition.body
         self.nodes = list(walk_scope(self.body))
+        self.kinds = set(map(type, self.nodes))
         parameters = syntax.parameter_names(definition.args)
         self.instance = parameters[0] if parameters else None
         self.globals = self.declared(ast.Global)
         self.nonlocals = self.declared(ast.Nonlocal)
         self.locals = syntax.stored_names(self.body) - self.globals - self.nonlocals
-        self.unshared = (syntax.unshared_names(self.body) & self.locals) - set(parameters)
-        self.is_generator = self.holds((ast.Yield, ast.YieldFrom))
-        jumps_in_finally = any(syntax.jumps(getattr(n, "finalbody", ())) for n in self.nodes)
+        self.unshared = self.locals - set(parameters)
+        if self.holds(ast.AugAssign):
+            self.unshared &= syntax.unshared_names(self.body)
+        self.is_generator = self.holds(ast.Yield, ast.YieldFrom)
+        jumps_in_finally = any(
+            isinstance(n, ast.Try) and syntax.jumps(n.finalbody) for n in self.nodes
+        )
         self.keeps_statements = self.is_generator or jumps_in_finally
-        self.has_frame = self.holds((*_CONTROL, ast.NamedExpr)) and not self.is_lambda
+        self.has_frame = self.holds(*_CONTROL, ast.NamedExpr) and not self.is_lambda
         self.checked = checked_outside | (self.locals if self.has_frame else set())
-        self.reads = Counter(syntax.read_names(self.body) if self.has_frame else ())
+        self.reads = Counter(syntax.read_names(self.body) if self.holds(ast.For, ast.While) else ())
         self.numbers = itertools.count()
         self.in_block = False
 
     def declared(self, kind: Any) -> set[str]:
         return {name for node in self.nodes if isinstance(node, kind) for name in node.names}
 
-    def holds(self, kinds: Any) -> bool:
-        return any(isinstance(node, kinds) for node in self.nodes)
+    def holds(self, *kinds: type) -> bool:
+        return not self.kinds.isdisjoint(kinds)
 
     def run(self) -> bool:
         definition = self.definition
@@ -211,7 +220,7 @@ class FunctionRewriter(ExpressionRewriter):
         return node
 
     def visit_Try(self, node: Any) -> ast.AST:
-        caught = [syntax.copy_of(h.type) or load("BaseException") for h in node.handlers]
+        caught = [copy.deepcopy(h.type) or load("BaseException") for h in node.handlers]
         if node.orelse and syntax.jumps(node.body) and not self.keeps_statements:
             # The `else` runs on the paths where the body did not jump.
             body: list[ast.stmt] = []
@@ -233,7 +242,7 @@ class FunctionRewriter(ExpressionRewriter):
             node.handlers.insert(0, at(first, guard))
         return node
 
-    def visit_TryStar(self, node: ast.TryStar) -> ast.AST:
+    def visit_TryStar(self, node: Any) -> ast.AST:
         for part in (node, *node.handlers):
             part.body = self.statements(part.body)
         node.orelse, node.finalbody = self.statements(node.orelse), self.statements(node.finalbody)
@@ -282,7 +291,7 @@ def _move_into_branch(node: ast.If, rest: list[ast.stmt]) -> list[ast.stmt]:
 def _keys(pattern: ast.pattern) -> list[ast.expr] | None:
     """The values that a pattern stands for: none if it matches all, None if it is not so simple."""
     if isinstance(pattern, ast.MatchValue):
-        return [syntax.copy_of(pattern.value)]
+        return [copy.deepcopy(pattern.value)]
     if isinstance(pattern, ast.MatchAs) and pattern.pattern is None:
         return []
     if isinstance(pattern, ast.MatchOr):

@@ -9,11 +9,20 @@ import operator
 from collections.abc import Callable, Iterable
 from typing import Any
 
-from anabranch.frontend.capture.activity import ITERATOR_USE, Refusal, about_to_change, is_symbolic
+import numpy as np
+
+from anabranch.frontend.capture.activity import (
+    ITERATOR_USE,
+    Refusal,
+    about_to_change,
+    activity,
+    is_symbolic,
+)
 from anabranch.frontend.capture.branches import choose, not_, truth
+from anabranch.frontend.capture.containers import holds_symbolic
 from anabranch.frontend.capture.iterables import Items, range_
 from anabranch.frontend.capture.text import formatting, print_
-from anabranch.ir.types import FLOAT64, INT64
+from anabranch.ir.types import DTYPES, FLOAT64, INT64
 from anabranch.ops import arrays, tree
 from anabranch.ops.effects import require
 from anabranch.ops.shapes import reshape_to, sizes
@@ -78,6 +87,41 @@ def _sum(values: Any, start: Any = 0) -> Any:
 _for_symbolic(bool)(lambda value: _python(truth(value)))
 _for_symbolic(divmod)(lambda a, b: (a // b, a % b))
 _for_symbolic(operator.not_)(not_)
+
+
+def power(base: Any, exponent: Any) -> Any:
+    """In `for k in range(100)`, 2**k leaves int64 and 2**-k is a float: only Python has those."""
+    if activity.prefers_exact and is_symbolic(exponent):
+        is_index = to_tensor(exponent)._weak and exponent.dtype == INT64
+        if is_index and isinstance(base, int) and abs(base) > 1:
+            raise Refusal(f"a power of {base} may not be an int64. Write {base}.0 for a float.")
+    return base**exponent
+
+
+def _for_nested_symbolic(original: Function, symbolic: Function) -> None:
+    def substitute(*args: Any, **kwargs: Any) -> Any:
+        return (symbolic if holds_symbolic(args) else original)(*args, **kwargs)
+
+    SUBSTITUTES[original] = substitute
+
+
+# NumPy has no dispatch protocol for the functions that make arrays.
+def _array(value: Any, dtype: Any = None, copy: Any = None) -> Tensor:
+    return with_weakness(arrays.asarray(value, dtype=dtype), False)
+
+
+def _filled(name: str, shape: Any, dtype: Any = None) -> Tensor:
+    return getattr(arrays, name)(shape, dtype=dtype)
+
+
+_for_nested_symbolic(np.array, _array)
+_for_nested_symbolic(np.asarray, _array)
+_for_nested_symbolic(np.zeros, functools.partial(_filled, "zeros"))
+_for_nested_symbolic(np.ones, functools.partial(_filled, "ones"))
+_for_nested_symbolic(np.full, arrays.full)
+_for_nested_symbolic(np.arange, arrays.arange)
+for _dtype in DTYPES:
+    _for_symbolic(_dtype.type)(functools.partial(_array, dtype=_dtype))
 
 
 def _len(value: Any) -> Any:

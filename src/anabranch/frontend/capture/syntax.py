@@ -13,16 +13,36 @@ FRAME = "_ab_frame"
 BLOCK = "_ab_block"
 
 N = TypeVar("N", bound=ast.AST)
+_LEAF_FIELDS = {"ctx", "lineno", "col_offset", "end_lineno", "end_col_offset", "id", "attr"}
 SCOPES = (ast.FunctionDef, ast.AsyncFunctionDef, ast.Lambda, ast.ClassDef)
 
 
-def copy_of(node: Any) -> Any:
-    """`copy.deepcopy`, in a tenth of the time."""
-    if isinstance(node, list):
-        return [copy_of(item) for item in node]
-    if not isinstance(node, ast.AST):
-        return node
-    return type(node)(**{name: copy_of(value) for name, value in vars(node).items()})
+def children(node: ast.AST) -> list[ast.AST]:
+    """Several times as quick as `ast.iter_child_nodes`, which shows in the time to compile."""
+    found = []
+    for name, value in vars(node).items():
+        if type(value) is list:
+            found += [item for item in value if isinstance(item, ast.AST)]
+        elif name not in _LEAF_FIELDS and isinstance(value, ast.AST):
+            found.append(value)
+    return found
+
+
+def walk(nodes: Iterable[ast.AST]) -> list[ast.AST]:
+    """Every node, each before those inside it."""
+    found = list(nodes)
+    for node in found:
+        found += children(node)
+    return found
+
+
+def fill_positions(root: ast.AST) -> None:
+    """Gives each new node the position of the one around it."""
+    pending = [(root, root)]
+    for node, outer in pending:
+        if "lineno" in node._attributes:
+            outer = node if "lineno" in vars(node) else at(node, outer)
+        pending += [(child, outer) for child in children(node)]
 
 
 def walk_scope(nodes: Iterable[ast.AST]) -> Iterator[ast.AST]:
@@ -34,7 +54,7 @@ def walk_scope(nodes: Iterable[ast.AST]) -> Iterator[ast.AST]:
         if isinstance(node, ast.comprehension):
             pending += [node.iter, *node.ifs]
         elif not isinstance(node, SCOPES):
-            pending += ast.iter_child_nodes(node)
+            pending += children(node)
 
 
 def stored_names(nodes: Iterable[ast.AST]) -> set[str]:
@@ -57,7 +77,7 @@ def stored_names(nodes: Iterable[ast.AST]) -> set[str]:
 def read_names(nodes: Iterable[ast.AST]) -> list[str]:
     """Each read of a name, in nested functions too."""
     names = []
-    for node in (inner for outer in nodes for inner in ast.walk(outer)):
+    for node in walk(nodes):
         if isinstance(node, ast.Name) and isinstance(node.ctx, ast.Load):
             names.append(node.id)
         elif isinstance(node, ast.AugAssign) and isinstance(node.target, ast.Name):
@@ -79,7 +99,7 @@ def jumps(statements: Sequence[ast.AST]) -> set[type]:
         elif isinstance(node, ast.For | ast.While):
             found |= (jumps(node.body) & {ast.Return}) | jumps(node.orelse)
         elif not isinstance(node, (*SCOPES, ast.expr)):
-            found |= jumps(list(ast.iter_child_nodes(node)))
+            found |= jumps(children(node))
     return found
 
 
@@ -92,7 +112,8 @@ def always_jumps(statements: Sequence[ast.stmt]) -> bool:
 
 def unshared_names(body: Sequence[ast.stmt]) -> set[str]:
     """Names that only ever get newly made values, and never hand theirs to another name."""
-    made, shared = set(), set()
+    made: set[str] = set()
+    shared: set[str] = set()
     for node in walk_scope(body):
         if isinstance(node, ast.Assign):
             targets = stored_names(node.targets)

@@ -35,6 +35,22 @@ class _Field:
         raise Refusal("% cannot format a symbolic tensor as a number. Use an f-string.")
 
 
+class _Unfinished(str):
+    """A string with markers. Its true text is unknown, so it cannot be compared or looked up."""
+
+    def _refuse(self, *others: Any) -> Any:
+        raise Refusal("a string made from a tensor can only be printed or raised.")
+
+    __eq__ = __ne__ = __hash__ = __len__ = __contains__ = __getitem__ = __iter__ = _refuse
+
+    def __bool__(self) -> bool:
+        return True
+
+
+def sealed(text: str) -> str:
+    return _Unfinished(text) if has_markers(text) else text
+
+
 def shown(value: Any) -> Any:
     """What to format in place of `value`."""
     if not any(map(is_symbolic, tree.leaves(value))):
@@ -44,7 +60,7 @@ def shown(value: Any) -> Any:
 
 def formatting(function: Callable[..., str]) -> Callable[..., str]:
     """`str`, `format` or the like, for symbolic arguments too."""
-    return lambda *args, **kwargs: function(*map(shown, args), **shown(kwargs))
+    return lambda *args, **kwargs: sealed(function(*map(shown, args), **shown(kwargs)))
 
 
 def has_markers(value: Any) -> bool:
