@@ -61,7 +61,8 @@ class _Model:
 
     def is_heavy(self, node: Node) -> bool:
         inside = (each for region in node.regions for each in region.walk())
-        return any(_count(v) > _LARGEST_IN_LANES for n in inside for v in (*n.inputs, *n.outputs))
+        computed = (node for node in inside if not self.variation.views.issuperset(node.outputs))
+        return any(_count(v) > _LARGEST_IN_LANES for n in computed for v in (*n.inputs, *n.outputs))
 
     def gains_from_products(self, region: Region) -> bool:
         """Whether a shared matrix is used outside the loops that would run element by element."""
@@ -97,6 +98,9 @@ class _Model:
 
     def primitive_costs(self, node: Node) -> tuple[float, float]:
         name = node.primitive.name
+        if node.outputs and node.outputs[0] in self.variation.views:
+            is_strided = name == "slice" and node.inputs[0] in self.varying
+            return 0, is_strided * min(_count(node.outputs[0]), _LARGEST_IN_LANES)
         is_update = name in ("update_slice", "scatter")
         touched = node.outputs if name in ("slice", "gather") else node.inputs[is_update:]
         count = max(map(_count, touched), default=1)
@@ -135,7 +139,7 @@ def _plan(model: _Model, count: int | None) -> tuple[int, bool] | None:
         exact = next((n for n in range(tiles, 2 * tiles) if count % n == 0), tiles)
         return (count // exact, False) if count >= _SMALLEST_TILE else None
     if (
-        max(map(_count, variation.varying)) > _LARGEST_IN_LANES
+        max(map(_count, variation.varying - variation.views)) > _LARGEST_IN_LANES
         or (count or _LANES) < _SMALLEST_TILE
     ):
         return None

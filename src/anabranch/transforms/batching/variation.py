@@ -8,6 +8,7 @@ from anabranch.ir.graph import Node, Value
 from anabranch.ir.types import TensorType
 
 _SIZE_OPERANDS = {"broadcast": 1, "reshape": 1, "iota": 0, "windows": 1}
+_VIEWS = ("slice", "reshape", "transpose")
 _ADDS_INTO_FIRST = ("update_slice", "scatter")
 
 
@@ -36,6 +37,16 @@ class Variation:
         for source, targets in carries.items():
             affects[source] += targets
         self.varying = _reached(body.params[0], affects, set(self.totals))
+        # Parts of arrays that all elements share. However large, they take no room of their own.
+        self.views: set[Value] = set()
+        for each in self.nodes:
+            if each.primitive.name in _VIEWS and self._is_view(each):
+                self.views.add(each.outputs[0])
+
+    def _is_view(self, node: Node) -> bool:
+        source, *places = node.inputs
+        is_direct = all(at is self.body.params[0] or at not in self.varying for at in places)
+        return is_direct and (source in self.views or source not in self.varying)
 
     def diverges(self, node: Node) -> bool:
         """Whether elements may take different branches, or make different numbers of trips."""

@@ -35,7 +35,8 @@ from anabranch.backends.native.lowering.expressions import (
     dense_strides,
     static_count,
 )
-from anabranch.backends.native.lowering.nests import Nest, Schedule, emit_nest
+from anabranch.backends.native.lowering.nests import emit_nest
+from anabranch.backends.native.lowering.schedules import Nest, Schedule
 from anabranch.backends.native.reports import Reporter
 from anabranch.backends.native.runtime import heap, reporting
 from anabranch.backends.native.runtime.layout import Context
@@ -224,7 +225,7 @@ class Code:
         if schedule.is_unrolled:
             emit_nest(self.f, schedule)
             return
-        work = count(nest.shape) * nest.cost() // schedule.lanes
+        work = count(nest.shape) * schedule.cost // schedule.lanes
         self.spend(work)
         splits = self.may_use_threads and schedule.can_split
         splits = splits and not (isinstance(work, int) and work < 2 * _WORK_PER_CHUNK)
@@ -240,7 +241,7 @@ class Code:
         def task(f: Function, context: Val, low: Val, high: Val, *arguments: Val) -> None:
             f.call(kernel, low, high, *arguments)
 
-        size, grain = schedule.loops[0].size, schedule.lanes if len(schedule.loops) == 1 else 1
+        size, grain = schedule.loops[0].size, schedule.lanes if schedule.vectorised == 0 else 1
         self.share_out(size, work // _WORK_PER_CHUNK, grain, task, outline.arguments)
 
     def share_out(

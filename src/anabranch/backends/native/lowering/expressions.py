@@ -5,9 +5,10 @@ An expression never fails and has no effect, so it may be computed late, in part
 
 from __future__ import annotations
 
+import itertools
 import math
 from collections.abc import Callable, Hashable, Iterator, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -16,6 +17,7 @@ from anabranch.backends.native.llvm.emitter import Index, Val
 
 Shape = tuple[Index, ...]
 _TYPICAL_SIZE = 1000
+_SHORT_ROW_BYTES = 32
 
 
 def index_key(index: Index) -> Hashable:
@@ -162,21 +164,30 @@ class Apply(Expression):
 
 @dataclass(eq=False)
 class Concat(Expression):
-    """Parts of known length along `axis`."""
+    """Parts along `axis`, each from its entry in `edges` to the next.
+
+    Edges that are not known cannot be ordered against others, so an expression that has them has
+    no other cut along that axis.
+    """
 
     axis: int
-    parts: tuple[Expression, ...] = field(default=())
+    parts: tuple[Expression, ...]
+    edges: tuple[Any, ...]
+
+    @staticmethod
+    def of(shape: Shape, axis: int, parts: Sequence[Expression]) -> Concat:
+        edges = itertools.accumulate((part.shape[axis] for part in parts), initial=0)
+        return Concat(parts[0].dtype, shape, axis, tuple(parts), tuple(edges))
+
+    @property
+    def is_static(self) -> bool:
+        return all(isinstance(edge, int) for edge in self.edges)
 
     def operands(self) -> Sequence[Expression]:
         return self.parts
 
-    def spans(self) -> Iterator[tuple[int, int, Expression]]:
-        start = 0
-        for part in self.parts:
-            length = part.shape[self.axis]
-            assert isinstance(length, int)
-            yield start, start + length, part
-            start += length
+    def spans(self) -> Iterator[tuple[Any, Any, Expression]]:
+        return zip(self.edges, self.edges[1:], self.parts, strict=False)
 
 
 @dataclass(eq=False)
@@ -200,6 +211,39 @@ def storages(handle: Handle) -> list[Storage]:
 def cost(expression: Expression) -> int:
     """Roughly the instructions for one vector of elements."""
     return sum(part.cost if isinstance(part, Apply) else 1 for part in expression.walk())
+
+
+def cuts(expression: Expression) -> dict[tuple[int, Hashable], Index]:
+    """The places where concatenated parts meet, by axis and key."""
+    found: dict[tuple[int, Hashable], Index] = {}
+    pending, seen = [expression], {expression}
+    while pending:
+        part = pending.pop()
+        if not isinstance(part, Concat):
+            fresh = [operand for operand in dict.fromkeys(part.operands()) if operand not in seen]
+            seen.update(fresh)
+            pending += fresh
+            continue
+        for number, (start, _, piece) in enumerate(part.spans()):
+            if number:
+                found[part.axis, index_key(start)] = start
+            for (axis, _), at in cuts(piece).items():
+                at = at + start if axis == part.axis else at
+                found[axis, index_key(at)] = at
+    return found
+
+
+def is_interleaved(expression: Expression) -> bool:
+    """Whether it is many short rows in memory, such as points in space, which fill no vector."""
+    *rows, last = expression.shape or (1,)
+    is_short = isinstance(last, int) and 1 < last <= _SHORT_ROW_BYTES // max(
+        expression.dtype.itemsize, 4
+    )
+    return is_short and guessed_count(rows) >= 16 and bool(expression.arrays())
+
+
+def has_unknown_cuts(expression: Expression) -> bool:
+    return any(isinstance(part, Concat) and not part.is_static for part in expression.walk())
 
 
 class Transplant:
@@ -248,4 +292,5 @@ class Transplant:
             fields["arguments"] = tuple(map(self, handle.arguments))
         elif isinstance(handle, Concat):
             fields["parts"] = tuple(map(self, handle.parts))
+            fields["edges"] = tuple(map(self.index, handle.edges))
         return fields

@@ -27,13 +27,15 @@ from anabranch.backends.native.lowering.expressions import (
     Shape,
     Splat,
     Storage,
+    cuts,
     dense_strides,
     guessed_count,
     shape_key,
     static_count,
     storages,
 )
-from anabranch.backends.native.lowering.nests import Job, Nest, cuts, element
+from anabranch.backends.native.lowering.points import element
+from anabranch.backends.native.lowering.schedules import Job, Nest
 from anabranch.backends.native.runtime import heap
 from anabranch.ir.graph import Value
 
@@ -154,6 +156,14 @@ class Frame:
         self.store(target, source)
         return target
 
+    def planar_copy(self, source: Expression) -> Array:
+        """Computes `source` with its last axis outermost, so that vectors take a longer one."""
+        rank = len(source.shape)
+        planes = self.allocate(source.dtype, (source.shape[-1], *source.shape[:-1]))
+        target = views.transposed(planes, [*range(1, rank), 0])
+        self.store(target, source)
+        return target
+
     def _recycled(self, source: Expression, last_readers: set[Hashable]) -> Array | None:
         elements = static_count(source.shape)
         if isinstance(source, Concat) or (elements or SMALL_BYTES) * 8 <= SMALL_BYTES:
@@ -239,7 +249,7 @@ class Frame:
         """Queues a store. `source` reads the target's memory, if at all, only where it writes."""
         if isinstance(source, Concat) and not self._is_narrow(source):
             for start, _, part in source.spans():
-                starts = [start * (axis == source.axis) for axis in range(len(source.shape))]
+                starts = [start if axis == source.axis else 0 for axis in range(len(source.shape))]
                 self.store(views.box(target, starts, part.shape), part, kind)
         else:
             self.queue(Job(target, source, kind), source.shape)
@@ -261,7 +271,7 @@ class Frame:
 
     @staticmethod
     def _may_join(nest: Nest, job: Job, shape: Shape) -> bool:
-        joined = Nest(shape, [*nest.jobs, job])
+        joined, own_cuts = Nest(shape, [*nest.jobs, job]), cuts(job.source).keys()
         arrays = {array.key for each in joined.jobs for array in each.source.arrays()}
         return (
             shape_key(nest.shape) == shape_key(shape)
@@ -270,7 +280,7 @@ class Frame:
             and all(_reads_in_step(other.source, job.target) for other in nest.jobs)
             and joined.cost() <= _NEST_COST
             and len(arrays) + len(joined.jobs) <= _NEST_ARRAYS
-            and (not cuts(job.source) or all(cuts(o.source) <= cuts(job.source) for o in nest.jobs))
+            and (not own_cuts or all(cuts(o.source).keys() <= own_cuts for o in nest.jobs))
         )
 
     def flush(self) -> None:

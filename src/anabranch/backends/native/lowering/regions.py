@@ -12,9 +12,11 @@ from anabranch.backends.native.lowering.expressions import (
     Expression,
     Handle,
     cost,
+    cuts,
+    guessed_count,
+    is_interleaved,
 )
 from anabranch.backends.native.lowering.frame import Frame
-from anabranch.backends.native.lowering.nests import cuts
 from anabranch.ir.errors import UnsupportedError
 from anabranch.ir.graph import Node, Region, Value
 from anabranch.ir.primitive import Primitive, locate
@@ -68,7 +70,7 @@ def lower_nodes(frame: Frame, region: Region) -> list[Handle]:
             if value in last:
                 frame.bind(value, handle)
                 if isinstance(handle, Apply | Concat) and _needs_memory(handle, value in shared):
-                    frame.bind(value, frame.copy(handle, [value]))
+                    frame.bind(value, _stored(frame, value, handle))
         frame.sweep()
     results = [frame[value] for value in region.results]
     for value in region.results:
@@ -84,8 +86,20 @@ def _apply_rule(frame: Frame, node: Node) -> Sequence[Handle]:
     return result if node.regions else [result] * len(node.outputs)
 
 
+def _is_as_cheap_as_memory(expression: Expression) -> bool:
+    """Whether computing it again reads no more than loading it would, in an instruction or two."""
+    whole = [a for a in expression.arrays() if all(s.coefficient for s in a.strides)]
+    is_large = guessed_count(expression.shape) > 64
+    return is_large and len(whole) <= 1 and cost(expression) <= 4 and not cuts(expression)
+
+
+def _stored(frame: Frame, value: Value, source: Expression) -> Expression:
+    is_planar = is_interleaved(source) and all(a.strides[-1].known != 1 for a in source.arrays())
+    return frame.planar_copy(source) if is_planar else frame.copy(source, [value])
+
+
 def _needs_memory(expression: Expression, is_shared: bool) -> bool:
-    if is_shared and not is_free_to_repeat(expression):
+    if is_shared and not is_free_to_repeat(expression) and not _is_as_cheap_as_memory(expression):
         return True
     parts = list(expression.walk())
     if len(parts) > _LARGEST_EXPRESSION:

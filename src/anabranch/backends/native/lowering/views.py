@@ -6,7 +6,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import replace
 from typing import Any, TypeVar
 
-from anabranch.backends.native.llvm.emitter import Index, Type
+from anabranch.backends.native.llvm.emitter import Index, Type, Val
 from anabranch.backends.native.lowering.expressions import (
     UNIT,
     ZERO,
@@ -18,6 +18,7 @@ from anabranch.backends.native.lowering.expressions import (
     Stride,
     Strided,
     dense_strides,
+    guessed_count,
     is_one,
     static_count,
 )
@@ -25,6 +26,7 @@ from anabranch.backends.native.lowering.expressions import (
 E = TypeVar("E", bound=Expression)
 # For an axis of a view, the axis of the source that it walks (None for none) and by what step.
 Walk = tuple[int | None, Index]
+_LONG_SLICE = 128  # a shorter slice of a concatenation, from an unknown start, is not worth cutting
 
 
 class NeedsMemory(Exception):
@@ -74,23 +76,49 @@ def view(source: E, shape: Shape, walks: Sequence[Walk], starts: Sequence[Index]
         strides = tuple(ZERO if axis is None else old.strides[axis] * step for axis, step in walks)
         return replace(old, shape=shape, base=advanced(old, starts), strides=strides)
 
+    def piece(old: Concat, part: Expression, along: Any, first: Index, length: Index) -> Any:
+        part_shape = tuple(length if at in along else size for at, size in enumerate(shape))
+        part_starts = [first if at == old.axis else start for at, start in enumerate(starts)]
+        return view(part, part_shape, walks, part_starts)
+
     def concat(old: Concat) -> Expression:
         along = [at for at, (axis, _) in enumerate(walks) if axis == old.axis]
         first, length = starts[old.axis], shape[along[0]] if along else 1
-        if len(along) > 1 or not isinstance(first, int) or not isinstance(length, int):
+        if len(along) > 1 or (along and not is_one(length) and not is_one(walks[along[0]][1])):
             raise NeedsMemory
-        if along and length > 1 and not is_one(walks[along[0]][1]):
+        if not old.is_static:
+            if not along or not _same(first, 0) or not _same(length, old.shape[old.axis]):
+                raise NeedsMemory
+            parts = [piece(old, part, along, 0, part.shape[old.axis]) for part in old.parts]
+            return replace(old, shape=shape, axis=along[0], parts=tuple(parts))
+        if (
+            isinstance(first, Val)
+            and guessed_count([length]) >= _LONG_SLICE
+            and not has_other_cuts()
+        ):
+            return shifted(old, along, first, length)
+        if not isinstance(first, int) or not isinstance(length, int):
             raise NeedsMemory
-        parts = []
-        for start, stop, part in old.spans():
-            low, high = max(start, first), min(stop, first + length)
-            if low < high:
-                part_shape = tuple(high - low if at in along else n for at, n in enumerate(shape))
-                part_starts = [low - start if at == old.axis else s for at, s in enumerate(starts)]
-                parts.append(view(part, part_shape, walks, part_starts))
-        if not parts or first < 0 or first + length > stop:  # empty, or refused by a check
+        if length == 0 or not 0 <= first <= old.edges[-1] - length:  # a check refuses the second
             raise NeedsMemory
-        return parts[0] if len(parts) == 1 else Concat(old.dtype, shape, along[0], tuple(parts))
+        bounds = [(max(a, first), min(b, first + length), a, part) for a, b, part in old.spans()]
+        parts = [
+            piece(old, p, along, low - a, high - low) for low, high, a, p in bounds if low < high
+        ]
+        return parts[0] if len(parts) == 1 else Concat.of(shape, along[0], parts)
+
+    def has_other_cuts() -> bool:
+        return sum(isinstance(part, Concat) for part in source.walk()) > 1
+
+    def shifted(old: Concat, along: list[int], first: Val, length: Index) -> Concat:
+        f = first.function
+        inner = [f.minimum(f.maximum(edge - first, 0), length) for edge in old.edges[1:-1]]
+        edges = (0, *inner, length)
+        parts = [
+            piece(old, part, along, first + low - start, high - low)
+            for (start, _, part), low, high in zip(old.spans(), edges, edges[1:], strict=False)
+        ]
+        return Concat(old.dtype, shape, along[0], tuple(parts), edges)
 
     return _rebuilt(source, shape, strided, concat)
 

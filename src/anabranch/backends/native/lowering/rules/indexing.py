@@ -5,12 +5,13 @@ from typing import Any
 
 from anabranch.backends.native.llvm.emitter import I64, Index
 from anabranch.backends.native.lowering import views
-from anabranch.backends.native.lowering.expressions import Array, Expression, Shape, count
+from anabranch.backends.native.lowering.expressions import Array, Expression, Shape, count, cuts
 from anabranch.backends.native.lowering.frame import Frame
-from anabranch.backends.native.lowering.nests import Job, Nest, cuts, element
+from anabranch.backends.native.lowering.points import element
 from anabranch.backends.native.lowering.regions import rule
 from anabranch.backends.native.lowering.rules.layout import requested_shape
 from anabranch.backends.native.lowering.rules.shapes import agreed_shape, agreed_size, viewed
+from anabranch.backends.native.lowering.schedules import Job, Nest
 from anabranch.ir.graph import Node, Value
 from anabranch.ir.primitive import BAD_INDEX, BAD_SLICE, NEGATIVE_SIZE
 from anabranch.ops.primitives import indexing

@@ -11,15 +11,18 @@ from anabranch.backends.native.lowering.expressions import (
     Shape,
     count,
     guessed_count,
+    is_interleaved,
     is_one,
 )
 from anabranch.backends.native.lowering.frame import Frame
 from anabranch.backends.native.lowering.regions import is_free_to_repeat, rule
-from anabranch.backends.native.lowering.rules.shapes import agreed_size, viewed
+from anabranch.backends.native.lowering.rules.shapes import agreed_size, viewed, with_known_cuts
 from anabranch.ir.graph import Node
 from anabranch.ir.primitive import BAD_RESHAPE, BAD_SLICE, SIZE_MISMATCH
 from anabranch.ir.types import INT64
 from anabranch.ops.primitives import layout
+
+_MANY_REPEATS = 8
 
 
 def requested_shape(frame: Frame, sizes: Any) -> Shape:
@@ -55,8 +58,11 @@ def lower_broadcast(frame: Frame, node: Node) -> Any:
         else:
             frame.code.require((old == new) | (old == 1), SIZE_MISMATCH, old, new)
             walks.append((axis, 1 if isinstance(old, int) else frame.f.cast(old != 1, I64)))
-    repeats = guessed_count(shape) > guessed_count(frame.shape(x))
-    if repeats and not is_free_to_repeat(frame.expression(x)):
+    source = frame.expression(x)
+    repeats = guessed_count(shape) // max(guessed_count(source.shape), 1)
+    if repeats >= _MANY_REPEATS and is_interleaved(source):
+        return views.view(frame.planar_copy(source), shape, walks)
+    if repeats > 1 and not is_free_to_repeat(source):
         frame.array(x)
     return viewed(frame, x, lambda source: views.view(source, shape, walks))
 
@@ -93,10 +99,10 @@ def lower_concat(frame: Frame, node: Node) -> Any:
         total if at == axis else agreed_size(frame, *((part, at) for part in node.inputs))
         for at in range(type_.rank)
     )
-    parts = [frame.expression(part) for part in node.inputs]
+    parts = [with_known_cuts(frame, part) for part in node.inputs]
     if isinstance(total, int) and total:
         kept = tuple(part for part, length in zip(parts, lengths, strict=True) if length)
-        return Concat(type_.dtype, shape, axis, kept)
+        return Concat.of(shape, axis, kept)
     result, start = frame.allocate(type_.dtype, shape), [0] * type_.rank
     for part in parts:
         frame.store(views.box(result, start, part.shape), part)

@@ -17,18 +17,20 @@ from anabranch.backends.native.lowering.expressions import (
     cost,
     count,
     guessed_count,
+    has_unknown_cuts,
     is_one,
     static_count,
 )
 from anabranch.backends.native.lowering.frame import Frame
-from anabranch.backends.native.lowering.nests import Job, Nest
 from anabranch.backends.native.lowering.regions import rule
+from anabranch.backends.native.lowering.schedules import Job, Nest
 from anabranch.ir.graph import Node
 from anabranch.ir.types import INT64
 from anabranch.ops.primitives import reductions
 
 # A reduction of this few elements is an elementwise expression, which fuses with its readers.
 _WRITTEN_OUT_ACROSS_ROWS, _WRITTEN_OUT_ALONG_ROWS, _WRITTEN_OUT_COST = 9, 4, 48
+_LONG_ROW, _IN_CACHE = 256, 1 << 16
 
 
 def _neutral(frame: Frame, dtype: np.dtype[Any], shape: Any, kind: str) -> Splat:
@@ -42,13 +44,14 @@ def reduced(frame: Frame, source: Expression, axes: Sequence[int], kind: str) ->
     along_rows = _fastest_axis(source) in axes
     terms = static_count([source.shape[axis] for axis in axes])
     most = _WRITTEN_OUT_ALONG_ROWS if along_rows else _WRITTEN_OUT_ACROSS_ROWS
-    if terms is not None and terms <= most and terms * cost(source) <= _WRITTEN_OUT_COST:
+    is_short = terms is not None and terms <= most and terms * cost(source) <= _WRITTEN_OUT_COST
+    if is_short and not has_unknown_cuts(source):
         return _written_out(frame, views.transposed(source, [*axes, *kept]), len(axes), kind)
     result = frame.allocate(source.dtype, shape)
     target = views.spread(result, source.shape, axes)
-    if along_rows or guessed_count(shape) == 1:
+    if along_rows or guessed_count(shape) <= _LONG_ROW or guessed_count(source.shape) < _IN_CACHE:
         frame.queue(Job(target, source, kind, reduces=True), source.shape, tuple(axes))
-    else:
+    else:  # row after row, which is the order that memory is quickest in
         frame.store(result, _neutral(frame, source.dtype, shape, kind))
         frame.flush()
         frame.code.run(Nest(source.shape, [Job(target, source, kind)]))
@@ -89,27 +92,14 @@ def lower_reduce(frame: Frame, node: Node) -> Any:
 
 @rule(reductions.arg_reduce)
 def lower_arg_reduce(frame: Frame, node: Node) -> Any:
-    """Two vectorised passes: the extreme, and then the least position that holds it."""
-    f, axis, x = frame.f, node.attrs["axis"], frame.array(node.inputs[0])
-    length, shape = x.shape[axis], x.shape[:axis] + x.shape[axis + 1 :]
-    if static_count(x.shape) == 0:
-        return Splat(INT64, shape, f.const(I64, 0))
-    extreme = frame.copy(reduced(frame, x, [axis], node.attrs["kind"]))
-    dtype = np.dtype(np.int32) if isinstance(length, int) and length < 2**31 else INT64
-    others = [at for at in range(len(x.shape)) if at != axis]
-    positions = views.spread(Ramp(dtype, (length,), 0, (UNIT,)), x.shape, others)
-    nowhere = np.iinfo(dtype).max
-
-    def candidate(value: Val, best: Val, position: Val) -> Val:
-        return value.function.select((value == best) | (value != value), position, nowhere)
-
-    def widened(position: Val) -> Val:
-        return position.function.cast(
-            position.function.select(position == nowhere, 0, position), I64
-        )
-
-    marks = Apply(dtype, x.shape, candidate, (x, views.spread(extreme, x.shape, [axis]), positions))
-    return Apply(INT64, shape, widened, (reduced(frame, marks, [axis], "min"),))
+    axis, source = node.attrs["axis"], frame.expression(node.inputs[0])
+    shape = source.shape[:axis] + source.shape[axis + 1 :]
+    if static_count(source.shape) == 0 or is_one(source.shape[axis]):
+        return Splat(INT64, shape, frame.f.const(I64, 0))
+    result = frame.allocate(INT64, shape)
+    job = Job(views.spread(result, source.shape, [axis]), source, "arg" + node.attrs["kind"], True)
+    frame.queue(job, source.shape, (axis,))
+    return result
 
 
 @rule(reductions.cumulate)

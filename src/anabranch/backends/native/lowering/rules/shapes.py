@@ -4,7 +4,7 @@ from collections.abc import Callable, Sequence
 from typing import TypeVar
 
 from anabranch.backends.native.llvm.emitter import Index
-from anabranch.backends.native.lowering.expressions import Expression
+from anabranch.backends.native.lowering.expressions import Expression, has_unknown_cuts
 from anabranch.backends.native.lowering.frame import Frame
 from anabranch.backends.native.lowering.views import NeedsMemory
 from anabranch.ir.graph import Value
@@ -24,6 +24,11 @@ def agreed_size(frame: Frame, *axes: tuple[Value, int]) -> Index:
 def agreed_shape(frame: Frame, values: Sequence[Value]) -> tuple[Index, ...]:
     rank = values[0].tensor_type.rank if values else 0
     return tuple(agreed_size(frame, *((value, axis) for value in values)) for axis in range(rank))
+
+
+def with_known_cuts(frame: Frame, value: Value) -> Expression:
+    source = frame.expression(value)
+    return frame.array(value) if has_unknown_cuts(source) else source
 
 
 def viewed(frame: Frame, value: Value, make_view: Callable[[Expression], T]) -> T:
