@@ -63,7 +63,7 @@ def test_failures_are_raised_elsewhere_too(name):
         assert_same(run(X, good)[0], computation(X, good))
     with pytest.raises(type(expected.value), match=re.escape(str(expected.value))):
         on_device(X, bad)
-    with pytest.raises(Exception, match="Gather node. Name:'v[0-9]+: check"):
+    with pytest.raises(Exception, match=r"Gather node\. Name:'v[0-9]+: check"):
         in_onnx(X, bad)
 
 

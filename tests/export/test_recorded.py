@@ -1,6 +1,8 @@
 """Graphs from TensorFlow, converted and run by the real consumers, against TensorFlow's answers.
 
-Run this file for a table: `python tests/export/test_recorded.py .onnx|.mlir FOLDER...`
+To see every case:
+
+    PYTHONPATH=tests python tests/export/test_recorded.py .onnx|.mlir|.pb FOLDER...
 """
 
 import json
@@ -42,6 +44,13 @@ def assigns(session, feeds, fetches):
     return Plan(fed, fetched, [], State(), "reference")._writes
 
 
+def tensorflow_runner(path, fetches):
+    tf = pytest.importorskip("tensorflow").compat.v1
+    with tf.Graph().as_default() as graph:
+        tf.import_graph_def(tf.GraphDef.FromString(path.read_bytes()), name="")
+    return lambda feeds: tf.Session(graph=graph).run(fetches, feeds)
+
+
 def converted(session, path, shapes, fetches):
     with warnings.catch_warnings():
         warnings.filterwarnings("ignore", ".*(cannot carry|keeps no state)")
@@ -49,6 +58,8 @@ def converted(session, path, shapes, fetches):
     if path.suffix == ".mlir":
         run = text_runner(path.read_text())
         return lambda feeds: run(*feeds.values())
+    if path.suffix == ".pb":
+        return tensorflow_runner(path, fetches)
     model = onnx_session(path)
     return lambda feeds: model.run(fetches, feeds)
 
@@ -78,7 +89,7 @@ def outcome(folder, path):
         must_fail = any(answer is None for answer in answers.values())
         if must_fail and path.suffix == ".mlir":
             continue
-        shapes = shapes_for(feeds, runs if path.suffix == ".onnx" else [])
+        shapes = shapes_for(feeds, [] if path.suffix == ".mlir" else runs)
         key = repr(shapes), *answers
         try:
             if key not in models:
@@ -117,6 +128,16 @@ def test_nine_in_ten_public_graphs_convert_to_onnx_and_none_is_wrong(shared, tmp
     counts = Counter(verdict for verdict, _ in found.values())
     assert not counts["failed"], {name: why for name, why in found.items() if why[0] == "failed"}
     assert counts["passed"] >= max(9 * counts["refused"], 1)
+
+
+@pytest.mark.parametrize("suffix", [".onnx", ".mlir"])
+@pytest.mark.parametrize(
+    "name", ["dynamic_rnn_lstm_v1", "grad_scan_v1", "assert_in_loop_v1", "raw_nested_frames"]
+)
+def test_old_graphs_give_tensorflows_answers(name, suffix, tmp_path):
+    pytest.importorskip("onnxruntime" if suffix == ".onnx" else "jax")
+    folder = Path(__file__).parents[1] / "graphs" / "recorded" / name
+    assert outcome(folder, tmp_path / f"model{suffix}") == ("passed", "")
 
 
 if __name__ == "__main__":

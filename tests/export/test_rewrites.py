@@ -114,8 +114,12 @@ class _Watching(_Interpreter):
         self.ranges = ranges
 
     def node(self, node, inputs):
-        for value, content, bounds in zip(node.inputs, inputs, self.ranges.inputs[node], strict=True):
-            found = [content.length] if isinstance(value.type, ListType) else content.ravel().tolist()
+        for value, content, bounds in zip(
+            node.inputs, inputs, self.ranges.inputs[node], strict=True
+        ):
+            found = (
+                [content.length] if isinstance(value.type, ListType) else content.ravel().tolist()
+            )
             assert all(bounds.low <= each <= bounds.high for each in found), (node, found, bounds)
         return super().node(node, inputs)
 

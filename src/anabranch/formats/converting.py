@@ -13,7 +13,7 @@ from anabranch.graphs.graph import find_tensor
 from anabranch.graphs.nodes import Kind, Output, Subgraph
 from anabranch.graphs.plans import declared
 from anabranch.graphs.pruning import prune
-from anabranch.graphs.session import Session
+from anabranch.graphs.session import Session, missing_ops
 from anabranch.ir.errors import UnsupportedError
 from anabranch.ir.graph import Region
 from anabranch.ir.types import DTYPES
@@ -48,7 +48,15 @@ def convert(
             shapes[_tensor(session, node.name)] = None
     specs = [_spec(tensor, shape, taken_as.get(tensor)) for tensor, shape in shapes.items()]
     input_names, output_names = ([tensor.name for tensor in group] for group in (shapes, outputs))
-    computation = session.function(input_names, output_names).trace(*specs)
+    graph = session.function(input_names, output_names)
+    try:
+        computation = graph.trace(*specs)
+    except UnsupportedError as error:
+        vague = [name for name, spec in zip(input_names, specs, strict=True) if None in spec.shape]
+        if not vague or missing_ops(session, output_names, input_names):
+            raise
+        advice = f"It may help to give every size of {', '.join(map(repr, vague))}."
+        raise UnsupportedError(f"{error}\n{advice}") from None
     if not keeps_state:
         computation = _without_counters(session, computation, specs)
     write_computation(computation, path, input_names, output_names)
@@ -98,7 +106,7 @@ def _without_counters(
     session: Session, computation: Computation, specs: Sequence[TensorSpec]
 ) -> Computation:
     """Stops the counters of random ops, for a format that has no state."""
-    program, region = computation._program, computation._region
+    program, region = computation._program, computation._program.region
     counters = {cell: slot.name for slot, cell in session._state.cells.items() if slot.hidden}
     if not program.writes or not counters.keys() >= {*program.writes}:
         return computation

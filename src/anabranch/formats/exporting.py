@@ -49,9 +49,11 @@ def write_computation(
     """`inputs` and `outputs` replace the usual names."""
     suffix = format_suffix(path)
     if suffix == ".onnx":
-        from anabranch.formats.onnx.model import onnx_bytes
+        from anabranch.formats.onnx.model import onnx_bytes, warn_of_effects
 
-        write_whole(path, onnx_bytes(*computation._for_export(inputs, outputs)))
+        content = onnx_bytes(*computation._for_export(inputs, outputs))
+        warn_of_effects(computation._program.region)
+        write_whole(path, content)
     elif suffix == ".mlir":
         from anabranch.backends.stablehlo.lowering import stablehlo_text
 

@@ -5,6 +5,7 @@ fails, which the standard calls an error. Lists become tensors that grow: sequen
 have gaps, and fewer runtimes have them.
 """
 
+import re
 from collections.abc import Sequence
 from typing import Any
 
@@ -32,13 +33,15 @@ from anabranch.transforms.portable.terms import Term
 
 _LARGEST_FILE = 2**31 - 2**20
 _PASSED = Fault("the checks before this")
+# The origin of a TensorArray's own checks. Like those of an index, they need no warning.
+_ARRAY_OP = re.compile(r"\(TensorArray\w*\)$")
 
 
 def onnx_bytes(program: Region, name: str, inputs: Sequence[str], outputs: Sequence[str]) -> bytes:
     if not program.results:
         raise UnsupportedError(f"an ONNX model needs an output, and {name} returns none")
-    guarded = run_passes(program, [add_guards, remove_dead_code])
-    lowered = run_passes(guarded, [lists_to_growing_buffers, _Chained().program, remove_dead_code])
+    rewrites = [add_guards, lists_to_growing_buffers, _Chained().program]
+    lowered = run_passes(program, [step for each in rewrites for step in (each, remove_dead_code)])
     writer = OnnxWriter([*inputs, *outputs])
     types = [param.tensor_type for param in lowered.params]
     pairs = zip(inputs, types, strict=True)
@@ -59,7 +62,6 @@ def onnx_bytes(program: Region, name: str, inputs: Sequence[str], outputs: Seque
     model = helper.make_model(
         graph, opset_imports=opsets, ir_version=version, producer_name="anabranch"
     )
-    _warn(guarded)
     return model.SerializeToString()
 
 
@@ -80,9 +82,11 @@ def _signature(program: Region, inputs: Sequence[str], outputs: Sequence[str]) -
     ]
 
 
-def _warn(program: Region) -> None:
+def warn_of_effects(program: Region) -> None:
+    """For the program as it was traced: passes add checks that nobody asked for."""
+    checks = [node for node in program.walk() if node.primitive is effects.check]
     warn_of(
-        [node for node in program.walk() if node.primitive is effects.check],
+        [node for node in checks if not _ARRAY_OP.search(node.origin)],
         "ONNX cannot carry a check as such. Each is written as an index out of range, which stops"
         " ONNX Runtime, but which another runtime may let pass",
     )

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 from collections.abc import Callable, Sequence
 from functools import partial
 from typing import TYPE_CHECKING, Any
@@ -12,7 +13,7 @@ from anabranch.ir.graph import Node, Region
 from anabranch.ir.types import BOOL, INT64
 from anabranch.ops.primitives.reductions import identity
 from anabranch.ops.primitives.regions import UNBOUNDED
-from anabranch.transforms.portable.reports import describe
+from anabranch.transforms.portable.reports import message_of
 from anabranch.transforms.portable.terms import Term, where
 
 if TYPE_CHECKING:
@@ -87,7 +88,9 @@ def _like_outputs(writer: Writer, node: Node) -> list[Term]:
 def _require(writer: Writer, node: Node, x: Term, holds: Term) -> Term:
     """Takes row 1 of one row if the check fails. The runtime's error shows the node's name."""
     rows = writer.op("Unsqueeze", x, [0], rank=len(x.shape) + 1)
-    label = f"check {describe(node)}"
+    # The file goes to other people, who have no use for the author's folders.
+    origin = os.path.basename(node.origin) if os.path.isabs(node.origin) else node.origin
+    label = f"check {message_of(node)} at {origin}"
     return writer.op("Gather", rows, (~holds).cast(INT64), rank=len(x.shape), label=label)
 
 

@@ -89,7 +89,9 @@ class Ranges:
             elif value.type.dtype.kind == "f":
                 found = widest
             elif found.low < widest.low or found.high > widest.high:  # it may wrap round
-                found = replace(found if self._guessing else widest, low=widest.low, high=widest.high)
+                found = replace(
+                    found if self._guessing else widest, low=widest.low, high=widest.high
+                )
             if max(len(found.above), len(found.below)) > _MOST_RELATIONS:
                 above, below = (
                     list(r.items())[-_MOST_RELATIONS:] for r in (found.above, found.below)

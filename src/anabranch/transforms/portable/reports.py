@@ -11,17 +11,17 @@ from anabranch.ops.tracing import PACKAGE_FOLDER
 _SHOWN = 5
 
 
-def describe(node: Node) -> str:
-    """A check or a print in one line, with `...` for the values in its message."""
+def message_of(node: Node) -> str:
+    """What a check or a print says, in one line and with `...` for its values."""
     template = node.attrs["template"] if "template" in node.attrs else node.attrs["fault"].message
     pieces = string.Formatter().parse(template)
     text = "".join(literal + ("" if field is None else "...") for literal, field, _, _ in pieces)
-    return f'"{" ".join(text.split())}" at {node.origin}'
+    return f'"{" ".join(text.split())}"'
 
 
 def warn_of(nodes: Sequence[Node], consequence: str) -> None:
     """One warning for all of `nodes`, if there are any, at the user's line."""
-    places = list(dict.fromkeys(map(describe, nodes)))
+    places = list(dict.fromkeys(f"{message_of(node)} at {node.origin}" for node in nodes))
     if len(places) > _SHOWN:
         places[_SHOWN:] = [f"and {len(places) - _SHOWN} more"]
     frame, level = sys._getframe(), 1
