@@ -19,7 +19,7 @@ from anabranch.backends.native.llvm.host import Host
 from anabranch.backends.native.matmul.blocks import emit_blocks, packed_panel
 from anabranch.backends.native.matmul.dots import emit_dots, suits_dots
 from anabranch.backends.native.matmul.operands import Matrix, Packed, Product, Unfolded, ceiling
-from anabranch.backends.native.matmul.panels import copy_panel, each_panel
+from anabranch.backends.native.matmul.panels import copy_panel, each_panel, reduced_size
 from anabranch.backends.native.matmul.tiles import choose_tile
 from anabranch.backends.native.matmul.tiny import emit_tiny, is_tiny
 from anabranch.backends.native.matmul.unfolding import refolded
@@ -158,5 +158,5 @@ def pack(
         to, panel = packed_panel(packed, tile, k, column), b.starting_at(0, column, tile.type)
         copy_panel(f, tile.type, to, panel, k, columns)
 
-    each_panel(f, tile, n, 0, n, visit)
+    each_panel(f, tile, reduced_size(n, tile.width), 0, n, visit)
     return packed

@@ -7,6 +7,8 @@ pass over it. A panel that would be used only a few times is read where it lies.
 
 from __future__ import annotations
 
+from dataclasses import dataclass
+
 from anabranch.backends.native.llvm.emitter import BOOL, I64, Function, Index, known
 from anabranch.backends.native.matmul.operands import (
     Matrix,
@@ -14,11 +16,12 @@ from anabranch.backends.native.matmul.operands import (
     Product,
     Unfolded,
     ceiling,
+    generalised,
     run_chunks,
     useful_threads,
     when,
 )
-from anabranch.backends.native.matmul.panels import copy_panel, each_panel
+from anabranch.backends.native.matmul.panels import copy_panel, each_panel, reduced_size
 from anabranch.backends.native.matmul.tiles import Tile, choose_tile, multiply_panel
 from anabranch.backends.native.matmul.unfolding import Tabled, fill_offsets
 
@@ -32,22 +35,53 @@ _STREAMED_DEPTH = 16
 _CACHED_BYTES = 1 << 20
 
 
+@dataclass(frozen=True)
+class _Plan:
+    """What is decided when compiling. `m` and `n` are reduced sizes."""
+
+    tile: Tile
+    m: int | None
+    n: int | None
+    copies: bool
+    most_depth: int
+
+
 def emit_blocks(f: Function, product: Product) -> None:
-    m, n, k, b = product.m, product.n, product.k, product.b
+    plan = _plan(f, product)
+    if None in map(known, (product.m, product.n, product.k)):
+        run_chunks(f, _divide, 1, 1, generalised(f, product), plan)
+    else:
+        _divide(f, 0, product, plan)
+
+
+def _plan(f: Function, product: Product) -> _Plan:
+    m, n, k, b = known(product.m), known(product.n), known(product.k), product.b
     vectors = b.vectors if isinstance(b, Packed) else None
-    tile = choose_tile(f.module.target, product.type, known(m), known(n), vectors)
+    tile = choose_tile(f.module.target, product.type, m, n, vectors)
+    depth = min(_MOST_DEPTH, _PANEL_BYTES // (tile.width * tile.type.itemsize) // 4 * 4)
+    copies = isinstance(b, Matrix) and _copy_pays(product, b, tile)
+    if not copies:
+        if isinstance(b, Packed) or known(b.row_stride) in range(2 * tile.width):
+            depth *= 4  # a panel that is contiguous streams well enough from L2
+        elif (k or 0) * (n or 0) * tile.type.itemsize > _CACHED_BYTES:
+            depth = _STREAMED_DEPTH
+    sizes = reduced_size(product.m, tile.rows), reduced_size(product.n, tile.width)
+    return _Plan(tile, *sizes, copies, depth)
+
+
+def _divide(f: Function, _: Index, product: Product, plan: _Plan) -> None:
+    m, n, k, tile = product.m, product.n, product.k, plan.tile
     # Reading `b` costs as much as three rows' arithmetic.
     cycles = f.maximum(m, 3) * ceiling(n, tile.type.lanes) * k // 2
     threads = useful_threads(f, product, cycles)
-
-    # Threads divide the columns first, so that no two copy the same panel.
     panels, tiles = ceiling(n, tile.width), ceiling(m, tile.rows)
     most_panels = max(1, _BLOCK_ROW_BYTES // (tile.width * product.type.itemsize))
     if known(tiles) == 1:
         most_panels *= 16  # so few rows leave room for long ones
+    # Threads divide the longer side. If that is the columns, no two read the same panel.
     across = _pieces(f, panels, most_panels, f.select(f.value(BOOL, n >= m), threads, 1))
     down = _pieces(f, tiles, _BLOCK_ROWS // tile.rows, ceiling(threads, across))
-    run_chunks(f, _chunk, across * down, threads, product, tile, across, down)
+    run_chunks(f, _chunk, across * down, threads, product, plan, across, down)
 
 
 def _pieces(f: Function, count: Index, most_in_one: int, multiple: Index) -> Index:
@@ -64,20 +98,15 @@ def _piece(f: Function, size: Index, unit: int, index: Index, pieces: Index) -> 
 
 
 def _chunk(
-    f: Function, chunk: Index, product: Product, tile: Tile, across: Index, down: Index
+    f: Function, chunk: Index, product: Product, plan: _Plan, across: Index, down: Index
 ) -> None:
-    a, b, k, type = product.a, product.b, product.k, tile.type
+    a, b, k, tile, most_depth = product.a, product.b, product.k, plan.tile, plan.most_depth
+    type = tile.type
     top, bottom = _piece(f, product.m, tile.rows, chunk % down, down)
     left, right = _piece(f, product.n, tile.width, chunk // down, across)
-    most_depth = min(_MOST_DEPTH, _PANEL_BYTES // (tile.width * type.itemsize) // 4 * 4)
-    copies = isinstance(b, Matrix) and _copy_pays(product, b, tile)
-    if copies:
-        most_depth = min(most_depth, max(known(k) or most_depth, 1))
-        scratch = Matrix(f.alloca(type, most_depth * tile.vectors, align=64), tile.width)
-    elif isinstance(b, Packed) or known(b.row_stride) in range(2 * tile.width):
-        most_depth *= 4  # a panel that is contiguous streams well enough from L2
-    elif (known(k * product.n) or 0) * type.itemsize > _CACHED_BYTES:
-        most_depth = _STREAMED_DEPTH
+    if plan.copies:
+        rows = min(most_depth, known(k) or most_depth)
+        scratch = Matrix(f.alloca(type, rows * tile.vectors, align=64), tile.width)
     slabs = f.maximum(ceiling(k, most_depth), 1)
     slab_depth = ceiling(k, 4 * slabs) * 4  # the transposing copy takes four rows at a time
     if isinstance(a, Unfolded):
@@ -101,7 +130,7 @@ def _chunk(
                 panel = packed_panel(b, tile, k, column).starting_at(front, 0, type)
             else:
                 panel = b.starting_at(front, column, type)
-            if copies:
+            if plan.copies:
                 copy_panel(f, type, scratch, panel, depth, columns)
                 panel = scratch
 
@@ -110,13 +139,13 @@ def _chunk(
                 operands = out, rows_from(start), panel
                 multiply_panel(f, type, tile_rows, operands, (rows, columns, depth), accumulate)
 
-            whole, m = bottom // tile.rows * tile.rows, known(product.m)
+            whole, m = bottom // tile.rows * tile.rows, plan.m
             multiply(tile.rows, top, whole - top)
             if tile.rows > 1 and (m is None or m % tile.rows):
                 rest = 1 if m is None else m % tile.rows
                 when(whole < bottom, lambda: multiply(rest, whole, bottom - whole))
 
-        each_panel(f, tile, product.n, left, right, visit)
+        each_panel(f, tile, plan.n, left, right, visit)
 
 
 def packed_panel(b: Packed, tile: Tile, k: Index, column: Index) -> Matrix:

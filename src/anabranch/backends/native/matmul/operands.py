@@ -135,6 +135,23 @@ def run_chunks(
     when(~shared, serially)
 
 
+def generalised(f: Function, product: Product) -> Product:
+    """The product with its sizes and strides as run-time values, so that others can share its code.
+
+    A stride of 1 stays known, since the kernels depend on it.
+    """
+
+    def hidden(value: Any) -> Any:
+        if isinstance(value, tuple):
+            return tuple(map(hidden, value))
+        if isinstance(value, Matrix | Unfolded):
+            return replace(value, **{x.name: hidden(getattr(value, x.name)) for x in fields(value)})
+        return f.literal(I64, str(value)) if isinstance(value, int) and value != 1 else value
+
+    names = "out", "a", "b", "m", "n", "k"
+    return replace(product, **{name: hidden(getattr(product, name)) for name in names})
+
+
 def when(condition: Val | bool, emit: Callable[[], None]) -> None:
     """Runs what `emit` makes if `condition` holds, and makes nothing if it cannot."""
     if isinstance(condition, Val) and condition.known is None:

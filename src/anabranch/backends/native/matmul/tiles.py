@@ -32,7 +32,8 @@ from anabranch.backends.native.matmul.unfolding import Tabled
 _MOST_ROWS = 8
 _MOST_VECTORS = 8
 _LINE_BYTES = 64
-# A further kernel takes time to compile, so it must save this share of the run time.
+# A further kernel takes time to compile, so it must save this share of the run time. An uncommon
+# shape counts for more, since other products will not share it.
 _KERNEL_PENALTY = 0.03
 
 
@@ -64,7 +65,8 @@ def choose_tile(
             for width, repeats in ((shape[1], across // shape[1]), (across % shape[1], 1))
             if rows and width
         ]
-        return sum(kinds) * (1 + _KERNEL_PENALTY * len(kinds))
+        is_common = shape[0] in (1, 4, 6, 8) and shape[1] in (1, 2, 4, 8)
+        return sum(kinds) * (1 + _KERNEL_PENALTY * (len(kinds) + (0 if is_common else 3)))
 
     shapes = [
         (rows, width)
