@@ -180,6 +180,16 @@ def test_a_malformed_computation_is_refused_as_it_is_built(misuse, message):
         computation(misuse, PRED)
 
 
+def test_library_loops_stay_loops_and_variables_stay_live(engine):
+    scale = ab.Variable(1.0)
+    b = ab.Builder()
+    matrix = b.parameter(0, (50, 50), ab.float64)
+    built = b.build(ab.linalg.cholesky(scale * matrix)[0, 0], engine=engine)
+    assert str(built).count("\n") < 50
+    scale.assign(9)
+    assert built(np.eye(50)) == 3
+
+
 def test_arithmetic_rejects_tuples():
     pair = ab.Builder().parameter(0, (SCALAR, SCALAR))
     for use in lambda: ab.add(pair, pair), lambda: pair + pair, lambda: pair[0] * pair:

@@ -23,7 +23,7 @@ from anabranch.ops import arrays as xp
 from anabranch.ops import control, effects, tree
 from anabranch.ops.promotion import weak_fits
 from anabranch.ops.recording import recording, unrecorded
-from anabranch.ops.shapes import sizes
+from anabranch.ops.shapes import as_index, sizes
 from anabranch.ops.tensor import Tensor, with_weakness
 
 
@@ -259,9 +259,7 @@ def _while_loop(
 
 
 def _fori_loop(block: Block, lower: Any, upper: Any, body: Any, init: Any) -> Any:
-    first = add_call(
-        block, lambda x: with_weakness(control.as_index(x), True), "lower", [lower], {}
-    )
+    first = add_call(block, lambda x: with_weakness(as_index(x), True), "lower", [lower], {})
 
     def step(state: Any) -> Any:
         return state[0] + 1, body(*state)

@@ -114,7 +114,10 @@ class TensorArray:
             wanted = [b if a is None else a for a, b in zip(declared, sizes(value), strict=True)]
             value = with_sizes(value, wanted, "found size {} where element_shape has {}")
         if seen is not None and len(seen) != value.ndim:
-            raise ValueError(f"cannot put shapes {seen} and {value.shape} in one TensorArray")
+            raise ValueError(
+                f"cannot put shapes {seen} and {value.shape} in one TensorArray. If it is read"
+                " before it is written, give it an element_shape."
+            )
         if seen is not None and self._options.infer_shape and not may_be_equal(seen, value.shape):
             raise ValueError(
                 f"this TensorArray holds shape {seen}, but found {value.shape}. Make it with"

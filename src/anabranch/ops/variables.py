@@ -84,6 +84,9 @@ class Variable(Operators):
         is_list = isinstance(delta, list | tuple)
         return of_dtype(delta, self.dtype, f"a value for {self._cell.name}") if is_list else delta
 
+    def __setitem__(self, key: Any, value: Any) -> None:
+        raise TypeError("a variable is assigned whole. Write v.assign(v.at[index].set(value)).")
+
     def _in_place(self, other: Any) -> NoReturn:
         raise TypeError(
             "an operator such as += would put a tensor in this variable's place. Use its assign,"

@@ -1,4 +1,4 @@
-"""Branches and loops over nested structures: run at once, or staged under a trace."""
+"""`while_loop`, `fori_loop`, `scan` and `map_fn`."""
 
 from __future__ import annotations
 
@@ -7,9 +7,10 @@ from typing import Any
 
 from anabranch.ir.deadline import check_deadline
 from anabranch.ir.primitive import RAGGED_STACK, SIZE_MISMATCH
-from anabranch.ir.types import BOOL, TensorType
+from anabranch.ir.types import TensorType
 from anabranch.ops import tree
-from anabranch.ops.effects import check, check_as, require
+from anabranch.ops.control.arguments import as_predicate, expect_callable, flatten_operands
+from anabranch.ops.effects import check_as, require
 from anabranch.ops.primitives import elementwise, layout
 from anabranch.ops.primitives.regions import UNBOUNDED
 from anabranch.ops.promotion import adopt, promoted_type
@@ -21,150 +22,11 @@ from anabranch.ops.staging import (
     conform,
     kind_of,
     meet,
-    stage_case,
     stage_loop,
-    to_operand,
     trace_program,
 )
 from anabranch.ops.tensor import Tensor, to_tensor, with_weakness
 from anabranch.ops.tracing import bind, scope_for
-
-Branch = Callable[[], Any]
-
-
-def flatten_operands(structure: Any) -> tuple[list[Operand], tree.Structure]:
-    leaves, layout_ = tree.flatten(structure)
-    return [to_operand(leaf) for leaf in leaves], layout_
-
-
-def _expect_callable(fn: Any, what: str) -> None:
-    if not callable(fn):
-        raise TypeError(f"{what} must be callable, found {type(fn).__name__}")
-
-
-def as_predicate(pred: Any, what: str) -> Tensor:
-    tensor = to_tensor(pred)
-    if tensor.dtype != BOOL:
-        raise TypeError(f"{what} must be a bool, found {tensor.dtype}. Compare it, as in x != 0.")
-    if tensor.shape not in ((), (1,)):
-        raise ValueError(
-            f"{what} must be a scalar, found shape {tensor.shape}. Reduce it with ab.any or"
-            " ab.all, or choose element by element with ab.where."
-        )
-    return reshape_to(tensor, ()) if tensor.ndim else tensor
-
-
-def choose(index: Tensor, branches: Sequence[Branch]) -> Any:
-    """Runs the branch at `index`, or the last one if that is out of range."""
-    if index._array is not None:
-        number = int(index)
-        return tree.map(to_operand, branches[number if 0 <= number < len(branches) else -1]())
-    structures: list[tree.Structure] = []
-
-    def flat(branch: Branch) -> Callable[[], list[Operand]]:
-        def run() -> list[Operand]:
-            leaves, structure = flatten_operands(branch())
-            structures.append(structure)
-            if structure != structures[0]:
-                where = tree.difference(structures[0], structure)
-                raise TypeError(f"the branches return different structures{where}")
-            return leaves
-
-        return run
-
-    with scope_for([index]):
-        outputs = stage_case(
-            index,
-            [flat(branch) for branch in branches],
-            lambda at: f"the result{tree.paths(structures[0])[at]}",
-        )
-    return tree.unflatten(structures[0], outputs)
-
-
-@recordable
-def cond(pred: Any, true_fn: Branch, false_fn: Branch, name: str | None = None) -> Any:
-    """The result of `true_fn()` if `pred` holds, and otherwise of `false_fn()`."""
-    _expect_callable(true_fn, "true_fn")
-    _expect_callable(false_fn, "false_fn")
-    return choose(as_predicate(pred, "the predicate"), [false_fn, true_fn])
-
-
-@recordable
-def switch_case(
-    branch_index: Any, branch_fns: Any, default: Branch | None = None, name: str = "switch_case"
-) -> Any:
-    """Runs one of `branch_fns`: a list, a dict or (key, function) pairs with keys 0 to n - 1.
-
-    Any index out of range takes `default`, or the last branch if there is none.
-    """
-    if isinstance(branch_index, int):
-        raise TypeError(
-            f"branch_index must be a tensor, found the Python {type(branch_index).__name__}"
-            f" {branch_index}. Write ab.constant({branch_index}), or index the list in Python."
-        )
-    index = to_tensor(branch_index)
-    if index.dtype.kind not in "iu":
-        raise TypeError(f"branch_index must be an integer, found {index.dtype}")
-    branches = ordered_branches(branch_fns)
-    if default is not None:
-        branches.append(lambda: _expect_callable(default, "default") or default())  # type: ignore[func-returns-value]
-    if index.ndim:
-        raise ValueError(
-            f"branch_index must be a scalar, found shape {index.shape}. Use ab.vmap to choose for"
-            " each element."
-        )
-    return choose(index, branches)
-
-
-def ordered_branches(branch_fns: Any) -> list[Branch]:
-    if branch_fns is None or (isinstance(branch_fns, list | tuple | dict) and not branch_fns):
-        raise ValueError("branch_fns must hold at least one branch")
-    if not isinstance(branch_fns, list | tuple | dict):
-        found = type(branch_fns).__name__
-        raise TypeError(f"branch_fns must be a list, a tuple or a dict, found {found}")
-    pairs: list[Any] = list(branch_fns.items() if isinstance(branch_fns, dict) else branch_fns)
-    if all(map(callable, pairs)):
-        return pairs
-    for pair in pairs:
-        if not isinstance(pair, tuple) or len(pair) != 2:
-            raise TypeError(
-                f"branch_fns must be all functions or all (key, function) tuples, found {pair!r}"
-            )
-        if not isinstance(pair[0], int):
-            raise TypeError(f"a branch's key must be a Python int, found {pair[0]!r}")
-        _expect_callable(pair[1], f"the branch for key {pair[0]}")
-    keys = sorted(key for key, _ in pairs)
-    if keys != list(range(len(pairs))):
-        raise ValueError(f"the keys must be 0 to {len(pairs) - 1}, each once, found {keys}")
-    return [fn for _, fn in sorted(pairs, key=lambda pair: pair[0])]
-
-
-@recordable
-def case(
-    pred_fn_pairs: Any, default: Branch | None = None, exclusive: bool = False, name: str = "case"
-) -> Any:
-    """Runs the function of the first true predicate, or else `default`."""
-    if not isinstance(pred_fn_pairs, list | tuple) or not all(
-        isinstance(pair, list | tuple) and len(pair) == 2 for pair in pred_fn_pairs
-    ):
-        raise TypeError("pred_fn_pairs must be a list of (predicate, function) pairs")
-    preds = [as_predicate(pred, "a predicate") for pred, _ in pred_fn_pairs]
-    branches = [fn for _, fn in pred_fn_pairs] + ([] if default is None else [default])
-    if not branches:
-        raise ValueError("pred_fn_pairs must hold a pair, or there must be a default")
-    for branch in branches:
-        _expect_callable(branch, "a branch")
-    index, holding = to_tensor(len(preds)), to_tensor(0)
-    for number, pred in reversed(list(enumerate(preds))):
-        index = bind(elementwise.select, pred, number, index)
-        holding = bind(elementwise.add, holding, adopt(pred, holding.dtype))
-    if exclusive:
-        at_most_one = bind(elementwise.less, holding, 2)
-        check(at_most_one, "{} is exclusive, but {} of its predicates are true", name, holding)
-    if default is None:
-        some = bind(elementwise.less, 0, holding)
-        check(some, "no predicate of {} is true, and it has no default", name)
-    return choose(index, branches)
 
 
 class _Carry:
@@ -221,8 +83,8 @@ def while_loop(
 
     A size that the body changes becomes unknown by itself; `shape_invariants` can say so early.
     """
-    _expect_callable(cond, "cond")
-    _expect_callable(body, "body")
+    expect_callable(cond, "cond")
+    expect_callable(body, "body")
     if not isinstance(parallel_iterations, int) or parallel_iterations < 1:
         raise TypeError(f"parallel_iterations must be a positive int, found {parallel_iterations}")
     unpacked = isinstance(loop_vars, list | tuple)
@@ -323,7 +185,7 @@ def _shapes_at_leaves(structure: tree.Structure, invariants: Any) -> list[Any]:
 @recordable
 def fori_loop(lower: Any, upper: Any, body: Callable[[Tensor, Any], Any], init: Any) -> Any:
     """Repeats `carry = body(i, carry)` for i from `lower` up to, but without, `upper`."""
-    _expect_callable(body, "body")
+    expect_callable(body, "body")
     first, end = as_index(lower, "lower"), as_index(upper, "upper")
     count = bind(elementwise.subtract, bind(elementwise.maximum, end, first), first)
     count = bind(elementwise.select, bind(elementwise.less, count, 0), UNBOUNDED, count)
@@ -385,7 +247,7 @@ def scan(
     reverse: bool = False,
 ) -> tuple[Any, Any]:
     """Runs `carry, y = f(carry, x)` along the first axis of `xs`; returns `(carry, ys)`."""
-    _expect_callable(f, "f")
+    expect_callable(f, "f")
     carry = _Carry(init, "carry")
     inputs, input_structure = flatten_operands(xs)
     count = common_length(inputs, "xs", length)
@@ -449,5 +311,5 @@ def _stack_rows(rows: Sequence[Tensor]) -> Tensor:
 @recordable
 def map_fn(fn: Callable[[Any], Any], elems: Any) -> Any:
     """Stacks `fn(x)` for each x along the first axis of `elems`, in order."""
-    _expect_callable(fn, "fn")
+    expect_callable(fn, "fn")
     return scan(lambda _, x: (None, fn(x)), None, elems)[1]
