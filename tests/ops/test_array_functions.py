@@ -245,6 +245,13 @@ def test_a_misuse_is_refused_with_its_line(run, source, error, message):
         run(lambda inputs: evaluate(source, ab, inputs), INPUTS)
 
 
+def test_top_k_of_long_lines_keeps_ties_in_order_and_nan_first(jit):
+    x = np.random.default_rng(3).integers(0, 3, (2, 3001)).astype(np.float32)
+    x[0, [2900, 70]], x[1] = np.nan, -np.inf
+    expected = np.argsort(-np.where(np.isnan(x), np.inf, x), stable=True)[:, :4]
+    assert_same(jit(lambda x: ab.top_k(x, 4))(x), (np.take_along_axis(x, expected, 1), expected))
+
+
 def test_an_axis_must_be_static():
     with pytest.raises(TypeError, match="static_argnames"):
         ab.function(ab.sum).trace(np.ones(3), 0)
