@@ -129,7 +129,7 @@ class Computation:
             if self._executable is None:
                 from anabranch.backends.native.executable import Executable
 
-                self._executable = Executable(self._region)
+                self._executable = Executable(self._program.region, lambda: self._region)
             return self._executable
 
     def _fits_variables(self) -> bool:

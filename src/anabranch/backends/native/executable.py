@@ -10,12 +10,10 @@ from typing import Any
 
 import numpy as np
 
-from anabranch.backends.native import pool, runtime
+from anabranch.backends.native import pool
 from anabranch.backends.native.llvm import jit
-from anabranch.backends.native.lowering.program import lower_program
-from anabranch.backends.native.lowering.slots import boxed_words
-from anabranch.backends.native.passes import prepare
-from anabranch.backends.native.runtime.entry import PARAMETER_WORDS, enter
+from anabranch.backends.native.runtime.entry import PARAMETER_WORDS, RESULT_SIZES, enter
+from anabranch.backends.native.translations import Translation, remembered
 from anabranch.ir.graph import Region
 from anabranch.ir.limits import deep_recursion
 from anabranch.ir.types import BOOL, FLOAT64, INT64, TensorType
@@ -27,14 +25,14 @@ _METH_FASTCALL = 0x80
 
 
 class Executable:
-    def __init__(self, program: Region) -> None:
-        with deep_recursion():
-            unit = lower_program(prepare(program))
-        self._library = jit.compile_module(unit.module.text())
+    def __init__(self, program: Region, simplified: Callable[[], Region] | None = None) -> None:
+        """`program` is simplified, or else `simplified()` gives that, if it is not in the cache."""
+        unit = remembered(program, lambda: _translate(simplified() if simplified else program))
+        self._library = jit.compile_module(unit.text)
         self._parameters = [param.tensor_type for param in program.params]
         self._results = [result.tensor_type for result in program.results]
         self._reporter = unit.reporter
-        self._is_brief = unit.analysis.total_work <= _BRIEF_WORK
+        self._is_brief = unit.work <= _BRIEF_WORK
         self._constants = [_aligned(constant) for constant in unit.constants]
         self._constant_table = np.array([c.ctypes.data for c in self._constants], np.uint64)
         self._plain = self.entry([None] * len(self._parameters), [False] * len(self._results))
@@ -50,7 +48,9 @@ class Executable:
         It returns NotImplemented for arguments that are not exactly what it was compiled for. A
         parameter's weakness may be None, for either. With `bare`, the one result has no tuple.
         """
-        frame_words = PARAMETER_WORDS * len(self._parameters) + sum(map(boxed_words, self._results))
+        frame_words = PARAMETER_WORDS * len(self._parameters) + sum(
+            RESULT_SIZES.word + type_.rank for type_ in self._results
+        )
         words = [
             self._library.address("anabranch_main"),
             self._constant_table.ctypes.data,
@@ -83,6 +83,16 @@ class Executable:
 
     def assembly(self) -> str:
         return self._library.assembly()
+
+
+def _translate(program: Region) -> Translation:
+    # Imported here, as a program found in the cache needs neither.
+    from anabranch.backends.native.lowering.program import lower_program
+    from anabranch.backends.native.passes import prepare
+
+    with deep_recursion():
+        unit = lower_program(prepare(program))
+    return Translation(unit.module.text(), unit.constants, unit.reporter, unit.analysis.total_work)
 
 
 def _port(type_: TensorType, weak: bool | None) -> list[int]:
@@ -120,7 +130,7 @@ class _MethodDefinition(ctypes.Structure):
 
 @cache
 def _definition() -> _MethodDefinition:
-    address = runtime.library().address(enter.name)
+    address = jit.symbol_address(enter.name)
     definition = _MethodDefinition(b"compiled", address, _METH_FASTCALL, None)
     ctypes.pythonapi.Py_IncRef(
         ctypes.py_object(definition)

@@ -10,6 +10,7 @@ from __future__ import annotations
 import hashlib
 import os
 from contextlib import suppress
+from functools import cache
 from pathlib import Path
 
 from anabranch.ir.files import write_whole
@@ -19,6 +20,19 @@ _SUFFIX = ".code"
 _CHECKSUM_BYTES = 32
 # Each of these folders is bounded by itself, so that a write lists only a few files.
 _SHARDS = 64
+
+
+def is_on() -> bool:
+    return os.environ.get("ANABRANCH_CACHE_DIR") != ""
+
+
+@cache
+def package_version() -> str:
+    """Changes whenever a file of this package does, released or not."""
+    files = sorted(Path(__file__).parents[3].rglob("*.py"))
+    return repr(
+        [(str(file), (status := file.stat()).st_size, status.st_mtime_ns) for file in files]
+    )
 
 
 def entry_path(*ingredients: str) -> Path | None:

@@ -52,15 +52,19 @@ def provide_symbol(name: str, find_address: Callable[[], int]) -> None:
     _providers[name] = find_address
 
 
+def symbol_address(name: str) -> int:
+    with _llvm_lock:  # so that each provider is asked once
+        return _find(name)
+
+
 class Library:
     """Loaded code. Its addresses are valid for as long as this object lives."""
 
     def __init__(self, text: str, optimise: bool, target: Host, code: bytes) -> None:
         self._source = text, optimise, target
         builder = llvm.JITLibraryBuilder().add_object_img(code).add_current_process()
-        with _llvm_lock:  # so that each provider is asked once
-            for function, variable in _EXTERNAL.findall(text):
-                builder.import_symbol(function or variable, _find(function or variable))
+        for function, variable in _EXTERNAL.findall(text):
+            builder.import_symbol(function or variable, symbol_address(function or variable))
         exports = _EXPORTED.findall(text)
         for name in exports:
             builder.export_symbol(name)

@@ -5,24 +5,32 @@ It is LLVM code too, compiled once a process, since there is no C compiler to bu
 
 from functools import cache, partial
 
+from anabranch.backends.native.llvm import cache as disk_cache
 from anabranch.backends.native.llvm import jit
 from anabranch.backends.native.llvm.emitter import Module
+from anabranch.backends.native.llvm.host import host
 from anabranch.backends.native.runtime import entry, heap, lists, reporting
 from anabranch.backends.native.runtime.layout import ROUTINES
 
-__all__ = ["entry", "heap", "library", "lists", "reporting"]
+__all__ = ["entry", "heap", "lists", "reporting"]
 
 
 @cache
-def library() -> jit.Library:
-    module = Module()
-    for routine in ROUTINES:
-        routine.define(module)
-    return jit.compile_module(module.text())
+def _library() -> jit.Library:
+    path = disk_cache.entry_path("runtime", disk_cache.package_version(), repr(host()))
+    text = path and disk_cache.read(path)
+    if not text:
+        module = Module()
+        for routine in ROUTINES:
+            routine.define(module)
+        text = module.text().encode()
+        if path:
+            disk_cache.write(path, text)
+    return jit.compile_module(text.decode())
 
 
 def _address(name: str) -> int:
-    return library().address(name)
+    return _library().address(name)
 
 
 for _routine in ROUTINES:

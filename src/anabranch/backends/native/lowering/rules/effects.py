@@ -7,9 +7,9 @@ from typing import Any
 from anabranch.backends.native.llvm.emitter import I64, Val
 from anabranch.backends.native.lowering.frame import Frame
 from anabranch.backends.native.lowering.regions import rule
+from anabranch.backends.native.reports import raise_fault
 from anabranch.backends.native.runtime import reporting
 from anabranch.ir.graph import Node, Value
-from anabranch.ir.primitive import Fault
 from anabranch.ops.primitives import effects
 
 
@@ -28,15 +28,11 @@ def _report(frame: Frame, values: Sequence[Value], receive: Callable[..., Any]) 
     return stopped
 
 
-def _raise(fault: Fault, origin: str, *details: Any) -> None:
-    raise fault.error(origin, details)
-
-
 def _check(frame: Frame, node: Node, pred: Value, details: Sequence[Value]) -> None:
     if any(detail.tensor_type.rank for detail in details):
         frame.flush()
     with frame.f.if_(~frame[pred], likely=False):
-        _report(frame, details, partial(_raise, node.attrs["fault"], node.origin))
+        _report(frame, details, partial(raise_fault, node.attrs["fault"], node.origin))
         frame.code.stop()
 
 
