@@ -48,7 +48,7 @@ class _Plan:
 
 def emit_blocks(f: Function, product: Product) -> None:
     plan = _plan(f, product)
-    if None in map(known, (product.m, product.n, product.k)):
+    if None in map(known, (product.m, product.n, product.k)) and isinstance(product.a, Matrix):
         run_chunks(f, _divide, 1, 1, generalised(f, product), plan)
     else:
         _divide(f, 0, product, plan)

@@ -142,9 +142,7 @@ def generalised(f: Function, product: Product) -> Product:
     """
 
     def hidden(value: Any) -> Any:
-        if isinstance(value, tuple):
-            return tuple(map(hidden, value))
-        if isinstance(value, Matrix | Unfolded):
+        if isinstance(value, Matrix):
             return replace(value, **{x.name: hidden(getattr(value, x.name)) for x in fields(value)})
         return f.literal(I64, str(value)) if isinstance(value, int) and value != 1 else value
 
