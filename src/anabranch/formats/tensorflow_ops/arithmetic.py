@@ -38,7 +38,6 @@ _unary("Sign", xp.sign)
 _unary("Square", xp.square)
 _unary("Sqrt", xp.sqrt)
 _unary("Rsqrt", lambda x: 1 / xp.sqrt(x))
-_unary("Reciprocal Inv", lambda x: divide(xp.ones_like(x), x))
 _unary("Exp", xp.exp)
 _unary("Expm1", xp.expm1)
 _unary("Log", xp.log)
@@ -59,7 +58,7 @@ _unary("Sigmoid", xp.sigmoid)
 _unary("Erf", xp.erf)
 _unary("Erfc", lambda x: bind(elementwise.erfc, x))
 _unary("Lgamma", xp.lgamma)
-_unary("Digamma", lambda x: polygamma(0, x))
+_unary("Digamma", lambda x: bind(elementwise.polygamma, x, order=0))
 _unary("Floor", xp.floor)
 _unary("Ceil", xp.ceil)
 _unary("Round Rint", xp.round)
@@ -113,6 +112,11 @@ def _shift(count: Tensor) -> Tensor:
 @op("Div RealDiv", BINARY)
 def divide(x: Tensor, y: Tensor) -> Tensor:
     return x / y if is_float(x) else truncate_divide(x, y)
+
+
+@op("Reciprocal Inv", UNARY)
+def reciprocal(x: Tensor) -> Tensor:
+    return divide(xp.ones_like(x), x)
 
 
 @op("TruncateDiv", BINARY)

@@ -133,7 +133,8 @@ def _casts_size(node: Node) -> bool:
 
 def factors_of(size: Size) -> list[Size]:
     """The sizes that were multiplied to make this one."""
-    found, pending = [], [size]
+    found: list[Size] = []
+    pending = [size]
     while pending:
         size = as_size(pending.pop())
         node = None if isinstance(size, int) else value_of(size).node

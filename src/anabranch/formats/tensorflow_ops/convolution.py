@@ -54,13 +54,12 @@ def _known(shape: Sequence[Size]) -> list[int]:
     return known
 
 
-def _groups(channels: Size, filter_shape: Sequence[int]) -> int:
+def _groups(channels: Size, depth: int, outputs: int) -> int:
     """A filter with fewer input channels than its input works on each group of them apart."""
-    depth, outputs = filter_shape[-2:]
     groups = channels // max(depth, 1) if isinstance(channels, int) else 1
     expect(
         groups > 0 and outputs % groups == 0,
-        f"a filter of shape {tuple(filter_shape)} does not fit an input of {channels} channels",
+        f"a filter from {depth} channels to {outputs} does not fit an input of {channels}",
     )
     return groups
 
@@ -90,7 +89,7 @@ def _ungrouped(x: Tensor, shape: Sequence[Size]) -> Tensor:
 
 def correlate(x: Tensor, filter: Tensor, axes: list[Axis]) -> Tensor:
     *widths, depth, outputs = _known(sizes(filter))
-    groups = _groups(sizes(x)[-1], filter.shape)
+    groups = _groups(sizes(x)[-1], depth, outputs)
     shape = (sizes(x)[0], *(axis.count for axis in axes), outputs)
     if depth == 1 and groups > 1:
         # Depthwise: the matrices would have one column, so multiply across the channels instead.
@@ -105,7 +104,7 @@ def correlate(x: Tensor, filter: Tensor, axes: list[Axis]) -> Tensor:
 def correlate_transposed(dy: Tensor, filter: Tensor, axes: list[Axis], channels: Size) -> Tensor:
     """The adjoint of `correlate` with respect to its input."""
     *_, depth, outputs = _known(sizes(filter))
-    rank, groups, batch = len(axes), _groups(channels, filter.shape), sizes(dy)[0]
+    rank, groups, batch = len(axes), _groups(channels, depth, outputs), sizes(dy)[0]
     dy = ensure_sizes(dy, (batch, *(axis.count for axis in axes), outputs), "out_backprop")
     strides = [axis.stride for axis in axes]
     widths = [-(-axis.span // axis.stride) for axis in axes]
@@ -171,7 +170,7 @@ def _filter_gradient(
     x, dy = channels_last(x, data_format), channels_last(dy, data_format)
     axes = geometry(sizes(x), shape[:-2], data_format, **attrs)
     dy = ensure_sizes(dy, (sizes(x)[0], *(axis.count for axis in axes), shape[-1]), "out_backprop")
-    groups = _groups(sizes(x)[-1], shape)
+    groups = _groups(sizes(x)[-1], shape[-2], shape[-1])
     rows = _grouped_rows(x, axes, groups, shape[-2])
     return _ungrouped(rows.mT @ _grouped_columns(dy, groups), shape)
 

@@ -42,6 +42,7 @@ def batch_norm(
     if not is_training or exponential_avg_factor != 1:
         mean = ensure_sizes(mean, channels, "the mean")
         variance = ensure_sizes(variance, channels, "the variance")
+    running: tuple[Tensor, ...]
     used = running = (mean, variance)
     if is_training:
         centre = xp.mean(x, axis=axes)

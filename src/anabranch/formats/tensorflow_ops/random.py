@@ -152,7 +152,7 @@ def _categorical(stream: Stream, logits: Tensor, samples: Size, dtype: Any) -> T
     totals = xp.cumulative_sum(weights, axis=1)
     draws = philox.uniform(stream, (sizes(logits)[0], samples), xp.float64) * totals[:, -1][:, None]
     return xp.astype(
-        map_fn(lambda pair: xp.searchsorted(*pair, side="right"), (totals, draws)), dtype
+        map_fn(lambda pair: xp.searchsorted(pair[0], pair[1], "right"), (totals, draws)), dtype
     )
 
 

@@ -173,7 +173,7 @@ class Kernel:
         )
 
     def _types(self, argument: Argument) -> list[DataType]:
-        declared = (_TYPES if argument.has_fixed_type else self.attrs)[argument.type]
+        declared: Any = (_TYPES if argument.has_fixed_type else self.attrs)[argument.type]
         count = self.attrs[argument.count] if argument.count else 1
         if not isinstance(count, int) or count < 0:
             raise GraphError(f"{self.op.name} has {argument.count}={count!r}, which is not a count")

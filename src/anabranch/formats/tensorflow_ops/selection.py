@@ -55,7 +55,7 @@ def _search_op(name: str, side: Any) -> None:
     def search(rows: Tensor, values: Tensor, *, out_type: Any = xp.int32) -> Tensor:
         expect_rank(rows, 2, "sorted_inputs")
         values = ensure_sizes(values, (sizes(rows)[0], *sizes(values)[-1:]), "the values")
-        found = map_fn(lambda pair: xp.searchsorted(*pair, side=side), (rows, values))
+        found = map_fn(lambda pair: xp.searchsorted(pair[0], pair[1], side), (rows, values))
         return xp.astype(found, out_type)
 
 

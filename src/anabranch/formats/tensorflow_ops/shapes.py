@@ -102,7 +102,7 @@ def _missing_size(given: Sequence[Size], others: Sequence[Size]) -> Size:
         else:
             del above[twin]
     divisor = product(below)
-    known = product(factor for factor in above if isinstance(factor, int))
+    known = product([factor for factor in above if isinstance(factor, int)])
     if isinstance(divisor, int) and divisor > 0 and known % divisor == 0:
         return product([known // divisor, *(f for f in above if not isinstance(f, int))])
     without_zeros = [[most(factor, 1) for factor in side] for side in (above, below)]
