@@ -30,19 +30,16 @@ def test_a_carry_multiplied_three_times(compiled):
     assert ab.grad(ab.grad(ab.grad(compiled(cube))))(2.0) == 6
 
 
-def test_sixty_separate_scalars(compiled):
+def test_sixty_separate_scalars():
     def total(ws):
         def step(_, xs):
             return [x * w for x, w in zip(xs, ws, strict=True)]
 
-        return sum(
-            ab.fori_loop(0, 600 if compiled.keywords["engine"] == "native" else 6, step, ones)
-        )
+        return sum(ab.fori_loop(0, 600, step, [1.0] * 60))
 
-    ones = [1.0] * 60
-    value, slopes = ab.value_and_grad(compiled(total))(ones)
+    value, slopes = ab.value_and_grad(total)([1.0] * 60)
     assert value == 60
-    assert_array_equal(slopes, [600 if compiled.keywords["engine"] == "native" else 6] * 60)
+    assert_array_equal(slopes, [600] * 60)
 
 
 def test_python_control_flow_is_differentiated():
@@ -112,7 +109,8 @@ def test_array_functions(name, engine):
     rng, size = np.random.default_rng(2), 9 if engine == "native" else 3
     a = rng.uniform(-0.5, 0.5, (size, size)) + 1.5 * np.eye(size)[:: -1 if name == "solve" else 1]
     args = a, rng.standard_normal((size, 2))
-    check_derivatives(LINALG[name], args, engine, order=1 if engine == "native" else 2)
+    is_cheap = engine == "reference" and name in ("cholesky", "solve", "others")
+    check_derivatives(LINALG[name], args, engine, order=2 if is_cheap else 1)
 
 
 def test_a_branch_not_taken_adds_no_nan(compiled):

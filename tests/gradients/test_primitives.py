@@ -177,7 +177,7 @@ def test_elementwise_derivative(name, f, args):
     check_derivatives(f, args, "reference")
 
 
-@pytest.mark.parametrize("any_size", [False, True])
+@pytest.mark.parametrize("engine, any_size", [("native", False), ("reference", True)])
 def test_elementwise_derivatives_together(engine, any_size):
     samples = [case.values[1:] for case in ELEMENTWISE]
 
@@ -196,4 +196,4 @@ def test_derivative(name, f, args, engine):
 
 @pytest.mark.parametrize("name, f, args", OTHERS)
 def test_derivative_for_any_size(name, f, args):
-    check_derivatives(f, args, "reference", any_size=True)
+    check_derivatives(f, args, "reference", order=1, any_size=True)

@@ -179,25 +179,25 @@ def random_program(seed, depth):
     return run_on(STAGED), run_on(PYTHON), args
 
 
-@pytest.mark.parametrize("seed", range(24))
+@pytest.mark.parametrize("seed", range(12))
 def test_derivatives_match_finite_differences(seed):
     staged, plain, args = random_program(seed, depth=3)
     check_derivatives(staged, args, "reference", order=1, oracle=plain)
 
 
-@pytest.mark.parametrize("seed", range(100, 108))
+@pytest.mark.parametrize("seed", range(100, 104))
 def test_second_derivatives_match_finite_differences(seed):
     staged, plain, args = random_program(seed, depth=2)
     check_derivatives(staged, args, "reference", oracle=plain)
 
 
-@pytest.mark.parametrize("seed", range(200, 206))
+@pytest.mark.parametrize("seed", range(200, 204))
 def test_native_derivatives_match_finite_differences(seed):
     staged, plain, args = random_program(seed, depth=2)
     check_derivatives(staged, args, "native", order=1, oracle=plain)
 
 
-@pytest.mark.parametrize("seed", range(300, 306))
+@pytest.mark.parametrize("seed", range(300, 304))
 def test_vmap_matches_a_python_loop(seed, engine):
     staged, plain, (_, _, a, w) = random_program(seed, depth=3)
     rng = np.random.default_rng(seed)

@@ -184,6 +184,21 @@ def test_a_forward_rule_serves_every_mode_and_order(compiled):
     assert_allclose(softplus(0.0), np.log(2))
 
 
+def test_a_method_may_have_a_rule():
+    class Rounder:
+        slope = 7.0
+
+        @functools.partial(ab.custom_jvp, nondiff_argnums=(0,))
+        def apply(self, x):
+            return ab.round(x)
+
+        @apply.defjvp
+        def straight_through(self, primals, tangents):
+            return self.apply(*primals), self.slope * tangents[0]
+
+    assert_array_equal(ab.value_and_grad(Rounder().apply)(1.2), (1, 7))
+
+
 def test_a_rule_may_apply_its_function_to_the_tangent(compiled):
     @ab.custom_jvp
     def tripled(x):

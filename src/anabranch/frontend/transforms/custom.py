@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import abc
 import contextlib
 import functools
 import inspect
@@ -156,7 +157,7 @@ def _pair(result: Any, who: str, expected: str) -> tuple[Any, Any]:
     return result[0], result[1]
 
 
-class _CustomFunction:
+class _CustomFunction(abc.ABC):
     def __init__(self, fun: AnyFunction, nondiff_argnums: Sequence[int] = ()) -> None:
         expect_function(fun, type(self).__name__)
         functools.update_wrapper(self, fun, updated=())
@@ -165,8 +166,11 @@ class _CustomFunction:
         self._fixed_at = sorted(set(nondiff_argnums))
         self._rules: tuple[AnyFunction, ...] = ()
 
-    def _rule(self, use: _Use) -> CustomRule:
-        raise NotImplementedError
+    def __get__(self, instance: Any, owner: type | None = None) -> Any:
+        return self if instance is None else types.MethodType(self, instance)
+
+    @abc.abstractmethod
+    def _rule(self, use: _Use) -> CustomRule: ...
 
     def _missing(self, method: str) -> TypeError:
         return TypeError(f"{name_of(self._fn)} has no derivative yet: give it one with .{method}")

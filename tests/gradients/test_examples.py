@@ -1,0 +1,23 @@
+import runpy
+from pathlib import Path
+
+import pytest
+from numpy.testing import assert_allclose
+
+EXAMPLES = Path(__file__).parents[2] / "examples"
+
+
+@pytest.mark.peers
+def test_the_fit_finds_the_true_rates_and_draws_them(tmp_path, monkeypatch):
+    pytest.importorskip("matplotlib")
+    monkeypatch.setenv("MPLBACKEND", "agg")
+    monkeypatch.setattr("sys.argv", ["fit_ode.py", str(tmp_path / "fit.png")])
+    found = runpy.run_path(str(EXAMPLES / "fit_ode.py"))
+    assert_allclose(found["rates"], found["TRUE_RATES"], rtol=0.1)
+    assert (tmp_path / "fit.png").read_bytes().startswith(b"\x89PNG")
+
+
+def test_the_chains_have_the_moments_of_their_target():
+    kept = runpy.run_path(str(EXAMPLES / "sample_chains.py"))["kept"]
+    assert_allclose(kept.mean(axis=(0, 1)), [0, 1], atol=0.05)
+    assert_allclose(kept.var(axis=(0, 1)), [1, 3], rtol=0.1)
