@@ -58,7 +58,7 @@ def run(case):
                 return tf.constant(x.array)
             # Without a shape, a mistake shows when the kernel runs.
             placeholder = tf.compat.v1.placeholder(array_of(x).dtype)
-            feeds[placeholder] = array_of(x)
+            feeds[placeholder] = array_of(x).copy()  # some ops write into their input
             return placeholder
 
         inputs = dict(zip(names, map(feed, case.arguments), strict=True))
