@@ -163,7 +163,7 @@ class Compiler:
             }
             run = Run(in_order, cells)
             fed = [self._feed(at, value) for at, value in enumerate(values[:count])]
-            results = fetched(self._subgraph, run.execute(self._subgraph, fed))
+            results = fetched(self._subgraph, run.start(self._subgraph, fed))
             fixed.update((at, x) for at, x in enumerate(results) if not isinstance(x, Tensor))
             results = [x for x in results if isinstance(x, Tensor)]
             for store in run.stores.values():

@@ -41,6 +41,13 @@ class Run:
     def execute(self, subgraph: Subgraph, arguments: Sequence[Any]) -> list[Any]:
         return self._engine(self, subgraph, arguments)
 
+    def start(self, subgraph: Subgraph, arguments: Sequence[Any]) -> list[Any]:
+        outer, context.run = context.run, context.scope
+        try:
+            return self.execute(subgraph, arguments)
+        finally:
+            context.run = outer
+
     def store(self, node: Node) -> Store:
         slot = node.operation.slot
         assert slot is not None

@@ -103,7 +103,8 @@ def _ordered(nodes: Sequence[Node]) -> list[Node]:
 
 
 def _cycle_error(stuck: list[Node], placed: set[Node]) -> GraphError:
-    node, steps = stuck[0], {}
+    steps: dict[Node, int] = {}
+    node = stuck[0]
     while node not in steps:
         steps[node] = len(steps)
         node = next(source for source in _forward_sources(node) if source not in placed)

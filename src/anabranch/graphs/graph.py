@@ -256,7 +256,7 @@ class GraphTensor(Tensor):
             f"{self.name!r} has no value until a Session runs its graph, so Python cannot {purpose}"
         )
 
-    def __hash__(self) -> int:
+    def __hash__(self) -> int:  # type: ignore[override]
         return id(self)
 
     def __repr__(self) -> str:

@@ -102,7 +102,8 @@ class Statements:
     def guard_of(self, node: Node) -> Guard:
         """Where all of the node's inputs are live."""
         guard = self.always
-        for source in (*node.inputs, *node.after):
+        sources: list[Output | Node] = [*node.inputs, *node.after]
+        for source in sources:
             guard &= self.guards[source]
         return guard
 

@@ -149,7 +149,8 @@ class _Scheduler:
         guard, key = statement.guard, -self._rank[statement]
         heapq.heappush(self._ready[guard], (key, next(self._clock), statement))
         while guard.parent is not None and guard.literal and guard not in self._open_guards:
-            guard, predicate = guard.parent, guard.literal[0]
+            predicate = guard.literal[0]
+            guard = guard.parent
             if self._announced.get((guard, predicate), 1) <= key:
                 break
             self._announced[guard, predicate] = key

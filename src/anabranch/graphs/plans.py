@@ -41,7 +41,7 @@ class State:
 
     def value(self, slot: Slot) -> Array | None:
         cell = self.cell(slot)
-        return cell and cell.content.constant
+        return None if cell is None else cell.content.constant
 
     def set(self, slot: Slot, value: Array) -> None:
         if slot in self.cells:
@@ -128,7 +128,7 @@ class Plan:
             run = Run(in_order, cells)
             try:
                 fed = [self._feed(at, value) for at, value in enumerate(values)]
-                results = fetched(structured, run.execute(structured, fed))
+                results = fetched(structured, run.start(structured, fed))
             except MissingOpsError as error:
                 raise missing_error(self.subgraph, error) from None
             for slot, store in run.stores.items():
@@ -165,7 +165,7 @@ class Plan:
             run = Run(self._executor, cells)
             tensors = [x if x.dtype == object else constant_tensor(x) for x in feeds]
             fed = [self._feed(at, value) for at, value in enumerate(tensors)]
-            results = fetched(self.subgraph, run.execute(self.subgraph, fed))
+            results = fetched(self.subgraph, run.start(self.subgraph, fed))
             written = [store for store in run.stores.values() if store.is_written]
             # A value may be a view of a feed, which its owner is free to change.
             changes = {store.slot: np.array(store.cell.read(), order="C") for store in written}

@@ -82,7 +82,7 @@ def _conform(block: Block, output: Output, like: Output) -> Output:
     if output.dtype == like.dtype or isinstance(like.dtype, ListType):
         return output
     with block.active():
-        return block.use(xp.astype(tensor_of(output, block), like.dtype))
+        return as_output(block, xp.astype(tensor_of(output, block), like.dtype))
 
 
 def _add_structured(

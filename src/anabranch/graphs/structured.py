@@ -241,7 +241,9 @@ class _StagedLoop:
             if _is_operand(value) and not self._fixed[at]
         }
         opened = {at for at, path in memory if path is not None}
-        self._parts = {at: {} if values[at] is UNSET else values[at].parts() for at in opened}
+        self._parts: dict[int, Mapping[Path, Any]] = {
+            at: {} if values[at] is UNSET else values[at].parts() for at in opened
+        }
         for (at, path), type_ in memory.items():
             start = read(values[at]) if path is None else self._parts[at].get(path, UNSET)
             self._starts[at, path] = blank(type_) if start is UNSET else _strong(start)

@@ -230,7 +230,7 @@ def _write(operation: Operation, ref: Any, value: Any, name: str | None) -> Any:
     block = _block(ref)
     target, source = block.use(ref), as_output(block, value, ref.dtype, beside=ref)
     if source.dtype != target.dtype and source.weak and weak_fits(source.dtype, target.dtype):
-        source = block.use(xp.astype(tensor_of(source, block), target.dtype))
+        source = as_output(block, xp.astype(tensor_of(source, block), target.dtype))
     if source.dtype != target.dtype:
         raise TypeError(f"{ref.name!r} holds {target.dtype}, but the value is {source.dtype}")
     node = block.add(nodes.node_like(name or operation.type, operation, [target, source], [target]))

@@ -20,9 +20,14 @@ class Cell:
     __slots__ = ("__weakref__", "content", "home", "name")
 
     def __init__(self, initial: Any, name: str = "a variable", *, whole_run: bool = False) -> None:
-        """With `whole_run` it counts as made when the program starts: `initial` is a constant."""
+        """With `whole_run`, `initial` is a constant, which it has held since the run began.
+
+        That is the run of the dataflow graph being traced, if any, and else of the program.
+        """
         self.name = name
-        self.home = context.scope.root if whole_run and context.scope else context.scope
+        self.home = scope = context.scope
+        if whole_run and scope is not None:
+            self.home = context.run if context.run and scope.sees(context.run) else scope.root
         self.content: Value = unwrap(initial)
 
     def read(self) -> Any:

@@ -30,6 +30,7 @@ PACKAGE_FOLDER = str(Path(__file__).parents[1] / "_")[:-1]
 
 class _Context(threading.local):
     scope: Scope | None = None
+    run: Scope | None = None  # where the dataflow graph that is being traced was entered
     origin: str | None = None
     device: Any = None
     # What has replaced the values that a custom derivative rule closes over, while that runs.

@@ -2,6 +2,7 @@
 
 from anabranch.formats.tensorflow_state import (
     arrays,
+    lists,
     messages,
     optimizers,
     structure,
@@ -9,4 +10,4 @@ from anabranch.formats.tensorflow_state import (
     variants,
 )
 
-FAMILIES = (structure, variables, optimizers, arrays, variants, messages)
+FAMILIES = (structure, variables, optimizers, arrays, lists, variants, messages)

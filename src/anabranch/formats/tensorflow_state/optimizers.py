@@ -32,7 +32,7 @@ def _optimizer(name: str, variables: str, inputs: str, has_ref_form: bool = True
         def apply_to_resources(*operands: Any, **attrs: Any) -> None:
             apply(*operands, **attrs)
 
-        traits = WRITES | {"reference_inputs": count, "like": rule}
+        traits: dict[str, Any] = WRITES | {"reference_inputs": count, "like": rule}
         resources = ", ".join(f"{each}: resource" for each in variables.split())
         state_op(f"ResourceApply{name}", f"{resources}{rest} ->", **traits)(apply_to_resources)
         if has_ref_form:

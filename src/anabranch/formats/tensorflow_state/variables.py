@@ -18,8 +18,8 @@ from anabranch.ops.tensor import Tensor
 
 READS: dict[str, Any] = {"reference_inputs": 1, "ignores": "validate_indices"}
 WRITES: dict[str, Any] = {"has_effects": True, "writes": True, "ignores": "use_locking"}
-_WRITES_RESOURCE = WRITES | {"reference_inputs": 1}
-_WRITES_REFERENCE = _WRITES_RESOURCE | {"forwards_reference": True}
+_WRITES_RESOURCE: dict[str, Any] = WRITES | {"reference_inputs": 1}
+_WRITES_REFERENCE: dict[str, Any] = _WRITES_RESOURCE | {"forwards_reference": True}
 
 
 def _value_of(variable: Reference, dtype: Any) -> Tensor:
