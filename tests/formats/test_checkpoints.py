@@ -6,6 +6,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 
+from anabranch.formats.checkpoint import Checkpoint
 from anabranch.formats.crc32c import crc32c
 from anabranch.formats.reading import read_model
 from anabranch.ir.errors import GraphError, UnsupportedError
@@ -136,3 +137,48 @@ def test_a_model_that_is_all_links_into_a_download_cache_loads(models):
     for number, path in enumerate(files):
         path.symlink_to(path.rename(models / "blobs" / str(number)))
     assert_restored(read_model(models / "v1_text"))
+
+
+@pytest.mark.peers
+def test_every_type_long_slices_and_an_index_of_many_blocks_as_tensorflow_writes_them(tmp_path):
+    tf = pytest.importorskip("tensorflow")
+    random = np.random.default_rng(0)
+    types = ["bool", "int8", "uint16", "int32", "uint64", "float16", "float64", "complex64"]
+    whole = {name: random.integers(0, 3, (2, 3)).astype(name) for name in types}
+    whole |= {"scalar": np.int64(-5), "empty": np.zeros((0, 4), "float32")}
+    whole |= {random.bytes(60).hex(): np.float32(number) for number in range(3000)}
+    wide = random.normal(size=(2, 20_000)).astype("float32")
+    slices = {"2 20000 -:0,9000": wide[:, :9000], "2 20000 -:9000,11000": wide[:, 9000:]}
+    tf.raw_ops.SaveV2(
+        prefix=str(tmp_path / "all"),
+        tensor_names=[*whole, "wide\xff", "wide\xff"],
+        shape_and_slices=[""] * len(whole) + [*slices],
+        tensors=[*map(tf.constant, [*whole.values(), *slices.values()])],
+    )
+
+    assert (tmp_path / "all.index").stat().st_size > 2**18  # the size of one block
+    checkpoint = Checkpoint(tmp_path / "all", locate=lambda path: path)
+    for name, expected in (whole | {"wide\xff": wide}).items():
+        np.testing.assert_array_equal(checkpoint.tensor(name.encode()), expected, strict=True)
+
+
+@pytest.mark.peers
+@pytest.mark.parametrize(("as_text", "has_saver"), [(True, True), (False, False)])
+def test_a_graph_exported_apart_from_its_checkpoint(tmp_path, as_text, has_saver):
+    v1 = pytest.importorskip("tensorflow").compat.v1
+    with v1.Graph().as_default(), v1.Session() as session:
+        weight = v1.get_variable("weight", initializer=[1.0, 2.0], use_resource=True)
+        v1.train.AdamOptimizer().minimize(
+            v1.while_loop(lambda x: x < 9, lambda x: 2 * x, [weight[0]])
+        )
+        session.run(v1.global_variables_initializer())
+        saver = v1.train.Saver()
+        saver.save(session, str(tmp_path / "model"), write_meta_graph=False)
+        saver_def = saver.saver_def if has_saver else None
+        v1.train.export_meta_graph(
+            str(tmp_path / "model.meta"), saver_def=saver_def, as_text=as_text
+        )
+
+    variables = read_model(tmp_path / "model.meta").variables
+    assert variables["weight"].tolist() == [1, 2]
+    assert variables["beta1_power"] == np.float32(0.9)
