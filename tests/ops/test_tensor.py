@@ -76,7 +76,7 @@ def test_scipy_minimises_a_compiled_function(engine):
     ("use", "message"),
     [
         (np.median, "numpy.median cannot take a symbolic tensor"),
-        (np.asarray, "has no value until the compiled function runs"),
+        (lambda x: x.numpy(), "has no value until the compiled function runs"),
         (lambda x: np.add(x, 1, out=np.zeros(3)), "in place of a [+]= b"),
         (lambda x: x.tolist(), "has no value"),
         (lambda x: x[x > 0].__len__(), r"ab.shape\(x\)\[0\]"),
