@@ -117,7 +117,7 @@ def test_tracing_nested_loops_does_not_cost_two_to_the_depth(header, load_source
 def changes_its_own_list(x):
     steps = list(range(40))
     for step in steps:
-        x, steps[-1] = x + step, 1000
+        x, steps[-1] = x + step, steps[-1] + 1
     return x
 
 
