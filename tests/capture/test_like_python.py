@@ -94,6 +94,16 @@ def jumps_from_nested_loops(n):
     return total
 
 
+@on(1, 5)
+def jump_beside_a_path_that_raises(n):
+    if n > 0:
+        if n > 3:
+            return 1
+    else:
+        raise ValueError
+    return 2
+
+
 @on(1.0, 100.0)
 def set_only_before_break(x):
     while True:

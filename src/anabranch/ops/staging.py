@@ -53,9 +53,9 @@ def kind_of(operand: Operand) -> Kind:
 
 def meet(first: Kind, second: Kind) -> Kind | None:
     """The kind that both can take, if there is one."""
+    if first.unset or second.unset:
+        return _plain(second if first.unset else first)
     for weak, other in (first, second), (second, first):
-        if weak.unset:
-            return _plain(other)
         if (
             weak.weak
             and isinstance(weak.type, TensorType)
