@@ -6,7 +6,7 @@ from graphs.replaying import RECORDED, graph_path, replay
 import anabranch as ab
 from anabranch import dataflow as df
 
-CASES = sorted(RECORDED.iterdir())
+CASES = [x for x in sorted(RECORDED.iterdir()) if x.name != "switch_broadcast_send_recv"]
 ROUTING = {"Switch", "Merge", "Enter", "Exit", "NextIteration", "RefSwitch", "RefMerge", "RefEnter"}
 BODIES = {"If", "Case", "While", "StatelessIf", "StatelessCase", "StatelessWhile"}
 

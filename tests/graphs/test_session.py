@@ -230,3 +230,15 @@ def test_compiled_functions_and_gradients_are_nodes_too(graph, engine):
     assert found == pytest.approx([2, 0.25])
     with pytest.raises(TypeError, match="Pass it to this function as an argument"):
         ab.grad(lambda x: x * a)(1.0)
+
+
+def test_shapes_in_a_graph_are_those_of_the_run(graph, engine):
+    x, anything = df.placeholder(ab.float32, (None, 3)), df.placeholder(ab.bool)
+    table = ab.constant([1, 2])
+    fetches = [ab.zeros(ab.shape(x)), ab.shape(anything), ab.shape(table)[0]]
+    feeds = {x: np.ones((2, 3)), anything: np.ones((4, 1), bool), table: [1, 2, 3]}
+    session = df.Session(graph, engine)
+    zeros, shape, length = session.run(fetches, feeds)
+    assert (zeros.shape, shape.tolist(), length) == ((2, 3), [4, 1], 3)
+    with pytest.raises(ab.ExecutionError, match="nonzero gives 2 results here"):
+        session.run(ab.nonzero(anything), feeds)

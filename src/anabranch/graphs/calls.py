@@ -12,7 +12,7 @@ from anabranch.ir.types import DTYPES, ListType, TensorType, Type, forget_sizes
 from anabranch.ops import tree
 from anabranch.ops.lists import List
 from anabranch.ops.recording import unrecorded
-from anabranch.ops.staging import Program, trace_program
+from anabranch.ops.staging import Program, to_operand, trace_program
 from anabranch.ops.tensor import Tensor, with_weakness
 from anabranch.ops.tracing import unwrap
 
@@ -55,9 +55,17 @@ def add_call(block: Block, fn: Any, name: str, args: Any, kwargs: dict[str, Any]
             return fn(*filled[0], **filled[1])
 
     def pure(*values: Any) -> list[Any]:
-        return _operands(call(values))
+        """Known sizes may make a Python number of what was a tensor when it was recorded."""
+        leaves = tree.leaves(call(values))
+        if len(leaves) != len(recorded):
+            raise ValueError(
+                f"{name} gives {len(leaves)} results here, but was recorded with {len(recorded)}."
+                " Declare the shapes of the placeholders that it depends on."
+            )
+        return [to_operand(x) for x, old in zip(leaves, recorded, strict=True) if _operands(old)]
 
     result, program = _infer(call, inputs)
+    recorded = tree.leaves(result)
     operands, has_effects = _operands(result), _has_effects(program)
     if result is not None and not operands and not has_effects:
         return result  # a question about types, such as finfo

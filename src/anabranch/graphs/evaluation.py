@@ -9,7 +9,6 @@ from anabranch.graphs.values import Reference, Store, read
 from anabranch.ir.errors import (
     Error,
     ExecutionError,
-    GraphError,
     UnsupportedError,
     execution_error,
 )
@@ -113,7 +112,8 @@ class Run:
         if any(value is UNSET for value in values):
             raise ExecutionError("an input has no value, as the branch that makes it did not run")
         if not all(isinstance(value, Reference) for value in values[:kept]):
-            raise GraphError("the first input must be a variable, but it is a plain value")
+            # Freezing a model leaves such nodes in its training branches, which nobody takes.
+            raise ExecutionError("the first input must be a variable, but it is a plain value")
         results = operation.function(self, node, values)
         return [with_weakness(x, False) if isinstance(x, Tensor) else x for x in results]
 

@@ -14,7 +14,7 @@ import numpy as np
 
 from anabranch.graphs import nodes
 from anabranch.graphs.calls import add_call
-from anabranch.graphs.graph import Block, op_of, tensor_of
+from anabranch.graphs.graph import Block, GraphTensor, op_of, tensor_of
 from anabranch.graphs.nodes import Kind, Node, Operation, Output, Subgraph
 from anabranch.graphs.references import is_reference
 from anabranch.graphs.wiring import as_output, common_shape, snapshot
@@ -24,12 +24,12 @@ from anabranch.ops import control, effects, tree
 from anabranch.ops.promotion import weak_fits
 from anabranch.ops.recording import recording, unrecorded
 from anabranch.ops.shapes import as_index, sizes
-from anabranch.ops.tensor import Tensor, with_weakness
+from anabranch.ops.tensor import Tensor, to_tensor, with_weakness
 
 
 def record_call(block: Block, fn: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
-    if fn in _STRUCTURED:
-        return _STRUCTURED[fn](block, *args, **kwargs)
+    if fn in _SPECIAL:
+        return _SPECIAL[fn](block, *args, **kwargs)
     name = getattr(fn, "__name__", "call").strip("_<>") or "call"
     if "name" in kwargs and "name" not in inspect.signature(fn).parameters:
         kwargs = dict(kwargs)
@@ -331,7 +331,23 @@ def _map_fn(block: Block, fn: Any, elems: Any) -> Any:
     return _scan(block, lambda _, x: (None, fn(x)), None, elems)[1]
 
 
-_STRUCTURED: dict[Any, Callable[..., Any]] = {
+def _shape(block: Block, x: Any) -> Any:
+    """Even sizes that are known now are nodes, as a feed or a back edge may change them."""
+    if not isinstance(x, GraphTensor):
+        return np.shape(x)
+
+    def entries(x: Tensor) -> tuple[Tensor, ...]:
+        return tuple(with_weakness(to_tensor(size), True) for size in sizes(x))
+
+    if x.shape is not None:
+        return add_call(block, entries, "shape", [x], {})
+    vector = add_call(block, lambda x: xp.asarray([*entries(x)], dtype=np.int64), "shape", [x], {})
+    vector._output.shape = (None,)
+    return vector
+
+
+_SPECIAL: dict[Any, Callable[..., Any]] = {
+    xp.shape: _shape,
     control.cond: _cond,
     control.switch_case: _switch_case,
     control.case: _case,
