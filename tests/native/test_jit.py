@@ -108,3 +108,18 @@ def test_threads_compile_at_once_and_children_forked_meanwhile_compile_too():
                 os._exit(int(scaled(7)))
             assert os.waitstatus_to_exitcode(os.waitpid(child, 0)[1]) == 7
         assert list(results) == list(range(24))
+
+
+@pytest.mark.parametrize("is_hot", [False, True])
+def test_only_a_hot_function_has_its_loads_merged(is_hot):
+    module = Module()
+    f = module.function(None, [PTR, PTR, I64], name="main", noalias=[0, 1])
+    f.is_hot, (source, data, count) = is_hot, f.params
+    f.store(data, f.load(source, I64))
+    with f.loop(1, count) as i:
+        f.store(data, f.load(source, I64) + i, i)
+    f.finish()
+    library, numbers = jit.compile_module(module.text()), np.zeros(4, np.int64)
+    entry_point(library, "main")(np.array([5]), numbers, 4)
+    assert numbers.tolist() == [5, 6, 7, 8]
+    assert library.optimised_text().count("= load") == (1 if is_hot else 2)

@@ -17,6 +17,9 @@ if TYPE_CHECKING:
 BRANCH_WEIGHTS = (
     '!0 = !{!"branch_weights", i32 2000, i32 1}\n!1 = !{!"branch_weights", i32 1, i32 2000}\n'
 )
+# Marks a function for LLVM's whole simplification pipeline.
+THOROUGH = '"thorough"'
+_LARGEST_THOROUGH = 1500
 _WEIGHT_OF = {True: ", !prof !0", False: ", !prof !1", None: ""}
 
 
@@ -100,6 +103,7 @@ class Function(Instructions):
         for position, type in enumerate(params):
             self.add_param(type, noalias=position in noalias)
         self.size = 0  # the values named so far: a measure of what LLVM will have to do
+        self.is_hot = False  # set it where a long scalar loop makes more optimising worth its time
         self._allocas: list[str] = []
         self._blocks: list[Block] = []
         self._entered: dict[Block, None] = {}
@@ -297,7 +301,8 @@ class Function(Instructions):
             if block.terminator is None and block in self._entered:
                 raise ValueError(f"block {block.label} has no terminator")
             lines.append(block.terminator or "unreachable")
-        attributes = " ".join(["nounwind", *self.attributes])
+        is_thorough = self.is_hot and self.size <= _LARGEST_THOROUGH
+        attributes = " ".join(["nounwind", *self.attributes, *[THOROUGH] * is_thorough])
         body = "\n".join([f"({', '.join(self._declared_params)}) {attributes} {{", *lines, "}"])
         name = self.module.add_function(self.name, self.returns, body)
         return Symbol(name, self.returns, tuple(param.type for param in self.params))

@@ -19,8 +19,11 @@ import llvmlite
 import llvmlite.binding as llvm
 
 from anabranch.backends.native.llvm import cache as disk_cache
+from anabranch.backends.native.llvm.function import THOROUGH
 from anabranch.backends.native.llvm.host import Host, host
 
+# The code is already vectorised and its invariants are hoisted. LLVM's whole pipeline takes half as
+# long again and helps only scalar loops, chiefly by keeping what the last trip stored in registers.
 _PASSES = (
     "always_inliner",
     "global_dead_code_eliminate",
@@ -32,6 +35,7 @@ _PASSES = (
 
 _WINDOWS = os.name == "nt"
 _EXPORTED = re.compile(r"^define [^@\n]*@(\w+)\(", re.MULTILINE)
+_THOROUGH = re.compile(rf"^define [^@\n]*@([\w.]+)\(.* {THOROUGH} {{$", re.MULTILINE)
 _EXTERNAL = re.compile(r"^(?:declare [^@\n]*@(\w+)\(|@(\w+) = external )", re.MULTILINE)
 
 # llvmlite holds this lock in every call. A child process must not inherit it held by a thread
@@ -116,20 +120,27 @@ def _prepared(text: str, optimise: bool, target: Host) -> Iterator[Any]:
     with llvm.create_context() as context, llvm.parse_assembly(header + text, context) as module:
         module.verify()
         if optimise:
-            _run_passes(module, machine)
+            _run_passes(module, machine, _THOROUGH.findall(text))
         yield module
 
 
-def _run_passes(module: Any, machine: Any) -> None:
-    manager = llvm.create_new_module_pass_manager()
+def _run_passes(module: Any, machine: Any, thorough: list[str]) -> None:
+    with llvm.create_pipeline_tuning_options(2) as options:
+        options.loop_unrolling = False
+        with llvm.create_pass_builder(machine, options) as builder:
+            manager = llvm.create_new_module_pass_manager()
+            for name in _PASSES:
+                getattr(manager, f"add_{name}_pass")()
+            _run_once(manager, module, builder)
+        for function in module.functions if thorough else ():
+            if function.name in thorough:
+                with llvm.create_pass_builder(machine, options) as builder:
+                    _run_once(builder.getFunctionPassManager(), function, builder)
+
+
+def _run_once(manager: Any, subject: Any, builder: Any) -> None:
     try:
-        for name in _PASSES:
-            getattr(manager, f"add_{name}_pass")()
-        with (
-            llvm.create_pipeline_tuning_options(2) as options,
-            llvm.create_pass_builder(machine, options) as builder,
-        ):
-            manager.run(module, builder)
+        manager.run(subject, builder)
     finally:
         # The manager inherits a `_dispose` that does nothing before the one that frees it.
         llvm.NewPassManager._dispose(manager)
