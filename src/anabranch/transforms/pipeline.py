@@ -32,7 +32,7 @@ def run_passes(program: Region, passes: Sequence[Pass]) -> Region:
 
 def simplify(program: Region) -> Region:
     """What all engines and exporters start from, so that they agree on what is unused."""
-    return run_passes(program, [remove_dead_code, simplify_nodes, remove_dead_code])
+    return run_passes(program, [remove_dead_code, simplify_nodes])
 
 
 def optimise(program: Region) -> Region:

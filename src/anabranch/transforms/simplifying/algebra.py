@@ -119,7 +119,7 @@ def _absorbed(primitive: Primitive, inputs: Sequence[Value]) -> Value | None:
 def _undoing(primitive: Primitive) -> Callable[[Value], Value | None]:
     def rule(x: Value) -> Value | None:
         node = maker(x, primitive)
-        return node and node.inputs[0]
+        return node.inputs[0] if node else None
 
     return rule
 

@@ -10,6 +10,7 @@ from anabranch.ir.primitive import Failure
 from anabranch.ir.types import TensorType
 from anabranch.ops.primitives import elementwise, layout, regions
 from anabranch.ops.tracing import FOLDED_ELEMENTS, context, evaluate, standing_for, unwrap
+from anabranch.transforms.dead_code import remove_dead_code
 from anabranch.transforms.rewriting import Rewrite, apply, scalar
 from anabranch.transforms.simplifying.algebra import simplified
 from anabranch.transforms.simplifying.aliases import Aliases, keep_list_types
@@ -20,10 +21,23 @@ from anabranch.transforms.simplifying.trips import Trips
 
 # How many nodes deep a loop's limit or step may be computed inside its body.
 _LIMIT_DEPTH = 5
+_LONG_CHAIN = 5000
 
 
 def simplify_nodes(program: Region) -> Region:
-    return Simplifier(program).program(program)
+    """A replay takes as long as tracing, which identities alone do not repay on a long chain."""
+    if len(program.nodes) > _LONG_CHAIN and not any(
+        node.regions or _constant_elements(node.inputs) > FOLDED_ELEMENTS for node in program.nodes
+    ):
+        return program
+    return remove_dead_code(Simplifier(program).program(program))
+
+
+def _constant_elements(inputs: Sequence[Value]) -> int:
+    """How many elements the inputs have, or 0 unless all are constants."""
+    if any(value.constant is None for value in inputs):
+        return 0
+    return sum(value.constant.size for value in inputs)
 
 
 class Simplifier(Rewrite):
@@ -44,10 +58,8 @@ class Simplifier(Rewrite):
 
     def fold(self, node: Node, inputs: list[Value]) -> Value | None:
         """Evaluates an op on large constants, unless that would make a larger one."""
-        if node.primitive.effect or any(value.constant is None for value in inputs):
-            return None
-        room = sum(value.constant.size for value in inputs)
-        if room <= FOLDED_ELEMENTS:
+        room = _constant_elements(inputs)
+        if room <= FOLDED_ELEMENTS or node.primitive.effect:
             return None
         type_ = node.primitive.infer(*inputs, **node.attrs)
         if not isinstance(type_, TensorType) or type_.count is None or type_.count > room:

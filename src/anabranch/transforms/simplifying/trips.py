@@ -75,8 +75,9 @@ class Trips:
         node, inputs = self.node, [self.initial[at] for at in self.kept]
         if node.primitive is regions.map_:
             return stage_map(self.count, inputs, self.trip, site=node)
-        widths, attrs = loop_widths(node), node.attrs | {"tested": self.tested}
-        widths = [widths[at] for at in self.kept]
+        attrs: dict[str, Any] = node.attrs | {"tested": self.tested}
+        all_widths = loop_widths(node)
+        widths = [all_widths[at] for at in self.kept]
         while True:
             self.blank_lengths = self.simplifier.fillings.candidates(self.body, self.initial)
             with suppress(NotFilledInOrderError):
