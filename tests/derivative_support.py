@@ -9,12 +9,9 @@ STEP = 1e-6
 
 def score(result, xp=ab):
     """A scalar that every float of `result` matters to, and not linearly."""
-    total = 0.0
-    for leaf in ab.tree.leaves(result):
-        flat = xp.reshape(leaf, (-1,))
-        weights = xp.cos(xp.cumulative_sum(xp.ones_like(flat)))
-        total = total + xp.sum(weights * flat + 0.25 * flat * flat)
-    return total
+    flat = xp.concat([xp.reshape(leaf, (-1,)) for leaf in ab.tree.leaves(result)])
+    weights = xp.cos(xp.cumulative_sum(xp.ones_like(flat)))
+    return xp.sum(weights * flat + 0.25 * flat * flat)
 
 
 def dot(first, second, xp=ab):

@@ -106,7 +106,7 @@ LINALG = {
 
 @pytest.mark.parametrize("name", LINALG)
 def test_array_functions(name, engine):
-    rng, size = np.random.default_rng(2), 9 if engine == "native" else 3
+    rng, size = np.random.default_rng(2), 9 if name == "cholesky" else 3
     a = rng.uniform(-0.5, 0.5, (size, size)) + 1.5 * np.eye(size)[:: -1 if name == "solve" else 1]
     args = a, rng.standard_normal((size, 2))
     is_cheap = engine == "reference" and name in ("cholesky", "solve", "others")

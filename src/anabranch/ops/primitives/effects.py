@@ -41,7 +41,7 @@ def _require(value: Any, pred: Any, *details: Any, fault: Fault) -> Any:
 
 
 # require(value, pred, *details) passes `value` on. It is no effect: unused, it is dropped.
-require = Primitive(
+require: Primitive = Primitive(
     "require",
     _require_type,
     _require,

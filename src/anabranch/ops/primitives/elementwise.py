@@ -129,7 +129,7 @@ _ERF_SLOPE = 2 / math.sqrt(math.pi)
 
 negative = _elementwise("negative", NUMBERS, np.negative, Partials(lambda d: -d))
 absolute = _elementwise("abs", NUMBERS, np.abs, Partials(lambda d, x: d * bind(sign, x)))
-sign = _elementwise("sign", NUMBERS, np.sign, CONSTANT)
+sign: Primitive = _elementwise("sign", NUMBERS, np.sign, CONSTANT)
 floor = _elementwise("floor", FLOATS, np.floor, CONSTANT)
 ceil = _elementwise("ceil", FLOATS, np.ceil, CONSTANT)
 trunc = _elementwise("trunc", FLOATS, np.trunc, CONSTANT)
@@ -142,13 +142,13 @@ log1p = _unary("log1p", np.log1p, lambda d, x: d / (1 + x))
 log2 = _unary("log2", np.log2, lambda d, x: d / (x * math.log(2)))
 log10 = _unary("log10", np.log10, lambda d, x: d / (x * math.log(10)))
 sin = _unary("sin", np.sin, lambda d, x: d * bind(cos, x))
-cos = _unary("cos", np.cos, lambda d, x: -d * bind(sin, x))
+cos: Primitive = _unary("cos", np.cos, lambda d, x: -d * bind(sin, x))
 tan = _unary("tan", np.tan, lambda d, out: d * (1 + out * out))
 asin = _unary("asin", np.arcsin, lambda d, x: d / bind(sqrt, (1 - x) * (1 + x)))
 acos = _unary("acos", np.arccos, lambda d, x: -d / bind(sqrt, (1 - x) * (1 + x)))
 atan = _unary("atan", np.arctan, lambda d, x: d / (1 + x * x))
 sinh = _unary("sinh", np.sinh, lambda d, x: d * bind(cosh, x))
-cosh = _unary("cosh", np.cosh, lambda d, x: d * bind(sinh, x))
+cosh: Primitive = _unary("cosh", np.cosh, lambda d, x: d * bind(sinh, x))
 tanh = _unary("tanh", np.tanh, lambda d, out: d * ((1 - out) * (1 + out)))
 asinh = _unary("asinh", np.arcsinh, lambda d, x: d / bind(hypot, x, x.dtype.type(1)))
 acosh = _unary("acosh", np.arccosh, lambda d, x: d / (bind(sqrt, x - 1) * bind(sqrt, x + 1)))
@@ -157,7 +157,7 @@ erf = _unary("erf", _special("erf"), lambda d, x: d * (_ERF_SLOPE * bind(exp, -x
 erfc = _unary("erfc", _special("erfc"), lambda d, x: d * (-_ERF_SLOPE * bind(exp, -x * x)))
 lgamma = _unary("lgamma", _lgamma, lambda d, x: d * bind(polygamma, x, order=0))
 # order=0 is digamma.
-polygamma = _unary(
+polygamma: Primitive = _unary(
     "polygamma", _polygamma, lambda d, x, order: d * bind(polygamma, x, order=order + 1)
 )
 
@@ -192,7 +192,7 @@ atan2 = _elementwise(
     np.arctan2,
     Partials(lambda d, x, y: d * (y / (x * x + y * y)), lambda d, x, y: -d * (x / (x * x + y * y))),
 )
-hypot = _elementwise(
+hypot: Primitive = _elementwise(
     "hypot",
     FLOATS,
     np.hypot,
@@ -283,7 +283,7 @@ def _same_dtype(x: Value, *, dtype: np.dtype[Any]) -> Value | None:
     return x if x.tensor_type.dtype == dtype else None
 
 
-convert = Primitive(
+convert: Primitive = Primitive(
     "convert",
     lambda x, *, dtype: TensorType(dtype, x.tensor_type.shape),
     _convert,

@@ -119,7 +119,7 @@ def _reshape_source(x: Value, *sizes: Value) -> Value | None:
     return _unchanged(x, *sizes)
 
 
-reshape = Primitive(
+reshape: Primitive = Primitive(
     "reshape",
     _reshape_type,
     _reshape,
@@ -142,7 +142,7 @@ def _transpose_source(x: Value, *, axes: tuple[int, ...]) -> Value | None:
     return x if list(axes) == sorted(axes) else None
 
 
-transpose = Primitive(
+transpose: Primitive = Primitive(
     "transpose",
     _transpose_type,
     lambda x, *, axes: x.transpose(axes),

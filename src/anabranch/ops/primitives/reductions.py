@@ -196,7 +196,7 @@ def _swap(x: Any) -> Any:
 
 
 # [..., m, k] times [..., k, n], with equal batch axes.
-matmul = Primitive(
+matmul: Primitive = Primitive(
     "matmul",
     _matmul_type,
     np.matmul,

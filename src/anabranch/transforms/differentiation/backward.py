@@ -255,7 +255,7 @@ class _Sweep:
             ]
 
         count = self.primal(self.plan.trips.get(node, node.inputs[0]))
-        attrs = node.attrs | {"tested": False, "reverse": not node.attrs["reverse"]}
+        attrs: dict[str, Any] = node.attrs | {"tested": False, "reverse": not node.attrs["reverse"]}
         outputs = iter(stage_loop(count, initial, body, **attrs))
         self.give([node.inputs[at + 1] for at in slots], outputs)
         self.cursors.update(zip(frame.all_taping, outputs, strict=False))
