@@ -141,13 +141,21 @@ class Code:
         most, product = heap.LARGEST_BYTES // 8, 1
         sizes = [size for size in shape if isinstance(size, Val)]
         for size in shape:
-            self.require(size >= 0, NEGATIVE_SIZE, size)
-            product *= max(size, 1) if isinstance(size, int) else 1
+            if isinstance(size, int):
+                self.require(size >= 0, NEGATIVE_SIZE, size)
+                product *= max(size, 1)
         self.require(product <= most, None)
-        bound: Index = min(product, most)
-        for size in sizes:
-            bound, overflows = self.f.with_overflow("mul", self.f.maximum(size, 1), bound)
-            self.require(~overflows & (bound <= most), None)
+        if sizes:
+            # Most nodes on tensors of unknown size come here, so this is kept to one branch.
+            site = self.unit.reporter.integer_fault(NEGATIVE_SIZE, self.origin, 1)
+            params, limit = [PTR, *[I64] * (len(sizes) + 2)], most // product
+            check = self.unit.module.helper(("sizes", len(sizes)), BOOL, params, _refuse_sizes)
+            if len(sizes) > 1:
+                self.stop_if(self.f.call(check, self.context, site, limit, *sizes))
+            else:
+                with self.f.if_(self.f.cast(sizes[0], U64) > limit, likely=False):
+                    self.f.call(check, self.context, site, limit, *sizes)
+                    self.stop()
         return count(shape) if product <= most else 0
 
     # Letting Ctrl-C in
@@ -185,7 +193,12 @@ class Code:
 
     def new_block(self, dtype: np.dtype[Any], shape: Shape) -> Val:
         size = self.checked_count(shape) * dtype.itemsize
-        return self.allocated(heap.allocate(self.context, heap.size_class(size)))
+        if isinstance(size, int):
+            return self.allocated(heap.allocate(self.context, heap.size_class(size)))
+        allocate = self.unit.module.helper("allocate", PTR, [PTR, I64], _allocate_or_fail)
+        block = self.f.call(allocate, self.context, size)
+        self.stop_if(block == 0)
+        return block
 
     def allocated(self, block: Val) -> Val:
         self.require(block != 0, None)
@@ -276,3 +289,25 @@ class Code:
         waiting = self.unit.module.helper("poll while waiting", None, [PTR], poll)
         pool.parallel_for(f, g.finish(), record, (size + step - 1) // step, waiting)
         self.stop_if(reporting.is_cancelled(self.context))
+
+
+def _refuse_sizes(f: Function, context: Val, site: Val, limit: Val, *sizes: Val) -> Val:
+    """Reports a negative size, or a product above `limit`, and returns whether there is one."""
+    product = f.const(I64, 1)
+    for size in sizes:
+        with f.if_(size < 0, likely=False):
+            reporting.fail(context, site, size, 0, 0)
+            f.ret(True)
+    for size in sizes:
+        product, overflows = f.with_overflow("mul", f.maximum(size, 1), product)
+        with f.if_(overflows | (product > limit), likely=False):
+            reporting.fail(context, reporting.OUT_OF_MEMORY_SITE, 0, 0, 0)
+            f.ret(True)
+    return f.const(BOOL, False)
+
+
+def _allocate_or_fail(f: Function, context: Val, size: Val) -> Val:
+    block = heap.allocate(context, heap.size_class(size))
+    with f.if_(block == 0, likely=False):
+        reporting.fail(context, reporting.OUT_OF_MEMORY_SITE, 0, 0, 0)
+    return block
