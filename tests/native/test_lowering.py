@@ -1,0 +1,177 @@
+"""Fusion, in-place updates and the ways of running a map, against NumPy and plain loops."""
+
+import numpy as np
+import pytest
+
+import anabranch as ab
+from anabranch.backends.native.passes import prepare
+from fuzz.memory import references_left
+
+rng = np.random.default_rng(0)
+
+
+def prepared(fn, *args):
+    return prepare(ab.function(fn).trace(*args)._region)
+
+
+def run(fn, engine, *args, unknown=False):
+    specs = [ab.TensorSpec([None] * np.ndim(x), np.asarray(x).dtype) for x in args]
+    result = ab.function(fn, engine=engine, input_signature=specs if unknown else None)(*args)
+    assert not references_left()
+    return result
+
+
+def stencil(xp, u):
+    row, column = xp.zeros_like(u[:1]), xp.zeros_like(u[:, :1])
+    q = 4 * u - xp.concat([row, u[:-1]]) - xp.concat([u[:, 1:], column], axis=1)
+    return q, xp.sum(q * u)
+
+
+def pairwise(xp, u):
+    gaps = u[:70, None, :3] - u[None, :50, 3:6]
+    squares = xp.sum(gaps * gaps, axis=2) + 1
+    return xp.sum(gaps / squares[:, :, None], axis=1), xp.argmin(squares, axis=0)
+
+
+def reductions(xp, u):
+    spoilt = xp.where(u > 3, np.nan, xp.round(u))
+    extremes = [f(spoilt, axis=axis) for f in (xp.max, xp.argmax, xp.argmin) for axis in (0, 1)]
+    return xp.sum(u, axis=0), xp.sum(xp.exp(u).T, axis=0), xp.min(u[::-2, ::3]), *extremes
+
+
+@pytest.mark.parametrize("unknown", [False, True])
+@pytest.mark.parametrize("program", [stencil, pairwise, reductions])
+def test_large_nests_match_numpy(program, unknown, engine):
+    u = rng.standard_normal((517, 301))
+    results = run(lambda u: program(ab, u), engine, u, unknown=unknown)
+    for result, expected in zip(results, program(np, u), strict=True):
+        np.testing.assert_allclose(result, expected, rtol=1e-11, atol=1e-11)
+
+
+def test_a_long_float32_sum_stays_accurate(engine):
+    total = run(ab.sum, engine, np.full(10**7, 0.1, np.float32))
+    assert float(total) == pytest.approx(1e6, rel=1e-6)
+
+
+def test_a_slice_of_a_concatenation_may_start_anywhere(engine):
+    x, y = rng.standard_normal(300), rng.standard_normal(200)
+
+    def shifted(x, y, start):
+        window = ab.dynamic_slice(ab.concat([y, ab.ones(7), x]), [start], [200])
+        return window + y, ab.argmax(window), ab.concat([window, y]) * 2
+
+    f = ab.function(shifted, engine=engine)
+    for start in 0, 3, 200, 204, 307:
+        window = np.concatenate([y, np.ones(7), x])[start : start + 200]
+        expected = window + y, window.argmax(), np.concatenate([window, y]) * 2
+        for result, wanted in zip(f(x, y, start), expected, strict=True):
+            np.testing.assert_array_equal(result, wanted)
+
+
+@pytest.mark.parametrize("size", [6, 600])
+def test_an_update_is_not_seen_through_an_alias(size, engine):
+    def step(i, state):
+        a, b, total = state
+        head = a[:3]
+        changed = ab.cond(i % 2 == 0, lambda: a.at[i].add(1.0), lambda: a)
+        return b.at[1:].set(b[:-1]), changed, total + ab.sum(head) + changed[i]
+
+    x = np.arange(float(size))
+    a, b, total = x.copy(), x.copy(), 0.0
+    for i in range(5):
+        head, a[i] = a[:3].sum(), a[i] + (i % 2 == 0)
+        a, b, total = np.concatenate([b[:1], b[:-1]]), a, total + head + a[i]
+    results = run(lambda x: ab.fori_loop(0, 5, step, (x + 0, x + 0, 0.0)), engine, x)
+    for result, expected in zip(results, (a, b, total), strict=True):
+        np.testing.assert_array_equal(result, expected)
+
+
+def test_a_program_cut_into_functions_gives_the_same_result():
+    def long_chain(x, n):
+        kept = []
+        for _ in range(30):
+            for step in range(30):
+                x = ab.cond(n > step, lambda x=x: x.at[n].add(1.0), lambda x=x: x * 0.5)
+            kept.append(x[:2])
+        return x, ab.stack(kept)
+
+    args = np.arange(100.0), 20
+    assert any(node.primitive.name == "call" for node in prepared(long_chain, *args).walk())
+    pairs = zip(run(long_chain, "native", *args), run(long_chain, "reference", *args), strict=True)
+    for result, expected in pairs:
+        np.testing.assert_array_equal(result, expected)
+
+
+def escape(c):
+    test = lambda n, z: (n < 30) & (abs(z) < 2)  # noqa: E731
+    step = lambda n, z: (n + 1, ab.cond(z > 1, lambda: z / 3 + c, lambda: z * z + c))  # noqa: E731
+    return ab.while_loop(test, step, (0, c))
+
+
+UP, DOWN = rng.standard_normal((2, 3, 40, 24)) / 5
+
+
+def expert(x):
+    branches = [lambda e=e: ab.tanh(UP[e] @ x) @ DOWN[e] for e in range(3)]
+    return (ab.switch_case(ab.argmax(x[:4]), branches),)
+
+
+@pytest.mark.parametrize("count", [37, 300])
+@pytest.mark.parametrize(("fn", "shape"), [(escape, ()), (expert, (24,))])
+def test_a_batched_map_agrees_with_one_element_at_a_time(fn, shape, count, engine):
+    xs = rng.standard_normal((count, *shape))
+    first = next(n for n in prepared(ab.vmap(fn), xs).walk() if n.primitive.name == "map")
+    assert first.inputs[0].constant < count
+    one = ab.function(fn, engine="reference")
+    expected = [np.array(column) for column in zip(*map(one, xs), strict=True)]
+    for result, wanted in zip(run(ab.vmap(fn), engine, xs), expected, strict=True):
+        np.testing.assert_allclose(result, wanted, rtol=1e-9)
+
+
+def test_lanes_that_do_not_count_never_fail(engine):
+    table = np.arange(10, 20)
+
+    def walk(i):
+        def step(i, total):
+            ab.check(i != 77, "reached {}", i)
+            return i - 1, total + ab.sin(ab.cos(total)) + ab.asarray(table)[i % 77] + 7 // i
+
+        return ab.while_loop(lambda i, _: i > 0, step, (i, 0.0))[1]
+
+    starts = np.array([0, -50, 9, 3] * 8)
+    f = ab.function(ab.vmap(walk), engine=engine)
+    np.testing.assert_allclose(f(starts), [float(walk(ab.constant(i))) for i in starts])
+    with pytest.raises(IndexError, match="index 12"):
+        f(np.where(starts == 3, 12, starts))
+    with pytest.raises(ab.ExecutionError, match="reached 77"):
+        f(np.where(starts == 3, 77, starts))
+
+
+def test_the_gradient_of_a_batched_map_sums_over_the_elements(engine):
+    xs, w = rng.standard_normal((2, 50, 24))
+
+    def loss(w):
+        def one(x):
+            return ab.cond(x[0] > 0, lambda: ab.sum(ab.tanh(w @ x)), lambda: w[3, 2] * x[1])
+
+        return ab.sum(ab.vmap(one)(xs))
+
+    taken = xs[xs[:, 0] > 0]
+    expected = (1 - np.tanh(w @ taken.T) ** 2) @ taken
+    expected[3, 2] += xs[xs[:, 0] <= 0, 1].sum()
+    np.testing.assert_allclose(run(ab.grad(loss), engine, w), expected, atol=1e-12)
+
+
+@pytest.mark.parametrize("mixes", [False, True])
+def test_a_loop_is_tiled_only_if_its_problems_are_independent(mixes, engine):
+    def relax(xp, x):
+        return x * 0.5 + xp.sum(x, axis=0 if mixes else 1, keepdims=True) / 600
+
+    def program(x):
+        return ab.fori_loop(0, 6, lambda _, x: relax(ab, x), x)
+
+    x = expected = rng.standard_normal((300, 300))
+    for _ in range(6):
+        expected = relax(np, expected)
+    assert any(node.primitive.name == "map" for node in prepared(program, x).walk()) != mixes
+    np.testing.assert_allclose(run(program, engine, x), expected, atol=1e-12)

@@ -1,0 +1,237 @@
+"""What a running program owes the process: memory, Ctrl-C, threads, forks and the disk cache."""
+
+import gc
+import os
+import subprocess
+import sys
+import textwrap
+import threading
+import weakref
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+import anabranch as ab
+from anabranch.ir.deadline import deadline
+
+posix = pytest.mark.skipif(os.name != "posix", reason="needs signals, fork or rlimits")
+linux = pytest.mark.skipif(sys.platform != "linux", reason="reads /proc")
+
+
+def run(tmp_path, source, **environment):
+    script = tmp_path / "script.py"
+    script.write_text("import numpy as np, anabranch as ab\n" + textwrap.dedent(source))
+    environment = {**os.environ, "PYTHONPATH": str(Path(ab.__file__).parents[1]), **environment}
+    done = subprocess.run(
+        [sys.executable, script], env=environment, capture_output=True, text=True, timeout=200
+    )
+    assert done.returncode == 0, done.stderr
+    return done.stdout.split()
+
+
+@linux
+def test_calls_and_failures_do_not_grow_the_process(tmp_path):
+    grown = run(
+        tmp_path,
+        """
+        def resident():
+            return int(open("/proc/self/statm").read().split()[1]) * 4096
+
+        @ab.function
+        def f(x, i):
+            rows = ab.TensorArray(ab.float64, dynamic_size=True).write(0, x[x > 0])
+            return ab.cumulative_sum(rows.read(0))[i], x * 2
+
+        def calls(good, bad):
+            for _ in range(good):
+                f(small, 3)
+            for _ in range(bad):
+                f(large, 3)
+                try:
+                    f(large, 10**6)
+                except IndexError:
+                    pass
+
+        small, large = np.ones(8), np.ones(5000)
+        calls(1000, 100)
+        before = resident()
+        calls(1_000_000, 10_000)
+        print(resident() - before)
+        """,
+    )
+    assert int(grown[0]) < 2 << 20
+
+
+def test_dropping_a_function_frees_its_code():
+    f = ab.function(lambda x: x + 1)
+    result = f(np.ones(10_000))
+    library = weakref.ref(f.trace(np.ones(10_000))._native()._library)
+    del f
+    gc.collect()
+    assert library() is None
+    assert float(ab.sum(result)) == 20_000
+
+
+def test_a_function_keeps_a_bounded_number_of_programs():
+    f = ab.function(lambda x: x + 1, engine="reference")
+    first = weakref.ref(f.trace(np.ones(1)))
+    for size in range(2, 200):
+        f(np.ones(size))
+    gc.collect()
+    assert first() is None
+
+
+@pytest.mark.parametrize("size", [2**45, 2**62])
+def test_running_out_of_memory_raises(size):
+    f = ab.function(lambda n: ab.cumulative_sum(ab.ones((n, 3)), axis=0))
+    with pytest.raises(MemoryError):
+        f(size)
+    np.testing.assert_array_equal(f(2), [[1, 1, 1], [2, 2, 2]])
+
+
+def test_many_temporaries_fit_a_small_stack():
+    def chain(x):
+        for _ in range(30):
+            for _ in range(30):
+                x = ab.cumulative_sum(x) / 64
+        return x
+
+    f, x, results = ab.function(chain), np.ones(64), []
+    expected = f(x)
+    usual = threading.stack_size(256 << 10)
+    thread = threading.Thread(target=lambda: results.append(f(x)))
+    thread.start()
+    thread.join()
+    threading.stack_size(usual)
+    np.testing.assert_array_equal(results[0], expected)
+
+
+@posix
+def test_ctrl_c_stops_any_loop_and_the_function_works_afterwards(tmp_path):
+    trips = run(
+        tmp_path,
+        """
+        import os, signal, threading
+
+        def spin(x):
+            return ab.while_loop(lambda x: x != 0, lambda x: x - 1, (x,))[0]
+
+        def products(x):
+            step = lambda n, m: (n - 1, ab.tanh(m @ m))
+            return ab.while_loop(lambda n, _: n != 0, step, (x[0], ab.ones((300, 300))))[1]
+
+        def heavy(x):
+            step = lambda n, v: (n - 1, ab.cumulative_sum(v) / 100)
+            return ab.while_loop(lambda n, _: n != 0, step, (x, ab.ones(100)))[1]
+
+        last_only = np.array([1.0] * 63 + [0.5])
+        for fn, endless in [
+            (lambda x: spin(x[0]), np.full(64, 0.5)),
+            (products, np.full(64, 0.5)),
+            (ab.vmap(spin), last_only),
+            (ab.vmap(heavy), last_only),
+        ]:
+            f = ab.function(fn)
+            expected = f(np.ones(64))
+            threading.Timer(0.1, os.kill, [os.getpid(), signal.SIGINT]).start()
+            try:
+                f(endless)
+            except KeyboardInterrupt:
+                print(np.array_equal(f(np.ones(64)), expected))
+        """,
+        ANABRANCH_NUM_THREADS="2",
+    )
+    assert trips == ["True"] * 4
+
+
+def test_a_run_that_fails_or_times_out_leaves_variables_untouched(engine):
+    total = ab.Variable(np.zeros(100))
+
+    @ab.function(engine=engine)
+    def f(x, i):
+        total.assign_add(ab.ones(100))
+        return ab.while_loop(lambda x: x != 0, lambda x: x - 1, (x,))[0] + total[i]
+
+    with pytest.raises(IndexError):
+        f(1.0, 100)
+    with pytest.raises(TimeoutError), deadline(0.05):
+        f(0.5, 0)
+    assert float(f(1.0, 0)) == 1
+
+
+def test_many_threads_compile_and_call_at_once():
+    shared = ab.function(lambda x: ab.sum(ab.tanh(x) * 0 + x))
+
+    def work(number):
+        own = ab.function(lambda x: ab.fori_loop(0, 50, lambda _, x: x + number, x))
+        x = np.ones(100_000 + number % 3)
+        return [float(shared(own(x))) / x.size for _ in range(10)]
+
+    with ThreadPoolExecutor(6) as threads:
+        results = list(threads.map(work, range(12)))
+    assert results == [[1 + 50 * number] * 10 for number in range(12)]
+
+
+@posix
+def test_functions_work_after_fork_and_under_multiprocessing(tmp_path):
+    totals = run(
+        tmp_path,
+        """
+        import multiprocessing
+
+        @ab.function
+        def total(x):
+            return ab.sum(ab.cumulative_sum(ab.cos(x - x))[-1:])
+
+        if __name__ == "__main__":
+            total(np.ones(10**6))
+            for method in "fork", "spawn":
+                with multiprocessing.get_context(method).Pool(2) as pool:
+                    print(*map(int, pool.map(total, [np.ones(10**6), np.ones(7)])))
+        """,
+        ANABRANCH_NUM_THREADS="2",
+    )
+    assert totals == ["1000000", "7"] * 2
+
+
+CACHED = """
+import os, sys
+
+weights = np.arange(1000.0) * float(os.environ["SCALE"])
+
+def main():
+    class Refused(Exception):
+        pass
+
+    @ab.function
+    def f(i):
+        if i == 7:
+            raise Refused("seven")
+        return ab.asarray(weights)[i]
+
+    print(float(f(2)))
+    for i, error in (7, Refused), (1000, IndexError):
+        try:
+            f(i)
+        except error:
+            print(error.__name__)
+    print("anabranch.backends.native.lowering" in sys.modules)
+
+main()
+"""
+
+
+def test_the_disk_cache_serves_only_the_same_program_and_survives_damage(tmp_path):
+    folder = tmp_path / "cache"
+
+    def attempt(scale):
+        *results, lowered = run(tmp_path, CACHED, ANABRANCH_CACHE_DIR=str(folder), SCALE=scale)
+        assert results == [str(2.0 * float(scale)), "Refused", "IndexError"]
+        return lowered == "True"
+
+    assert [attempt("1"), attempt("1"), attempt("3")] == [True, False, True]
+    for path in folder.rglob("*.code"):
+        path.write_bytes(path.read_bytes()[:-9])
+    assert attempt("1")
