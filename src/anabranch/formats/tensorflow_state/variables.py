@@ -82,7 +82,11 @@ def assign_resource(variable: Reference, value: Tensor, *, validate_shape: bool 
 
 
 def _update_ops(
-    names: tuple[str, str], inputs: str, change: Callable[..., Tensor], resource: str = "resource"
+    names: tuple[str, str],
+    inputs: str,
+    change: Callable[..., Tensor],
+    resource: str = "resource",
+    like: Callable[..., Any] | None = None,
 ) -> None:
     """Declares the two ops that store `change(old value, *inputs, **attrs)`."""
 
@@ -99,10 +103,10 @@ def _update_ops(
         update(*operands, **attrs)
 
     signature = f"ref: ref T, {inputs} -> output_ref: ref T"
-    state_op(names[0], signature, like=change, **_WRITES_REFERENCE)(update)
+    state_op(names[0], signature, like=like or change, **_WRITES_REFERENCE)(update)
     typed = inputs if resource == "ref" else inputs.removesuffix("T") + "dtype"
     signature = f"{resource}: resource, {typed} ->"
-    state_op(names[1], signature, like=change, **_WRITES_RESOURCE)(update_resource)
+    state_op(names[1], signature, like=like or change, **_WRITES_RESOURCE)(update_resource)
 
 
 def _accumulation(name: str, combine: Callable[[Tensor, Tensor], Tensor]) -> None:
@@ -159,29 +163,12 @@ def _divide_rows(old: Tensor, indices: Tensor, updates: Tensor) -> Tensor:
 _update_ops(("ScatterDiv", "ResourceScatterDiv"), "indices: Tindices, updates: T", _divide_rows)
 
 
-def _assign_slice(
-    old: Tensor,
-    begin: Tensor,
-    end: Tensor,
-    strides: Tensor,
-    value: Tensor,
-    *,
-    begin_mask: int = 0,
-    end_mask: int = 0,
-    ellipsis_mask: int = 0,
-    new_axis_mask: int = 0,
-    shrink_axis_mask: int = 0,
-) -> Tensor:
-    masks = {"begin_mask": begin_mask, "end_mask": end_mask, "ellipsis_mask": ellipsis_mask}
-    masks |= {"new_axis_mask": new_axis_mask, "shrink_axis_mask": shrink_axis_mask}
-    return slices.update_strided_slice(old, begin, end, strides, value, **masks)
-
-
 _update_ops(
     ("StridedSliceAssign", "ResourceStridedSliceAssign"),
     "begin: Index, end: Index, strides: Index, value: T",
-    _assign_slice,
+    slices.update_strided_slice,
     "ref",
+    like=slices.strided_index,
 )
 
 
