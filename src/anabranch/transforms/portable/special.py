@@ -7,6 +7,7 @@ reflects a negative one. Near its zeros the error is absolute, about 1e-14, and 
 import math
 from collections.abc import Sequence
 from functools import cache
+from typing import Any
 
 import numpy as np
 
@@ -29,7 +30,7 @@ def _scaled_erfc(degree: int) -> list[float]:
     """(1 + 2x) exp(x * x) erfc(x) as a polynomial, after Shepherd and Laframboise (1981)."""
     import scipy.special
 
-    def sample(t: np.ndarray) -> np.ndarray:
+    def sample(t: Any) -> Any:
         x = _MIDDLE * (1 + t) / (1 - t)
         return (1 + 2 * x) * scipy.special.erfcx(x)
 
