@@ -48,6 +48,16 @@ def test_large_nests_match_numpy(program, unknown, engine):
         np.testing.assert_allclose(result, expected, rtol=1e-11, atol=1e-11)
 
 
+@pytest.mark.parametrize("dtype", ["bool", "int8", "uint16", "int64", "uint64", "f4", "f8"])
+def test_short_and_long_rows_sort_stably(dtype, engine):
+    f = ab.function(ab.argsort, input_signature=[ab.TensorSpec((2, None), dtype)], engine=engine)
+    values = np.array([-0.0, 0.0, np.nan, -np.nan, np.inf, -np.inf, 1.5, -1e-40, -300, 7])
+    values = values if dtype[0] == "f" else rng.integers(-(2**63), 2**63, 9) * np.arange(9)
+    for length in 0, 1, 37, 160, 161, 3000:
+        x = rng.choice(values.astype(dtype), (2, length))
+        np.testing.assert_array_equal(f(x), np.argsort(x, kind="stable"))
+
+
 def test_a_long_float32_sum_stays_accurate(engine):
     total = run(ab.sum, engine, np.full(10**7, 0.1, np.float32))
     assert float(total) == pytest.approx(1e6, rel=1e-6)

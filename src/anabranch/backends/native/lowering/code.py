@@ -239,8 +239,10 @@ class Code:
             emit_nest(self.f, schedule)
             return
         work = count(nest.shape) * schedule.cost // schedule.lanes
-        self.spend(work)
-        splits = self.may_use_threads and schedule.can_split
+        is_long = isinstance(work, int) and work > reporting.BUDGET
+        self.poll(work) if is_long else self.spend(work)
+        # On one thread too, chunks let Ctrl-C into a long nest.
+        splits = schedule.can_split and (self.may_use_threads or (is_long and not self.is_worker))
         splits = splits and not (isinstance(work, int) and work < 2 * _WORK_PER_CHUNK)
         params = [I64, I64] if splits else []
         outline = Outline(self.unit.module.function(None, params))
@@ -279,7 +281,7 @@ class Code:
         root, end, stride, *unpacked = (
             g.load(g.offset(packed, at, I64), value.type) for at, value in enumerate(values)
         )
-        with g.if_(~reporting.is_cancelled(root)):
+        with g.if_(~reporting.poll_worker(root, worker)):
             high = g.minimum(chunk * stride + stride, end)
             task(g, heap.worker_context(root, worker), chunk * stride, high, *unpacked)
 

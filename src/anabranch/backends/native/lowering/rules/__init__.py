@@ -9,8 +9,10 @@ from anabranch.backends.native.lowering.rules import (
     lists,
     products,
     reductions,
+    sorting,
 )
 
 __all__ = [
     "control", "effects", "elementwise", "indexing", "layout", "lists", "products", "reductions",
+    "sorting",
 ]  # fmt: skip

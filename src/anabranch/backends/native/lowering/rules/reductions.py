@@ -1,4 +1,4 @@
-"""Reductions, running totals and sorting."""
+"""Reductions and running totals."""
 
 import itertools
 from collections.abc import Sequence
@@ -6,13 +6,11 @@ from typing import Any
 
 import numpy as np
 
-from anabranch.backends.native.llvm.emitter import I64, PTR, Function, Type, Val
+from anabranch.backends.native.llvm.emitter import I64, Type
 from anabranch.backends.native.lowering import arithmetic, views
 from anabranch.backends.native.lowering.expressions import (
-    UNIT,
     Apply,
     Expression,
-    Ramp,
     Splat,
     cost,
     count,
@@ -122,43 +120,3 @@ def lower_cumulate(frame: Frame, node: Node) -> Any:
                 f.store(here.base, total.get())
     frame.code.spend(count(x.shape))
     return result
-
-
-@rule(reductions.argsort)
-def lower_argsort(frame: Frame, node: Node) -> Any:
-    f, x = frame.f, frame.array(node.inputs[0], dense=True)
-    type_, length = Type.of(x.dtype), x.shape[-1]
-    result, spare = frame.allocate(INT64, x.shape), frame.allocate(INT64, (length,))
-    params = [PTR, PTR, PTR, I64, I64]
-    merge = f.module.helper(
-        ("merge", type_), None, params, lambda g, *args: _merge_runs(g, type_, *args)
-    )
-    with frame.code.each_index(x.shape[:-1]) as outer:
-        keys, order = views.picked(x, outer).base, views.picked(result, outer)
-        frame.code.run(Nest((length,), [Job(order, Ramp(INT64, (length,), 0, (UNIT,)))]))
-        run = f.variable(I64, 1)
-        with f.while_() as loop:  # two passes a trip, so that the order ends where it began
-            loop.leave_unless(run.get() < length)
-            f.call(merge, keys, order.base, spare.base, length, run.get())
-            f.call(merge, keys, spare.base, order.base, length, 2 * run.get())
-            run.set(4 * run.get())
-            frame.code.poll(8 * length)
-    return result
-
-
-def _merge_runs(
-    f: Function, type_: Type, keys: Val, source: Val, target: Val, length: Val, run: Val
-) -> None:
-    """One pass of a stable merge sort of positions, with NaN last."""
-    with f.loop(0, length, 2 * run) as start:
-        middle, end = f.minimum(start + run, length), f.minimum(start + 2 * run, length)
-        left, right = f.variable(I64, start), f.variable(I64, middle)
-        with f.loop(start, end) as at:
-            first = f.load(source, I64, f.minimum(left.get(), middle - 1))
-            second = f.load(source, I64, f.minimum(right.get(), end - 1))
-            a, b = f.load(keys, type_, first), f.load(keys, type_, second)
-            precedes = (b < a) | ((a != a) & (b == b))
-            takes_right = (left.get() >= middle) | ((right.get() < end) & precedes)
-            f.store(target, f.select(takes_right, second, first), at)
-            left.set(left.get() + f.cast(~takes_right, I64))
-            right.set(right.get() + f.cast(takes_right, I64))
