@@ -78,7 +78,7 @@ def lgamma(narrow: Term) -> Term:
     value = (far - 0.5) * (far("log") - 1) + series - where(is_small, product, 1)("log")
     value = where(z.equals(1) | z.equals(2), 0, value)
     reflected = math.log(math.pi) - abs(_angle(x)("sin"))("log") - z("log") - value
-    return where(abs(x).equals(math.inf), x, where(x < 0, reflected, value)).cast(narrow.dtype)
+    return where(z.equals(math.inf), z, where(x < 0, reflected, value)).cast(narrow.dtype)
 
 
 def polygamma(narrow: Term, order: int) -> Term:
