@@ -103,6 +103,19 @@ class Op:
                 defaults.setdefault(argument.type, inspect.Parameter.empty)
         return defaults
 
+    @cached_property
+    def _plain_kinds(self) -> dict[str, tuple[type, ...]]:
+        """The Python types of the attributes that are a number, a flag or a string."""
+        kinds: dict[str, tuple[type, ...]] = {}
+        for name, parameter in self.parameters.items():
+            if get_origin(parameter.annotation) is Literal:
+                kinds[name] = tuple(map(type, get_args(parameter.annotation)))
+            elif parameter.annotation in (bool, int, float, str):
+                kinds[name] = (
+                    (int, float) if parameter.annotation is float else (parameter.annotation,)
+                )
+        return kinds
+
     def configure(self, attrs: Mapping[str, Any]) -> "Kernel":
         """This op with one node's attributes. The caller adds the node's name to an error."""
         # Notes are never read: some are large, and decoding an attribute may fail.
@@ -111,6 +124,8 @@ class Op:
         for name, value in complete.items():
             if value is inspect.Parameter.empty:
                 raise GraphError(f"{self.name} lacks its attribute {name!r}")
+            if name in given and not isinstance(value, self._plain_kinds.get(name, object)):
+                raise GraphError(f"{self.name} has a wrong kind of {name!r}: {value!r:.80}")
         return Kernel(self, complete)
 
 

@@ -25,18 +25,20 @@ from anabranch.formats.tensorflow_ops.registry import UnknownInputError, op
 from anabranch.ops import arrays as xp
 from anabranch.ops.arrays.arguments import most, product
 from anabranch.ops.arrays.creation import positions
+from anabranch.ops.effects import check
 from anabranch.ops.shapes import reshape_to, same_size, sizes
 from anabranch.ops.tensor import Tensor, known_value
 
 
 @op("Snapshot GuaranteeConst DebugGradientIdentity", "input: T -> output: T")
+# TensorFlow guards with this what it cannot differentiate twice. Our ops all can be.
+@op("PreventGradient", "input: T -> output: T", ignores="message")
 @op("DeepCopy", "x: T -> y: T")
 def copy(x: Tensor) -> Tensor:
     return x
 
 
 @op("StopGradient", "input: T -> output: T")
-@op("PreventGradient", "input: T -> output: T", ignores="message")
 def stop_gradient(x: Tensor) -> Tensor:
     return xp.stop_gradient(x)
 
@@ -52,7 +54,8 @@ def ensure_shape(x: Tensor, *, shape: tuple[int | None, ...] | None) -> Tensor:
 
 @op("CheckNumerics CheckNumericsV2", "tensor: T -> output: T")
 def check_numerics(x: Tensor, *, message: str) -> Tensor:
-    return ensure(xp.all(xp.isfinite(x)), x, f"{message}: the tensor holds NaN or infinity")
+    check(xp.isfinite(x), f"{message}: the tensor holds NaN or infinity")
+    return x
 
 
 @op("Shape", "input: T -> output: out_type=int32")
