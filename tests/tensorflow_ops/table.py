@@ -7,6 +7,7 @@ shapes: int32 or float32 constants, which the tests also pass at run time where 
 import hashlib
 import json
 import math
+import os
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -14,6 +15,9 @@ import numpy as np
 
 ANSWERS = Path(__file__).parents[1] / "fixtures" / "tensorflow_ops.npz"
 CASES = []
+
+# Unknown sizes compile slowly, so native code gets only a sample of them unless this is set.
+THOROUGH = bool(os.environ.get("THOROUGH"))
 
 
 @dataclass

@@ -5,6 +5,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+from tensorflow_ops.table import THOROUGH
 
 import anabranch as ab
 
@@ -17,7 +18,9 @@ def test_a_model_answers_as_tensorflow_does(path, engine):
     session = ab.load(path.parent / case["graph"], engine=engine)
     with np.load(path.parent / "arrays.npz") as stored:
         arrays = dict(stored)
-    for run in case["runs"]:
+    # Each of the first few sizes is compiled apart, and then all sizes at once.
+    every_size = THOROUGH or engine == "reference" or path in MODELS[2::5]
+    for run in case["runs"] if every_size else case["runs"][:1]:
         feeds = {name: arrays[key] for name, key in run["feeds"].items()}
         if "signature" in run:
             results = session.signatures[run["signature"]](**feeds)

@@ -1,19 +1,15 @@
 """Each op against TensorFlow's recorded answers: at once, compiled, and with unknown sizes."""
 
-import os
 from collections import defaultdict
 
 import numpy as np
 import pytest
 from tensorflow_ops.cases import CASES
-from tensorflow_ops.table import Fixed, Setting, array_of, attribute, load_answers
+from tensorflow_ops.table import THOROUGH, Fixed, Setting, array_of, attribute, load_answers
 
 import anabranch as ab
 from anabranch.formats.tensorflow_ops import OPS, initial_random_state
 from anabranch.ops.cells import Cell
-
-# Unknown sizes compile slowly, so native code gets only a sample of them unless this is set.
-THOROUGH = bool(os.environ.get("THOROUGH"))
 
 _, ANSWERS = load_answers()
 FAMILIES = defaultdict(list)
@@ -129,7 +125,7 @@ def test_only_ops_whose_sizes_depend_on_data_lose_known_sizes():
     _, shapes = run_compiled(cases, "reference", open_sizes=False)
     losing = {case.op for case, each in zip(cases, shapes, strict=True) if None in sum(each, ())}
     by_data = ("Unique", "Segment", "SparseSegment", "SparseFill", "Ragged", "NonMax", "CTC")
-    by_data += ("Where", "ListDiff", "Dynamic", "ParallelDynamic")
+    by_data += ("Where", "DenseToDenseSet", "ListDiff", "Dynamic", "ParallelDynamic")
     assert {op for op in losing if not op.startswith(by_data)} == set()
 
 
