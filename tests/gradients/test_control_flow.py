@@ -226,6 +226,21 @@ def test_what_no_trip_changes_is_not_saved():
     assert saved_per_trip(f, np.ones((30, 30)), np.ones(30)) == 30
 
 
+def test_the_backward_sweep_never_decides_a_branch_anew():
+    """A fused multiply-add in only one of the sweeps could send them different ways."""
+
+    def f(x):
+        def step(_, y):
+            return ab.cond(y * y - x > 0, lambda: y * y, lambda: y * ab.floor(y * x))
+
+        return ab.fori_loop(0, 9, step, x)
+
+    backward = [n for n in ab.grad(f).trace(1.0)._region.nodes if n.attrs.get("reverse")]
+    used = {node.primitive.name for node in backward[0].regions[0].walk()}
+    assert "case" in used
+    assert not used & {"less", "floor"}
+
+
 UPDATES = {
     "reads one element": lambda i, x: x.at[i].set(ab.sin(x[i + 1]) * x[i]),
     "reads all": lambda i, x: x.at[i].set(ab.mean(ab.sin(x))),

@@ -18,12 +18,17 @@ from dataclasses import dataclass, field
 
 from anabranch.ir.graph import Node, Region, Value
 from anabranch.ir.types import INDEX, ListType, Size, TensorType
-from anabranch.ops.primitives import effects, indexing, layout, lists, regions
+from anabranch.ops.primitives import effects, elementwise, indexing, layout, lists, regions
+from anabranch.ops.primitives.derivatives import CONSTANT
 from anabranch.ops.tracing import context
 from anabranch.transforms.differentiation import markers
-from anabranch.transforms.differentiation.activity import Activity
+from anabranch.transforms.differentiation.activity import Activity, is_differentiable
 from anabranch.transforms.differentiation.preparation import reruns
-from anabranch.transforms.differentiation.rules import estimated_bytes, read_by_pullback
+from anabranch.transforms.differentiation.rules import (
+    derivative_of,
+    estimated_bytes,
+    read_by_pullback,
+)
 
 SMALL = 16  # elements: such values are packed, and their parts are cheap
 _PADDED_ELEMENTS = 256  # the most that a branch not taken stacks as padding
@@ -117,11 +122,16 @@ class Plan:
 
     def _classify(self, node: Node) -> None:
         opaque = bool(node.regions) or node.primitive.effect or len(node.outputs) != 1
-        if opaque or not self._varying.isdisjoint(node.inputs):
+        varies = opaque or not self._varying.isdisjoint(node.inputs)
+        if varies:
             self._varying.update(node.outputs)
-            if opaque or not self._is_cheap(node):
-                self._costly.update(node.outputs)
-                return
+        if (
+            opaque
+            or (varies and not self._is_cheap(node))
+            or (_jumps(node) and (varies or is_small(node.outputs[0])))
+        ):
+            self._costly.update(node.outputs)
+            return
         self._makers[node.outputs[0]] = node
         if not self._costly.isdisjoint(node.inputs):
             self._costly.update(node.outputs)
@@ -277,6 +287,17 @@ class Plan:
                 elements = None if count.constant is None else elements * int(count.constant)
             frame = frame.parent
         return True
+
+
+def _jumps(node: Node) -> bool:
+    """Whether rounding can change its result by a whole step, as in a comparison of floats.
+
+    Arithmetic that is compiled twice may round differently, and both sweeps must take one path.
+    """
+    if not node.primitive.elementwise or not is_differentiable(node.inputs[-1].type):
+        return False
+    is_flat = derivative_of(node) is CONSTANT and node.primitive is not elementwise.stop_gradient
+    return is_flat or not is_differentiable(node.outputs[0].type)
 
 
 def is_small(value: Value) -> bool:
