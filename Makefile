@@ -24,6 +24,12 @@ lint: $(VENV)/.lint
 bench: $(VENV)/.peers
 	$(BIN)/python bench/run.py --one-core -c numba jax jax-tuned jax-flags anabranch
 
+# For example: make fuzz SECONDS=3600 FIRST=20000
+SECONDS ?= 60
+FIRST ?= 0
+fuzz: $(VENV)/.test
+	$(BIN)/python tests/fuzz/engines.py --first $(FIRST) --seconds $(SECONDS)
+
 clean:
 	rm -rf $(VENV) build dist
 

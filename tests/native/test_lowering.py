@@ -58,6 +58,13 @@ def test_short_and_long_rows_sort_stably(dtype, engine):
         np.testing.assert_array_equal(f(x), np.argsort(x, kind="stable"))
 
 
+def test_a_reduction_over_an_unknown_size_and_an_empty_axis(engine):
+    f = ab.function(
+        lambda x: x ** (x & 3), input_signature=[ab.TensorSpec((None, 0), "i8")], engine=engine
+    )
+    assert f(np.ones((3, 0), "i8")).shape == (3, 0)
+
+
 def test_a_long_float32_sum_stays_accurate(engine):
     total = run(ab.sum, engine, np.full(10**7, 0.1, np.float32))
     assert float(total) == pytest.approx(1e6, rel=1e-6)

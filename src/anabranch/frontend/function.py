@@ -69,7 +69,7 @@ def _is_reference(leaf: Any) -> bool:
     return isinstance(leaf, Operators) and not isinstance(leaf, Tensor)
 
 
-def _static_key(value: Any) -> Hashable:
+def _static_key(value: Any) -> Any:
     """Tells apart values that are equal but trace differently, such as 1, 1.0 and True."""
     if isinstance(value, tuple):
         return type(value), tuple(map(_static_key, value))
@@ -231,8 +231,8 @@ def _is_weak(leaf: Any) -> bool:
 def _argument_array(leaf: Any) -> np.ndarray[Any, Any]:
     """An argument as engines take it. Engines never write to one, so it need not be copied."""
     if type(leaf) is np.ndarray:
-        return np.require(leaf, to_dtype(leaf.dtype), "CA")
-    return np.require(to_tensor(leaf)._concrete("run a function on it"), requirements="CA")
+        return np.require(leaf, to_dtype(leaf.dtype), ["C", "A"])
+    return np.require(to_tensor(leaf)._concrete("run a function on it"), requirements=["C", "A"])
 
 
 class _Call:

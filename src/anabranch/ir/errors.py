@@ -1,6 +1,7 @@
 """The exceptions that users catch."""
 
 from functools import cache
+from typing import Any
 
 
 class Error(Exception):
@@ -20,8 +21,8 @@ class ExecutionError(Error):
 
 
 @cache
-def execution_error(also: type[BaseException] | None) -> type[ExecutionError]:
-    """The ExecutionError that an `except also` clause catches as well."""
+def execution_error(also: Any) -> type[ExecutionError]:
+    """The ExecutionError that an `except also` clause catches as well. `also` may be None."""
     if also is None or issubclass(ExecutionError, also):
         return ExecutionError
     if issubclass(also, ExecutionError):

@@ -65,7 +65,7 @@ def meet(first: Kind, second: Kind) -> Kind | None:
         ):
             return other
     joined = join(first.type, second.type)
-    return joined and Kind(joined)
+    return None if joined is None else Kind(joined)
 
 
 def conform(operand: Operand, kind: Kind) -> Operand:

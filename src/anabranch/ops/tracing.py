@@ -305,7 +305,7 @@ def evaluate(
         result = primitive.evaluate(*(value.constant for value in inputs), **attrs)
     if isinstance(type_, TensorType):
         return constant_value(np.asarray(result))
-    return type_ and Value(type_, constant=result)
+    return None if type_ is None else Value(type_, constant=result)
 
 
 def _folds(inputs: Sequence[Value], type_: Type) -> bool:

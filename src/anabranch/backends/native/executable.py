@@ -72,7 +72,7 @@ class Executable:
         """Runs on arrays of the parameters' types, in any layout."""
         results = self._plain(*arrays)
         if results is NotImplemented:
-            tidy = (np.require(item, requirements="CAE") for item in arrays)
+            tidy = (np.require(item, requirements=["C", "A", "E"]) for item in arrays)
             results = self._plain(*(item.view(to_dtype(item.dtype)) for item in tidy))
         if results is NotImplemented:
             raise TypeError(f"expected arrays of types {', '.join(map(str, self._parameters))}")

@@ -101,7 +101,7 @@ class _Summary:
         unknown = [self._number(size) for size in shape if isinstance(size, Size)]
         if value.constant is not None:
             self.objects.append(value.constant)
-            self.digest.update(np.ascontiguousarray(value.constant))
+            self.digest.update(np.ascontiguousarray(value.constant).data)
         return number, str(value.type), unknown, value.constant is None
 
     def _attribute(self, value: Any, is_call: bool) -> Any:

@@ -223,7 +223,7 @@ class Lanes(Replay):
         def element(index: Tensor, _: list[Any]) -> Sequence[Any]:
             alone = Replay()
             for value in node.reads():
-                tensor, varies, _ = self.operand(value)
+                tensor, varies = self.operand(value)[:2]
                 alone.values[value] = unwrap(
                     row(self.batch.to_first(tensor), index) if varies else tensor
                 )

@@ -12,7 +12,7 @@ from typing import Any
 
 from anabranch.backends.native.llvm.emitter import F32, F64, I32, I64, Function, Index, Type, Val
 from anabranch.backends.native.lowering.arithmetic import COMBINERS
-from anabranch.backends.native.lowering.expressions import guessed_count, static_count
+from anabranch.backends.native.lowering.expressions import static_count
 from anabranch.backends.native.lowering.points import Lanes, Point
 from anabranch.backends.native.lowering.schedules import Job, Schedule
 from anabranch.ops.primitives.reductions import identity
@@ -108,7 +108,7 @@ class _Emitter:
         is_horizontal = bool(reduced) and self.schedule.vectorised >= self.first_reduced
         width = lanes.count
         if is_horizontal:
-            width = max(1, min(self.schedule.lanes, guessed_count(reduced[-1].sizes)))
+            width = min(self.schedule.lanes, static_count(reduced[-1].sizes) or self.schedule.lanes)
         terms = static_count([size for loop in reduced for size in loop.sizes])
         jobs = [job for job in self.nest.jobs if job.reduces]
         self.totals = [_Total(self.f, job, width, terms, is_horizontal) for job in jobs]

@@ -196,8 +196,8 @@ def _start_carrying(frame: Frame, node: Node, captures: Sequence[Value]) -> list
         place = stack_array_to_take_over(frame, start, param.type) if is_single else None
         slots.append(Slot(param.type, place) if place else Slot.make(frame, param.type))
     handles = [frame[start] for start in starts]
-    for start in frame.dying.intersection(starts):
-        frame.unbind(start)
+    for key in frame.dying.intersection(starts):
+        frame.unbind(key)
     deliver(frame, handles, slots)
     frame.sweep()
     return slots
