@@ -117,10 +117,20 @@ class Schedule:
     def _can_merge(self, outer: int, inner: int) -> bool:
         if (outer in self.nest.reduced) != (inner in self.nest.reduced):
             return False
+        if self._is_small_matrix():
+            return False
         return not {outer, inner} & self._joined_axes and all(
             part.strides[outer].key == (part.strides[inner] * part.shape[inner]).key
             for part in self._strided
         )
+
+    def _is_small_matrix(self) -> bool:
+        """Such a matrix stays in registers only if every nest and product takes it row by row."""
+        shape = self.nest.shape
+        if len(shape) != 2 or not isinstance(shape[0], int) or not isinstance(shape[1], int):
+            return False
+        fits = 1 < shape[0] <= _UNROLLED_STEPS and 2 < shape[1] <= self.lanes
+        return fits and any(array.storage.on_stack for array in self._arrays)
 
     def _scattered(self, loop: Loop) -> int:
         return sum(array.strides[loop.axis].coefficient not in (0, 1) for array in self._arrays)

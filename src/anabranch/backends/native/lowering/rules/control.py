@@ -219,6 +219,7 @@ def lower_loop(frame: Frame, node: Node) -> list[Handle]:
         _lower_on_threads(frame, body, trips, invariants, [rows.array for rows in stacked])
     else:
         counter = f.variable(I64, 0)
+        f.is_hot |= work > _UNPOLLED_WORK
 
         def goes_on() -> Val:
             is_unbounded = isinstance(trips, int) and trips == regions.UNBOUNDED
