@@ -1,6 +1,6 @@
 """Turns one node's record into the `Operation` that the graph's passes work with."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Sequence, Set
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -19,7 +19,9 @@ from anabranch.ir.types import DTYPES
 from anabranch.ops.tensor import Tensor
 
 FAMILIES = (*tensorflow_ops.FAMILIES, *tensorflow_state.FAMILIES)  # importing them fills OPS
-_CARRIED = (*DTYPES, STRING, RESOURCE, VARIANT)
+_NUMERIC = frozenset(DTYPES)
+_STORABLE = _NUMERIC | {VARIANT}
+_CARRIED = _STORABLE | {STRING, RESOURCE}
 _STORED = ("dtype", "element_dtype")  # attributes that say what a variable or an array holds
 _LAST_PRODUCER_WITHOUT_UNKNOWN_RANK = 21
 
@@ -63,9 +65,9 @@ def interpret_record(record: NodeRecord, producer: int) -> Meaning:
         form = VARIANT_FORMS[record.op]
         return Meaning({"kind": Kind.COMPUTE, "function": lambda _, __, xs: [form(*xs)]}, kernel)
     stored = [kernel.attrs[name] for name in _STORED if name in kernel.attrs]
-    allowed = _CARRIED if record.op in TRAITS else DTYPES
+    allowed = _CARRIED if record.op in TRAITS else _NUMERIC
     refused = [x for x in types if not _is_in(x, allowed)]
-    refused += [x for x in stored if not _is_in(x, (*DTYPES, VARIANT))]
+    refused += [x for x in stored if not _is_in(x, _STORABLE)]
     if refused:
         return _missing(f"{record.op} on {type_name(refused[0])}", kernel)
     fields = {"kind": Kind.COMPUTE, "function": _function(kernel), **TRAITS.get(record.op, {})}
@@ -75,11 +77,11 @@ def interpret_record(record: NodeRecord, producer: int) -> Meaning:
 
 
 def type_name(dtype: Any) -> str:
-    return "string" if _is_in(dtype, [STRING]) else str(dtype)
+    return "string" if _is_in(dtype, {STRING}) else str(dtype)
 
 
-def _is_in(dtype: Any, dtypes: Sequence[Any]) -> bool:
-    return isinstance(dtype, np.dtype | OpaqueType) and any(same_type(dtype, x) for x in dtypes)
+def _is_in(dtype: Any, dtypes: Set[Any]) -> bool:
+    return isinstance(dtype, np.dtype | OpaqueType) and dtype in dtypes
 
 
 def same_type(first: Any, second: Any) -> bool:
@@ -98,7 +100,7 @@ def _structural(kernel: Kernel, producer: int) -> Meaning:
     is_declared = fields["kind"] in (Kind.PLACEHOLDER, Kind.VARIABLE)
     if is_declared and shape == () and producer <= _LAST_PRODUCER_WITHOUT_UNKNOWN_RANK:
         shape = None
-    if fields["kind"] is Kind.VARIABLE and not _is_in(kernel.attrs["dtype"], DTYPES):
+    if fields["kind"] is Kind.VARIABLE and not _is_in(kernel.attrs["dtype"], _NUMERIC):
         return _missing(f"{kernel.op.name} of {type_name(kernel.attrs['dtype'])}", kernel)
     if fields["kind"] is Kind.MERGE and not kernel.input_types:
         raise GraphError("a Merge needs at least one input")
