@@ -26,7 +26,7 @@ from anabranch.frontend.capture.statements import rewrite
 from anabranch.frontend.capture.substitutes import SUBSTITUTES
 from anabranch.frontend.capture.syntax import RUNTIME
 from anabranch.ir.primitive import locate
-from anabranch.ops import control, effects, tree
+from anabranch.ops import control, devices, effects, tree
 from anabranch.ops.tensor import Tensor
 from anabranch.ops.tracing import PACKAGE_FOLDER, context
 
@@ -242,6 +242,7 @@ _FUNCTION_PARAMETERS: dict[Any, set[int | str]] = {
     control.fori_loop: {2, "body"},
     control.scan: {0, "f"},
     control.map_fn: {0, "fn"},
+    devices.execute_fn_for_device: {0, 1, "device_branch_fns", "default_fn"},
     tree.map: {0, "fn"},
     map: {0},
     functools.reduce: {0},
