@@ -21,8 +21,12 @@ lint: $(VENV)/.lint
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 
+# TensorFlow's two contestants, tf and tf-xla, take minutes more.
+PEERS ?= numba jax jax-tuned jax-flags
 bench: $(VENV)/.peers
-	$(BIN)/python bench/run.py --one-core -c numba jax jax-tuned jax-flags anabranch
+	$(BIN)/python bench/run.py --one-core -c $(PEERS) anabranch --json $(VENV)/workloads.json
+	$(BIN)/python bench/run.py --one-core -c $(PEERS) anabranch --json $(VENV)/programs.json -m bench/programs.py
+	$(BIN)/python bench/report.py $(VENV)/workloads.json $(VENV)/programs.json --chart docs/performance.svg
 
 # For example: make fuzz SECONDS=3600 FIRST=20000
 SECONDS ?= 60

@@ -140,7 +140,7 @@ def _plan(model: _Model, count: int | None) -> tuple[int, bool] | None:
         return (count // exact, False) if count >= _SMALLEST_TILE else None
     if (
         max(map(_count, variation.varying - variation.views)) > _LARGEST_IN_LANES
-        or (count or _LANES) < _SMALLEST_TILE
+        or (count or _LANES) < _VECTOR
     ):
         return None
     alone, lanes = model.costs(variation.body)
