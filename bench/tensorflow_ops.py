@@ -22,7 +22,6 @@ from anabranch.formats.tensorflow_ops import OPS
 random = np.random.default_rng(0)
 
 
-
 def floats(*shape):
     return random.random(shape, np.float32)
 
@@ -38,22 +37,47 @@ LAYERS = {
     "narrow": ("Conv2D", [floats(1, 120, 160, 10), floats(3, 3, 10, 16)], 0, window(1, "VALID")),
     "3x3": ("Conv2D", [floats(1, 56, 56, 64), floats(3, 3, 64, 64)], 0, window(1)),
     "1x1": ("Conv2D", [floats(1, 28, 28, 128), floats(1, 1, 128, 256)], 0, window(1)),
-    "depthwise": ("DepthwiseConv2dNative", [floats(1, 56, 56, 96), floats(3, 3, 96, 1)], 0, window(1)),
-    "transposed": ("Conv2DBackpropInput", [np.int32([1, 64, 64, 32]), floats(4, 4, 32, 64), floats(1, 32, 32, 64)], 2, window(2)),
+    "depthwise": (
+        "DepthwiseConv2dNative",
+        [floats(1, 56, 56, 96), floats(3, 3, 96, 1)],
+        0,
+        window(1),
+    ),
+    "transposed": (
+        "Conv2DBackpropInput",
+        [np.int32([1, 64, 64, 32]), floats(4, 4, 32, 64), floats(1, 32, 32, 64)],
+        2,
+        window(2),
+    ),
     "max": ("MaxPool", [floats(1, 112, 112, 64)], 0, window(2, width=3)),
     "narrow-max": ("MaxPool", [floats(1, 118, 158, 10)], 0, window(2, width=2)),
     "average": ("AvgPool", [floats(1, 56, 56, 64)], 0, window(1, width=3)),
-    "norm": ("FusedBatchNormV3", [floats(1, 56, 56, 64), *floats(4, 64)], 0, {"is_training": False}),
+    "norm": (
+        "FusedBatchNormV3",
+        [floats(1, 56, 56, 64), *floats(4, 64)],
+        0,
+        {"is_training": False},
+    ),
     "bilinear": ("ResizeBilinear", [floats(1, 240, 320, 3), np.int32([170, 227])], 0, {}),
     "upsample": ("ResizeBilinear", [floats(1, 32, 32, 64), np.int32([64, 64])], 0, {}),
     "nearest": ("ResizeNearestNeighbor", [floats(1, 32, 32, 64), np.int32([64, 64])], 0, {}),
-    "crop": ("CropAndResize", [floats(1, 240, 320, 3), floats(100, 4), np.zeros(100, np.int32), np.int32([24, 24])], 0, {}),
-    "suppress": ("NonMaxSuppressionV2", [floats(2000, 4), floats(2000), np.int32(100), np.float32(0.5)], 0, {}),
+    "crop": (
+        "CropAndResize",
+        [floats(1, 240, 320, 3), floats(100, 4), np.zeros(100, np.int32), np.int32([24, 24])],
+        0,
+        {},
+    ),
+    "suppress": (
+        "NonMaxSuppressionV2",
+        [floats(2000, 4), floats(2000), np.int32(100), np.float32(0.5)],
+        0,
+        {},
+    ),
     "top": ("TopKV2", [floats(8, 20000), np.int32(8)], 0, {}),
     "argmax": ("ArgMax", [floats(8, 20000), np.int32(1)], 0, {}),
     "softmax": ("Softmax", [floats(64, 2000)], 0, {}),
     "uniform": ("StatelessRandomUniform", [np.int32([100000]), np.int64([1, 2])], 1, {}),
-}  # fmt: skip
+}
 
 
 def best(call):
@@ -84,13 +108,15 @@ def theirs(tf, name, inputs, fed, attrs):
 
 def main():
     engines = {"anabranch": ours}
-    if importlib.util.find_spec("tensorflow") and not os.environ.get("ALONE"):
+    if importlib.util.find_spec("tensorflow"):
         import tensorflow as tf
 
         tf.config.threading.set_intra_op_parallelism_threads(1)
         engines["tensorflow"] = partial(theirs, tf)
     for name in sys.argv[1:] or LAYERS:
-        cells = [f"{who} {best(make(*LAYERS[name])) * 1e3:7.3f} ms" for who, make in engines.items()]
+        cells = [
+            f"{who} {best(make(*LAYERS[name])) * 1e3:7.3f} ms" for who, make in engines.items()
+        ]
         print(f"{name:12}{LAYERS[name][0]:24}", *cells, sep="  ", flush=True)
 
 
