@@ -308,6 +308,15 @@ def items_and_attributes(n):
 
 
 @on(0, 3)
+def a_merged_list_with_one_name_may_change(n):
+    found = [n]
+    if n > 0:
+        found = [2 * n]
+    found.append(1)
+    return found
+
+
+@on(0, 3)
 def temporaries_may_differ(n):
     t = "text"
     total = 0.0

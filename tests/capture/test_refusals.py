@@ -279,6 +279,14 @@ def alias_chosen_at_run_time(v, n):
     return a, b
 
 
+@refused("Change a copy")
+def alias_of_an_object_that_changes(v, n):
+    a, b = [0], [1]
+    chosen = a if n > 0 else b  # here
+    a.append(5)
+    return chosen
+
+
 @refused("`COUNTER` outlasts the call.*ab.Variable")  # here
 def global_state(v, n):
     global COUNTER

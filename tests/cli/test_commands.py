@@ -115,8 +115,7 @@ def test_inspect_tells_what_goes_in_and_out_and_what_is_inside(anabranch, collat
     facts = json.loads(anabranch("inspect", collatz, "--json", "--input", "v=?,3").stdout)
     ports = {each["name"]: each["shape"] for each in facts["inputs"] + facts["outputs"]}
     assert ports == {"n:0": [], "v": [None, 3], "steps:0": [], "file:0": [None, 3]}
-    assert [each["depth"] for each in facts["loops"]] == [0]
-    assert {each["depth"] for each in facts["branches"]} == {1}
+    assert [each["depth"] for each in facts["loops"] + facts["branches"]] == [0, 1]
     assert (facts["compiles"], facts["missing_ops"]) == (True, [])
     assert "Compiles: yes" in anabranch("inspect", collatz).stdout
 
@@ -131,6 +130,18 @@ def test_inspect_lists_missing_ops_and_shows_control_characters_as_text(anabranc
     assert "Mystery  in y\\x1b[2J" in result.stdout
     assert "Compiles: no" in result.stdout
     assert "Mystery" in refusal(anabranch("run", "model.pbtxt", "--feed", "x=1"))
+
+
+def test_inspect_tells_that_a_file_lacks_the_values_of_its_variables(anabranch):
+    Path("model.pbtxt").write_text(
+        'node { name: "w" op: "VariableV2" attr { key: "dtype" value { type: DT_FLOAT } }\n'
+        'attr { key: "shape" value { shape { dim { size: 2 } } } } }\n'
+        'node { name: "x" op: "Mystery" }\n'
+        'node { name: "y" op: "Mul" input: ["w", "x"] attr { key: "T" value { type: DT_FLOAT } } }'
+    )
+    facts = json.loads(anabranch("inspect", "model.pbtxt", "--json", "--input=x=3,1").stdout)
+    assert (facts["variables_without_values"], facts["compiles"]) == (["w"], True)
+    assert [(each["dtype"], each["shape"]) for each in facts["outputs"]] == [("float32", [3, 2])]
 
 
 def test_convert_writes_a_structured_graph_with_the_same_names(anabranch, collatz):

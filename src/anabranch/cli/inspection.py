@@ -7,16 +7,19 @@ from collections import Counter
 from collections.abc import Iterator, Mapping
 from typing import Any
 
+import numpy as np
+
 from anabranch.cli.interface import Interface, Port
 from anabranch.cli.terminal import table
 from anabranch.drawing.dataflow import changing_variables
 from anabranch.drawing.picture import type_text
+from anabranch.formats.converting import dtypes_taken
 from anabranch.frontend.computation import Computation, TensorSpec
 from anabranch.graphs.frames import analyse
 from anabranch.graphs.functionalizing import functionalize
 from anabranch.graphs.graph import model_of
 from anabranch.graphs.missing import find_missing
-from anabranch.graphs.nodes import Kind, Node, Shape, Subgraph, all_subgraphs
+from anabranch.graphs.nodes import Kind, Node, Output, Shape, Subgraph, all_subgraphs
 from anabranch.ir.errors import Error, UnsupportedError
 from anabranch.ir.types import DTYPES
 
@@ -31,6 +34,11 @@ def inspect_model(interface: Interface, shapes: Mapping[Port, Shape]) -> Facts:
     fed = [port.tensor for port in shapes]
     needed = interface.needed(fed)
     inputs = {**shapes, **{port: port.shape for port in interface.inputs(fed)}}
+    # A missing op cannot tell the dtype of its output, but what reads that can.
+    dtypes = dict(zip(shapes, dtypes_taken(needed), strict=True))
+    dtypes |= {port: port.tensor.dtype for port in inputs if port.tensor.dtype is not None}
+    nodes = [node for part in all_subgraphs(needed) for node in part.nodes]
+    unset = _fill_variables(interface, nodes)
     missing = find_missing(needed)
     computation = None
     compiles: bool | None
@@ -42,7 +50,7 @@ def inspect_model(interface: Interface, shapes: Mapping[Port, Shape]) -> Facts:
     else:
         compiles, note = False, "it has no outputs; name one with --fetch"
         if interface.outputs and not missing:
-            compiles, note, computation = _try_compiling(interface, inputs)
+            compiles, note, computation = _try_compiling(interface, inputs, dtypes)
     if missing:
         note = "it needs ops that are not implemented; --input or --feed can cut them off"
     outputs = [_port(port, port.tensor.dtype, port.shape) for port in interface.outputs]
@@ -50,13 +58,12 @@ def inspect_model(interface: Interface, shapes: Mapping[Port, Shape]) -> Facts:
         types = [result.tensor_type for result in computation._program.region.results]
         pairs = zip(interface.outputs, types, strict=False)
         outputs = [_port(port, type_.dtype, type_.known_shape) for port, type_ in pairs]
-    nodes = [node for part in all_subgraphs(needed) for node in part.nodes]
     return {
         "nodes": len(model_of(interface.graph).nodes),
         "signatures": list(interface.signatures),
         "signature": interface.signature,
         "inputs": [
-            _port(port, port.tensor.dtype, shape) | {"optional": port.is_optional}
+            _port(port, dtypes[port], shape) | {"optional": port.is_optional}
             for port, shape in inputs.items()
         ],
         "outputs": outputs,
@@ -64,9 +71,21 @@ def inspect_model(interface: Interface, shapes: Mapping[Port, Shape]) -> Facts:
         "branches": [entry for entry in control if entry["kind"] == "branch"],
         "ops": dict(Counter(n.type for n in nodes if n.kind is not Kind.PARAMETER).most_common()),
         "missing_ops": [{"op": op, "node": node.origin} for op, node in missing.items()],
+        "variables_without_values": unset,
         "compiles": compiles,
         "note": note,
     }
+
+
+def _fill_variables(interface: Interface, nodes: list[Node]) -> list[str]:
+    """Names the variables that the file has no values for. Zeros will do to try compiling."""
+    slots = dict.fromkeys(node.operation.slot for node in nodes if node.kind is Kind.VARIABLE)
+    state = interface.session._state
+    unset = [slot for slot in slots if slot and state.cell(slot) is None]
+    for slot in unset:
+        if slot.dtype in DTYPES and slot.shape is not None:
+            state.set(slot, np.zeros([size or 0 for size in slot.shape], slot.dtype))
+    return [slot.name for slot in unset]
 
 
 def _port(port: Port, dtype: Any, shape: Shape) -> Facts:
@@ -75,9 +94,13 @@ def _port(port: Port, dtype: Any, shape: Shape) -> Facts:
 
 
 def _control_flow(top: Subgraph) -> Iterator[Facts]:
-    """Each loop and branch, outer ones first. A body that several nodes share is listed once."""
+    """Each loop and branch, outer ones first.
+
+    A body that several nodes share is listed once, and so are the branches that were made from
+    Switch nodes on one predicate.
+    """
     stack: list[tuple[Node, int]] = [(node, 0) for node in reversed(top.nodes)]
-    seen: set[Subgraph] = set()
+    seen: set[Subgraph | Output] = set()
     for order in itertools.count():
         if not stack:
             return
@@ -85,7 +108,8 @@ def _control_flow(top: Subgraph) -> Iterator[Facts]:
         entry = {"name": node.name, "depth": depth, "order": order}
         if node.kind is Kind.WHILE:
             yield {"kind": "loop", **entry, "variables": len(changing_variables(node))}
-        elif node.kind in (Kind.IF, Kind.CASE):
+        elif node.kind in (Kind.IF, Kind.CASE) and node.inputs[0] not in seen:
+            seen.update(node.inputs[: node.operation.record is None])
             yield {"kind": "branch", **entry, "ways": len(node.bodies)}
         for body in reversed([body for body in node.bodies if body not in seen]):
             seen.add(body)
@@ -106,11 +130,11 @@ def _frames(top: Subgraph) -> Iterator[Facts]:
 
 
 def _try_compiling(
-    interface: Interface, inputs: Mapping[Port, Shape]
+    interface: Interface, inputs: Mapping[Port, Shape], dtypes: Mapping[Port, Any]
 ) -> tuple[bool | None, str, Computation | None]:
     """Compiles it for inputs of any size. None means that it depends on the feeds."""
     ports = [port for port in inputs if not port.is_optional or inputs[port] != port.shape]
-    if any(port.tensor.dtype not in DTYPES for port in ports):
+    if any(dtypes[port] is None or dtypes[port] not in DTYPES for port in ports):
         return None, "an input is not numeric, so it compiles for each value, if at all", None
     names = [port.tensor.name for port in ports]
     function = interface.session.function(names, [p.tensor.name for p in interface.outputs])
@@ -121,7 +145,7 @@ def _try_compiling(
         guessed = {port: (None,) * rank for port, rank in zip(unranked, ranks, strict=True)}
         shapes: Any = {**inputs, **guessed}
         try:
-            computation = function.trace(*(TensorSpec(shapes[p], p.tensor.dtype) for p in ports))
+            computation = function.trace(*(TensorSpec(shapes[p], dtypes[p]) for p in ports))
             computation._native()
         except (Error, TypeError, ValueError) as error:
             failures.append(error)
@@ -129,8 +153,9 @@ def _try_compiling(
         tried = ", ".join(f"{port.name} of rank {len(shape)}" for port, shape in guessed.items())
         return True, tried and f"tried with {tried}", computation
     if unranked:
-        return None, f"give the shape of {unranked[0].name} with --input to find out", None
-    is_fixed = all(None not in (inputs[p] or ()) and p.tensor.dtype.kind == "f" for p in ports)
+        advice = f"give the shape of {unranked[0].name} with --input to find out"
+        return None, f"{advice}. As a scalar: {failures[0]}", None
+    is_fixed = all(None not in (inputs[p] or ()) and dtypes[p].kind == "f" for p in ports)
     if is_fixed:
         return False, str(failures[0]), None
     return None, f"not once for all feeds, but it may for each: {failures[0]}", None
@@ -162,6 +187,11 @@ def as_text(path: str, facts: Facts) -> str:
         lines.append(f"{title}\n{table(rows[:_SHOWN_ROWS])}" if rows else f"{title}: none")
         if len(rows) > _SHOWN_ROWS:
             lines.append(f"  and {len(rows) - _SHOWN_ROWS:,} more; --json lists them all")
+    if unset := facts["variables_without_values"]:
+        lines.append(
+            f"Variables without values: {len(unset):,}, such as {unset[0]}. To run it, use the"
+            " model's .meta file and checkpoint, its SavedModel or a frozen graph."
+        )
     verdict = {True: "yes", False: "no", None: "it depends"}[facts["compiles"]]
     lines.append(f"Compiles: {verdict}" + (f" ({facts['note']})" if facts["note"] else ""))
     return "\n".join(lines)

@@ -134,13 +134,14 @@ def infer_outputs(graph: Graph) -> list[Output]:
     for node in nodes:
         for source in node.predecessors():
             readers[source].append(node)
-    read = {tensor.node for node in nodes for tensor in node.inputs}
+    read = {tensor.node for node in nodes if node.type != "_Retval" for tensor in node.inputs}
     inputs = [node for node in nodes if _is_input(node) and node.outputs[0].dtype in DTYPES]
     fed = _downstream(inputs, readers)
     inside = _downstream([node for node in nodes if node.kind is Kind.SWITCH], readers, True)
     with suppress(GraphError):  # a fault matters only if the outputs turn out to need that part
         inside |= {node for node, frame in analyse(nodes).sends_to.items() if frame.parent}
     preferences = [
+        lambda node: node.type != "_Retval",
         lambda node: node not in inside,
         lambda node: not node.operation.writes and node.kind is not Kind.VARIABLE,
         lambda node: node in fed,

@@ -12,6 +12,7 @@ from anabranch.ir.errors import UnsupportedError
 _LONGEST_LINE = 36
 _COSTLY = ("conv", "matmul", "lstm", "gru", "einsum")
 _LISTED_OPS = 4
+_MOST_CURVED_ARROWS = 500
 _TOOLTIP_LINES = 40
 _STEP_STYLES = {
     "op": 'fillcolor="#ffffff" color="#8a93a0"',
@@ -141,4 +142,6 @@ def _dot(picture: Picture) -> str:
         'node [fontname=Helvetica fontsize=11 shape=box style="rounded,filled" height=0.3]',
         'edge [color="#6b7480" arrowsize=0.6]',
     ]
+    if len(arrows) > _MOST_CURVED_ARROWS:  # a rough layout, since a fine one would take minutes
+        settings.append("graph [splines=line mclimit=0.1 nslimit=1 nslimit1=1 remincross=false]")
     return "\n".join(["digraph drawing {", *settings, *contents[None], *arrows, "}"])

@@ -42,7 +42,7 @@ def convert(
     outputs = list(dict.fromkeys(_tensor(session, name) for name in fetches))
     shapes: dict[Output, Shape | None] = {_tensor(session, k): v for k, v in inputs.items()}
     needed = prune(list(shapes), outputs, [])
-    taken_as = dict(zip(shapes, _dtypes_taken(needed), strict=True))
+    taken_as = dict(zip(shapes, dtypes_taken(needed), strict=True))
     for node in needed.nodes:
         if node.kind is Kind.PLACEHOLDER:
             shapes[_tensor(session, node.name)] = None
@@ -66,7 +66,7 @@ def _tensor(session: Session, name: str) -> Output:
     return find_tensor(session.graph, name if ":" in name else f"{name}:0")
 
 
-def _dtypes_taken(subgraph: Subgraph) -> list[Any]:
+def dtypes_taken(subgraph: Subgraph) -> list[Any]:
     """The dtype that its readers declare for each parameter, which a missing op cannot tell."""
     dtypes: dict[Output, Any] = dict.fromkeys(subgraph.params)
     for node in subgraph.nodes:

@@ -6,7 +6,7 @@ symbolic tensor it traces the pieces and stages a case or a loop. In reading ord
 
     source, syntax, expressions, statements   the rewrite, done once for each code object
     calls                                     which functions get rewritten, as they are called
-    state, activity                           finding, and undoing, what traced code changed
+    state, activity, aliases                  finding, and undoing, what traced code changed
     merging, branches, matching               joining the paths through a function
     iterables, loops, carrying                unrolling a loop or compiling it
     substitutes, containers, text, exceptions built-in functions, indexing, printing, raising

@@ -14,6 +14,7 @@ from typing import Any
 
 from anabranch.frontend.capture import merging
 from anabranch.frontend.capture.activity import Refusal, current_scope, is_symbolic, staging
+from anabranch.frontend.capture.aliases import note_copy
 from anabranch.frontend.capture.exceptions import Unreachable, stage_raise
 from anabranch.frontend.capture.merging import ONWARD, Exit, Layout, Mismatch, Unusable, Way
 from anabranch.frontend.capture.state import ABSENT, RESIZED, Frame, Place, Snapshot
@@ -174,6 +175,7 @@ class _Merger:
         self.index = index
         self.what = what
         self.outer = current_scope()
+        self.copies: list[tuple[Any, list[Any], str]] = []
         self.columns: list[list[Any]] = []
         self.places: dict[Place, Build] = {}
         self.flags: dict[Way, Build] = {}
@@ -201,7 +203,11 @@ class _Merger:
             raise Unreachable(self.outer)
         for place, build in self.places.items():
             place.set(build(outputs))
-        return Exit({way: build(outputs) for way, build in self.flags.items()}, self.value(outputs))
+        flags = {way: build(outputs) for way, build in self.flags.items()}
+        outcome = Exit(flags, self.value(outputs))
+        for copy, sources, label in self.copies:
+            note_copy(copy, sources, f"`{label}`" if label else self.what, self.before)
+        return outcome
 
     def flag(self, way: Way) -> Build:
         values = [path.outcome.flags.get(way, False) if path else ABSENT for path in self.paths]
@@ -215,7 +221,7 @@ class _Merger:
             for path in self.paths
         ]
         try:
-            return self.merge(values, "the result")
+            return self.merge(values, "")
         except Mismatch as mismatch:
             raise Refusal(
                 f"{self.what} differs between the paths of this branch{mismatch}. Give it one"
@@ -272,7 +278,7 @@ class _Merger:
 
         def build(outputs: Sequence[Any]) -> Any:
             value = layout.build(getter(outputs) for getter in getters)
-            merging.note_copy(value, given, label, self.before)
+            self.copies.append((value, given, label))
             return value
 
         return build

@@ -17,10 +17,10 @@ import numpy as np
 
 from anabranch.frontend.capture import source, text
 from anabranch.frontend.capture.activity import Refusal, about_to_change, activity, is_symbolic
+from anabranch.frontend.capture.aliases import check_copies
 from anabranch.frontend.capture.containers import ARRAY_WRITE, overwritten
 from anabranch.frontend.capture.exceptions import Suppressing, Unreachable, needed_a_value
 from anabranch.frontend.capture.iterables import IN_HEADER
-from anabranch.frontend.capture.merging import check_copies
 from anabranch.frontend.capture.state import ABSENT, RESIZED, Snapshot, cells_of, is_library
 from anabranch.frontend.capture.statements import rewrite
 from anabranch.frontend.capture.substitutes import SUBSTITUTES

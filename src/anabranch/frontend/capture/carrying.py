@@ -16,6 +16,7 @@ from typing import Any, NamedTuple
 
 from anabranch.frontend.capture import merging
 from anabranch.frontend.capture.activity import Refusal, activity, current_scope, staging
+from anabranch.frontend.capture.aliases import note_copy
 from anabranch.frontend.capture.branches import either, not_
 from anabranch.frontend.capture.exceptions import Unreachable, stage_raise
 from anabranch.frontend.capture.merging import Exit, Guarded, Layout, Mismatch, Unusable, Way
@@ -257,10 +258,9 @@ class CompiledLoop:
             last = self.after.get(place)
             if place in self.carried and last is self.entered[place]:
                 continue  # it was not assigned after all
-            if place in self.carried:
-                merging.note_copy(values[place], [last], place.label, self.before)
             value = values.get(place, results.get(place.label, ABSENT))
             place.set(self.final_value(place, value, ways))
+            note_copy(value, [last], f"`{place.label}`", self.before)
         flags = {way: jumps[way] for way in ways if way in jumps}
         if len(ways) == 1:
             flags = {ways[0]: True}

@@ -3,14 +3,14 @@
 from __future__ import annotations
 
 import enum
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 
-from anabranch.frontend.capture.activity import Refusal, activity
-from anabranch.frontend.capture.state import ABSENT, Frame, Snapshot
+from anabranch.frontend.capture.activity import Refusal
+from anabranch.frontend.capture.state import ABSENT, Frame
 from anabranch.ir.types import DTYPES
 from anabranch.ops import tree
 from anabranch.ops.effects import require
@@ -156,19 +156,3 @@ def is_same(first: Any, second: Any) -> bool:
     if type(first) is type(second) and isinstance(first, int | float):
         return repr(first) == repr(second)
     return first is second
-
-
-def note_copy(copy: Any, sources: Sequence[Any], label: str, before: Snapshot) -> None:
-    """Notes that `copy` stands for one of `sources`, which would not see a change made to it."""
-    if any(isinstance(source, list | dict) and before.has_seen(source) for source in sources):
-        activity.copies.append((Snapshot(None, [copy]), label, current_origin()))
-
-
-def check_copies() -> None:
-    for made, label, origin in activity.copies:
-        if made.changes(allow_resizing=True):
-            raise Refusal(
-                f"which list or dict `{label}` is depends on a tensor here, and later it is changed"
-                f" in place. Change a copy, as in `{label} = {label}.copy()`.",
-                origin,
-            )

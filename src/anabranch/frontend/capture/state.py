@@ -128,11 +128,12 @@ class Snapshot:
     def __init__(self, frame: Frame | None, roots: Iterable[Any]) -> None:
         self.locals = {place: place.get() for place in frame.places.values()} if frame else {}
         self.values = dict(self.locals)
+        self.roots = list(roots)
         self.is_spoilt = False  # whether something has happened since that cannot be undone
         self.names_an_iterator = False
         self._containers: list[tuple[Any, Any, str]] = []
         self._seen: dict[int, Any] = {}
-        self._pending = deque((root, "", frozenset[str]()) for root in roots)
+        self._pending = deque((root, "", frozenset[str]()) for root in self.roots)
         while self._pending and len(self._seen) < _MOST_OBJECTS:
             value, label, names = self._pending.popleft()
             value = _owner(value)
@@ -225,6 +226,9 @@ class Snapshot:
             for name, member in vars(base).items():
                 if isinstance(member, MemberDescriptorType) and hasattr(base, "__slots__"):
                     self._watch(value, name, f"{label}.{name}", names)
+
+    def has_changed(self) -> bool:
+        return not all(_same(value, old) for value, old, _ in self._containers)
 
     def changes(self, *, allow_resizing: bool = False) -> dict[Place, Any]:
         """The places that hold something else now, with what they hold."""
