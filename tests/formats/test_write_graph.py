@@ -144,6 +144,19 @@ def test_structured_control_flow(written, form):
         run("y:0", {"n:0": 7})
 
 
+@pytest.mark.parametrize("form", ["loaded", "lowered"])
+def test_tensor_arrays_and_scans(written, form):
+    with df.Graph() as graph:
+        xs = df.placeholder(np.float32, (None, 2), name="xs")
+        empty = ab.TensorArray(np.float32, dynamic_size=True)
+        rows = ab.fori_loop(0, ab.shape(xs)[0], lambda i, rows: rows.write(i, xs[i] * 2), empty)
+        _, totals = ab.scan(lambda total, x: (total + x, total), np.float32([0, 0]), xs)
+        names = [rows.stack().name, rows.size().name, totals.name]
+    doubled, size, totals = written(graph, form)(names, {"xs:0": [[1, 2], [3, 4], [5, 6]]})
+    assert (doubled.tolist(), size) == ([[2, 4], [6, 8], [10, 12]], 3)
+    assert totals.tolist() == [[0, 0], [1, 2], [4, 6]]
+
+
 def test_variables_pass_through_frames_and_branches(written):
     with df.Graph() as graph:
         total = ab.Variable(np.int32([7, 8]), name="total")

@@ -12,12 +12,13 @@ from typing import Any
 import numpy as np
 
 from anabranch.formats.graphdef.body import INT32, Body, Edge
+from anabranch.formats.graphdef.lists import pack, unpack
 from anabranch.formats.graphdef.rules import Translation
 from anabranch.formats.records import Shape
 from anabranch.graphs.nodes import Node
 from anabranch.ir.errors import UnsupportedError
 from anabranch.ir.primitive import Fault
-from anabranch.ir.types import TensorType
+from anabranch.ir.types import ListType, TensorType
 from anabranch.ops.staging import Program, trace_program
 from anabranch.transforms.pipeline import simplify
 
@@ -29,6 +30,11 @@ def write_call(body: Body, node: Node, inputs: Sequence[Edge]) -> list[Edge]:
     shapes = [tensor.shape for tensor in node.inputs]
     if None not in shapes:
         return _write(body, node, _trace(node, shapes), inputs)
+    if any(isinstance(output.dtype, ListType) for output in node.outputs):
+        raise UnsupportedError(
+            f"node {node.origin!r} puts a tensor of unknown rank in a TensorArray. To write it,"
+            " declare the shapes of the placeholders."
+        )
     if program := _as_elementwise(node):
         return _write(body, node, program, inputs)
     return _write_each_rank(body, node, inputs)
@@ -37,7 +43,10 @@ def write_call(body: Body, node: Node, inputs: Sequence[Edge]) -> list[Edge]:
 def _trace(node: Node, shapes: Sequence[Any]) -> Program:
     pure = node.operation.pure
     assert pure is not None
-    types = [TensorType(x.dtype, shape) for x, shape in zip(node.inputs, shapes, strict=True)]
+    types = [
+        x.dtype if isinstance(x.dtype, ListType) else TensorType(x.dtype, shape)
+        for x, shape in zip(node.inputs, shapes, strict=True)
+    ]
     program = trace_program(lambda tensors: pure(*tensors), types)
     return Program(simplify(program.region), program.reads, program.writes)
 
@@ -57,8 +66,15 @@ def _write(body: Body, node: Node, program: Program, inputs: Sequence[Edge]) -> 
             " file cannot share. Make the Variable inside `with graph:`."
         )
     values = [body.constant(cell.content.constant) for cell in program.reads]
-    results = Translation(body.file).region(program.region, [*inputs, *values])
-    return [body.cast(x, output.dtype) for x, output in zip(results, node.outputs, strict=True)]
+    arguments = [
+        unpack(body, edge, tensor.dtype) if isinstance(tensor.dtype, ListType) else edge
+        for edge, tensor in zip(inputs, node.inputs, strict=True)
+    ]
+    results = Translation(body.file).region(program.region, [*arguments, *values])
+    return [
+        body.cast(x, output.dtype) if isinstance(x, Edge) else pack(body, x)
+        for x, output in zip(results, node.outputs, strict=True)
+    ]
 
 
 def _as_elementwise(node: Node) -> Program | None:

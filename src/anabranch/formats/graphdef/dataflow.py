@@ -10,6 +10,7 @@ import numpy as np
 
 from anabranch.formats.graphdef.body import PRODUCER, Body, Edge, File
 from anabranch.formats.graphdef.calls import write_call
+from anabranch.formats.graphdef.lists import edge_type
 from anabranch.formats.graphdef.variables import add_reference_variable, add_resource_variable
 from anabranch.formats.records import FunctionName, Model, NodeRecord, Shape
 from anabranch.formats.tensorflow_ops.registry import OPS
@@ -84,7 +85,9 @@ class _Writer:
 
     def edge(self, tensor: Output) -> Edge:
         port = "" if self._body.parent is None else self._port(tensor)
-        return self._body.output(self.names[tensor.node], tensor.index, port, tensor.dtype)
+        return self._body.output(
+            self.names[tensor.node], tensor.index, port, edge_type(tensor.dtype)
+        )
 
     def _port(self, tensor: Output) -> str:
         node = tensor.node
@@ -108,7 +111,7 @@ class _Writer:
 
     def write(self, params: Sequence[Output]) -> None:
         body = self._body
-        arguments = {param.node: body.parameter(param.dtype) for param in params}
+        arguments = {param.node: body.parameter(edge_type(param.dtype)) for param in params}
         for node in self._nodes:
             name, inputs = self.names[node], [self.edge(tensor) for tensor in node.inputs]
             body.prefix, body.device = f"{name}/", node.device
@@ -218,7 +221,7 @@ def _type_attributes(node: Node) -> dict[str, Any]:
     attrs: dict[str, Any] = {}
     for arguments, tensors in (definition.outputs, node.outputs), (definition.inputs, node.inputs):
         for at, argument in enumerate(arguments):
-            types = [tensor.dtype for tensor in tensors[at:]]
+            types = [edge_type(tensor.dtype) for tensor in tensors[at:]]
             if argument.count:
                 attrs[argument.count] = len(types)
             if not argument.has_fixed_type:

@@ -51,6 +51,28 @@ def from_parts(parts: Parts, type_: Type) -> Any:
     return parts[0] if isinstance(type_, TensorType) else parts
 
 
+def pack(body: Body, items: Parts) -> Edge:
+    """A list as one edge, for a node of a dataflow graph to give: a TensorList of its parts."""
+    packed = reserve(body, VARIANT, 0, _SCALAR)
+    for part in items:
+        packed = body.op("TensorListPushBack", packed, part)
+    return packed
+
+
+def unpack(body: Body, packed: Edge, type_: ListType) -> Parts:
+    """The parts of a list of tensors, which may have been packed before it had an element type."""
+    parts = (body.op("TensorListGetItem", packed, 0, _SCALAR, element_dtype=VARIANT),)
+    if type_.element is None:
+        return parts
+    [(dtype, _)] = part_types(type_.element)
+    padded = body.op("TensorListPushBack", packed, reserve(body, dtype, _length(body, parts)))
+    return (*parts, body.op("TensorListGetItem", padded, 1, _SCALAR, element_dtype=VARIANT))
+
+
+def edge_type(dtype: Any) -> DataType:
+    return VARIANT if isinstance(dtype, ListType) else dtype
+
+
 def reserve(body: Body, dtype: DataType, length: Index, shape: Any = _ANY_SHAPE) -> Edge:
     return body.op("TensorListReserve", shape, body.narrow(length), element_dtype=dtype)
 
