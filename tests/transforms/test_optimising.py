@@ -4,7 +4,8 @@ from pass_support import names, only, rewritten, traced
 
 import anabranch as ab
 from anabranch.backends.reference import interpret
-from anabranch.transforms.pipeline import optimise, simplify
+from anabranch.transforms.optimising.selecting import select_small_branches
+from anabranch.transforms.pipeline import optimise, run_passes, simplify
 
 X = np.arange(8.0)
 N = np.int64(3)
@@ -119,3 +120,15 @@ def test_summed_outer_products_become_one_product_after_the_loop():
 def test_only_the_part_of_a_product_that_is_read_is_computed():
     region = rewritten(lambda a, b: (a @ b)[::-2, 3:], integers(9, 6), integers(6, 8), native=True)
     assert only(region, "matmul").outputs[0].type.shape == (5, 5)
+
+
+def test_under_vmap_a_small_branch_becomes_a_selection_unless_it_may_fail():
+    def f(n):
+        halved = ab.cond(n > 2, lambda: 3 * n + 1, lambda: n >> 1)
+        return ab.cond(n != 0, lambda: halved // n, lambda: halved)
+
+    numbers = np.arange(6)
+    before = simplify(traced(ab.vmap(f), numbers))
+    after = run_passes(before, [select_small_branches])
+    assert "floor_divide" in names(only(after, "case").regions[1])
+    assert interpret(after, [numbers])[0].tolist() == [0, 0, 0, 3, 3, 3]

@@ -3,9 +3,11 @@
 from anabranch.ir.graph import Region
 from anabranch.transforms.batching.strategy import batch_maps
 from anabranch.transforms.batching.tiling import tile_loops
+from anabranch.transforms.optimising.selecting import select_small_branches
 from anabranch.transforms.outlining import outline
 from anabranch.transforms.pipeline import optimise, run_passes
 
 
 def prepare(program: Region) -> Region:
-    return run_passes(optimise(run_passes(program, [batch_maps, tile_loops])), [outline])
+    batched = run_passes(program, [select_small_branches, batch_maps, tile_loops])
+    return run_passes(optimise(batched), [outline])

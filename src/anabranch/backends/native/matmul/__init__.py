@@ -3,6 +3,9 @@
 `emit_matmul` picks among three forms: straight-line code (`tiny`), dot products (`dots`), and
 register tiles over cache blocks (`tiles`, `panels`, `blocks`). Scratch memory is under 48 KB of
 the stack. Float sums are reordered, and start from positive zero as NumPy's do.
+
+No BLAS is called. OpenBLAS is quicker only on products of about a thousand cubed and more, and it
+would bring a slow import, a second thread pool, and calls that cannot be interrupted.
 """
 
 from __future__ import annotations
