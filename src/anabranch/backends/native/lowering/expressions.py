@@ -9,6 +9,7 @@ import itertools
 import math
 from collections.abc import Callable, Hashable, Iterator, Sequence
 from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -99,18 +100,28 @@ class Expression:
     def operands(self) -> Sequence[Expression]:
         return ()
 
-    def walk(self) -> Iterator[Expression]:
-        seen, pending = {self}, [self]
-        while pending:
-            expression = pending.pop()
-            yield expression
-            for operand in expression.operands():
-                if operand not in seen:
-                    seen.add(operand)
-                    pending.append(operand)
+    @cached_property
+    def _below(self) -> dict[Expression, None]:
+        found = dict.fromkeys(self.operands())
+        for operand in self.operands():
+            found |= operand._below
+        return found
+
+    @cached_property
+    def _arrays_below(self) -> dict[Array, None]:
+        return {array: None for operand in self.operands() for array in operand.arrays()}
+
+    @cached_property
+    def is_joined(self) -> bool:
+        """Whether a concatenation is part of it."""
+        return isinstance(self, Concat) or any(operand.is_joined for operand in self.operands())
+
+    def walk(self) -> list[Expression]:
+        """This expression and each one inside it, once."""
+        return [self, *self._below]
 
     def arrays(self) -> list[Array]:
-        return [part for part in self.walk() if isinstance(part, Array)]
+        return [self] if isinstance(self, Array) else list(self._arrays_below)
 
 
 @dataclass(eq=False)
@@ -127,7 +138,7 @@ class Strided(Expression):
     base: Any
     strides: tuple[Stride, ...]
 
-    @property
+    @cached_property
     def key(self) -> Hashable:
         """Equal for two of one shape that have the same element at every index."""
         pairs = zip(self.shape, self.strides, strict=True)
@@ -216,6 +227,8 @@ def cost(expression: Expression) -> int:
 def cuts(expression: Expression) -> dict[tuple[int, Hashable], Index]:
     """The places where concatenated parts meet, by axis and key."""
     found: dict[tuple[int, Hashable], Index] = {}
+    if not expression.is_joined:
+        return found
     pending, seen = [expression], {expression}
     while pending:
         part = pending.pop()

@@ -101,7 +101,4 @@ def _stored(frame: Frame, value: Value, source: Expression) -> Expression:
 def _needs_memory(expression: Expression, is_shared: bool) -> bool:
     if is_shared and not is_free_to_repeat(expression) and not _is_as_cheap_as_memory(expression):
         return True
-    parts = list(expression.walk())
-    if len(parts) > _LARGEST_EXPRESSION:
-        return True
-    return any(isinstance(part, Concat) for part in parts) and len(cuts(expression)) > _MOST_CUTS
+    return len(expression.walk()) > _LARGEST_EXPRESSION or len(cuts(expression)) > _MOST_CUTS

@@ -4,7 +4,7 @@ from typing import Any
 
 from anabranch.backends.native.llvm.emitter import Val
 from anabranch.backends.native.lowering import arithmetic
-from anabranch.backends.native.lowering.expressions import Apply, Shape, Splat, count, cuts
+from anabranch.backends.native.lowering.expressions import Apply, Shape, Splat, count
 from anabranch.backends.native.lowering.frame import Frame
 from anabranch.backends.native.lowering.regions import rule
 from anabranch.backends.native.lowering.rules.reductions import reduced
@@ -33,7 +33,7 @@ def lower_elementwise(frame: Frame, node: Node) -> Any:
     if not shape:
         settled = _settled_by_ranges(frame, node)
         return operation(*(frame[value] for value in node.inputs)) if settled is None else settled
-    joined = [value for value in node.inputs if cuts(frame.expression(value))]
+    joined = [value for value in node.inputs if frame.expression(value).is_joined]
     for value in joined if len(joined) > 1 else ():
         with_known_cuts(frame, value)
     operands = tuple(frame.expression(value, shape) for value in node.inputs)
