@@ -2,9 +2,11 @@
 
     python bench/gradients.py
 
-Each measurement has a process of its own, on one thread. A time is the best CPU time of a few
-calls. Memory is how far those calls raise the process's peak resident size above where compiling
-and a short run left it. The exit status is 1 if a figure misses its limit.
+Each measurement has a process of its own, on one thread, and times are of CPU. The ratios use the
+best of 30 calls. The long loops are timed on their first call after compiling, so that both lengths
+pay for fresh pages: malloc keeps a small tape's pages for the next call, and not a large one's.
+Memory is how far that call raises the process's peak resident size. The exit status is 1 if a
+figure misses its limit.
 """
 
 import multiprocessing
@@ -85,12 +87,12 @@ def checkpointed(x, trips):
     return ab.checkpoint(whole_array)(x, trips)
 
 
-def gradient_cost(f, size, trips, calls):
-    """Seconds, and megabytes."""
+def gradient_cost(f, size, trips):
+    """Seconds, the megabytes that it adds, and those of the whole process."""
     gradient, x = ab.grad(f), np.linspace(0, 1, size)
     gradient(x, 1)
     before = peak_mb()
-    seconds = best_time(gradient, (x, trips), calls)
+    seconds = best_time(gradient, (x, trips), 1)
     return seconds, peak_mb() - before, peak_mb()
 
 
@@ -116,13 +118,13 @@ def main():
         (one_element_in_a_branch, 1_000_000, 2_000_000),
         (one_element_from_all, 1_000, 100_000),
     ]:
-        costs = [apart(gradient_cost, f, size, n, 3)[:2] for n in (trips, 10 * trips)]
+        costs = [apart(gradient_cost, f, size, n)[:2] for n in (trips, 10 * trips)]
         for n, (seconds, megabytes) in zip((trips, 10 * trips), costs, strict=True):
             print(f"{f.__name__:26}{size:10,}{n:12,}{seconds * 1e3:9.1f}{megabytes:8.1f}")
         (seconds, megabytes), (longer, larger) = costs
         holds += [longer <= MOST_GROWTH * seconds, larger <= MOST_GROWTH * max(megabytes, 1)]
 
-    seconds, megabytes, whole = apart(gradient_cost, checkpointed, 1_000, 1_000_000, 1)
+    seconds, megabytes, whole = apart(gradient_cost, checkpointed, 1_000, 1_000_000)
     print(f"{'checkpointed':26}{1_000:10,}{1_000_000:12,}{seconds * 1e3:9.1f}{megabytes:8.1f}")
     print(f"  the whole process peaked at {whole:.0f} MB")
     holds.append(whole < MOST_CHECKPOINT_MB)
