@@ -2,6 +2,7 @@
 
 import os
 import random
+from unittest.mock import ANY
 
 import numpy as np
 import pytest
@@ -55,7 +56,7 @@ class Writer:
             lines += self.statement(names, depth, in_loop)
         if self.random.random() < 0.3:
             jumps = [f"return {self.number(names)}, b", *["break", "continue"] * 2 * in_loop]
-            jump = self.pick(*jumps)
+            jump = self.pick(*jumps * 2, "raise AssertionError")
             lines += self.pick([jump], [f"if {self.test(names)}: {jump}"])
         return ["    " + line for line in lines]
 
@@ -113,7 +114,9 @@ class Writer:
 def observe(fn, arguments, capsys):
     try:
         result = [int(each) for each in fn(*arguments)]
-    except AssertionError:
+    except AssertionError as error:
+        if isinstance(fn, ab.Function) and not isinstance(error, ab.ExecutionError):
+            return "assertion", ANY  # raised while tracing, so nothing has been printed
         result = "assertion"
     return result, capsys.readouterr().out
 
