@@ -142,8 +142,8 @@ def callee(fn: Any) -> Any:
 
 
 def _construct(kind: type, /, *args: Any, **kwargs: Any) -> Any:
-    instance = object.__new__(kind)
-    callee(instance.__init__)(*args, **kwargs)  # type: ignore[misc]
+    instance: Any = object.__new__(kind)
+    callee(instance.__init__)(*args, **kwargs)
     return instance
 
 
