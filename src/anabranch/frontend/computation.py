@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 
 from anabranch.backends.reference import interpret
+from anabranch.distributed.running import is_distributed, runner_for
 from anabranch.ir.errors import UnsupportedError
 from anabranch.ir.graph import Region
 from anabranch.ir.types import TensorType
@@ -109,6 +110,8 @@ class Computation:
         self._lock = threading.RLock()
         self._simplified: Region | None = None
         self._executable: Any = None
+        self._is_distributed = is_distributed(program.region)
+        self._runners: dict[str, Any] = {}
         self._repeat: Callable[..., Any] | None = None
 
     @property
@@ -124,7 +127,15 @@ class Computation:
                 self._simplified = simplify(self._program.region)
             return self._simplified
 
+    def _distributed(self, engine: str) -> Any:
+        with self._lock:
+            if engine not in self._runners:
+                self._runners[engine] = runner_for(self._region, engine)
+            return self._runners[engine]
+
     def _native(self) -> Any:
+        if self._is_distributed:
+            return self._distributed("native")
         with self._lock:
             if self._executable is None:
                 from anabranch.backends.native.executable import Executable
@@ -173,7 +184,9 @@ class Computation:
         """Runs on arrays of the right types. Variables change only if the whole run succeeds."""
         program, own = self._program, len(self._weak_results)
         arrays = arrays + [cell.content.constant for cell in program.reads]
-        if self._engine == "native":
+        if self._is_distributed:
+            results = self._distributed(self._engine).run(arrays)
+        elif self._engine == "native":
             results = self._native().run(arrays)
         else:
             results = [np.array(result, order="C") for result in interpret(self._region, arrays)]

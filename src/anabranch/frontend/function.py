@@ -17,6 +17,7 @@ from anabranch.frontend.repeating import repeater
 from anabranch.ir.types import TensorType
 from anabranch.ops import tree
 from anabranch.ops.control import flatten_operands
+from anabranch.ops.devices import placed_on
 from anabranch.ops.operators import Operators
 from anabranch.ops.packing import pack_lists
 from anabranch.ops.recording import name_the_line, recording
@@ -132,6 +133,8 @@ class Function:
 
     def _remember(self, call: _Call, computation: Computation, args: tuple[Any, ...]) -> None:
         """Lets the next call like this one go straight to native code."""
+        if computation._is_distributed:
+            return
         if computation._repeat is None:
             fixed = {at: args[at] for at, name in enumerate(call.arguments) if name in call.static}
             given = [arg for at, arg in enumerate(args) if at not in fixed]
@@ -168,12 +171,13 @@ class Function:
 
     def _trace(self, call: _Call, kinds: Sequence[tuple[Any, Any, bool]]) -> Computation:
         results: list[Any] = []
-        structure = tree.LEAF
+        structure, device = tree.LEAF, context.device
 
         def flat(params: list[Tensor]) -> list[Any]:
             nonlocal results, structure
             weak = [with_weakness(p, kind[2]) for p, kind in zip(params, kinds, strict=True)]
-            results, structure = flatten_operands(pack_lists(call.invoke(weak)))
+            with placed_on(device):
+                results, structure = flatten_operands(pack_lists(call.invoke(weak)))
             return results
 
         program = trace_program(flat, [TensorType(dtype, shape) for dtype, shape, _ in kinds])

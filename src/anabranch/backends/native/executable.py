@@ -25,14 +25,23 @@ _METH_FASTCALL = 0x80
 
 
 class Executable:
-    def __init__(self, program: Region, simplified: Callable[[], Region] | None = None) -> None:
-        """`program` is simplified, or else `simplified()` gives that, if it is not in the cache."""
+    def __init__(
+        self,
+        program: Region,
+        simplified: Callable[[], Region] | None = None,
+        *,
+        may_wait: bool = False,
+    ) -> None:
+        """`program` is simplified, or else `simplified()` gives that, if it is not in the cache.
+
+        One that `may_wait` for another thread always releases the GIL.
+        """
         unit = remembered(program, lambda: _translate(simplified() if simplified else program))
         self._library = jit.compile_module(unit.text)
         self._parameters = [param.tensor_type for param in program.params]
         self._results = [result.tensor_type for result in program.results]
         self._reporter = unit.reporter
-        self._is_brief = unit.work <= _BRIEF_WORK
+        self._is_brief = unit.work <= _BRIEF_WORK and not may_wait
         self._constants = [_aligned(constant) for constant in unit.constants]
         self._constant_table = np.array([c.ctypes.data for c in self._constants], np.uint64)
         self._plain = self.entry([None] * len(self._parameters), [False] * len(self._results))

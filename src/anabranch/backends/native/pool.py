@@ -175,7 +175,7 @@ def _wait(f: Function, me: Val, ready: Callable[[], Val], microseconds: int) -> 
     with f.loop(0, _SPINS):
         with f.if_(ready()):
             f.branch(over)
-        _pause(f)
+        pause(f)
     lock = f.load(_slot(f, me, _LOCK), PTR)
     f.atomic_store(asleep, f.const(I64, 1))
     with f.if_(~ready()), f.if_(f.call(acquire, lock, microseconds, 0) == 1):
@@ -197,7 +197,7 @@ def _wake(f: Function, thread: Index) -> None:
         f.call(release, f.load(_slot(f, thread, _LOCK), PTR))
 
 
-def _pause(f: Function) -> None:
+def pause(f: Function) -> None:
     if f.module.target.is_x86:
         f.void_intrinsic("x86.sse2.pause")
     elif f.module.target.triple.startswith(("aarch64", "arm64")):

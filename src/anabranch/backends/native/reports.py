@@ -27,6 +27,12 @@ def _deadline(address: int) -> None:
     check_deadline()
 
 
+def _callback(address: int) -> None:
+    """The words are the address of a Python callable, and an integer for it."""
+    target, argument = _words(address, 2)
+    ctypes.cast(target, ctypes.py_object).value(argument)
+
+
 def raise_fault(fault: Fault, origin: str, *details: Any) -> None:
     raise fault.error(origin, details)
 
@@ -52,7 +58,7 @@ class Reporter:
     """
 
     def __init__(self) -> None:
-        self._sites: list[Callable[[int], None]] = [_out_of_memory, _deadline]
+        self._sites: list[Callable[[int], None]] = [_out_of_memory, _deadline, _callback]
 
     def __call__(self, site: int, address: int) -> None:
         self._sites[site](address)

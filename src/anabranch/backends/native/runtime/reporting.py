@@ -10,7 +10,7 @@ from anabranch.backends.native.runtime import heap
 from anabranch.backends.native.runtime.layout import Context, Plan, call_c, routine
 from anabranch.ir import deadline
 
-OUT_OF_MEMORY_SITE, DEADLINE_SITE = 0, 1
+OUT_OF_MEMORY_SITE, DEADLINE_SITE, CALLBACK_SITE = range(3)
 # Work between two looks at the clock, in elements and simple instructions: about a millisecond.
 BUDGET = 1 << 21
 _POLL_NANOSECONDS = 40_000_000

@@ -1,6 +1,7 @@
 """One rule for each primitive, by family. Importing a family declares its rules."""
 
 from anabranch.backends.native.lowering.rules import (
+    communication,
     control,
     effects,
     elementwise,
@@ -13,6 +14,7 @@ from anabranch.backends.native.lowering.rules import (
 )
 
 __all__ = [
-    "control", "effects", "elementwise", "indexing", "layout", "lists", "products", "reductions",
+    "communication", "control", "effects", "elementwise", "indexing", "layout", "lists", "products",
+    "reductions",
     "sorting",
 ]  # fmt: skip

@@ -1,0 +1,202 @@
+"""Decides which devices run each node, and which values must travel.
+
+A plain node runs where it is placed. A loop or a branch runs on every device that has a node
+inside it; each of those gets the count, the predicate or the index, and every carried value and
+result stays with the device that computes it. Constants, arguments and loop indices are everywhere.
+Lists never travel: all the ops on one run where it is first written, and its elements travel.
+
+A site is a set of devices, since what names no task runs on every rank.
+"""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from anabranch.ir.graph import Node, Region, Value
+from anabranch.ir.types import ListType
+from anabranch.ops.devices import Device
+from anabranch.ops.primitives import communication, layout, lists, regions
+from anabranch.ops.tensor import constant_value
+
+Site = frozenset[Device]
+Reads = dict[Device, dict[Value, None]]
+
+_DEFAULT_DEPTH = 10
+_DEEPEST = 1024
+
+
+@dataclass(frozen=True, eq=False)
+class Transfer:
+    """A channel, which holds up to `depth` values."""
+
+    number: int
+    value: Value
+    source: Device
+    target: Device
+    depth: int
+    origin: str
+
+
+class Layout:
+    def __init__(self, program: Region, locate: Callable[[Device | None], Site]) -> None:
+        self._locate = locate
+        self.homes: dict[Value, Site] = {}
+        self.sites: dict[Node, Site] = {}
+        self.order: dict[Region, Sequence[Node]] = {}
+        self.reads: dict[Node, Reads] = {}
+        self.transfers: list[Transfer] = []
+        self.lockstep: dict[Node, list[Transfer]] = {}  # sent and awaited at the end of each trip
+        self._meets: set[Node] = set()  # the collectives, and the nodes that hold one
+        self._list_devices = _list_devices(program)
+        self._place(program)
+        # Each process takes a result from a device of its own, so others have to send it one.
+        everywhere = locate(None)
+        self.result_sites = [
+            frozenset(self._nearest(value, device, device) for device in everywhere)
+            for value in program.results
+        ]
+        self._route(program, self.result_sites, 1)
+
+    def _nearest(self, value: Value, reader: Device, otherwise: Device | None = None) -> Device:
+        home = self.homes.get(value, frozenset([reader]))
+        near = [device for device in home if device.task == reader.task]
+        return min(near) if near else otherwise or min(home)
+
+    def _place(self, region: Region) -> None:
+        for node in region.nodes:
+            if node.regions:
+                self._place_regions(node)
+                continue
+            site = self._list_site([*node.inputs, *node.outputs]) or self._locate(node.device)
+            if node.primitive is layout.size:
+                site = self.homes.get(node.inputs[0], site)
+            self.sites[node] = site
+            self.homes.update(dict.fromkeys(node.outputs, site))
+            if node.primitive is communication.collective:
+                self._meets.add(node)
+        self.order[region] = self._collectives_first(region.nodes)
+
+    def _list_site(self, values: Iterable[Value]) -> Site | None:
+        found = (self._list_devices[v] for v in values if isinstance(v.type, ListType))
+        return next(map(self._locate, found), None)
+
+    def _place_regions(self, node: Node) -> None:
+        for region in node.regions:
+            self._place(region)
+        inner = [inside for region in node.regions for inside in region.nodes]
+        if not self._meets.isdisjoint(inner):
+            self._meets.add(node)
+        own = self._locate(node.device)
+        sites = [self.sites[inside] for inside in inner]
+        sites += filter(None, (self._list_site([output]) for output in node.outputs))
+        site = self.sites[node] = frozenset().union(*sites) or own
+        fallback = own if own <= site else sites[0]
+        for at, output in enumerate(node.outputs):
+            found = (self.homes.get(region.results[at]) for region in node.regions)
+            home = next((home for home in found if home and home <= site), fallback)
+            self.homes[output] = self._list_site([output]) or home
+        if node.attrs.get("tested"):
+            self.homes[node.outputs[0]] = site
+        for param, output in zip(node.regions[0].params[1:], node.outputs, strict=False):
+            self.homes[param] = self.homes[output]
+
+    def _collectives_first(self, nodes: Sequence[Node]) -> Sequence[Node]:
+        """Sorts nodes by how many collectives must end before each can start.
+
+        Otherwise a device could wait for a partner's result before doing its own part in it.
+        """
+        if self._meets.isdisjoint(nodes):
+            return nodes
+        ready: dict[Value | Device, int] = {}
+        levels = {}
+        for node in nodes:
+            ordered = self.sites[node] if node.has_effects else ()
+            levels[node] = max((ready.get(key, 0) for key in (*node.reads(), *ordered)), default=0)
+            after = levels[node] + (node in self._meets)
+            ready.update(dict.fromkeys([*node.outputs, *ordered], after))
+        return sorted(nodes, key=levels.__getitem__)
+
+    def _route(self, region: Region, result_sites: Sequence[Site], depth: int) -> Reads:
+        """Adds the transfers of the region's own values, and gives what it reads from outside."""
+        needed: Reads = defaultdict(dict)
+        origins = dict.fromkeys(region.params, region.nodes[0].origin if region.nodes else "")
+        for node in region.nodes:
+            self.reads[node] = self._reads_of(node, depth)
+            for device, values in self.reads[node].items():
+                needed[device].update(values)
+            origins.update(dict.fromkeys(node.outputs, node.origin))
+        for value, site in zip(region.results, result_sites, strict=True):
+            for device in site:
+                needed[device][value] = None
+        outside: Reads = defaultdict(dict)
+        for device in sorted(needed):
+            for value in needed[device]:
+                if value not in origins:
+                    outside[device][value] = None
+                elif value in self.homes and device not in self.homes[value]:
+                    self._add(value, self._nearest(value, device), device, depth, origins[value])
+        return outside
+
+    def _reads_of(self, node: Node, depth: int) -> Reads:
+        site = self.sites[node]
+        if not node.regions:
+            return {device: dict.fromkeys(node.inputs) for device in site}
+        reads = {device: {node.inputs[0]: None} for device in site}
+        homes = [self.homes[output] for output in node.outputs]
+        for start, home in zip(node.inputs[1:], homes, strict=False):
+            for device in home:
+                reads[device][start] = None
+        if node.primitive is not regions.case:
+            depth = min(node.attrs.get("parallel_iterations", _DEFAULT_DEPTH), _DEEPEST)
+        for region in node.regions:
+            for device, values in self._route(region, homes, depth).items():
+                reads[device].update(values)
+        if node.attrs.get("parallel_iterations") == 1:
+            token, members = constant_value(np.array(True)), sorted(site)
+            self.lockstep[node] = [
+                self._add(token, a, b, 1, node.origin) for a in members for b in members if a != b
+            ]
+        return reads
+
+    def _add(
+        self, value: Value, source: Device, target: Device, depth: int, origin: str
+    ) -> Transfer:
+        self.transfers.append(Transfer(len(self.transfers), value, source, target, depth, origin))
+        return self.transfers[-1]
+
+
+def _list_devices(program: Region) -> dict[Value, Device | None]:
+    """One device for each family of lists that flow into each other."""
+    leaders: dict[Value, Value] = {}
+
+    def leader(value: Value) -> Value:
+        while leaders.setdefault(value, value) is not value:
+            leaders[value] = leaders[leaders[value]]
+            value = leaders[value]
+        return value
+
+    def unite(values: Iterable[Value]) -> None:
+        found = [leader(value) for value in values if isinstance(value.type, ListType)]
+        leaders.update((other, found[0]) for other in found)
+
+    nodes = list(program.walk())
+    for node in nodes:
+        if not node.regions:
+            unite([*node.inputs, *node.outputs])
+            continue
+        starts, params = node.inputs[1:], node.regions[0].params[1:]
+        for at, output in enumerate(node.outputs):
+            results = (region.results[at] for region in node.regions)
+            unite([output, *results, *starts[at : at + 1], *params[at : at + 1]])
+    devices: dict[Value, Device | None] = {}
+    for node in nodes:
+        if node.primitive is lists.list_set and not isinstance(node.inputs[2].type, ListType):
+            devices.setdefault(leader(node.inputs[0]), (node.inputs[2].node or node).device)
+    for node in nodes:
+        if node.primitive is lists.list_empty:
+            devices.setdefault(leader(node.outputs[0]), node.device)
+    return {value: devices.get(leader(value)) for value in list(leaders)}
