@@ -10,8 +10,8 @@ from anabranch.backends.native.runtime.layout import Block, Field, call_c, routi
 
 LENGTH, CAPACITY, SLOT_BYTES, FLAGS = Field(8), Field(9), Field(10), Field(11, PTR)
 _FIELD_BYTES = 64
-# An outgrown list's size will not be asked for again, so a large one goes back to the system.
-_RETURNED_BYTES = 1 << 20
+# An outgrown list this large goes back to the system. A smaller one serves the next call.
+_RETURNED_BYTES = 1 << 25
 
 
 def slot(items: Val, index: Index, slot_bytes: Index) -> Val:
