@@ -35,7 +35,7 @@ _CHEAP = {
     "less_equal", "equal", "not_equal", "maximum", "minimum", "convert", "bitcast", "shift_left",
     "shift_right", "floor", "ceil", "round", "trunc", "sign", "copysign", "stop_gradient",
 }  # fmt: skip
-_NEVER_VECTORS = {"asin", "acos", "atan", "atan2", "erfc", "lgamma", "floor_divide", "remainder"}
+_NEVER_VECTORS = {"erfc", "lgamma", "floor_divide", "remainder"}
 
 
 def batch_maps(program: Region) -> Region:
