@@ -309,6 +309,7 @@ def test_is_refused_at_its_line(fn, remedy):
         ab.function(fn).trace(V, 2)
     assert f"test_refusals.py:{line}" in str(caught.value)
     assert COUNTER == 0
+    assert len(traceback.extract_tb(caught.tb)) < 20
 
 
 def test_an_attribute_that_outlasts_the_call_is_refused():

@@ -59,10 +59,11 @@ class _Drawer:
             self.sources.update(dict.fromkeys(node.outputs, step))
 
     def op(self, node: Node, box: Box | None) -> Step:
-        constants = [value.constant for value in node.inputs if value.constant is not None]
+        constants = [value.constant for value in node.inputs]
         title = node.primitive.name
-        if node.primitive.elementwise:
-            title += "".join(f" {each:.6g}" for each in constants if each.ndim == 0)
+        shown = ["·" if each is None or each.ndim else f"{each:.6g}" for each in constants]
+        if node.primitive.elementwise and set(shown) != {"·"}:
+            title += f"({', '.join(shown)})"
         return self.picture.step("op", title, _types(node.outputs), box, self.find(node.reads()))
 
     def branch(self, node: Node, parent: Box | None) -> Step:

@@ -80,10 +80,6 @@ def staging(site: CodeType, before: Snapshot) -> Iterator[None]:
     activity.regions.append((site, before))
     try:
         yield
-    except EndlessRecursion as error:
-        if any(site is other for other, _ in activity.regions[:-1]):
-            error.__traceback__ = None  # one round of the recursion says it all
-        raise
     finally:
         activity.regions.pop()
         before.restore()

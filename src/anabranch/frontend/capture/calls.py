@@ -10,13 +10,19 @@ import traceback
 import weakref
 from collections import deque
 from collections.abc import Callable
-from types import BuiltinFunctionType, CellType, CodeType, FunctionType, MethodType
+from types import BuiltinFunctionType, CellType, CodeType, FunctionType, MethodType, TracebackType
 from typing import Any
 
 import numpy as np
 
 from anabranch.frontend.capture import source, text
-from anabranch.frontend.capture.activity import Refusal, about_to_change, activity, is_symbolic
+from anabranch.frontend.capture.activity import (
+    EndlessRecursion,
+    Refusal,
+    about_to_change,
+    activity,
+    is_symbolic,
+)
 from anabranch.frontend.capture.aliases import check_copies
 from anabranch.frontend.capture.containers import ARRAY_WRITE, overwritten
 from anabranch.frontend.capture.exceptions import Suppressing, Unreachable, needed_a_value
@@ -68,8 +74,11 @@ def capture(fn: Function) -> Function:
             if signal.scope.parent:
                 raise
             return None  # every run raises, so nothing will look at it
-        except (TypeError, ValueError) as error:
-            _explain(error)
+        except Exception as error:
+            if isinstance(error, TypeError | ValueError):
+                _explain(error)
+            if is_outermost:
+                _shorten_traceback(error)
             raise
         finally:
             activity.calls -= 1
@@ -117,6 +126,24 @@ def _explain(error: Exception) -> None:
         elif needed_a_value(error) and RUNTIME not in code.co_freevars:
             message += _CALLED_BY_OTHERS.format(code.co_name)
         error.args = (locate(message, f"{code.co_filename}:{line}"),)
+
+
+def _shorten_traceback(error: Exception) -> None:
+    """Leaves out our frames between the user's lines, and the rounds of an endless recursion."""
+    kept: list[TracebackType] = []
+    ours: list[TracebackType] = []
+    step = error.__traceback__
+    while step is not None:
+        if step.tb_frame.f_code.co_filename.startswith(PACKAGE_FOLDER):
+            ours.append(step)
+        else:
+            kept, ours = [*kept, step], []
+        step = step.tb_next
+    if isinstance(error, EndlessRecursion):
+        kept = list({(each.tb_frame.f_code, each.tb_lineno): each for each in kept}.values())
+    error.__traceback__ = None
+    for step in reversed(kept if isinstance(error, Refusal) else kept + ours):
+        step.tb_next, error.__traceback__ = error.__traceback__, step
 
 
 def callee(fn: Any) -> Any:

@@ -53,6 +53,11 @@ def _progression(start: Any, step: Any) -> Callable[[Any], Any]:
 
 
 def range_(*args: Any) -> Any:
+    if any(arg is None for arg in args):
+        raise TypeError(
+            "range() got None. A size known only at run time is None in x.shape: use len(x) or"
+            " ab.shape(x)."
+        )
     if not 1 <= len(args) <= 3 or not any(map(is_symbolic, args)):
         return range(*args)
     bounds = [_weak(as_index(arg, "an argument of range")) for arg in args]
