@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from typing import Any
@@ -35,8 +35,6 @@ from anabranch.backends.native.lowering.expressions import (
     dense_strides,
     static_count,
 )
-from anabranch.backends.native.lowering.nests import emit_nest
-from anabranch.backends.native.lowering.schedules import Nest, Schedule
 from anabranch.backends.native.reports import Reporter
 from anabranch.backends.native.runtime import heap, reporting
 from anabranch.backends.native.runtime.layout import Context
@@ -45,9 +43,6 @@ from anabranch.ir.primitive import NEGATIVE_SIZE, SIZE_MISMATCH, Fault
 SMALL_BYTES = 512  # a tensor of known size up to this lives on the stack
 _STACK_BYTES = 16_384  # and no function keeps more of them than this
 _EMBEDDED_BYTES = 256
-# In vector instructions. Less work than this is not worth waking a thread for.
-_WORK_PER_CHUNK = 16_384
-_MOST_CHUNKS = 1024
 
 
 @dataclass
@@ -93,6 +88,7 @@ class Code:
         self._budget = f.variable(I64, Context.BUDGET.get(self.context))
         self._failed: Block | None = None
         self._stack_bytes = 0
+        self._partial_results: Val | None = None
 
     def finish(self) -> Symbol:
         self.save_budget()
@@ -191,6 +187,12 @@ class Code:
         pointer = self.f.alloca(Type.of(dtype), max(elements, 1))
         return Array(dtype, shape, pointer, dense_strides(shape), Storage(on_stack=True))
 
+    def partial_results(self, words: int) -> Val:
+        """Room on the stack that the function's threaded reductions use, one after another."""
+        if self._partial_results is None:
+            self._partial_results = self.f.alloca(I64, words)
+        return self._partial_results
+
     def new_block(self, dtype: np.dtype[Any], shape: Shape) -> Val:
         size = self.checked_count(shape) * dtype.itemsize
         if isinstance(size, int):
@@ -228,69 +230,6 @@ class Code:
             return
         with self.f.loop(0, shape[0]) as first, self.each_index(shape[1:]) as rest:
             yield [first, *rest]
-
-    def run(self, nest: Nest) -> None:
-        """Emits a nest: in line if it is tiny, and else as a function that others may share."""
-        if static_count([s for a, s in enumerate(nest.shape) if a not in nest.reduced]) == 0:
-            return
-        vector_bytes = self.unit.module.target.vector_bytes
-        schedule = Schedule(nest, vector_bytes)
-        if schedule.is_unrolled:
-            emit_nest(self.f, schedule)
-            return
-        work = count(nest.shape) * schedule.cost // schedule.lanes
-        is_long = isinstance(work, int) and work > reporting.BUDGET
-        self.poll(work) if is_long else self.spend(work)
-        # On one thread too, chunks let Ctrl-C into a long nest.
-        splits = schedule.can_split and (self.may_use_threads or (is_long and not self.is_worker))
-        splits = splits and not (isinstance(work, int) and work < 2 * _WORK_PER_CHUNK)
-        params = [I64, I64] if splits else []
-        outline = Outline(self.unit.module.function(None, params))
-        share = (outline.f.params[0], outline.f.params[1]) if splits else None
-        emit_nest(outline.f, Schedule(nest.transplanted(outline.copy), vector_bytes), share)
-        kernel = outline.f.finish()
-        if not splits:
-            self.f.call(kernel, *outline.arguments)
-            return
-
-        def task(f: Function, context: Val, low: Val, high: Val, *arguments: Val) -> None:
-            f.call(kernel, low, high, *arguments)
-
-        size, grain = schedule.loops[0].size, schedule.lanes if schedule.vectorised == 0 else 1
-        self.share_out(size, work // _WORK_PER_CHUNK, grain, task, outline.arguments)
-
-    def share_out(
-        self,
-        size: Index,
-        chunks: Index,
-        grain: int,
-        task: Callable[..., None],
-        arguments: Sequence[Val],
-    ) -> None:
-        """Has the pool's threads run `task(f, context, low, high, *arguments)` over 0 to `size`."""
-        f = self.f
-        chunks = f.maximum(f.minimum(chunks, _MOST_CHUNKS), 1)
-        step = f.maximum((size + chunks * grain - 1) // (chunks * grain), 1) * grain
-        values = [self.context, f.value(I64, size), f.value(I64, step), *arguments]
-        record = f.alloca(I64, len(values))
-        for at, value in enumerate(values):
-            f.store(f.offset(record, at, I64), value)
-
-        g = self.unit.module.function(None, [PTR, I64, I64])
-        packed, chunk, worker = g.params
-        root, end, stride, *unpacked = (
-            g.load(g.offset(packed, at, I64), value.type) for at, value in enumerate(values)
-        )
-        with g.if_(~reporting.poll_worker(root, worker)):
-            high = g.minimum(chunk * stride + stride, end)
-            task(g, heap.worker_context(root, worker), chunk * stride, high, *unpacked)
-
-        def poll(h: Function, packed: Val) -> None:
-            reporting.poll(h.load(packed, PTR))
-
-        waiting = self.unit.module.helper("poll while waiting", None, [PTR], poll)
-        pool.parallel_for(f, g.finish(), record, (size + step - 1) // step, waiting)
-        self.stop_if(reporting.is_cancelled(self.context))
 
 
 def _refuse_sizes(f: Function, context: Val, site: Val, limit: Val, *sizes: Val) -> Val:

@@ -34,6 +34,7 @@ from anabranch.backends.native.lowering.expressions import (
     static_count,
     storages,
 )
+from anabranch.backends.native.lowering.kernels import run_nest
 from anabranch.backends.native.lowering.points import element
 from anabranch.backends.native.lowering.schedules import Job, Nest
 from anabranch.backends.native.runtime import heap
@@ -286,7 +287,7 @@ class Frame:
     def flush(self) -> None:
         nest, self._pending = self._pending, None
         if nest is not None:
-            self.code.run(nest)
+            run_nest(self.code, nest)
 
     def _jobs(self) -> list[Job]:
         return self._pending.jobs if self._pending else []

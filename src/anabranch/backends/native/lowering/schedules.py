@@ -177,6 +177,9 @@ class Schedule:
     @property
     def can_split(self) -> bool:
         """Whether threads may each take a range of the outermost loop."""
-        if not self.loops or self.loops[0].axis in self.nest.reduced:
+        if not self.loops:
             return False
-        return all(job.target.strides[self.loops[0].axis].known != 0 for job in self.nest.jobs)
+        axis = self.loops[0].axis
+        if axis in self.nest.reduced and self.nest.jobs[-1].kind in ("argmax", "argmin"):
+            return False
+        return all(target.strides[axis].known != 0 for target in self._stores)

@@ -23,6 +23,7 @@ from anabranch.backends.native.lowering.expressions import (
     storages,
 )
 from anabranch.backends.native.lowering.frame import Frame
+from anabranch.backends.native.lowering.kernels import share_out
 from anabranch.backends.native.lowering.regions import is_free_to_repeat, lower_nodes, rule
 from anabranch.backends.native.lowering.rules.products import pack_weights
 from anabranch.backends.native.lowering.slots import (
@@ -269,7 +270,7 @@ def _lower_on_threads(
         code.poll(len(body.nodes) + 1)
     kernel = code.finish()
 
-    def task(g: Function, *arguments: Val) -> None:
-        g.call(kernel, *arguments)
+    def task(g: Function, context: Val, chunk: Val, *arguments: Val) -> None:
+        g.call(kernel, context, *arguments)
 
-    frame.code.share_out(trips, _CHUNKS, 1, task, outline.arguments)
+    share_out(frame.code, trips, _CHUNKS, 1, task, outline.arguments)

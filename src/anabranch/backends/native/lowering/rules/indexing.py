@@ -7,6 +7,7 @@ from anabranch.backends.native.llvm.emitter import I64, Index
 from anabranch.backends.native.lowering import views
 from anabranch.backends.native.lowering.expressions import Array, Expression, Shape, count, cuts
 from anabranch.backends.native.lowering.frame import Frame
+from anabranch.backends.native.lowering.kernels import run_nest
 from anabranch.backends.native.lowering.points import element
 from anabranch.backends.native.lowering.regions import rule
 from anabranch.backends.native.lowering.rules.layout import requested_shape
@@ -120,7 +121,7 @@ def lower_gather(frame: Frame, node: Node) -> Any:
     result = frame.allocate(table.dtype, shape + table.shape[len(indices) :])
 
     def copy_row(at: list[Index], row: Array) -> None:
-        frame.code.run(Nest(row.shape, [Job(views.picked(result, at), row)]))
+        run_nest(frame.code, Nest(row.shape, [Job(views.picked(result, at), row)]))
 
     _each_position(frame, table, sources, shape, node.attrs["wrap"], copy_row)
     return result
@@ -141,7 +142,7 @@ def lower_scatter(frame: Frame, node: Node) -> Any:
     kind = None if node.attrs["mode"] == "set" else node.attrs["mode"]
 
     def write_row(at: list[Index], row: Array) -> None:
-        frame.code.run(Nest(row.shape, [Job(row, views.picked(rows, at), kind)]))
+        run_nest(frame.code, Nest(row.shape, [Job(row, views.picked(rows, at), kind)]))
 
     _each_position(frame, target, sources, shape, node.attrs["wrap"], write_row)
     return target

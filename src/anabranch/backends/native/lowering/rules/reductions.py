@@ -20,6 +20,7 @@ from anabranch.backends.native.lowering.expressions import (
     static_count,
 )
 from anabranch.backends.native.lowering.frame import Frame
+from anabranch.backends.native.lowering.kernels import run_nest
 from anabranch.backends.native.lowering.regions import rule
 from anabranch.backends.native.lowering.schedules import Job, Nest
 from anabranch.ir.graph import Node
@@ -52,7 +53,7 @@ def reduced(frame: Frame, source: Expression, axes: Sequence[int], kind: str) ->
     else:  # row after row, which is the order that memory is quickest in
         frame.store(result, _neutral(frame, source.dtype, shape, kind))
         frame.flush()
-        frame.code.run(Nest(source.shape, [Job(target, source, kind)]))
+        run_nest(frame.code, Nest(source.shape, [Job(target, source, kind)]))
     return result
 
 
@@ -108,13 +109,13 @@ def lower_cumulate(frame: Frame, node: Node) -> Any:
     with f.if_(count(x.shape) != 0), frame.code.each_index(x.shape[:axis]) as outer:
         source, target = views.picked(x, outer), views.picked(result, outer)
         row = source.shape[1:]
-        frame.code.run(Nest(row, [Job(views.picked(target, [0]), views.picked(source, [0]))]))
+        run_nest(frame.code, Nest(row, [Job(views.picked(target, [0]), views.picked(source, [0]))]))
         total = f.variable(type_, f.load(source.base, type_))
         with f.loop(1, x.shape[axis]) as at:
             here, term = views.picked(target, [at]), views.picked(source, [at])
             if row:
                 running = Apply(x.dtype, row, combine, (views.picked(target, [at - 1]), term))
-                frame.code.run(Nest(row, [Job(here, running)]))
+                run_nest(frame.code, Nest(row, [Job(here, running)]))
             else:
                 total.set(combine(total.get(), f.load(term.base, type_)))
                 f.store(here.base, total.get())

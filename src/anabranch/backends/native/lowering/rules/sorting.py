@@ -13,6 +13,7 @@ from anabranch.backends.native.llvm.emitter import I64, PTR, Function, Type, Val
 from anabranch.backends.native.lowering import views
 from anabranch.backends.native.lowering.expressions import UNIT, Apply, Array, Ramp
 from anabranch.backends.native.lowering.frame import Frame
+from anabranch.backends.native.lowering.kernels import run_nest
 from anabranch.backends.native.lowering.regions import rule
 from anabranch.backends.native.lowering.schedules import Job, Nest
 from anabranch.ir.graph import Node
@@ -64,8 +65,9 @@ def _by_counting(frame: Frame, keys: Array, order: Array, places: Array) -> None
     f, square, positions = frame.f, keys.shape * 2, Ramp(_INT32, keys.shape, 0, (UNIT,))
     operands = [views.spread(each, square, [axis]) for each in (keys, positions) for axis in (1, 0)]
     counted = Apply(_INT32, square, precedes, tuple(operands), 4)
-    frame.code.run(
-        Nest(square, [Job(views.spread(places, square, [1]), counted, "sum", True)], (1,))
+    run_nest(
+        frame.code,
+        Nest(square, [Job(views.spread(places, square, [1]), counted, "sum", True)], (1,)),
     )
     with f.loop(0, keys.shape[0]) as at:
         f.store(order.base, at, f.load(places.base, I64, at))
