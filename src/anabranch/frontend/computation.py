@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import operator
 import threading
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
@@ -15,6 +16,7 @@ from anabranch.ir.errors import UnsupportedError
 from anabranch.ir.graph import Region
 from anabranch.ir.types import TensorType
 from anabranch.ops import tree
+from anabranch.ops.cells import Exclusive
 from anabranch.ops.effects import require
 from anabranch.ops.packing import pack_lists
 from anabranch.ops.primitives import elementwise
@@ -41,7 +43,7 @@ class TensorSpec:
     def __init__(self, shape: Sequence[int | None], dtype: Any) -> None:
         if not isinstance(shape, list | tuple):
             raise TypeError(f"a shape is a tuple of ints and Nones, found {shape!r}")
-        checked = tuple(None if size is None else size.__index__() for size in shape)
+        checked = tuple(None if size is None else operator.index(size) for size in shape)
         if any(size is not None and size < 0 for size in checked):
             raise ValueError(f"a size cannot be negative; write None for any size, not {shape}")
         object.__setattr__(self, "shape", checked)
@@ -183,16 +185,19 @@ class Computation:
     def _run(self, arrays: list[Array]) -> Any:
         """Runs on arrays of the right types. Variables change only if the whole run succeeds."""
         program, own = self._program, len(self._weak_results)
-        arrays = arrays + [cell.content.constant for cell in program.reads]
-        if self._is_distributed:
-            results = self._distributed(self._engine).run(arrays)
-        elif self._engine == "native":
-            results = self._native().run(arrays)
-        else:
-            results = [np.array(result, order="C") for result in interpret(self._region, arrays)]
-        for cell, array in zip(program.writes, results[own:], strict=True):
-            cell.content = constant_value(array)
+        # Programs that meet in a collective must be free to run at the same time.
+        with Exclusive(() if self._is_distributed else program.writes):
+            results = self._execute(arrays + [cell.content.constant for cell in program.reads])
+            for cell, array in zip(program.writes, results[own:], strict=True):
+                cell.content = constant_value(array)
         return tree.unflatten(self._result, map(from_array, results, self._weak_results))
+
+    def _execute(self, arrays: list[Array]) -> list[Array]:
+        if self._is_distributed:
+            return self._distributed(self._engine).run(arrays)
+        if self._engine == "native":
+            return self._native().run(arrays)
+        return [np.array(result, order="C") for result in interpret(self._region, arrays)]
 
     def llvm_ir(self) -> str:
         """The optimised LLVM IR of the native engine."""

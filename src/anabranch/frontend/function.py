@@ -2,17 +2,19 @@
 
 from __future__ import annotations
 
+import copy
 import functools
+import gc
 import inspect
 import threading
 import types
-from collections.abc import Callable, Hashable, Sequence
+from collections.abc import Callable, Sequence
 from typing import Any, overload
 
 import numpy as np
 
-from anabranch.frontend.capture import capture
-from anabranch.frontend.computation import Computation, TensorSpec, check_engine, fit_argument
+from anabranch.frontend.arguments import Arguments
+from anabranch.frontend.computation import Computation, TensorSpec, check_engine
 from anabranch.frontend.repeating import repeater
 from anabranch.ir.types import TensorType
 from anabranch.ops import tree
@@ -21,12 +23,13 @@ from anabranch.ops.devices import placed_on
 from anabranch.ops.operators import Operators
 from anabranch.ops.packing import pack_lists
 from anabranch.ops.recording import name_the_line, recording
-from anabranch.ops.staging import to_operand, trace_program
+from anabranch.ops.staging import trace_program
 from anabranch.ops.tensor import Tensor, to_dtype, to_tensor, with_weakness
 from anabranch.ops.tracing import context, scope_for
 
 _CACHED_COMPUTATIONS = 128
 _REPEATED_CALLS = 6
+_GATHERING = inspect.Parameter.VAR_POSITIONAL, inspect.Parameter.VAR_KEYWORD
 
 
 @overload
@@ -52,29 +55,11 @@ def function(  # type: ignore[misc]
     return Function(fn, input_signature, static_argnames, engine)
 
 
-class _Identity:
-    """An argument that is told apart from others by which object it is."""
-
-    def __init__(self, item: Any) -> None:
-        self.item = item
-
-    def __hash__(self) -> int:
-        return id(self.item)
-
-    def __eq__(self, other: object) -> bool:
-        return isinstance(other, _Identity) and other.item is self.item
-
-
-def _is_reference(leaf: Any) -> bool:
-    """A Variable is passed as itself, so that the function can assign to it."""
-    return isinstance(leaf, Operators) and not isinstance(leaf, Tensor)
-
-
-def _static_key(value: Any) -> Any:
-    """Tells apart values that are equal but trace differently, such as 1, 1.0 and True."""
-    if isinstance(value, tuple):
-        return type(value), tuple(map(_static_key, value))
-    return type(value), repr(value) if isinstance(value, float) else value
+def _signature_of(fn: Callable[..., Any]) -> inspect.Signature:
+    try:
+        return inspect.signature(fn)
+    except ValueError:  # some built-in functions declare no parameters
+        return inspect.signature(lambda *args, **kwargs: None)
 
 
 class Function:
@@ -93,15 +78,16 @@ class Function:
         self._fn = fn
         self._name = getattr(fn, "__name__", type(fn).__name__)
         self._engine = engine
-        self._signature = inspect.signature(fn)
+        self._signature = _signature_of(fn)
         self._static = {static_argnames} if isinstance(static_argnames, str) else {*static_argnames}
         if unknown := self._static - set(self._signature.parameters):
             raise ValueError(f"{self._name} has no parameter {min(unknown)!r} to make static")
         self._specs = None if input_signature is None else _checked_specs(input_signature)
-        self._computations: dict[Hashable, Computation] = {}
+        self._computations: dict[Any, Computation] = {}
         self._lock = threading.RLock()
         self._repeats: tuple[Callable[..., Any], ...] = ()
-        self._is_method = False
+        self._keyword_repeats: dict[tuple[str, ...], tuple[Callable[..., Any], ...]] = {}
+        self._is_method = next(iter(self._signature.parameters), None) == "self"
 
     def __set_name__(self, owner: type, name: str) -> None:
         self._is_method = True
@@ -109,51 +95,90 @@ class Function:
     def __get__(self, instance: Any, owner: type | None = None) -> Any:
         return self if instance is None else _BoundFunction(self, instance)
 
-    def __call__(self, *args: Any, **kwargs: Any) -> Any:
+    def _has_instance(self, args: tuple[Any, ...]) -> bool:
+        """Whether the first argument is a method's `self`, whose attributes count as captured.
+
+        A dataclass or a named tuple is an argument like any other, unless there is a signature.
+        """
+        if not (self._is_method and args):
+            return False
+        if isinstance(args[0], np.ndarray | np.generic | Operators | int | float):
+            return False
+        kind = tree.flatten(args[0])[1].kind
+        if self._specs is not None and kind not in (tuple, list, dict):
+            return True
+        return kind in ("leaf", "static")
+
+    def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
         if recording.recorder is not None:
             return recording.recorder.record(self, args, kwargs)
-        if not kwargs and context.scope is None and context.device is None:
-            for repeat in self._repeats:
-                result = repeat(*args)
+        if context.scope is None and context.device is None:
+            repeats, given = self._repeats, args
+            if kwargs:
+                repeats = self._keyword_repeats.get(tuple(kwargs), ())
+                given = (*args, *kwargs.values())
+            for repeat in repeats:
+                result = repeat(*given)
                 if result is not NotImplemented:
                     return result
         try:
-            call = _Call(self, args, kwargs)
+            call = Arguments(self, args, kwargs)
             with scope_for(call.leaves) as scope:
                 if scope is not None:
                     return call.inline()
-            arrays = [_argument_array(leaf) for leaf in call.leaves]
+            arrays = call.converted(_argument_array)
             computation = self._computation(call, arrays)
-            if self._engine == "native" and not kwargs and context.device is None:
-                self._remember(call, computation, args)
+            if self._engine == "native" and context.device is None:
+                self._remember(call, computation, args, kwargs)
             return computation._run(arrays)
         except (TypeError, ValueError) as error:
             name_the_line(error)
             raise
 
-    def _remember(self, call: _Call, computation: Computation, args: tuple[Any, ...]) -> None:
+    def _remember(
+        self,
+        call: Arguments,
+        computation: Computation,
+        args: tuple[Any, ...],
+        kwargs: dict[str, Any],
+    ) -> None:
         """Lets the next call like this one go straight to native code."""
         if computation._is_distributed:
             return
+        names, args = list(call.arguments), (*args, *kwargs.values())
+        if any(map(self._gathers, names)):
+            if kwargs or any(map(self._gathers, call.static)):
+                return
+        elif len(names) != len(args) or names[len(names) - len(kwargs) :] != list(kwargs):
+            return
         if computation._repeat is None:
-            fixed = {at: args[at] for at, name in enumerate(call.arguments) if name in call.static}
-            given = [arg for at, arg in enumerate(args) if at not in fixed]
-            if call.references or len(tree.leaves(given)) != len(call.leaves):
+            static = {at for at, name in enumerate(names) if name in call.static}
+            given = tree.leaves([arg for at, arg in enumerate(args) if at not in static])
+            if len(given) != len(call.leaves) + len(call.references):
                 return
             weak = [None if call.specs else _is_weak(leaf) for leaf in call.leaves]
-            computation._repeat = repeater(computation, args, fixed, weak)
-        others = (repeat for repeat in self._repeats if repeat is not computation._repeat)
-        self._repeats = (computation._repeat, *others)[:_REPEATED_CALLS]
+            computation._repeat = repeater(computation, args, static, call.has_instance, weak)
+        earlier = self._keyword_repeats.get(tuple(kwargs), ()) if kwargs else self._repeats
+        others = (repeat for repeat in earlier if repeat is not computation._repeat)
+        repeats = (computation._repeat, *others)[:_REPEATED_CALLS]
+        if kwargs:
+            self._keyword_repeats[tuple(kwargs)] = repeats
+        else:
+            self._repeats = repeats
 
-    def trace(self, *args: Any, **kwargs: Any) -> Computation:
+    def _gathers(self, name: str) -> bool:
+        """Whether a parameter is `*args` or `**kwargs`."""
+        return self._signature.parameters[name].kind in _GATHERING
+
+    def trace(self, /, *args: Any, **kwargs: Any) -> Computation:
         """The program for these arguments. A `TensorSpec` may stand for any of them."""
-        if self._specs is not None and not kwargs and len(args) == self._is_method:
+        if self._specs is not None and not kwargs and len(args) == self._has_instance(args):
             args += tuple(self._specs)
-        call = _Call(self, args, kwargs)
-        leaves = [leaf if isinstance(leaf, TensorSpec) else to_tensor(leaf) for leaf in call.leaves]
+        call = Arguments(self, args, kwargs)
+        leaves = call.converted(lambda x: x if isinstance(x, TensorSpec) else to_tensor(x))
         return self._computation(call, leaves)
 
-    def _computation(self, call: _Call, leaves: Sequence[Any]) -> Computation:
+    def _computation(self, call: Arguments, leaves: Sequence[Any]) -> Computation:
         specs = call.specs or leaves
         kinds = tuple(
             (spec.dtype, spec.shape, call.specs is None and _is_weak(leaf))
@@ -163,24 +188,40 @@ class Function:
         with self._lock:
             computation = self._computations.pop(key, None)
             if computation is None or not computation._fits_variables():
+                self._forget_the_dead()
                 computation = self._trace(call, kinds)
             self._computations[key] = computation  # now the most recently used
             if len(self._computations) > _CACHED_COMPUTATIONS:
                 del self._computations[next(iter(self._computations))]
         return computation
 
-    def _trace(self, call: _Call, kinds: Sequence[tuple[Any, Any, bool]]) -> Computation:
+    def _forget_the_dead(self) -> None:
+        """Drops the programs for instances and variables that no longer exist."""
+        for key in list(self._computations):
+            if any(identity.item() is None for _, identity in key[0].identities):
+                del self._computations[key]
+
+    def _trace(self, call: Arguments, kinds: Sequence[tuple[Any, Any, bool]]) -> Computation:
         results: list[Any] = []
         structure, device = tree.LEAF, context.device
+        inputs = [TensorType(dtype, shape) for dtype, shape, _ in kinds]
+
+        def invoke(params: list[Tensor]) -> tuple[list[Any], tree.Structure]:
+            pairs = zip(params, kinds, strict=True)
+            weak = [with_weakness(param, kind[2]) for param, kind in pairs]
+            with placed_on(device):
+                return flatten_operands(pack_lists(call.invoke(weak)))
 
         def flat(params: list[Tensor]) -> list[Any]:
             nonlocal results, structure
-            weak = [with_weakness(p, kind[2]) for p, kind in zip(params, kinds, strict=True)]
-            with placed_on(device):
-                results, structure = flatten_operands(pack_lists(call.invoke(weak)))
+            results, structure = invoke(params)
+            if _keeps_a_variable():
+                # A later call might find it there, as after `if self.v is None: self.v = ...`.
+                # Another trace shows that, by refusing a variable that is not its own.
+                trace_program(lambda params: invoke(params)[0], inputs)
             return results
 
-        program = trace_program(flat, [TensorType(dtype, shape) for dtype, shape, _ in kinds])
+        program = trace_program(flat, inputs)
         weak_results = [result._weak for result in results]
         return Computation(
             self._name,
@@ -192,30 +233,70 @@ class Function:
             call.binder(),
         )
 
+    def _without_programs(self) -> Function:
+        """A copy that a Computation can hold without making a cycle, which would delay freeing."""
+        bare = Function(self._fn, self._specs, tuple(self._static), self._engine)
+        bare._is_method = self._is_method
+        return bare
+
     def __repr__(self) -> str:
         return f"<anabranch function {self._name}>"
 
     def __reduce__(self) -> Any:
-        """By name if it is a module's decorated function, and else by the function it wraps."""
-        module = inspect.getmodule(self._fn)
-        if getattr(module, self._name, None) is self:
-            return self._name
+        """By name if it decorates a function or a method, and else by the function it wraps."""
+        path = getattr(self, "__qualname__", self._name)
+        owner: Any = inspect.getmodule(self._fn)
+        for name in path.split("."):
+            owner = getattr(owner, name, None)
+        if owner is self:
+            return path
         return Function, (self._fn, self._specs, tuple(self._static), self._engine)
+
+
+def _keeps_a_variable() -> bool:
+    """Whether a variable that the program being traced has made is still held somewhere."""
+    assert context.scope is not None
+    made = context.scope.variables
+    if any(variable() is not None for variable in made):
+        gc.collect()
+    return any(variable() is not None for variable in made)
 
 
 class _BoundFunction:
     """A Function that is a method, with its instance."""
 
     def __init__(self, function: Function, instance: Any) -> None:
-        self.__wrapped__ = types.MethodType(function._fn, instance)
+        function._is_method = True
         self._function = function
         self._instance = instance
+        self.__doc__ = function.__doc__
 
-    def __call__(self, *args: Any, **kwargs: Any) -> Any:
+    @property
+    def __wrapped__(self) -> Callable[..., Any]:
+        return types.MethodType(self._function._fn, self._instance)
+
+    @property
+    def __name__(self) -> str:
+        return self._function._name
+
+    def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
         return self._function(self._instance, *args, **kwargs)
 
-    def trace(self, *args: Any, **kwargs: Any) -> Computation:
-        return self._function.trace(self._instance, *args, **kwargs)
+    def trace(self, /, *args: Any, **kwargs: Any) -> Computation:
+        """The program for these arguments, which is called without the instance too."""
+        computation = copy.copy(self._function.trace(self._instance, *args, **kwargs))
+        assert computation._bind_arguments is not None
+        computation._bind_arguments = functools.partial(computation._bind_arguments, self._instance)
+        return computation
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, _BoundFunction) and other.__wrapped__ == self.__wrapped__
+
+    def __hash__(self) -> int:
+        return hash((self._function._fn, id(self._instance)))
+
+    def __repr__(self) -> str:
+        return f"<anabranch method {self.__name__}>"
 
 
 def _checked_specs(input_signature: Any) -> tuple[Any, ...]:
@@ -237,102 +318,3 @@ def _argument_array(leaf: Any) -> np.ndarray[Any, Any]:
     if type(leaf) is np.ndarray:
         return np.require(leaf, to_dtype(leaf.dtype), ["C", "A"])
     return np.require(to_tensor(leaf)._concrete("run a function on it"), requirements=["C", "A"])
-
-
-class _Call:
-    """The arguments of one call, split into tensors and what is fixed when tracing."""
-
-    def __init__(self, function: Function, args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
-        self.function = function
-        try:
-            self.arguments = function._signature.bind(*args, **kwargs).arguments
-        except TypeError as error:
-            raise TypeError(f"{function._name}(): {error}") from None
-        self.static = {name: self.arguments[name] for name in function._static & {*self.arguments}}
-        keys: list[Hashable] = [
-            (name, _static_key(self.static[name])) for name in sorted(self.static)
-        ]
-        try:
-            hash(tuple(keys))
-        except TypeError:
-            raise TypeError(f"the static arguments of {function._name} must be hashable") from None
-        names = [name for name in self.arguments if name not in self.static]
-        if function._is_method and names and tree.flatten(args[0])[1].kind in ("leaf", "static"):
-            self.static[names.pop(0)] = args[0]
-            keys.append(_Identity(args[0]))
-        self.names = names
-        values = tuple(self.arguments[name] for name in names)
-        self.specs: list[TensorSpec] | None = None
-        if function._specs is not None:
-            values = self._fit(values, function._specs)
-        found, self.structure = tree.flatten(values if context.scope else pack_lists(values))
-        self.references = {at: leaf for at, leaf in enumerate(found) if _is_reference(leaf)}
-        self.leaves = [leaf for at, leaf in enumerate(found) if at not in self.references]
-        keys += [(at, _Identity(leaf)) for at, leaf in self.references.items()]
-        self.key = tuple(names), self.structure, tuple(keys), tree.written_orders(self.structure)
-
-    def _fit(self, values: tuple[Any, ...], specs: tuple[Any, ...]) -> tuple[Any, ...]:
-        name = self.function._name
-        parameters = self.function._signature.parameters
-        gathers = (
-            bool(values) and parameters[self.names[-1]].kind is inspect.Parameter.VAR_POSITIONAL
-        )
-        spread = (*values[:-1], *values[-1]) if gathers else values
-        if len(spread) != len(specs):
-            raise TypeError(f"{name} has an input_signature of {len(specs)}, not {len(spread)}")
-        labels = [
-            *self.names[: len(values) - gathers],
-            *map("argument {}".format, range(len(spread))),
-        ]
-
-        def fit(label: str, spec: TensorSpec, value: Any) -> Any:
-            if isinstance(value, TensorSpec):
-                return spec
-            expected = TensorType(spec.dtype, spec.shape)
-            return fit_argument(value, expected, f"{label} of {name}")
-
-        fitted = [
-            fit(label, spec, value)
-            if isinstance(spec, TensorSpec)
-            else tree.map(functools.partial(fit, label), spec, value)
-            for label, spec, value in zip(labels, specs, spread, strict=False)
-        ]
-        self.specs = tree.leaves(specs)
-        fixed = len(values) - 1
-        return (*fitted[:fixed], tuple(fitted[fixed:])) if gathers else tuple(fitted)
-
-    def invoke(self, leaves: Sequence[Any]) -> Any:
-        """Calls the Python function with `leaves` in place of the tensor arguments."""
-        leaves = list(leaves)
-        for at, reference in self.references.items():
-            leaves.insert(at, reference)
-        values = dict(zip(self.names, tree.unflatten(self.structure, leaves), strict=True))
-        arguments = {name: (values | self.static)[name] for name in self.arguments}
-        bound = inspect.BoundArguments(self.function._signature, arguments)  # type: ignore[arg-type]
-        return capture(self.function._fn)(*bound.args, **bound.kwargs)
-
-    def inline(self) -> Any:
-        return tree.map(to_operand, self.invoke([to_operand(leaf) for leaf in self.leaves]))
-
-    def parameters(self) -> list[tuple[str, tree.Structure]]:
-        if self.references:
-            return [("argument", tree.flatten(self.leaves)[1])]
-        return list(zip(self.names, self.structure.children, strict=True))
-
-    def binder(self) -> Callable[..., tuple[Any, ...]]:
-        """Lets a Computation be called as its function is, with the same static arguments."""
-        options = self.function._fn, self.function._specs, tuple(self.function._static)
-        is_method, key = self.function._is_method, self.key
-        instance = tuple(item.item for item in key[2] if isinstance(item, _Identity))
-
-        def bind_arguments(*args: Any, **kwargs: Any) -> tuple[Any, ...]:
-            function = Function(*options)  # not the first one, which would keep us alive
-            function._is_method = is_method
-            call = _Call(function, instance + args, kwargs)
-            if call.key[0] != key[0] or call.key[2] != key[2]:
-                raise TypeError(f"{function._name} was traced for other static arguments")
-            return (
-                (call.leaves,) if call.references else tree.unflatten(call.structure, call.leaves)
-            )
-
-        return bind_arguments

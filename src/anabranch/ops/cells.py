@@ -2,6 +2,10 @@
 
 from __future__ import annotations
 
+import os
+import threading
+import weakref
+from collections.abc import Iterable
 from typing import Any
 
 from anabranch.ir.errors import GraphError
@@ -65,3 +69,37 @@ class Cell:
             )
             raise GraphError(locate(message, current_origin()))
         return scope
+
+
+_locks: weakref.WeakKeyDictionary[Cell, threading.RLock] = weakref.WeakKeyDictionary()
+
+
+def _free_locks() -> None:
+    """The threads that held them are not in a forked process."""
+    for lock in list(_locks.values()):
+        lock._at_fork_reinit()  # type: ignore[attr-defined]
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_free_locks)
+
+
+class Exclusive:
+    """Makes threads that write the same cells take turns, so that no update is lost."""
+
+    def __init__(self, cells: Iterable[Cell]) -> None:
+        self._locks = [_locks.setdefault(cell, threading.RLock()) for cell in sorted(cells, key=id)]
+
+    def __enter__(self) -> None:
+        held = 0
+        try:
+            for lock in self._locks:
+                held += lock.acquire()
+        except BaseException:  # Ctrl-C while waiting
+            for lock in self._locks[:held]:
+                lock.release()
+            raise
+
+    def __exit__(self, *error: object) -> None:
+        for lock in self._locks:
+            lock.release()

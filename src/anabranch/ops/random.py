@@ -119,7 +119,10 @@ def uniform(
     if type(minval) is type(maxval) is int and (minval, maxval) == (0, 1):
         return unit
     low, high = xp.constant(minval, dtype), xp.constant(maxval, dtype)
-    scaled = broadcast_to(low + unit * (high - low), shape)
+    # The minimum changes no value. It keeps native code from fusing the product and the sum, which
+    # would round differently.
+    offset = xp.minimum(unit * (high - low), xp.abs(high - low))
+    scaled = broadcast_to(low + offset, shape)
     return xp.where(scaled == high, low, scaled)  # rounding may reach the open end
 
 

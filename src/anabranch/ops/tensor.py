@@ -45,9 +45,8 @@ class Tensor(Operators):
 
     def numpy(self) -> np.ndarray[Any, Any]:
         """A read-only view of a concrete tensor."""
-        view = self._concrete("convert it to a NumPy array").view()
-        view.flags.writeable = False
-        return view
+        # Unlike a plain view, one of a read-only buffer cannot be made writeable again.
+        return np.asarray(self._concrete("convert it to a NumPy array").data.toreadonly())
 
     def _concrete(self, purpose: str) -> np.ndarray[Any, Any]:
         if self._array is None:
@@ -156,9 +155,15 @@ def to_tensor(x: Any) -> Tensor:
         from anabranch.ops import arrays
 
         return arrays.stack([to_tensor(item) for item in x])
-    if x is None or isinstance(x, str | bytes | dict | np.ma.MaskedArray) or callable(x):
+    if x is None:
+        raise TypeError(
+            "expected a tensor, an array or a number, found None. For a size that x.shape gives as"
+            " None, use ab.shape(x)."
+        )
+    is_refused = isinstance(x, str | bytes | dict | np.ma.MaskedArray) or callable(x)
+    array = None if is_refused else np.asarray(x)
+    if array is None or (array.dtype == object and array.ndim == 0):
         raise TypeError(f"expected a tensor, an array or a number, found {type(x).__name__}")
-    array = np.asarray(x)
     return from_array(np.array(array, to_dtype(array.dtype), order="C"))
 
 

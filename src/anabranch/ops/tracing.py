@@ -9,7 +9,7 @@ from __future__ import annotations
 
 import sys
 import threading
-from collections.abc import Hashable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from pathlib import Path
 from types import MappingProxyType
@@ -75,6 +75,7 @@ class Scope:
         self.finished = False
         self.cells: dict[Any, Any] = {}  # what this scope wrote to each cell
         self.cell_inputs: dict[Any, Any] = {}  # a program's parameters for lasting cells
+        self.variables: list[Callable[[], Any]] = []  # weakly, those that a program has made
         self.known_nodes: dict[Hashable, Value] = parent.known_nodes if parent else {}
         self._memory = {} if memory is None else memory
         self._sites = 0

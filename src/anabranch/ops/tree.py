@@ -1,6 +1,7 @@
 """Nested tuples, lists, dicts, named tuples and dataclasses, taken apart and put together.
 
-None, strings, enums and callables are static: they belong to the structure, and are not leaves.
+None, strings, enums, dtypes, modules and callables are static: they belong to the structure, and
+are not leaves.
 """
 
 from __future__ import annotations
@@ -8,6 +9,8 @@ from __future__ import annotations
 import builtins
 import dataclasses
 import enum
+import functools
+import types
 from collections import OrderedDict, defaultdict
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any, NamedTuple
@@ -18,6 +21,7 @@ _Split = Callable[[Any], tuple[Sequence[Any], Any]]
 _Build = Callable[[Any, list[Any]], Any]
 _registered: dict[type, tuple[_Split, _Build]] = {}
 _leaf_classes: set[type] = set()
+_STATIC_CLASSES = types.NoneType, str, bytes, np.dtype, types.ModuleType
 
 
 class Structure(NamedTuple):
@@ -69,49 +73,55 @@ def flatten(tree: Any) -> tuple[list[Any], Structure]:
 
 
 def leaves(tree: Any) -> list[Any]:
+    """The leaves of a structure, those of a dict in the order of their keys."""
     return flatten(tree)[0]
 
 
 def _is_static(item: Any) -> bool:
     if isinstance(item, enum.Enum):
         return not isinstance(item, int | float)
-    return item is None or isinstance(item, str | bytes | np.dtype) or callable(item)
+    return isinstance(item, _STATIC_CLASSES) or callable(item)
 
 
-def _flatten(tree: Any, found: list[Any]) -> Structure:
-    kind = type(tree)
-    detail: Any = None
-    children: Iterable[Any]
-    if kind is tuple or kind is list or (isinstance(tree, tuple) and hasattr(tree, "_fields")):
-        children = tree
-    elif kind in (dict, OrderedDict, defaultdict):
-        order = tuple(tree) if kind is OrderedDict else tuple(sorted(tree, key=repr))
-        detail = _Keys(order, tuple(tree), getattr(tree, "default_factory", None))
-        children = [tree[key] for key in order]
-    elif kind in _registered:
-        children, detail = _registered[kind][0](tree)
-    elif dataclasses.is_dataclass(kind) and kind not in _leaf_classes:
-        detail = tuple(field.name for field in dataclasses.fields(tree))
-        children = [getattr(tree, name) for name in detail]
-    elif _is_static(tree):
-        return Structure("static", tree)
-    else:
-        found.append(tree)
-        return LEAF
-    return Structure(kind, detail, tuple([_flatten(child, found) for child in children]))
+def _is_container(kind: type) -> bool:
+    return (
+        kind in (tuple, list, dict, OrderedDict, defaultdict)
+        or kind in _registered
+        or (issubclass(kind, tuple) and hasattr(kind, "_fields"))
+        or (dataclasses.is_dataclass(kind) and kind not in _leaf_classes)
+    )
 
 
-def unflatten(structure: Structure, items: Iterable[Any]) -> Any:
-    return _unflatten(structure, iter(items))
+def _attributes(instance: Any) -> tuple[str, ...]:
+    """A dataclass's fields, and what else it was given, as by `__post_init__`."""
+    kind = type(instance)
+    fields = tuple([field.name for field in dataclasses.fields(kind)])
+    others = [
+        name
+        for name in getattr(instance, "__dict__", ())
+        if name not in fields
+        and not name.startswith("__")
+        and not isinstance(getattr(kind, name, None), functools.cached_property)
+    ]
+    return (*fields, *sorted(others))
 
 
-def _unflatten(structure: Structure, items: Iterator[Any]) -> Any:
-    kind, detail, _ = structure
-    if kind == "leaf":
-        return next(items)
-    if kind == "static":
-        return detail
-    children = [_unflatten(child, items) for child in structure.children]
+def split(container: Any) -> tuple[Sequence[Any], Any]:
+    """A container's children, and the detail with which `join` makes another of its kind."""
+    kind = type(container)
+    if kind in _registered:
+        return _registered[kind][0](container)
+    if isinstance(container, tuple | list):
+        return container, None
+    if isinstance(container, dict):
+        order = tuple(container) if kind is OrderedDict else tuple(sorted(container, key=repr))
+        keys = _Keys(order, tuple(container), getattr(container, "default_factory", None))
+        return [container[key] for key in order], keys
+    names = _attributes(container)
+    return [getattr(container, name) for name in names], names
+
+
+def join(kind: Any, detail: Any, children: list[Any]) -> Any:
     if kind is tuple or kind is list:
         return kind(children)
     if kind in _registered:
@@ -119,14 +129,39 @@ def _unflatten(structure: Structure, items: Iterator[Any]) -> Any:
     if issubclass(kind, tuple):
         return kind._make(children)
     if issubclass(kind, dict):
-        by_key = dict(zip(detail.order, children, strict=True))
-        pairs = [(key, by_key[key]) for key in detail.written]
-        return defaultdict(detail.default, pairs) if kind is defaultdict else kind(pairs)
+        mapping = kind.fromkeys(detail.written)
+        mapping.update(zip(detail.order, children, strict=True))
+        if kind is defaultdict:
+            mapping.default_factory = detail.default
+        return mapping
     # Not through __init__: __post_init__ has run once, and may not be fit for symbolic fields.
     instance = object.__new__(kind)
     for name, child in zip(detail, children, strict=True):
         object.__setattr__(instance, name, child)
     return instance
+
+
+def _flatten(tree: Any, found: list[Any]) -> Structure:
+    if _is_container(type(tree)):
+        children, detail = split(tree)
+        return Structure(type(tree), detail, tuple([_flatten(child, found) for child in children]))
+    if _is_static(tree):
+        return Structure("static", tree)
+    found.append(tree)
+    return LEAF
+
+
+def unflatten(structure: Structure, items: Iterable[Any]) -> Any:
+    return _unflatten(structure, iter(items))
+
+
+def _unflatten(structure: Structure, items: Iterator[Any]) -> Any:
+    kind, detail, children = structure
+    if kind == "leaf":
+        return next(items)
+    if kind == "static":
+        return detail
+    return join(kind, detail, [_unflatten(child, items) for child in children])
 
 
 def map(fn: Callable[..., Any], tree: Any, *rest: Any) -> Any:
@@ -139,6 +174,11 @@ def map(fn: Callable[..., Any], tree: Any, *rest: Any) -> Any:
             raise ValueError(f"the structures differ{difference(structure, other_structure)}")
         columns.append(items)
     return unflatten(structure, list(builtins.map(fn, *columns)))
+
+
+def steps(structure: Structure, path: str) -> list[str]:
+    """How each child of the container at `path` is reached."""
+    return [path + step for step in _steps(structure)]
 
 
 def _steps(structure: Structure) -> list[str]:
@@ -170,5 +210,6 @@ def difference(first: Structure, second: Structure, path: str = "") -> str:
 
 def written_orders(structure: Structure) -> tuple[Any, ...]:
     """The order of each dict's keys, which a function that iterates over it depends on."""
-    own = getattr(structure.detail, "written", None) if structure.children else None
+    keys = structure.detail.written if isinstance(structure.detail, _Keys) else ()
+    own = tuple((type(key), key) for key in keys)
     return own, *(written_orders(child) for child in structure.children if child.children)

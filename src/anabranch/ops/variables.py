@@ -2,19 +2,20 @@
 
 from __future__ import annotations
 
+import weakref
 from typing import Any, NoReturn
 
 import numpy as np
 
 from anabranch.ops import arrays as xp
 from anabranch.ops.arrays.arguments import may_be_equal, with_sizes
-from anabranch.ops.cells import Cell
+from anabranch.ops.cells import Cell, Exclusive
 from anabranch.ops.operators import Operators
 from anabranch.ops.promotion import of_dtype, promoted_type
 from anabranch.ops.recording import recordable, recording
 from anabranch.ops.shapes import sizes
 from anabranch.ops.tensor import Tensor, to_tensor
-from anabranch.ops.tracing import is_tracing
+from anabranch.ops.tracing import context, is_tracing
 
 
 class Variable(Operators):
@@ -33,6 +34,8 @@ class Variable(Operators):
     def __init__(self, value: Any, name: str | None = None) -> None:
         self.name = name
         self._cell = Cell(xp.constant(value), f"the variable {name!r}" if name else "a variable")
+        if context.scope is not None:
+            context.scope.root.variables.append(weakref.ref(self))
 
     @property
     def shape(self) -> tuple[int | None, ...]:
@@ -67,18 +70,24 @@ class Variable(Operators):
             raise ValueError(f"{what} must have shape {self.shape}, found {value.shape}")
         wanted = sizes(self) if None in self.shape else self.shape
         value = with_sizes(value, wanted, "cannot assign size {} to a variable of size {}")
-        self._cell.write(value)
+        with self._in_turn():
+            self._cell.write(value)
         return value
 
     @recordable
     def assign_add(self, delta: Any) -> Tensor:
         """Adds `delta`, and returns the new value."""
-        return self.assign(self + self._literal(delta))
+        with self._in_turn():
+            return self.assign(self + self._literal(delta))
 
     @recordable
     def assign_sub(self, delta: Any) -> Tensor:
         """Subtracts `delta`, and returns the new value."""
-        return self.assign(self - self._literal(delta))
+        with self._in_turn():
+            return self.assign(self - self._literal(delta))
+
+    def _in_turn(self) -> Exclusive:
+        return Exclusive([] if is_tracing() else [self._cell])
 
     def _literal(self, delta: Any) -> Any:
         is_list = isinstance(delta, list | tuple)

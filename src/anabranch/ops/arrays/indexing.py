@@ -177,9 +177,12 @@ def _select(x: Tensor, entries: list[tuple[int, Any]]) -> _Selection:
             for at, index in enumerate(nonzero(_fitted_mask(entry, shape[axis:])), axis):
                 found.cut(0, shape[at])
                 found.pick(index, shape[at])
-        elif entry is not ... and gathers:
+        elif entry is not ... and gathers and isinstance(entry, Tensor) and entry.ndim:
             found.cut(0, shape[axis])
             found.pick(as_indices(entry), shape[axis])
+        elif entry is not ... and gathers:  # cut out, to be checked even if nothing is picked
+            found.cut(position(entry, shape[axis]), 1)
+            found.pick(to_tensor(0), 1)
         elif entry is not ...:
             found.cut(position(entry, shape[axis]), 1)
     if gathers:

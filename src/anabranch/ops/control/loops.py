@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
+from numbers import Integral
 from typing import Any
 
 from anabranch.ir.deadline import check_deadline
@@ -85,7 +86,7 @@ def while_loop(
     """
     expect_callable(cond, "cond")
     expect_callable(body, "body")
-    if not isinstance(parallel_iterations, int) or parallel_iterations < 1:
+    if not isinstance(parallel_iterations, Integral) or parallel_iterations < 1:
         raise TypeError(f"parallel_iterations must be a positive int, found {parallel_iterations}")
     unpacked = isinstance(loop_vars, list | tuple)
     carry = _Carry(loop_vars, "loop_vars")
@@ -102,7 +103,7 @@ def while_loop(
 
     def step(leaves: Sequence[Operand]) -> Any:
         result = call(body, leaves)
-        return repack(result, loop_vars) if unpacked else result
+        return repack(result, loop_vars) if unpacked else _unwrapped(result)
 
     def staged_step(_: Tensor, carried: list[Operand]) -> list[Operand]:
         after = carry.flatten(step(carried[1:]))
@@ -125,12 +126,17 @@ def while_loop(
             [test(leaves), *leaves],
             staged_step,
             tested=True,
-            parallel_iterations=parallel_iterations,
+            parallel_iterations=int(parallel_iterations),
             describe=lambda at: carry.describe(at - 1),
             widths=[None, *_declared_widths(shape_invariants, carry, unpacked)],
             site=_site(body),
         )
     return carry.build(outputs[1:])
+
+
+def _unwrapped(result: Any) -> Any:
+    """A variable that was given bare may come back in a tuple of one."""
+    return result[0] if type(result) in (list, tuple) and len(result) == 1 else result
 
 
 def repack(result: Any, loop_vars: Any) -> Any:
@@ -216,7 +222,10 @@ def fori_loop(lower: Any, upper: Any, body: Callable[[Tensor, Any], Any], init: 
 def common_length(tensors: Sequence[Tensor], what: str, length: Any = None) -> Any:
     """The size of the tensors' first axes, which must all be equal, and equal to any `length`."""
     if any(tensor.ndim == 0 for tensor in tensors):
-        raise ValueError(f"{what} must have an axis to go along, found a scalar")
+        raise ValueError(
+            f"{what} must have an axis to go along, found a scalar. A list counts as a structure"
+            " of separate tensors: make it one with ab.asarray."
+        )
     lengths = [sizes(tensor)[0] for tensor in tensors]
     if length is not None:
         length = as_size(length)
