@@ -2,11 +2,29 @@
 
 from collections import Counter
 
+import numpy as np
 import pytest
+
+import anabranch as ab
+from anabranch.formats.records import Model, NodeRecord
+from anabranch.formats.writing import write_model
 
 pytest.importorskip("resource")
 
 from fuzz.files import LIMITS, try_seed
+
+
+def test_an_attribute_of_the_wrong_kind_is_refused(tmp_path):
+    int32 = np.dtype("int32")
+    attrs = {"T": int32, "frame_name": "frame", "is_constant": np.zeros(2, int32)}
+    nodes = (
+        NodeRecord("x", "Placeholder", (), {"dtype": int32}),
+        NodeRecord("in", "Enter", ("x",), attrs),
+        NodeRecord("y", "Exit", ("in",), {"T": int32}),
+    )
+    write_model(Model(nodes), tmp_path / "graph.pb")
+    with pytest.raises(ab.GraphError, match=r"'in'.*is_constant"):
+        ab.load(tmp_path / "graph.pb").run("y:0", {"x:0": 1})
 
 
 @pytest.mark.parametrize(("engine", "count"), [("reference", 400), ("auto", 60)])

@@ -76,9 +76,8 @@ def accepts(primitive, *arrays):
     return True
 
 
-def test_every_primitive_is_written_or_belongs_to_devices():
-    unwritten = {PRIMITIVES[name].evaluate.__module__ for name in set(PRIMITIVES) - set(RULES)}
-    assert all("distributed" in module for module in unwritten)
+def test_every_primitive_is_written_but_those_that_communicate():
+    assert set(PRIMITIVES) - set(RULES) <= {"collective", "send", "receive"}
 
 
 @pytest.mark.parametrize(
