@@ -5,10 +5,10 @@ import warnings
 
 import numpy as np
 import pytest
-from export_support import assert_same, device_runner, onnx_runner, trace
 
 import anabranch as ab
 from anabranch.ops.lists import List
+from support.exports import assert_same, device_runner, onnx_runner, trace
 
 X = np.arange(4.0)
 

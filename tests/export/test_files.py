@@ -5,13 +5,13 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from export_support import onnx_session, text_runner, trace
 
 import anabranch as ab
 from anabranch import dataflow as df
 from anabranch.formats.converting import convert
 from anabranch.formats.records import Model, NodeRecord
 from anabranch.formats.writing import write_model
+from support.exports import onnx_session, text_runner, trace
 
 ROMAN = Path(__file__).parents[2] / "examples" / "roman.pb"
 FLOAT = np.dtype(np.float32)

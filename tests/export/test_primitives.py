@@ -5,7 +5,6 @@ import itertools
 
 import numpy as np
 import pytest
-from export_support import RUNNERS, assert_agrees, assert_same, trace
 
 import anabranch as ab
 from anabranch.ir.primitive import PRIMITIVES
@@ -14,6 +13,7 @@ from anabranch.ops import arrays as xp
 from anabranch.ops.primitives import elementwise, indexing, reductions
 from anabranch.ops.shapes import sizes
 from anabranch.ops.tracing import bind, unwrap
+from support.exports import RUNNERS, assert_agrees, assert_same, trace
 
 pytestmark = [pytest.mark.peers, pytest.mark.parametrize("target", ["onnx", "stablehlo"])]
 every_dtype = pytest.mark.parametrize("dtype", DTYPES, ids=str)

@@ -2,10 +2,10 @@
 
 import numpy as np
 import pytest
-from export_support import assert_agrees
 
 import anabranch as ab
 from anabranch.ops.lists import List
+from support.exports import assert_agrees
 
 pytestmark = pytest.mark.peers
 everywhere = pytest.mark.parametrize("target", ["onnx", "stablehlo", "device"])

@@ -14,13 +14,13 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from export_support import onnx_session, text_runner
 
 import anabranch as ab
 from anabranch.formats.converting import convert
 from anabranch.graphs.graph import find_tensor
 from anabranch.graphs.plans import Plan, State
 from anabranch.graphs.session import missing_ops
+from support.exports import onnx_session, text_runner
 
 pytestmark = pytest.mark.peers
 

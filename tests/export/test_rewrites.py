@@ -4,7 +4,6 @@ import random
 
 import numpy as np
 import pytest
-from export_support import RUNNERS, trace
 
 import anabranch as ab
 from anabranch.backends.reference import _Interpreter, interpret
@@ -13,6 +12,7 @@ from anabranch.ops.lists import List
 from anabranch.transforms.portable.buffers import lists_to_fixed_buffers, lists_to_growing_buffers
 from anabranch.transforms.portable.guards import add_guards
 from anabranch.transforms.portable.ranges import Ranges
+from support.exports import RUNNERS, trace
 
 TABLE = np.arange(12) * 7 % 5
 

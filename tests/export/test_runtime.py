@@ -2,10 +2,10 @@
 
 import numpy as np
 import pytest
-from export_support import cpu_client, trace
 
 import anabranch as ab
 from anabranch.backends.stablehlo.runtime import compile_for, find_device
+from support.exports import cpu_client, trace
 
 pytestmark = pytest.mark.peers
 

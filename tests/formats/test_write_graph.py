@@ -7,11 +7,11 @@ from types import SimpleNamespace
 
 import numpy as np
 import pytest
-from graphs.replaying import RECORDED, graph_path, replay
 
 import anabranch as ab
 from anabranch import dataflow as df
 from anabranch.formats.reading import read_model
+from graphs.replaying import RECORDED, graph_path, replay
 
 MODELS = Path(__file__).parent / "models"
 # Broadcasts need two devices, and a signature is no part of a GraphDef.

@@ -2,11 +2,11 @@
 
 import numpy as np
 import pytest
-from derivative_support import check_derivatives
 from numpy.testing import assert_allclose, assert_array_equal
 
 import anabranch as ab
 from anabranch.ir.types import ListType
+from support.derivatives import check_derivatives
 
 
 def newton(a):

@@ -2,7 +2,6 @@
 
 import numpy as np
 import pytest
-from derivative_support import check_derivatives
 
 import anabranch as ab
 from anabranch.ir.primitive import PRIMITIVES
@@ -13,6 +12,7 @@ from anabranch.ops.primitives.derivatives import Partials
 from anabranch.ops.shapes import broadcast_to, sizes
 from anabranch.ops.staging import stage_call, stage_map, trace_program
 from anabranch.ops.tracing import bind, unwrap
+from support.derivatives import check_derivatives
 
 rng = np.random.default_rng(1)
 VECTOR, MATRIX, CUBE = (rng.uniform(0.2, 0.8, shape) for shape in [(4,), (3, 4), (2, 3, 4)])

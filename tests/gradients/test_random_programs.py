@@ -5,9 +5,9 @@ from types import SimpleNamespace
 
 import numpy as np
 import pytest
-from derivative_support import check_derivatives
 
 import anabranch as ab
+from support.derivatives import check_derivatives
 
 LONG = 70  # large enough for its updates to be undone, and not saved
 

@@ -1,10 +1,10 @@
 """Graphs that TensorFlow wrote give the answers that TensorFlow gave."""
 
 import pytest
-from graphs.replaying import RECORDED, graph_path, replay
 
 import anabranch as ab
 from anabranch import dataflow as df
+from graphs.replaying import RECORDED, graph_path, replay
 
 CASES = [x for x in sorted(RECORDED.iterdir()) if x.name != "switch_broadcast_send_recv"]
 ROUTING = {"Switch", "Merge", "Enter", "Exit", "NextIteration", "RefSwitch", "RefMerge", "RefEnter"}

@@ -5,11 +5,11 @@ from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
-from graphs.replaying import RECORDED, graph_path
 
 import anabranch as ab
 from anabranch import dataflow as df
 from anabranch.graphs.compiling import Compiler
+from graphs.replaying import RECORDED, graph_path
 
 
 @pytest.fixture

@@ -2,9 +2,9 @@ import operator
 
 import numpy as np
 import pytest
-from native_support import run
 
 from anabranch.backends.native.llvm.emitter import BOOL, F32, F64, I32, I64, PTR, Module, Type
+from support.llvm import run
 
 COMPARISONS = [operator.lt, operator.le, operator.gt, operator.ge, operator.eq, operator.ne]
 ARITHMETIC = [operator.add, operator.sub, operator.mul]

@@ -5,11 +5,11 @@ from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
-from native_support import entry_point
 
 from anabranch.backends.native.llvm import cache, jit
 from anabranch.backends.native.llvm.emitter import F32, I64, PTR, Module
 from anabranch.backends.native.llvm.host import named_host
+from support.llvm import entry_point
 
 
 def scaling_text(factor, target=None):

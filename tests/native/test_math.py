@@ -3,10 +3,10 @@
 import numpy as np
 import pytest
 import scipy.special
-from native_support import run, runnable_cpus
 
 from anabranch.backends.native.llvm.emitter import Type
 from anabranch.backends.native.math import MATH
+from support.llvm import run, runnable_cpus
 
 COUNT = 48_000
 BINARY = {"atan2", "pow", "hypot", "fmod"}

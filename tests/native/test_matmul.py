@@ -10,11 +10,11 @@ from dataclasses import dataclass
 
 import numpy as np
 import pytest
-from native_support import entry_point, run, runnable_cpus
 
 from anabranch.backends.native.llvm.emitter import BOOL, I64, PTR, Module
 from anabranch.backends.native.llvm.jit import compile_module
 from anabranch.backends.native.matmul import Matrix, Unfolded, emit_matmul, pack, packed_size
+from support.llvm import entry_point, run, runnable_cpus
 
 LAYOUTS = ["rows", "columns", "padded", "strided", "reversed"]
 

@@ -10,11 +10,11 @@ from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
-from native_support import entry_point
 
 from anabranch.backends.native import pool
 from anabranch.backends.native.llvm import jit
 from anabranch.backends.native.llvm.emitter import I64, PTR, Module
+from support.llvm import entry_point
 
 
 def counting_job(nested=False):

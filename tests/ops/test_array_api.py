@@ -9,9 +9,9 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from hypothesis.extra import array_api
-from ops_support import assert_same
 
 import anabranch as ab
+from support.arrays import assert_same
 
 xps = array_api.make_strategies_namespace(ab, api_version="2021.12")
 quick = settings(max_examples=40, deadline=None, derandomize=True, database=None)

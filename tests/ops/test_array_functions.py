@@ -1,8 +1,8 @@
 import numpy as np
 import pytest
-from ops_support import assert_like_numpy, assert_same, evaluate
 
 import anabranch as ab
+from support.arrays import assert_like_numpy, assert_same, evaluate
 
 RNG = np.random.default_rng(0)
 INPUTS = {

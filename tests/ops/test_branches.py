@@ -3,9 +3,9 @@ import dataclasses
 
 import numpy as np
 import pytest
-from ops_support import assert_same
 
 import anabranch as ab
+from support.arrays import assert_same
 
 
 def give(value):

@@ -5,9 +5,9 @@ import operator
 import numpy as np
 import pytest
 import scipy.special
-from ops_support import assert_like_numpy, assert_same
 
 import anabranch as ab
+from support.arrays import assert_like_numpy, assert_same
 
 DTYPES = list(ab.__array_namespace_info__().dtypes().values())
 SPECIAL = [0.0, -0.0, 0.5, -0.5, 1.0, -1.0, 1.5, 2.5, -7.25, 30.0, np.inf, -np.inf, np.nan]

@@ -4,9 +4,9 @@ import pickle
 
 import numpy as np
 import pytest
-from ops_support import assert_same
 
 import anabranch as ab
+from support.arrays import assert_same
 
 
 def counting(fn, **options):

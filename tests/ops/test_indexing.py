@@ -3,9 +3,9 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from hypothesis.extra import numpy as strategies
-from ops_support import assert_like_numpy, assert_same, evaluate
 
 import anabranch as ab
+from support.arrays import assert_like_numpy, assert_same, evaluate
 
 X = np.arange(60.0).reshape(3, 4, 5)
 INPUTS = {"x": X, "i": np.int32(-2), "rows": np.array([2, 0, -1]), "mask": X[..., 0] % 10 == 0}

@@ -1,10 +1,10 @@
 import numpy as np
 import pytest
 import scipy.linalg
-from ops_support import assert_like_numpy, assert_same
 
 import anabranch as ab
 from anabranch import linalg
+from support.arrays import assert_like_numpy, assert_same
 
 RNG = np.random.default_rng(1)
 GENERAL = RNG.normal(size=(2, 4, 4))

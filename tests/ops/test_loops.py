@@ -1,8 +1,8 @@
 import numpy as np
 import pytest
-from ops_support import assert_same
 
 import anabranch as ab
+from support.arrays import assert_same
 
 
 def test_a_loop_tests_before_each_trip(jit):

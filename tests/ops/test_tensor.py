@@ -4,9 +4,9 @@ import pickle
 import numpy as np
 import pytest
 import scipy.optimize
-from ops_support import assert_same
 
 import anabranch as ab
+from support.arrays import assert_same
 
 
 def test_a_concrete_tensor_converts_to_python():

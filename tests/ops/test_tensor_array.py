@@ -1,8 +1,8 @@
 import numpy as np
 import pytest
-from ops_support import assert_same
 
 import anabranch as ab
+from support.arrays import assert_same
 
 ROWS = np.arange(8, dtype=np.float32).reshape(4, 2)
 

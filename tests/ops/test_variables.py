@@ -2,9 +2,9 @@ import copy
 
 import numpy as np
 import pytest
-from ops_support import assert_same
 
 import anabranch as ab
+from support.arrays import assert_same
 
 
 def test_reads_and_writes_happen_in_program_order(jit):

@@ -10,10 +10,10 @@ os.environ["TF_ENABLE_ONEDNN_OPTS"] = "0"
 
 import tensorflow as tf
 from tensorflow.python.framework import op_def_library, op_def_registry
-from tensorflow_ops.cases import CASES
-from tensorflow_ops.table import Setting, Several, array_of, save_answers
 
 from anabranch.formats.tensorflow_ops import OPS
+from tensorflow_ops.cases import CASES
+from tensorflow_ops.table import Setting, Several, array_of, save_answers
 
 
 def plain(attr):

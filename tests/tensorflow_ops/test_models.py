@@ -5,9 +5,9 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from tensorflow_ops.table import THOROUGH
 
 import anabranch as ab
+from tensorflow_ops.table import THOROUGH
 
 MODELS = sorted((Path(__file__).parents[1] / "fixtures" / "models").glob("*/case.json"))
 

@@ -4,12 +4,12 @@ from collections import defaultdict
 
 import numpy as np
 import pytest
-from tensorflow_ops.cases import CASES
-from tensorflow_ops.table import THOROUGH, Fixed, Setting, array_of, attribute, load_answers
 
 import anabranch as ab
 from anabranch.formats.tensorflow_ops import OPS, initial_random_state
 from anabranch.ops.cells import Cell
+from tensorflow_ops.cases import CASES
+from tensorflow_ops.table import THOROUGH, Fixed, Setting, array_of, attribute, load_answers
 
 _, ANSWERS = load_answers()
 FAMILIES = defaultdict(list)

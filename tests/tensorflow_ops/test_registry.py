@@ -4,13 +4,13 @@ import inspect
 
 import numpy as np
 import pytest
-from tensorflow_ops import document
-from tensorflow_ops.cases import CASES
-from tensorflow_ops.table import attribute, data, load_answers
 
 import anabranch as ab
 from anabranch.formats.tensorflow_ops import OPS, initial_random_state
 from anabranch.ops.cells import Cell
+from tensorflow_ops import document
+from tensorflow_ops.cases import CASES
+from tensorflow_ops.table import attribute, data, load_answers
 
 DEFINITIONS, ANSWERS = load_answers()
 FLOAT = {"T": np.dtype("float32")}

@@ -1,11 +1,11 @@
 import numpy as np
 import pytest
-from pass_support import names, only, rewritten, traced
 
 import anabranch as ab
 from anabranch.backends.reference import interpret
 from anabranch.transforms.optimising.selecting import select_small_branches
 from anabranch.transforms.pipeline import optimise, run_passes, simplify
+from support.passes import names, only, rewritten, traced
 
 X = np.arange(8.0)
 N = np.int64(3)

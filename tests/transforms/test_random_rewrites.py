@@ -4,11 +4,11 @@ import random
 
 import numpy as np
 import pytest
-from pass_support import assert_same_bits, traced
 
 import anabranch as ab
 from anabranch.backends.reference import interpret
 from anabranch.transforms.pipeline import optimise, simplify
+from support.passes import assert_same_bits, traced
 
 
 def new_number(rng, n, m, x, y):

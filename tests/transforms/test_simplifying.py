@@ -3,7 +3,6 @@ import operator
 
 import numpy as np
 import pytest
-from pass_support import assert_same_bits, names, only, rewritten, traced
 
 import anabranch as ab
 from anabranch.backends.reference import interpret
@@ -11,6 +10,7 @@ from anabranch.ops.effects import require
 from anabranch.ops.lists import List
 from anabranch.ops.staging import stage_call
 from anabranch.transforms.pipeline import simplify
+from support.passes import assert_same_bits, names, only, rewritten, traced
 
 X = np.array([1.5, -0.0, np.nan, 4.0, 5.0])
 N = np.int64(3)

@@ -1,6 +1,7 @@
 """Shapes, layout, slices, indexing, segments, and sparse and ragged tensors."""
 
 import numpy as np
+
 from tensorflow_ops.table import Fixed, Setting, case, data, f32, failing, i32, i64, several
 
 x, y, cube, line = data(2, 3), data(2, 3, salt=1), data(2, 3, 4), data(6)

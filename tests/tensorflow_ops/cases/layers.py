@@ -1,6 +1,7 @@
 """The layers of neural networks, and image ops."""
 
 import numpy as np
+
 from tensorflow_ops.table import Fixed, Setting, case, data, f32, failing, i32, i64
 
 x, y, cube, image = data(2, 3), data(2, 3, salt=1), data(2, 3, 4), data(2, 5, 6, 4)

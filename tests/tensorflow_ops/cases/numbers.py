@@ -1,6 +1,7 @@
 """Arithmetic, reductions, matrices and random numbers."""
 
 import numpy as np
+
 from tensorflow_ops.table import Fixed, Setting, case, data, f32, failing, i32, i64, several
 
 INF, NAN, LEAST = np.inf, np.nan, -(2**31)
