@@ -4,7 +4,6 @@ python run.py -m programs.py
 """
 
 import numpy as np
-
 from common import get, integer, put, real, scaled, workload
 
 

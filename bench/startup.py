@@ -11,7 +11,6 @@ import tempfile
 import time
 
 import numpy as np
-
 import workloads
 from adapters import Anabranch
 from common import Workload

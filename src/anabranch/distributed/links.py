@@ -53,7 +53,7 @@ def _record(words: int) -> Array:
 def _mpi_words(mpi: Any) -> list[int]:
     library = ctypes.CDLL(mpi.__file__)  # its symbols include those of the MPI that it links to
     functions = library.MPI_Isend, library.MPI_Issend, library.MPI_Irecv, library.MPI_Test
-    addresses = [ctypes.cast(function, ctypes.c_void_p).value for function in functions]
+    addresses = [ctypes.cast(function, ctypes.c_void_p).value or 0 for function in functions]
     return [*addresses, mpi.COMM_WORLD.handle, mpi.BYTE.handle]
 
 
