@@ -22,13 +22,14 @@ def pages():
             yield pytest.param(page, id=page.name, marks=marks)
 
 
-@pytest.mark.parametrize("page", pages())
+@pytest.mark.parametrize("page", list(pages()))
 def test_the_examples_on_a_page_run(page, tmp_path, monkeypatch):
     for package in set(OPTIONAL.findall(source_of(page))):
         pytest.importorskip(package)
     script = tmp_path / "page.py"
     script.write_text(source_of(page))
-    (tmp_path / "examples").symlink_to(ROOT / "examples")
+    for folder in "examples", "tests":
+        (tmp_path / folder).symlink_to(ROOT / folder)
     monkeypatch.setenv("PYTHONPATH", str(ROOT / "src"))
     done = subprocess.run([sys.executable, script], cwd=tmp_path, capture_output=True, text=True)
     assert done.returncode == 0, done.stderr

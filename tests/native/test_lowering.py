@@ -65,6 +65,14 @@ def test_a_reduction_over_an_unknown_size_and_an_empty_axis(engine):
     assert f(np.ones((3, 0), "i8")).shape == (3, 0)
 
 
+def test_a_concatenation_with_an_empty_part_can_be_scattered(engine):
+    def program(x, rows, at):
+        return x.at[at].set(ab.concat([rows, rows[:0]]))
+
+    result = run(program, engine, np.zeros((3, 40)), np.ones((2, 40)), np.array([2, 0]))
+    np.testing.assert_array_equal(result, np.outer([1, 0, 1], np.ones(40)))
+
+
 def test_a_long_float32_sum_stays_accurate(engine):
     total = run(ab.sum, engine, np.full(10**7, 0.1, np.float32))
     assert float(total) == pytest.approx(1e6, rel=1e-6)

@@ -5,7 +5,7 @@ from typing import Any
 
 from anabranch.backends.native.llvm.emitter import I64, Index
 from anabranch.backends.native.lowering import views
-from anabranch.backends.native.lowering.expressions import Array, Expression, Shape, count, cuts
+from anabranch.backends.native.lowering.expressions import Array, Expression, Shape, count
 from anabranch.backends.native.lowering.frame import Frame
 from anabranch.backends.native.lowering.kernels import run_nest
 from anabranch.backends.native.lowering.points import element
@@ -93,7 +93,7 @@ def lower_update_slice(frame: Frame, node: Node) -> Any:
 def _at_any_index(frame: Frame, value: Value) -> Expression:
     """An expression that can be read at indices which are known only at run time."""
     source = frame.expression(value)
-    return frame.array(value) if cuts(source) else source
+    return frame.array(value) if source.is_joined else source
 
 
 def _each_position(

@@ -102,6 +102,8 @@ def lower_concat(frame: Frame, node: Node) -> Any:
     parts = [with_known_cuts(frame, part) for part in node.inputs]
     if isinstance(total, int) and total:
         kept = tuple(part for part, length in zip(parts, lengths, strict=True) if length)
+        if len(kept) == 1:
+            return views.box(kept[0], [0] * len(shape), shape)
         return Concat.of(shape, axis, kept)
     result, start = frame.allocate(type_.dtype, shape), [0] * type_.rank
     for part in parts:
