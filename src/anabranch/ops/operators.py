@@ -236,9 +236,11 @@ class Operators:
         return _arrays().matrix_transpose(self)
 
     @property
-    def size(self) -> int | None:
-        """The number of elements, or None if it is known only at run time."""
-        return None if self.shape is None or None in self.shape else math.prod(self.shape)
+    def size(self) -> Any:
+        """The number of elements: an int, or a tensor if it is known only at run time."""
+        if self.shape is None:
+            return None
+        return math.prod(_arrays().shape(self) if None in self.shape else self.shape)
 
     @property
     def at(self) -> _At:

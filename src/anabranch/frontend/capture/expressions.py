@@ -5,6 +5,7 @@ from __future__ import annotations
 import ast
 from typing import Any
 
+from anabranch.frontend.capture.sizes import is_marked
 from anabranch.frontend.capture.syntax import FRAME, at, call, load, thunk, tuple_of, walk_scope
 
 _IDENTITY_AND_MEMBERSHIP = (ast.Is, ast.IsNot, ast.In, ast.NotIn)
@@ -104,6 +105,10 @@ class ExpressionRewriter(ast.NodeTransformer):
         self.generic_visit(node)
         node.ifs = [call("filter_", test, test) for test in node.ifs]
         return node
+
+    def visit_Attribute(self, node: ast.Attribute) -> ast.AST:
+        self.generic_visit(node)
+        return call("shape_of", node, node.value) if is_marked(node) else node
 
     def visit_Subscript(self, node: ast.Subscript) -> ast.AST:
         self.generic_visit(node)

@@ -30,6 +30,7 @@ from anabranch.frontend.capture.exceptions import Catching, raised, uncatchable
 from anabranch.frontend.capture.loops import for_, while_
 from anabranch.frontend.capture.matching import match_
 from anabranch.frontend.capture.merging import read
+from anabranch.frontend.capture.sizes import shape_of
 from anabranch.frontend.capture.state import Frame
 from anabranch.frontend.capture.substitutes import power
 from anabranch.frontend.capture.text import sealed, shown
@@ -38,7 +39,7 @@ __all__ = [
     "BROKE", "CONTINUED", "Attributes", "Catching", "Frame", "and_", "assign", "assignable",
     "augment", "callee", "choose", "compare", "filter_", "for_", "header_callee", "if_",
     "indexable", "match_", "not_", "or_", "overwritten", "power", "raised", "read", "result",
-    "returned", "sealed", "shown", "then", "truth", "uncatchable", "while_",
+    "returned", "sealed", "shape_of", "shown", "then", "truth", "uncatchable", "while_",
 ]  # fmt: skip
 
 
