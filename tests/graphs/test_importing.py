@@ -1,5 +1,7 @@
 """Files with forms that the recordings lack, written here from plain records."""
 
+from dataclasses import replace
+
 import numpy as np
 import pytest
 
@@ -178,3 +180,44 @@ def test_functions_nested_deeply(load):
     ]
     session = load(feed("p", BOOL), feed("x", F32), branch_to(0), functions=functions)
     assert [session.run("y:0", {"p:0": p, "x:0": 3}) for p in (True, False)] == [-3, 3]
+
+
+def test_collectives_of_both_versions(load):
+    keys = {"group_size": 2, "group_key": 1, "timeout_seconds": 30.0, "T": F32}
+    nodes = [const(f"k{number}", number, I32) for number in (1, 2, 3, 4, 5)]
+    nodes += [const("x0", [1, 8]), const("x1", [3, 2]), const("shape", [2], I32)]
+    for at in 0, 1:
+        x, options = f"x{at}", {"T": F32, "timeout_seconds": 30.0}
+        placed = [
+            node(
+                f"mean{at}",
+                "CollectiveReduce",
+                x,
+                instance_key=1,
+                merge_op="Add",
+                final_op="Div",
+                **keys,
+            ),
+            node(f"all{at}", "CollectiveGather", x, instance_key=2, shape=(2,), **keys),
+            node(
+                f"max{at}",
+                "CollectiveReduceV2",
+                x,
+                "k2",
+                "k1",
+                "k3",
+                merge_op="Max",
+                final_op="Id",
+                **options,
+            ),
+            node(f"both{at}", "CollectiveGatherV2", x, "k2", "k1", "k4", **options),
+            node("sent0", "CollectiveBcastSendV2", x, "k2", "k1", "k5", **options)
+            if at == 0
+            else node("sent1", "CollectiveBcastRecvV2", "k2", "k1", "k5", "shape", **options),
+        ]
+        nodes += [replace(each, device=f"/device:CPU:{at}") for each in placed]
+    fetches = [
+        [f"{name}{at}:0" for name in ("mean", "all", "max", "both", "sent")] for at in (0, 1)
+    ]
+    for results in load(*nodes).run(fetches):
+        assert [x.tolist() for x in results] == [[2, 5], [1, 8, 3, 2], [3, 8], [1, 8, 3, 2], [1, 8]]

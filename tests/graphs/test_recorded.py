@@ -6,7 +6,7 @@ import anabranch as ab
 from anabranch import dataflow as df
 from graphs.replaying import RECORDED, graph_path, replay
 
-CASES = [x for x in sorted(RECORDED.iterdir()) if x.name != "switch_broadcast_send_recv"]
+CASES = sorted(RECORDED.iterdir())
 ROUTING = {"Switch", "Merge", "Enter", "Exit", "NextIteration", "RefSwitch", "RefMerge", "RefEnter"}
 BODIES = {"If", "Case", "While", "StatelessIf", "StatelessCase", "StatelessWhile"}
 

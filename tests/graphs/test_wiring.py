@@ -262,3 +262,28 @@ def test_a_variable_that_gets_its_rank_on_the_first_trip(graph, engine):
     close(i, going + 1)
     close(total, partial + df.enter(x, "loop", is_constant=True))
     assert df.Session(graph, engine).run(df.exit(done), {x: [1, 2]}).tolist() == [3, 6]
+
+
+def test_a_back_edge_on_a_missing_device_runs_on_the_cpu(graph, engine):
+    i = loop_variable(ab.constant(0))
+    done, going = df.switch(i, i < 10)
+    with pytest.warns(UserWarning, match="missing"), ab.device(f"/device:GPU:{len(engine) + 70}"):
+        close(i, going + ab.execute_fn_for_device({"CPU": lambda: going * 0 + 1}, lambda: going))
+    assert df.Session(graph, engine).run(df.exit(done)) == 10
+
+
+def test_branches_on_two_devices_meet_in_a_broadcast(graph, engine):
+    def send():
+        ab.collective.broadcast_send(c * 3, (1,), ab.int64, 2, 1, 1, timeout=30)
+        return c
+
+    def receive():
+        return ab.collective.broadcast_recv((1,), ab.int64, 2, 1, 1, timeout=30)
+
+    c, results, feeds = ab.constant([2]), [], {}
+    for number in 0, 1:
+        with ab.device(f"/cpu:{number}"):
+            feeds[index := df.placeholder(ab.int32, ())] = number
+            results.append(ab.switch_case(index, [send, receive]))
+    assert [result.op.device for result in results] == ["/cpu:0", "/cpu:1"]
+    assert df.Session(graph, engine).run(results, feeds) == [[2], [6]]

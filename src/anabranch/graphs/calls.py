@@ -8,9 +8,11 @@ import numpy as np
 from anabranch.graphs import nodes
 from anabranch.graphs.graph import Block, GraphTensor, op_of, tensor_of
 from anabranch.graphs.nodes import Kind, Node, Operation, Output
+from anabranch.ir.primitive import Primitive
 from anabranch.ir.types import DTYPES, ListType, TensorType, Type, forget_sizes
 from anabranch.ops import tree
 from anabranch.ops.lists import List
+from anabranch.ops.primitives import communication
 from anabranch.ops.recording import unrecorded
 from anabranch.ops.staging import Program, to_operand, trace_program
 from anabranch.ops.tensor import Tensor, with_weakness
@@ -66,7 +68,8 @@ def add_call(block: Block, fn: Any, name: str, args: Any, kwargs: dict[str, Any]
 
     result, program = _infer(call, inputs)
     recorded = tree.leaves(result)
-    operands, has_effects = _operands(result), _has_effects(program)
+    operands, primitives = _operands(result), _primitives(program)
+    has_effects = bool(program.writes) or any(primitive.effect for primitive in primitives)
     if result is not None and not operands and not has_effects:
         return result  # a question about types, such as finfo
     if isinstance(result, Tensor) and not (inputs or has_effects or program.reads):
@@ -80,6 +83,7 @@ def add_call(block: Block, fn: Any, name: str, args: Any, kwargs: dict[str, Any]
             function=lambda _, __, values: pure(*values),
             pure=pure,
             has_effects=has_effects,
+            communicates=communication.collective in primitives,
         )
         node = Node(name, operation, inputs, [None] * len(operands))
         knows_ranks = all(tensor.shape is not None for tensor in inputs)
@@ -128,11 +132,10 @@ def _infer(call: Callable[[Sequence[Any]], Any], inputs: list[Output]) -> tuple[
     raise failures[0]
 
 
-def _has_effects(program: Program) -> bool:
-    regions = [program.region]
+def _primitives(program: Program) -> set[Primitive]:
+    found, regions = set(), [program.region]
     for region in regions:
         for node in region.nodes:
-            if node.primitive.effect:
-                return True
+            found.add(node.primitive)
             regions += node.regions
-    return bool(program.writes)
+    return found

@@ -15,10 +15,11 @@ import numpy as np
 from anabranch.frontend.computation import Computation, TensorSpec
 from anabranch.frontend.function import function
 from anabranch.graphs.evaluation import MissingOpsError, Run, in_order
-from anabranch.graphs.nodes import Shape, Slot, Subgraph
+from anabranch.graphs.nodes import Shape, Slot, Subgraph, communicates
 from anabranch.graphs.values import read
 from anabranch.ir.errors import UnsupportedError
 from anabranch.ops.cells import Cell
+from anabranch.ops.devices import placed_on
 from anabranch.ops.recording import unrecorded
 from anabranch.ops.tensor import Tensor, to_tensor
 
@@ -161,7 +162,7 @@ class Compiler:
             cells = {
                 slot: Cell(value, f"the variable {slot.name!r}") for slot, value in state.items()
             }
-            run = Run(in_order, cells)
+            run = Run(in_order, cells, communicates(self._subgraph))
             fed = [self._feed(at, value) for at, value in enumerate(values[:count])]
             results = fetched(self._subgraph, run.start(self._subgraph, fed))
             fixed.update((at, x) for at, x in enumerate(results) if not isinstance(x, Tensor))
@@ -177,7 +178,7 @@ class Compiler:
             for at, (x, shape) in enumerate(zip(arguments, shapes, strict=True))
             if at not in constants
         ]
-        with unrecorded():
+        with unrecorded(), placed_on(None):
             computation = function(graph, engine=self._backend).trace(*specs)
         return _Program(computation, fixed, written, compiled_in)
 

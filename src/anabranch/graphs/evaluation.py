@@ -1,8 +1,10 @@
 """What one node does with its inputs. The executor and the compiler both call this."""
 
 from collections.abc import Callable, Hashable, Mapping, Sequence
+from functools import cache, partial
 from typing import Any, TypeVar
 
+from anabranch.distributed.placement import device_of_field
 from anabranch.graphs.nodes import BOOL, Kind, Node, Slot, Subgraph
 from anabranch.graphs.structured import run_branches, run_loop
 from anabranch.graphs.values import Reference, Store, read
@@ -29,11 +31,12 @@ class MissingOpsError(UnsupportedError):
 class Run:
     """One run of a graph, or one trace of it."""
 
-    def __init__(self, engine: Engine, cells: Mapping[Slot, Cell]) -> None:
+    def __init__(self, engine: Engine, cells: Mapping[Slot, Cell], communicates: bool) -> None:
         """A slot that has no cell is uninitialised."""
         self.stores: dict[Slot, Store] = {}
         self._engine = engine
         self._cells = cells
+        self._place = cache(partial(device_of_field, has_collectives=communicates))
         self._calls: tuple[Any, ...] = ()  # tells apart the uses of a body that several share
         self._by_site: dict[Hashable, Any] = {}
 
@@ -64,7 +67,9 @@ class Run:
         return self._by_site[site]
 
     def evaluate(self, node: Node, inputs: list[Any]) -> Sequence[Any]:
-        outer = context.origin
+        outer = context.origin, context.device
+        if node.device:
+            context.device = self._place(node.device, context.device)
         context.origin = f"node {node.origin!r} ({node.type})"
         try:
             return self._evaluate(node, inputs)
@@ -75,7 +80,7 @@ class Run:
                 error.args = (str(error).partition("\n  at ")[0],)
             raise _named(error, context.origin, inputs) from error
         finally:
-            context.origin = outer
+            context.origin, context.device = outer
 
     def _evaluate(self, node: Node, inputs: list[Any]) -> Sequence[Any]:
         operation = node.operation

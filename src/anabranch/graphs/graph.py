@@ -24,6 +24,7 @@ from anabranch.ir.errors import GraphError
 from anabranch.ir.types import ListType
 from anabranch.ops.recording import NeedsRecorder, recording
 from anabranch.ops.tensor import Tensor
+from anabranch.ops.tracing import context
 
 
 class Source(Protocol):
@@ -175,6 +176,8 @@ class Block:
         if graph._names is None:
             graph._names = Names([*(graph._source.names() if graph._source else ()), *graph._nodes])
         node.name = node.origin = graph._names.unique(node.name)
+        if context.device is not None:
+            node.device = str(context.device)
         if node.kind not in (Kind.PARAMETER, Kind.VARIABLE, Kind.PLACEHOLDER):
             node.after = list(dict.fromkeys(node.after + self.controls))
         if self.parent is None:

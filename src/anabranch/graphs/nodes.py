@@ -81,6 +81,7 @@ class Operation:
     slot: Slot | None = None
     refusal: str = ""
     has_effects: bool = False  # running it twice differs from running it once
+    communicates: bool = False  # holds a collective, so devices must run at the same time
     writes: bool = False  # changes a variable, so reads that no edge orders go before it
     reference_inputs: int = 0  # this many leading inputs take a variable itself, not its value
     forwards_reference: bool = False  # output i is the same variable as input i, if that is one
@@ -269,6 +270,10 @@ def all_subgraphs(subgraph: Subgraph) -> list[Subgraph]:
             stack.append((current, True))
             stack.extend((body, False) for node in current.nodes for body in node.bodies)
     return ordered
+
+
+def communicates(subgraph: Subgraph) -> bool:
+    return any(x.operation.communicates for part in all_subgraphs(subgraph) for x in part.nodes)
 
 
 class Names:

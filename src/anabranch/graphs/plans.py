@@ -19,6 +19,7 @@ from anabranch.graphs.values import Reference, Store
 from anabranch.ir.errors import UnsupportedError, execution_error
 from anabranch.ir.limits import deep_recursion
 from anabranch.ops.cells import Cell
+from anabranch.ops.devices import placed_on
 from anabranch.ops.recording import unrecorded
 from anabranch.ops.tensor import Tensor, constant_value
 from anabranch.ops.tracing import context
@@ -62,7 +63,7 @@ class State:
 def _outside_traces() -> Iterator[None]:
     scope, context.scope = context.scope, None
     try:
-        with unrecorded():
+        with unrecorded(), placed_on(None):
             yield
     finally:
         context.scope = scope
@@ -94,6 +95,10 @@ class Plan:
         self._engine, self._backend = engine, backend
         operations = [x.operation for part in all_subgraphs(self.subgraph) for x in part.nodes]
         self._slots = list(dict.fromkeys(x.slot for x in operations if x.slot is not None))
+        self._communicates = any(x.communicates for x in operations)
+        if self._communicates:
+            # The executor has one thread, in which the members could never meet.
+            self._engine, self._backend = "native", backend if engine != "reference" else engine
         self._writes = any(x.writes for x in operations)
         changes_state = self._writes or any(slot.hidden for slot in self._slots)
         self._lock = state.lock if changes_state else nullcontext()
@@ -125,7 +130,7 @@ class Plan:
 
         def call(values: Sequence[Tensor]) -> list[Tensor]:
             cells = {slot: cell for slot in self._slots if (cell := self._state.cell(slot))}
-            run = Run(in_order, cells)
+            run = Run(in_order, cells, self._communicates)
             try:
                 fed = [self._feed(at, value) for at, value in enumerate(values)]
                 results = fetched(structured, run.start(structured, fed))
@@ -162,7 +167,7 @@ class Plan:
         with _outside_traces(), deep_recursion():
             values = {slot: self._state.value(slot) for slot in self._slots}
             cells = {slot: Cell(constant_tensor(x)) for slot, x in values.items() if x is not None}
-            run = Run(self._executor, cells)
+            run = Run(self._executor, cells, communicates=False)
             tensors = [x if x.dtype == object else constant_tensor(x) for x in feeds]
             fed = [self._feed(at, value) for at, value in enumerate(tensors)]
             results = fetched(self.subgraph, run.start(self.subgraph, fed))

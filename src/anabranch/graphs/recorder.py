@@ -20,7 +20,7 @@ from anabranch.graphs.references import is_reference
 from anabranch.graphs.wiring import as_output, common_shape, snapshot
 from anabranch.ir.types import ListType, join
 from anabranch.ops import arrays as xp
-from anabranch.ops import control, effects, tree
+from anabranch.ops import control, devices, effects, tree
 from anabranch.ops.promotion import weak_fits
 from anabranch.ops.recording import recording, unrecorded
 from anabranch.ops.shapes import as_index, sizes
@@ -346,8 +346,14 @@ def _shape(block: Block, x: Any) -> Any:
     return vector
 
 
+def _for_device(_: Block, device_branch_fns: Any, default_fn: Any, name: str = "execute_fn") -> Any:
+    branches = devices.branches_by_type(device_branch_fns, default_fn)
+    return tree.map(xp.asarray, branches.get(devices.device_type(), default_fn)())
+
+
 _SPECIAL: dict[Any, Callable[..., Any]] = {
     xp.shape: _shape,
+    devices.execute_fn_for_device: _for_device,
     control.cond: _cond,
     control.switch_case: _switch_case,
     control.case: _case,

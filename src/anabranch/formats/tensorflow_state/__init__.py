@@ -2,6 +2,7 @@
 
 from anabranch.formats.tensorflow_state import (
     arrays,
+    collectives,
     lists,
     messages,
     optimizers,
@@ -10,4 +11,4 @@ from anabranch.formats.tensorflow_state import (
     variants,
 )
 
-FAMILIES = (structure, variables, optimizers, arrays, lists, variants, messages)
+FAMILIES = (structure, variables, optimizers, arrays, lists, variants, messages, collectives)

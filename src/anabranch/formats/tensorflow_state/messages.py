@@ -8,7 +8,7 @@ import numpy as np
 from anabranch.formats.tensorflow_state.declaring import state_op
 from anabranch.graphs.structured import truth
 from anabranch.ops import effects
-from anabranch.ops.tensor import Tensor, to_tensor
+from anabranch.ops.tensor import Tensor
 
 Stream = Literal["stdout", "stderr", "log(info)", "log(warning)", "log(error)"]
 
@@ -68,8 +68,3 @@ def to_bool(value: Any) -> Tensor:
 @state_op("_Retval", "input: T ->", ignores="index")
 def return_value(value: Any) -> None:
     """Marks a result of the function that a graph was cut from."""
-
-
-@state_op("DeviceIndex", "-> index: int32")
-def device_index(*, device_names: list[str]) -> Tensor:
-    return to_tensor(np.int32([*device_names, "CPU"].index("CPU")))
