@@ -15,6 +15,14 @@ test: $(VENV)/.test
 test-peers: $(VENV)/.peers
 	$(BIN)/python -m pytest -q -n auto -m peers
 
+# Needs a GPU, and JAX's plugin for it: make test-gpu PLUGIN="jax[cuda12]"
+DEVICE ?= /gpu:0
+PLUGIN ?= jax
+test-gpu: $(VENV)/.test
+	$(BIN)/python -m pip install -q -e ".[xla]" "$(PLUGIN)"
+	ANABRANCH_TEST_DEVICE=$(DEVICE) $(BIN)/python -m pytest -q tests/devices/test_accelerators.py
+	$(BIN)/python bench/devices.py accelerator --device $(DEVICE)
+
 lint: $(VENV)/.lint
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .

@@ -124,7 +124,7 @@ def test_checks_and_index_errors_still_raise():
     "fn", [lambda x: ab.nonzero(x)[0], ab.grad(lambda x: ab.sum(newton(x)))], ids=["size", "tape"]
 )
 def test_what_xla_cannot_run_is_refused(fn):
-    with there(), pytest.raises(ab.UnsupportedError, match="XLA|StableHLO"):
+    with there(), pytest.raises(ab.UnsupportedError, match=r"XLA|StableHLO"):
         ab.function(fn)(np.arange(1.0, 4.0))
 
 
@@ -142,7 +142,7 @@ def test_members_on_an_accelerator_and_a_cpu_meet():
     def f(x):
         with there():
             first = ab.collective.all_reduce(x * 2, 2, 1, 1, timeout=20) + 1
-        with ab.device("/cpu:1"):
+        with ab.device("/cpu:0"):
             second = ab.collective.all_reduce(x, 2, 1, 1, timeout=20)
         return first, second
 

@@ -26,7 +26,9 @@ def run(ranks, *arguments):
 
 
 @pytest.mark.peers
-@pytest.mark.parametrize(("scenario", "ranks"), [("collectives", 3), ("tasks", 2), ("own_tasks", 2)])
+@pytest.mark.parametrize(
+    ("scenario", "ranks"), [("collectives", 3), ("tasks", 2), ("own_tasks", 2)]
+)
 def test_every_rank_gets_the_right_answers(scenario, ranks):
     done = run(ranks, PROGRAMS, scenario)
     assert (done.returncode, done.stdout.count("passed")) == (0, ranks), done.stderr

@@ -10,13 +10,13 @@ from __future__ import annotations
 import itertools
 import warnings
 from collections.abc import Callable, Sequence
-from functools import cache
 from typing import Any
 
 import numpy as np
 
 from anabranch.backends.stablehlo.runtime import compile_for
 from anabranch.distributed import ranks
+from anabranch.distributed.layout import in_rounds
 from anabranch.distributed.partitioned import Partitioned
 from anabranch.distributed.placement import accelerator
 from anabranch.ir.errors import UnsupportedError
@@ -36,7 +36,9 @@ _HOST, _SWITCH = "host", "switch"
 class Accelerated:
     def __init__(self, program: Region) -> None:
         self._program = program
-        nodes, sides = program.nodes, _sides(program)
+        meets = {node for node in program.nodes if _holds_collective(node)}
+        nodes = in_rounds(program.nodes, meets, _devices_in)
+        sides = _sides(nodes)
         last_reads = {value: at for at, node in enumerate(nodes) for value in node.reads()}
         last_reads |= dict.fromkeys(program.results, len(nodes))
         self._steps: list[tuple[Region, Step, list[Value]]] = []
@@ -98,20 +100,27 @@ def _step(region: Region, side: Side) -> Step:
     return switch
 
 
-@cache
 def _side_of(device: Device | None) -> Side:
-    return _HOST if device is None or device.kind == "cpu" else device._replace(strict=False)
+    return _HOST if device is None or device.kind == "cpu" else device
 
 
 def _inside(node: Node) -> list[Node]:
     return [inner for region in node.regions for inner in region.walk()]
 
 
-def _sides(program: Region) -> list[Side]:
+def _holds_collective(node: Node) -> bool:
+    return any(each.primitive is communication.collective for each in (node, *_inside(node)))
+
+
+def _devices_in(node: Node) -> set[Device]:
+    return {(each.device or Device())._replace(strict=False) for each in _inside(node) or [node]}
+
+
+def _sides(nodes: Sequence[Node]) -> list[Side]:
     sides: list[Side] = []
     made_on_host: dict[Value, int] = {}
-    for at, node in enumerate(program.nodes):
-        found = {_side_of(each.device) for each in _inside(node) or [node]}
+    for at, node in enumerate(nodes):
+        found = set(map(_side_of, _devices_in(node)))
         has_lists = any(isinstance(v.type, ListType) for v in (*node.reads(), *node.outputs))
         if node.primitive in (communication.collective, effects.print_):
             sides.append(_HOST)
@@ -126,7 +135,7 @@ def _sides(program: Region) -> list[Side]:
         for between in range(first, at + 1):
             if sides[between] != _HOST:
                 cause = "a TensorArray or a gradient's tape is in use on the CPU"
-                _fall_back(program.nodes[between], cause)
+                _fall_back(nodes[between], cause)
                 sides[between] = _HOST
         if sides[at] == _HOST:
             made_on_host.update((v, at) for v in node.outputs if isinstance(v.type, ListType))

@@ -11,7 +11,7 @@ A site is a set of devices, since what names no task runs on every rank.
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Hashable, Iterable, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -78,7 +78,7 @@ class Layout:
             self.homes.update(dict.fromkeys(node.outputs, site))
             if node.primitive is communication.collective:
                 self._meets.add(node)
-        self.order[region] = self._collectives_first(region.nodes)
+        self.order[region] = in_rounds(region.nodes, self._meets, self.sites.__getitem__)
 
     def _list_site(self, values: Iterable[Value]) -> Site | None:
         found = (self._list_devices[v] for v in values if isinstance(v.type, ListType))
@@ -103,22 +103,6 @@ class Layout:
             self.homes[node.outputs[0]] = site
         for param, output in zip(node.regions[0].params[1:], node.outputs, strict=False):
             self.homes[param] = self.homes[output]
-
-    def _collectives_first(self, nodes: Sequence[Node]) -> Sequence[Node]:
-        """Sorts nodes by how many collectives must end before each can start.
-
-        Otherwise a device could wait for a partner's result before doing its own part in it.
-        """
-        if self._meets.isdisjoint(nodes):
-            return nodes
-        ready: dict[Value | Device, int] = {}
-        levels = {}
-        for node in nodes:
-            ordered = self.sites[node] if node.has_effects else ()
-            levels[node] = max((ready.get(key, 0) for key in (*node.reads(), *ordered)), default=0)
-            after = levels[node] + (node in self._meets)
-            ready.update(dict.fromkeys([*node.outputs, *ordered], after))
-        return sorted(nodes, key=levels.__getitem__)
 
     def _route(self, region: Region, result_sites: Sequence[Site], depth: int) -> Reads:
         """Adds the transfers of the region's own values, and gives what it reads from outside."""
@@ -167,6 +151,26 @@ class Layout:
     ) -> Transfer:
         self.transfers.append(Transfer(len(self.transfers), value, source, target, depth, origin))
         return self.transfers[-1]
+
+
+def in_rounds(
+    nodes: Sequence[Node], meets: set[Node], devices_of: Callable[[Node], Iterable[Hashable]]
+) -> Sequence[Node]:
+    """Orders nodes in rounds: all that can be computed, then all the collectives that can start.
+
+    Otherwise a device could wait for a partner's result before doing its own part in it. `meets`
+    holds the collectives and the nodes around them. Each device's effects keep their order.
+    """
+    if meets.isdisjoint(nodes):
+        return nodes
+    ready: dict[Hashable, int] = {}
+    keys = {}
+    for node in nodes:
+        ordered = list(devices_of(node)) if node.has_effects else []
+        earliest = max((ready.get(key, 0) for key in (*node.reads(), *ordered)), default=0)
+        keys[node] = earliest, node in meets
+        ready.update(dict.fromkeys([*node.outputs, *ordered], earliest + (node in meets)))
+    return sorted(nodes, key=keys.__getitem__)
 
 
 def _list_devices(program: Region) -> dict[Value, Device | None]:

@@ -20,7 +20,7 @@ from anabranch.ir.errors import ExecutionError
 from anabranch.ir.graph import Node
 from anabranch.ir.primitive import Primitive, locate
 from anabranch.ir.types import DTYPES, INDEX, TensorType, Type, forget_sizes
-from anabranch.ops.devices import Device
+from anabranch.ops.devices import KINDS, Device
 from anabranch.ops.primitives import communication
 from anabranch.ops.primitives.communication import RECEIVE, REDUCTIONS, ROLES, SEND
 from anabranch.ops.staging import trace_program
@@ -176,7 +176,7 @@ class Member(_Link):
         super().__init__(world, meeting.group_size, 0, node.origin)
         self.device, self.type = device, forget_sizes(node.inputs[0].type)
         keys = meeting.group_key, meeting.instance_key, meeting.group_size
-        order = ((device.task or 0) << 32) + device.number
+        order = (device.task or 0) << 32 | KINDS.index(device.kind) << 30 | device.number
         with _lock:
             if world:
                 self.seat = _seats.get((keys, order)) or _Seat(world, keys, order)

@@ -27,6 +27,7 @@ from anabranch.ir.errors import ExecutionError
 from anabranch.ir.graph import Node, Region
 from anabranch.ir.limits import deep_recursion
 from anabranch.ops.devices import Device
+from anabranch.ops.primitives import communication
 
 Array = np.ndarray[Any, Any]
 Links = list[list[Channel | Member]]
@@ -40,7 +41,10 @@ class _Stopped(Exception):
 
 
 class Partitioned:
-    """`program` is simplified. What is placed on accelerator N runs on CPU N."""
+    """`program` is simplified.
+
+    What names accelerator N runs on CPU N, or on a thread of its own if there are collectives.
+    """
 
     def __init__(self, program: Region, engine: str) -> None:
         self._program, self._engine, self._world = program, engine, ranks.world()
@@ -58,11 +62,13 @@ class Partitioned:
 
     def _lay_out(self) -> Layout:
         tasks = range(ranks.size()) if self._spans_ranks else [ranks.rank()]
+        meets = any(node.primitive is communication.collective for node in self._program.walk())
 
         @cache
         def locate(placed: Device | None) -> Site:
-            task, _, number, _ = placed or Device()
-            return frozenset(Device(t, "cpu", number) for t in (tasks if task is None else [task]))
+            task, kind, number, _ = placed or Device()
+            kind = kind if meets else "cpu"
+            return frozenset(Device(t, kind, number) for t in (tasks if task is None else [task]))
 
         with deep_recursion():
             return Layout(self._program, locate)

@@ -13,6 +13,7 @@ from anabranch.ops.recording import recordable
 from anabranch.ops.staging import to_operand
 from anabranch.ops.tracing import context
 
+KINDS = ("cpu", "gpu", "tpu", "xla_cpu")  # the last is PJRT's CPU client
 _PART = re.compile(
     r"job:(?P<job>[\w*-]+)|replica:(?P<replica>\d{1,9}|\*)|task:(?P<task>\d{1,9}|\*)"
     r"|device:(?P<kind>[a-z]\w*|\*)(:(?P<number>\d{1,9}|\*))?",
@@ -36,7 +37,7 @@ def parse_device(name: str) -> dict[str, str]:
     """The fields that a name in one of TensorFlow's spellings gives."""
     fields: dict[str, str] = {}
     for part in filter(None, name.lower().split("/")):
-        is_short = part.partition(":")[0] in ("cpu", "gpu", "tpu", "xla_cpu")
+        is_short = part.partition(":")[0] in KINDS
         found = _PART.fullmatch(f"device:{part}" if is_short else part)
         given = {key: text for key, text in found.groupdict().items() if text} if found else {}
         if not given or not fields.keys().isdisjoint(given):

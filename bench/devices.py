@@ -1,0 +1,145 @@
+"""Times loops that span devices and ranks. It needs two idle cores.
+
+    python bench/devices.py [stages] [crossings] [all_reduce] [accelerator] [--device /gpu:0]
+
+stages       a two-stage loop on one device and on two, each device being one thread
+crossings    a scalar passed back and forth between two devices, here and in TensorFlow
+all_reduce   a compiled loop on two ranks, and the same loop in Python over mpi4py
+accelerator  one loop on the CPU and on --device (not run unless asked for)
+
+A figure comes from the least wall time of several runs, after one that compiles.
+"""
+
+import argparse
+import importlib.util
+import os
+import shutil
+import subprocess
+import sys
+import time
+from pathlib import Path
+
+if "accelerator" not in sys.argv:
+    os.environ["ANABRANCH_NUM_THREADS"] = "1"
+
+import numpy as np
+
+import anabranch as ab
+
+
+def seconds(run, repeats=9):
+    run()
+    times = []
+    for _ in range(repeats):
+        start = time.perf_counter()
+        run()
+        times.append(time.perf_counter() - start)
+    return min(times)
+
+
+def stages(options):
+    rng, trips = np.random.default_rng(0), 2000
+    w1, w2 = (rng.normal(size=(256, 256)).astype("f4") / 16 for _ in range(2))
+
+    @ab.function(static_argnames="second")
+    def two_layers(a, b, second):
+        for _ in range(ab.constant(trips)):
+            a = ab.tanh(a @ w1 + 0.1)
+            with ab.device(second):
+                b = ab.tanh(b @ w2 + a)
+        return b
+
+    start = rng.normal(size=(32, 256)).astype("f4")
+    one, two = (seconds(lambda d=d: two_layers(start, start, d)) for d in ("/cpu:0", "/cpu:1"))
+    print(f"stages: {one * 1e3:.0f} ms on one device, {two * 1e3:.0f} ms on two: {one / two:.2f}x")
+
+
+def crossings(options):
+    @ab.function
+    def bounce(x, trips):
+        for _ in range(trips):
+            with ab.device("/cpu:1"):
+                x = x * 0.5
+            x = x + 1
+        return x
+
+    ours = 100_000 / seconds(lambda: bounce(np.float32(0), 100_000))
+    print(f"crossings: {ours:,.0f} iterations a second")
+    if importlib.util.find_spec("tensorflow"):
+        theirs = 5000 / seconds(tensorflow_bounce(5000), 5)
+        print(f"crossings: TensorFlow makes {theirs:,.0f}: {ours / theirs:.0f}x")
+
+
+def tensorflow_bounce(trips):
+    import tensorflow.compat.v1 as tf
+
+    def body(i, x):
+        with tf.device("/cpu:1"):
+            x = x * 0.5
+        with tf.device("/cpu:0"):
+            return i + 1, x + 1
+
+    with tf.Graph().as_default():
+        start = tf.placeholder(tf.float32, ())
+        _, end = tf.while_loop(lambda i, x: i < trips, body, (0, start))
+        session = tf.Session(config=tf.ConfigProto(device_count={"CPU": 2}))
+    return lambda: session.run(end, {start: 0})
+
+
+def all_reduce(options):
+    if ab.collective.size() == 1:
+        launcher = shutil.which("mpiexec", path=Path(sys.executable).parent) or "mpiexec"
+        subprocess.run([launcher, "-n", "2", sys.executable, __file__, "all_reduce"], check=True)
+        return
+    from mpi4py import MPI
+
+    @ab.function
+    def compiled(x, trips):
+        for _ in range(trips):
+            x = ab.collective.all_reduce(x, 2, 1, 1) * 0.5
+        return x
+
+    def by_hand(x, trips):
+        x, total = x.copy(), np.empty_like(x)
+        for _ in range(trips):
+            MPI.COMM_WORLD.Allreduce(x, total)
+            np.multiply(total, 0.5, out=x)
+        return x
+
+    for length, trips in (1, 20_000), (1000, 10_000), (10_000, 2000), (100_000, 300), (10**6, 30):
+        x = np.full(length, float(ab.collective.rank()))
+        np.testing.assert_array_equal(compiled(x, 3), by_hand(x, 3))
+        ours, theirs = (
+            seconds(lambda f=f, x=x, n=trips: f(x, n), 5) / trips * 1e6 for f in (compiled, by_hand)
+        )
+        if ab.collective.rank() == 0:
+            print(f"all_reduce of {length:>9,} float64: {ours:8.1f} us, mpi4py {theirs:8.1f} us")
+
+
+def accelerator(options):
+    @ab.function
+    def iterate(x, w):
+        return ab.fori_loop(0, 50, lambda _, x: ab.tanh(x @ w), x)
+
+    x = np.random.default_rng(0).normal(size=(1024, 1024)).astype("f4") / 32
+    for name in "/cpu:0", options.device:
+        with ab.device(name, strict=True):
+            print(f"accelerator: {seconds(lambda: iterate(x, x), 3) * 1e3:.0f} ms on {name}")
+
+
+def main():
+    benchmarks = {run.__name__: run for run in (stages, crossings, all_reduce, accelerator)}
+    parser = argparse.ArgumentParser(
+        description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
+    )
+    parser.add_argument("names", nargs="*", default=list(benchmarks)[:3])
+    parser.add_argument("--device", default="/gpu:0")
+    options = parser.parse_args()
+    if unknown := set(options.names) - set(benchmarks):
+        parser.error(f"there is no benchmark {min(unknown)}")
+    for name in options.names:
+        benchmarks[name](options)
+
+
+if __name__ == "__main__":
+    main()
