@@ -16,6 +16,7 @@ from anabranch.graphs.pruning import prune
 from anabranch.graphs.session import Session
 from anabranch.ir.errors import GraphError
 from anabranch.ir.types import DTYPES
+from anabranch.transforms.queries import reachable
 
 _DEFAULT_SIGNATURE = "serving_default"
 
@@ -136,8 +137,9 @@ def infer_outputs(graph: Graph) -> list[Output]:
             readers[source].append(node)
     read = {tensor.node for node in nodes if node.type != "_Retval" for tensor in node.inputs}
     inputs = [node for node in nodes if _is_input(node) and node.outputs[0].dtype in DTYPES]
-    fed = _downstream(inputs, readers)
-    inside = _downstream([node for node in nodes if node.kind is Kind.SWITCH], readers, True)
+    fed = reachable(inputs, readers)
+    ends = {node for node in nodes if node.kind in (Kind.MERGE, Kind.EXIT)}
+    inside = reachable([node for node in nodes if node.kind is Kind.SWITCH], readers, barred=ends)
     with suppress(GraphError):  # a fault matters only if the outputs turn out to need that part
         inside |= {node for node, frame in analyse(nodes).sends_to.items() if frame.parent}
     preferences = [
@@ -167,17 +169,3 @@ def _numeric_outputs(node: Node) -> list[Output]:
         return [node.output_of_missing(0)]
     outputs = node.outputs[:1] if node.kind is Kind.MERGE else node.outputs
     return [tensor for tensor in outputs if tensor.dtype is None or tensor.dtype in DTYPES]
-
-
-def _downstream(
-    starts: Sequence[Node], readers: dict[Node, list[Node]], within_control: bool = False
-) -> set[Node]:
-    """What depends on `starts`; `within_control`, only up to the end of their branch or loop."""
-    found, stack = set(starts), list(starts)
-    while stack:
-        for reader in readers[stack.pop()]:
-            ends = within_control and reader.kind in (Kind.MERGE, Kind.EXIT)
-            if reader not in found and not ends:
-                found.add(reader)
-                stack.append(reader)
-    return found

@@ -32,13 +32,8 @@ def _shape(node: Node) -> Any:
     return node.outputs[0].tensor_type.known_shape
 
 
-def _like_outputs(writer: Writer, node: Node) -> list[Term]:
-    types = [output.tensor_type for output in node.outputs]
-    return [Term(writer, "", type_.dtype, type_.known_shape) for type_ in types]
-
-
 def _zeros(writer: Writer, node: Node) -> Term:
-    (model,) = _like_outputs(writer, node)
+    (model,) = writer.like_outputs(node)
     return writer.broadcast(model.like(0), model.shape)
 
 
@@ -196,7 +191,7 @@ def _case(writer: Writer, node: Node, index: Term) -> list[Term]:
         last = len(node.regions) - 1
         index = where((index < 0) | (index > last), last, index)
     blocks = [writer.block([], partial(writer.region, branch)) for branch in node.regions]
-    return writer.emit("case", [index.cast(np.int32)], _like_outputs(writer, node), "", blocks)
+    return writer.emit("case", [index.cast(np.int32)], writer.like_outputs(node), "", blocks)
 
 
 def _loop(writer: Writer, node: Node, count: Term, *initial: Term) -> list[Term]:

@@ -80,11 +80,6 @@ def _reversed(writer: Writer, x: Term, axes: Sequence[int]) -> Term:
     return writer.op("Slice", x, [-1] * count, [_LOWEST] * count, axes, [-1] * count)
 
 
-def _like_outputs(writer: Writer, node: Node) -> list[Term]:
-    types = [output.tensor_type for output in node.outputs]
-    return [Term(writer, "", type_.dtype, type_.known_shape) for type_ in types]
-
-
 def _require(writer: Writer, node: Node, x: Term, holds: Term) -> Term:
     """Takes row 1 of one row if the check fails. The runtime's error shows the node's name."""
     rows = writer.op("Unsqueeze", x, [0], rank=len(x.shape) + 1)
@@ -272,7 +267,7 @@ def _case(writer: Writer, node: Node, index: Term) -> list[Term]:
         lower = writer.graph([], partial(choose, branches[:half], first))
         upper = writer.graph([], partial(choose, branches[half:], first + half))
         is_upper = index if index.dtype == BOOL else (index < 0) | (index >= first + half)
-        like = _like_outputs(writer, node)
+        like = writer.like_outputs(node)
         return writer.emit("If", [is_upper], like, then_branch=upper, else_branch=lower)
 
     if index.dtype == BOOL:
@@ -283,7 +278,7 @@ def _case(writer: Writer, node: Node, index: Term) -> list[Term]:
 
 def _loop(writer: Writer, node: Node, count: Term, *initial: Term) -> list[Term]:
     tested, reverse = node.attrs.get("tested"), node.attrs.get("reverse")
-    like = _like_outputs(writer, node)
+    like = writer.like_outputs(node)
 
     def step(trip: Term, going: Term, *carried: Term) -> list[Term]:
         results = writer.region(node.regions[0], [count - 1 - trip if reverse else trip, *carried])

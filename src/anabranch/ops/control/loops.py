@@ -128,7 +128,7 @@ def while_loop(
             tested=True,
             parallel_iterations=int(parallel_iterations),
             describe=lambda at: carry.describe(at - 1),
-            widths=[None, *_declared_widths(shape_invariants, carry, unpacked)],
+            widths=[None, *_declared_widths(shape_invariants, carry)],
             site=_site(body),
         )
     return carry.build(outputs[1:])
@@ -151,7 +151,7 @@ def repack(result: Any, loop_vars: Any) -> Any:
     return getattr(type(loop_vars), "_make", type(loop_vars))(result)
 
 
-def _declared_widths(invariants: Any, carry: _Carry, unpacked: bool) -> list[TensorType | None]:
+def _declared_widths(invariants: Any, carry: _Carry) -> list[TensorType | None]:
     if invariants is None:
         return []
     widths: list[TensorType | None] = []

@@ -5,12 +5,12 @@ An operand is a tensor and whether it varies; one that does not has no batch axi
 
 from __future__ import annotations
 
-import functools
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 from anabranch.ir.graph import Node
 from anabranch.ir.primitive import BAD_INDEX, Fault
+from anabranch.ops.arrays.arguments import product
 from anabranch.ops.primitives import effects, elementwise, indexing, layout, reductions
 from anabranch.ops.shapes import broadcast_to, reshape_to, row, same_size, sizes
 from anabranch.ops.staging import stage_case
@@ -36,15 +36,6 @@ def full(batch: Batch, operand: Operand) -> Tensor:
 
 def _shape(batch: Batch, operand: Operand) -> list[Any]:
     return batch.shape_of(operand.tensor) if operand.varies else list(sizes(operand.tensor))
-
-
-def _product(factors: Sequence[Any]) -> Any:
-    def times(a: Any, b: Any) -> Any:
-        return (
-            a * b if isinstance(a, int) and isinstance(b, int) else bind(elementwise.multiply, a, b)
-        )
-
-    return functools.reduce(times, factors, 1)
 
 
 def _elementwise(batch: Batch, node: Node, *operands: Operand) -> Tensor:
@@ -111,18 +102,18 @@ def _matmul(batch: Batch, node: Node, a: Operand, b: Operand) -> Tensor:
     if outer or (a.varies and b.varies):
         return bind(reductions.matmul, full(batch, a), full(batch, b))
     if a.varies:
-        rows = reshape_to(a.tensor, [_product([size, m]), k])
+        rows = reshape_to(a.tensor, [product([size, m]), k])
         return reshape_to(bind(reductions.matmul, rows, b.tensor), [size, m, n])
-    columns = reshape_to(permuted(b.tensor, [0, 2, 1]), [_product([size, n]), k])
-    product = bind(reductions.matmul, columns, permuted(a.tensor, [1, 0]))
-    return permuted(reshape_to(product, [size, n, m]), [0, 2, 1])
+    columns = reshape_to(permuted(b.tensor, [0, 2, 1]), [product([size, n]), k])
+    joined = bind(reductions.matmul, columns, permuted(a.tensor, [1, 0]))
+    return permuted(reshape_to(joined, [size, n, m]), [0, 2, 1])
 
 
 def summed_product(batch: Batch, a: Tensor, b: Tensor) -> Tensor:
     """The sum over the elements of a @ b, as one product."""
     a, b = (batch.to_first(batch.tamed(x, 0)) for x in (a, b))
     (_, m, k), n = sizes(a), sizes(b)[-1]
-    terms = _product([batch.size, k])
+    terms = product([batch.size, k])
     left = permuted(reshape_to(permuted(a, [0, 2, 1]), [terms, m]), [1, 0])
     return bind(reductions.matmul, left, reshape_to(b, [terms, n]))
 

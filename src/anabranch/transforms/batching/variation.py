@@ -6,6 +6,7 @@ from collections import defaultdict
 
 from anabranch.ir.graph import Node, Value
 from anabranch.ir.types import TensorType
+from anabranch.transforms.queries import is_loop, reachable
 
 _SIZE_OPERANDS = {"broadcast": 1, "reshape": 1, "iota": 0, "windows": 1}
 _VIEWS = ("slice", "reshape", "transpose")
@@ -32,11 +33,11 @@ class Variation:
         self.totals = {
             value: number
             for number, param in enumerate(body.params[1:])
-            for value in _reached(param, carries, set())
+            for value in reachable([param], carries)
         }
         for source, targets in carries.items():
             affects[source] += targets
-        self.varying = _reached(body.params[0], affects, set(self.totals))
+        self.varying = reachable(body.params[:1], affects, barred=self.totals)
         # Parts of arrays that all elements share. However large, they take no room of their own.
         self.views: set[Value] = set()
         for each in self.nodes:
@@ -100,7 +101,7 @@ def _record_flows(
     node: Node, carries: dict[Value, list[Value]], affects: dict[Value, list[Value]]
 ) -> None:
     name = node.primitive.name
-    if name in ("loop", "map"):
+    if is_loop(node):
         (body,), carried = node.regions, len(node.inputs) - 1
         for start, param, result, output in zip(
             node.inputs[1:], body.params[1:], body.results, node.outputs, strict=False
@@ -120,13 +121,3 @@ def _record_flows(
         for at, value in enumerate(node.inputs):
             is_carried = name == "add" or (name in _ADDS_INTO_FIRST and at == 0)
             (carries if is_carried else affects)[value] += node.outputs
-
-
-def _reached(start: Value, flows: dict[Value, list[Value]], barred: set[Value]) -> set[Value]:
-    found, pending = {start}, [start]
-    while pending:
-        for target in flows.get(pending.pop(), ()):
-            if target not in found and target not in barred:
-                found.add(target)
-                pending.append(target)
-    return found

@@ -7,16 +7,13 @@ from anabranch.ir.graph import Node, Region, Value
 from anabranch.ir.types import ListType, TensorType, Type
 from anabranch.ops.primitives import regions
 from anabranch.transforms.differentiation.rules import passing_positions
+from anabranch.transforms.queries import is_loop, reachable
 
 
 def is_differentiable(type_: Type | None) -> bool:
     while isinstance(type_, ListType):
         type_ = type_.element
     return isinstance(type_, TensorType) and type_.dtype.kind == "f"
-
-
-def is_loop(node: Node) -> bool:
-    return node.primitive is regions.loop or node.primitive is regions.map_
 
 
 def has_rule(node: Node) -> bool:
@@ -41,17 +38,6 @@ def flows(node: Node) -> Iterator[tuple[Value, Value]]:
         for region in node.regions:
             yield from zip(node.inputs, region.params, strict=False)
             yield from zip(region.results, node.outputs, strict=True)
-
-
-def reachable(starts: Iterable[Value], edges: dict[Value, list[Value]]) -> set[Value]:
-    found = set(starts)
-    pending = list(found)
-    while pending:
-        for value in edges.get(pending.pop(), ()):
-            if value not in found:
-                found.add(value)
-                pending.append(value)
-    return found
 
 
 class Activity:

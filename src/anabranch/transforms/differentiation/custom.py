@@ -14,9 +14,9 @@ from anabranch.transforms.differentiation.activity import (
     Activity,
     flows,
     is_differentiable,
-    reachable,
 )
 from anabranch.transforms.differentiation.rules import derivative_of, read_by_pullback
+from anabranch.transforms.queries import reachable
 
 Operands = Sequence[Any]
 

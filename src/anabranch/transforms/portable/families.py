@@ -7,6 +7,7 @@ from collections.abc import Sequence
 from anabranch.ir.graph import Node, Region, Value
 from anabranch.ir.types import ListType, TensorType, Type, forget_sizes, join
 from anabranch.ops.primitives import lists, regions
+from anabranch.transforms.queries import is_loop
 
 
 class Family:
@@ -64,7 +65,7 @@ class Families:
                 self[node.inputs[0]].holds(self[item])
         if node.primitive is regions.call:
             self._flow(node.inputs, node.regions[0].params)
-        elif node.primitive is regions.loop or node.primitive is regions.map_:
+        elif is_loop(node):
             self._flow(node.inputs[1:], node.outputs)
             self._flow(node.regions[0].params[1:], node.outputs)
         elif not node.regions and node.primitive is not lists.list_get:

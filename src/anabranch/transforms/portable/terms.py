@@ -113,6 +113,11 @@ class Writer:
             self.define(node.outputs, [found] if isinstance(found, Term) else found)
         return [self.read(value) for value in region.results]
 
+    def like_outputs(self, node: Node) -> list[Term]:
+        """Nameless terms with the types of the node's outputs."""
+        types = [output.tensor_type for output in node.outputs]
+        return [Term(self, "", type_.dtype, type_.known_shape) for type_ in types]
+
     def define(self, values: Sequence[Value], terms: Sequence[Term]) -> None:
         for value, term in zip(values, terms, strict=True):
             type_ = value.tensor_type

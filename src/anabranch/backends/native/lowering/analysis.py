@@ -11,9 +11,9 @@ from anabranch.backends.native.lowering.expressions import guessed_count
 from anabranch.backends.native.lowering.ranges import Ranges
 from anabranch.ir.graph import Node, Region, Value
 from anabranch.ir.types import ListType, TensorType, Type
+from anabranch.transforms.queries import is_loop
 
 UPDATES = {"update_slice", "scatter", "list_set", "list_clear", "list_resize"}
-_LOOPS = {"loop", "map"}
 
 
 class Analysis:
@@ -36,7 +36,7 @@ class Analysis:
                 self.slice_starts.update(node.inputs[1:])
             if node.primitive.name in UPDATES:
                 self.overwritten.add(node.inputs[0])
-            elif node.primitive.name in _LOOPS:
+            elif is_loop(node):
                 pairs = zip(node.inputs[1:], node.regions[0].params[1:], strict=True)
                 self.overwritten.update(start for start, p in pairs if p in self.overwritten)
             for region in node.regions:
@@ -54,7 +54,7 @@ class Analysis:
         """Roughly the instructions that a node takes; infinite if sizes or trips are unknown."""
         if node.regions:
             inside = max(self._work[region] for region in node.regions) + 1
-            if node.primitive.name not in _LOOPS:
+            if not is_loop(node):
                 return inside
             trips = node.inputs[0].constant
             return math.inf if trips is None else inside * max(int(trips), 1)
@@ -84,7 +84,7 @@ class Analysis:
             at = node.outputs.index(value)
             if node.primitive.name in UPDATES:
                 pending.append(node.inputs[0])
-            elif node.primitive.name in _LOOPS:
+            elif is_loop(node):
                 pending += node.inputs[at + 1 : at + 2]
             else:
                 pending += [region.results[at] for region in node.regions]

@@ -3,10 +3,10 @@
 from __future__ import annotations
 
 import math
-from collections import Counter
 
 from anabranch.ir.graph import Node, Region, Value
 from anabranch.ops.primitives import elementwise, layout, reductions
+from anabranch.transforms.queries import use_counts
 
 _SMALLEST_TOTAL = 256
 
@@ -22,7 +22,7 @@ class Contractions:
                 self._search(region)
 
     def _search(self, region: Region) -> None:
-        uses = Counter([*region.results, *(v for node in region.nodes for v in node.reads())])
+        uses = use_counts(region.nodes, region.results)
         private = {
             node.outputs[0]: node
             for node in region.nodes

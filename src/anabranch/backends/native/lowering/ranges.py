@@ -8,6 +8,7 @@ import numpy as np
 
 from anabranch.ir.graph import Node, Region, Value
 from anabranch.ir.types import Extent, TensorType
+from anabranch.transforms.queries import is_loop
 
 Range = tuple[int, int]
 _LARGEST_SIZE = 2**60
@@ -19,7 +20,7 @@ class Ranges:
         self._below: dict[Value, Extent] = {}  # values that are valid indices along such an axis
         for node in program.walk():
             name = node.primitive.name
-            if name in ("loop", "map"):
+            if is_loop(node):
                 self._is_index(node.regions[0].params[0], node.inputs[0])
             elif name == "checked_index":
                 self._is_index(node.outputs[0], node.inputs[1])
