@@ -7,17 +7,25 @@ from typing import Any
 class Error(Exception):
     """The base of anabranch's own errors."""
 
+    __module__ = "anabranch"
+
 
 class GraphError(Error):
     """A malformed file or program."""
+
+    __module__ = "anabranch"
 
 
 class UnsupportedError(Error):
     """A sound program that needs something which anabranch does not implement."""
 
+    __module__ = "anabranch"
+
 
 class ExecutionError(Error):
     """A failure while running: a check, an index, a dead tensor or a collective."""
+
+    __module__ = "anabranch"
 
 
 @cache
