@@ -87,10 +87,24 @@ def own_tasks():
 
     def different(x):
         with ab.device("/task:1"):
-            return x + rank()
+            return x + 1
 
     with pytest.raises(ab.ExecutionError, match="the same on every rank"):
-        ab.function(different)(1.0)
+        ab.function(different)(np.ones(rank() + 1))
+
+    @ab.function
+    def add_up(n):
+        total = 0.0
+        for i in range(n):
+            with ab.device("/task:1"):
+                square = i * i
+            with ab.device("/task:0"):
+                total += square
+        return total
+
+    with pytest.raises(ab.ExecutionError, match="took different paths"):
+        add_up(3 + rank())
+    assert float(add_up(3)) == 5
 
 
 def ends_early(end):

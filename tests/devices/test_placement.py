@@ -83,6 +83,19 @@ def test_a_function_is_picked_by_device_type(engine):
         pick({})
 
 
+def test_stablehlo_for_no_device_takes_the_default(tmp_path):
+    def pick(x):
+        return ab.execute_fn_for_device({"CPU": lambda: ab.sin(x)}, lambda: ab.cos(x))
+
+    traced = ab.function(pick).trace(1.0)
+    ab.export(traced, tmp_path / "pick.mlir")
+    for text in traced.stablehlo(), (tmp_path / "pick.mlir").read_text():
+        assert "stablehlo.cosine" in text and "stablehlo.sine" not in text
+    assert float(traced(0.0)) == 0.0
+    with ab.device("/cpu:0"):
+        assert "stablehlo.sine" in ab.function(pick).trace(1.0).stablehlo()
+
+
 def test_nested_loops_and_branches_span_devices(engine):
     def collatz_lengths(count):
         total, longest = 0, 0

@@ -5,10 +5,10 @@ import random
 
 import numpy as np
 import pytest
-from fuzz.programs import Generator
 
 import anabranch as ab
 from anabranch.ops.devices import Device
+from fuzz.programs import Generator
 
 SEEDS = int(os.environ.get("ANABRANCH_TEST_SEEDS", 16))
 

@@ -28,6 +28,7 @@ from anabranch.ops.tracing import bind
 
 Array = np.ndarray[Any, Any]
 
+SAME_PATH = "Arguments that steer a loop or a branch across tasks must be equal on all ranks."
 _DEFAULT_TIMEOUT = 60.0
 _lock = threading.Lock()
 _shared_rooms: weakref.WeakValueDictionary[Any, Array] = weakref.WeakValueDictionary()
@@ -107,6 +108,14 @@ class Channel(_Link):
             self.record[Link.PEER.word], self.record[Link.TAG.word] = peer, tag
             slots[:, Slot.REQUESTS.word :] = world.mpi.REQUEST_NULL.handle
 
+    def explain(self, event: Event) -> str:
+        advice = f". {SAME_PATH} If a task is only slow, raise ANABRANCH_COLLECTIVE_TIMEOUT."
+        return super().explain(event) + advice * (event is Event.TIMEOUT)
+
+    def backlog(self) -> int:
+        """How many more values this process has sent than received."""
+        return int(self.record[Link.SENT.word] - self.record[Link.TAKEN.word])
+
     def abandon(self) -> None:
         """After a failed run, MPI may still use the record."""
         if self.world:
@@ -119,9 +128,8 @@ class Channel(_Link):
         return _one_node(communication.receive, (), "type", self.type).run([self.address])[0]
 
     def __str__(self) -> str:
-        return (
-            f"the transfer of a {self.type} from {self.transfer.source} to {self.transfer.target}"
-        )
+        source, target = self.transfer.source, self.transfer.target
+        return f"the transfer of a {self.type} from {source} to {target}"
 
 
 def _free_buffers(slots: Array) -> None:

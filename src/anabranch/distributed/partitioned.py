@@ -9,7 +9,7 @@ from __future__ import annotations
 import hashlib
 import itertools
 import threading
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Callable, Sequence
 from functools import cache, partial
 from typing import Any
@@ -20,7 +20,7 @@ from anabranch.backends.native.executable import Executable
 from anabranch.backends.reference import interpret
 from anabranch.distributed import ranks
 from anabranch.distributed.layout import Layout, Site, Transfer
-from anabranch.distributed.links import Channel, Member, default_timeout
+from anabranch.distributed.links import SAME_PATH, Channel, Member, default_timeout
 from anabranch.distributed.partitioning import Part, part_of
 from anabranch.ir.deadline import check_deadline, watching
 from anabranch.ir.errors import ExecutionError
@@ -131,10 +131,11 @@ class Partitioned:
 
     def _agree(self, world: ranks.World) -> None:
         """Ranks with different programs may still each run their own, if it names no other."""
-        number, digest = next(_agreements), hashlib.sha256(str(self._program).encode()).digest()
+        number, transfers = next(_agreements), self._lay_out().transfers
+        traffic = sorted(self._tasks), [(t.source, t.target, str(t.value.type)) for t in transfers]
+        digest = hashlib.sha256(repr(traffic).encode()).digest()
         stays = {task % world.size for task in self._tasks} == {world.rank}
-        channels = len(self._lay_out().transfers)
-        world.post(("program", number), world.rank, (digest, stays, world.new_tags(channels)))
+        world.post(("program", number), world.rank, (digest, stays, world.new_tags(len(transfers))))
         notes = _from_all(world, ("program", number), "start")
         if any(other != digest for other, _, _ in notes):
             if not all(stays for _, stays, _ in notes):
@@ -147,24 +148,31 @@ class Partitioned:
         self._agreement, self._runs = number, itertools.count()
 
     def _run_with_ranks(self, world: ranks.World, arrays: Sequence[Array]) -> list[Array]:
+        """A rank's outcome is the text of its error, or the backlog of each of its channels."""
         topic = "outcome", self._agreement, next(self._runs)
 
         def hear_of_failures() -> None:
-            for rank, failure in world.notes(topic).items():
-                if failure is not None:
-                    raise ExecutionError(f"/task:{rank} failed: {failure}")
+            for rank, outcome in world.notes(topic).items():
+                if isinstance(outcome, str):
+                    raise ExecutionError(f"/task:{rank} failed: {outcome}")
 
         try:
             try:
                 results = self._run_parts(arrays, hear_of_failures)
             except BaseException as error:
-                if not any(world.notes(topic).values()):
+                if not any(isinstance(note, str) for note in world.notes(topic).values()):
                     world.post(topic, world.rank, str(error) or type(error).__name__)
                 raise
-            world.post(topic, world.rank, None)
+            channels = {link for own in self._idle[-1] for link in own if isinstance(link, Channel)}
+            world.post(topic, world.rank, {c.transfer.number: c.backlog() for c in channels})
             with watching(hear_of_failures):
-                _from_all(world, topic, "finish")
+                outcomes = _from_all(world, topic, "finish")
             hear_of_failures()
+            unread = Counter[int]()
+            for backlogs in outcomes:
+                unread.update(backlogs)
+            if any(unread.values()):
+                raise ExecutionError(f"the ranks took different paths. {SAME_PATH}")
         except BaseException:
             for links in self._idle:
                 _abandon(links)

@@ -57,7 +57,8 @@ def write_computation(
     elif suffix == ".mlir":
         from anabranch.backends.stablehlo.lowering import stablehlo_text
 
-        write_whole(path, stablehlo_text(*computation._for_export(inputs, outputs)).encode())
+        text = stablehlo_text(*computation._for_xla()._for_export(inputs, outputs))
+        write_whole(path, text.encode())
     else:
         from anabranch.formats.graphdef.export import write_graphdef
 

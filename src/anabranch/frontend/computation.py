@@ -96,10 +96,12 @@ class Computation:
         weak_results: Sequence[bool],
         engine: str,
         bind_arguments: Callable[..., tuple[Any, ...]] | None = None,
+        trace_for_xla: Callable[[], Computation] | None = None,
     ) -> None:
         """Users get one from `Function.trace` or `Builder.build`.
 
         `bind_arguments` turns a call's arguments into one value for each of `parameters`.
+        `trace_for_xla` is given if the program depends on the type of its device.
         """
         self.name = name
         self._program = program
@@ -108,6 +110,7 @@ class Computation:
         self._weak_results = tuple(weak_results)
         self._engine = engine
         self._bind_arguments = bind_arguments
+        self._trace_for_xla = trace_for_xla
         self._cell_types = [cell.content.type for cell in program.reads]
         self._lock = threading.RLock()
         self._simplified: Region | None = None
@@ -211,7 +214,10 @@ class Computation:
         """The program as StableHLO text. A check or a print is left out, with a warning."""
         from anabranch.backends.stablehlo.lowering import stablehlo_text
 
-        return stablehlo_text(*self._for_export())
+        return stablehlo_text(*self._for_xla()._for_export())
+
+    def _for_xla(self) -> Computation:
+        return self._trace_for_xla() if self._trace_for_xla else self
 
     def _for_export(
         self, inputs: Sequence[str] | None = None, outputs: Sequence[str] | None = None

@@ -19,7 +19,7 @@ from anabranch.frontend.repeating import repeater
 from anabranch.ir.types import TensorType
 from anabranch.ops import tree
 from anabranch.ops.control import flatten_operands
-from anabranch.ops.devices import placed_on
+from anabranch.ops.devices import ANY_XLA_DEVICE, placed_on
 from anabranch.ops.operators import Operators
 from anabranch.ops.packing import pack_lists
 from anabranch.ops.recording import name_the_line, recording
@@ -203,7 +203,7 @@ class Function:
 
     def _trace(self, call: Arguments, kinds: Sequence[tuple[Any, Any, bool]]) -> Computation:
         results: list[Any] = []
-        structure, device = tree.LEAF, context.device
+        structure, device, assumes_a_cpu = tree.LEAF, context.device, False
         inputs = [TensorType(dtype, shape) for dtype, shape, _ in kinds]
 
         def invoke(params: list[Tensor]) -> tuple[list[Any], tree.Structure]:
@@ -213,8 +213,9 @@ class Function:
                 return flatten_operands(pack_lists(call.invoke(weak)))
 
         def flat(params: list[Tensor]) -> list[Any]:
-            nonlocal results, structure
+            nonlocal results, structure, assumes_a_cpu
             results, structure = invoke(params)
+            assumes_a_cpu = context.scope is not None and context.scope.assumes_a_cpu
             if _keeps_a_variable():
                 # A later call might find it there, as after `if self.v is None: self.v = ...`.
                 # Another trace shows that, by refusing a variable that is not its own.
@@ -223,6 +224,11 @@ class Function:
 
         program = trace_program(flat, inputs)
         weak_results = [result._weak for result in results]
+
+        def trace_for_xla() -> Computation:
+            with placed_on(ANY_XLA_DEVICE):
+                return self._trace(call, kinds)
+
         return Computation(
             self._name,
             program,
@@ -231,6 +237,7 @@ class Function:
             weak_results,
             self._engine,
             call.binder(),
+            trace_for_xla if assumes_a_cpu else None,
         )
 
     def _without_programs(self) -> Function:

@@ -33,6 +33,9 @@ class Device(NamedTuple):
         return f"{'' if self.task is None else f'/task:{self.task}'}/{self.kind}:{self.number}"
 
 
+ANY_XLA_DEVICE = Device(kind="xla")  # what exported StableHLO runs on
+
+
 def parse_device(name: str) -> dict[str, str]:
     """The fields that a name in one of TensorFlow's spellings gives."""
     fields: dict[str, str] = {}
@@ -60,6 +63,8 @@ def placed_on(device: Device | None) -> Iterator[None]:
 
 def device_type() -> str:
     """The type of the device in force, as TensorFlow spells it."""
+    if context.device is None and context.scope is not None:
+        context.scope.root.assumes_a_cpu = True
     return (context.device or Device()).kind.upper()
 
 

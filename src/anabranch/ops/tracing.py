@@ -73,6 +73,7 @@ class Scope:
         self.nodes: list[Node] = []
         self.entered: list[Scope | None] = []  # for each entry, the scope to go back to
         self.finished = False
+        self.assumes_a_cpu = False  # a program's: it asked for the device's type, unplaced
         self.cells: dict[Any, Any] = {}  # what this scope wrote to each cell
         self.cell_inputs: dict[Any, Any] = {}  # a program's parameters for lasting cells
         self.variables: list[Callable[[], Any]] = []  # weakly, those that a program has made

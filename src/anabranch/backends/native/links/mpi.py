@@ -83,7 +83,8 @@ def peek(f: Function, context: Val, link: Val) -> None:
 
 
 def release(f: Function, context: Val, link: Val) -> None:
-    """The sender's slot was freed when its message was matched."""
+    """The sender's slot was freed when its message was matched, so this only counts."""
+    Link.TAKEN.set(link, Link.TAKEN.get(link) + 1)
 
 
 def exchange(f: Function, context: Val, link: Val, own: Val, out: Val) -> None:
