@@ -13,7 +13,7 @@ from pathlib import Path
 
 import numpy as np
 
-ANSWERS = Path(__file__).parents[1] / "fixtures" / "tensorflow_ops.npz"
+ANSWERS = Path(__file__).parent / "answers.npz"
 CASES = []
 
 # Unknown sizes compile slowly, so native code gets only a sample of them unless this is set.

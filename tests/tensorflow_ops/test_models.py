@@ -9,7 +9,7 @@ import pytest
 import anabranch as ab
 from tensorflow_ops.table import THOROUGH
 
-MODELS = sorted((Path(__file__).parents[1] / "fixtures" / "models").glob("*/case.json"))
+MODELS = sorted((Path(__file__).parent / "models").glob("*/case.json"))
 
 
 @pytest.mark.parametrize("path", MODELS, ids=lambda path: path.parent.name)
