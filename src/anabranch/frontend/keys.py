@@ -35,5 +35,5 @@ def static_key(value: Any) -> Any:
     if dataclasses.is_dataclass(kind) and kind.__eq__ is not object.__eq__:
         fields = [field.name for field in dataclasses.fields(value) if field.compare]
         parts = [getattr(value, name) for name in fields]
-        return value, tuple(static_key(part) for part in parts if type(part).__hash__)
+        return value, tuple(static_key(x) for x in parts if type(x).__hash__ is not None)
     return kind, repr(value) if isinstance(value, float | complex | np.inexact) else value

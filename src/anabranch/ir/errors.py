@@ -1,8 +1,5 @@
 """The exceptions that users catch."""
 
-from functools import cache
-from typing import Any
-
 
 class Error(Exception):
     """The base of anabranch's own errors."""
@@ -28,14 +25,21 @@ class ExecutionError(Error):
     __module__ = "anabranch"
 
 
-@cache
-def execution_error(also: Any) -> type[ExecutionError]:
-    """The ExecutionError that an `except also` clause catches as well. `also` may be None."""
+_COMBINED: dict[type[BaseException], type[ExecutionError]] = {}
+
+
+def execution_error(also: type[BaseException] | None) -> type[ExecutionError]:
+    """The ExecutionError that an `except also` clause catches as well."""
     if also is None or issubclass(ExecutionError, also):
         return ExecutionError
     if issubclass(also, ExecutionError):
         return also
+    if also not in _COMBINED:
+        _COMBINED.setdefault(also, _combine(also))  # if threads race, all get the first class
+    return _COMBINED[also]
 
+
+def _combine(also: type[BaseException]) -> type[ExecutionError]:
     def reduce(error: BaseException) -> tuple[object, ...]:
         return _rebuild, (also, error.args)
 
