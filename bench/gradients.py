@@ -13,26 +13,18 @@ import multiprocessing
 import os
 import resource
 import sys
-import time
+from functools import partial
 
 import numpy as np
 import workloads
 from adapters import Anabranch
+from timing import call_times
 
 import anabranch as ab
 
 MOST_TIMES_FORWARD = 4
 MOST_GROWTH = 20  # for 10 times the trips: twice what is linear, a fifth of what is quadratic
 MOST_CHECKPOINT_MB = 200
-
-
-def best_time(f, args, calls):
-    times = []
-    for _ in range(calls):
-        start = time.process_time()
-        f(*args)
-        times.append(time.process_time() - start)
-    return min(times)
 
 
 def peak_mb():
@@ -48,7 +40,7 @@ def forward_and_gradient(name):
         ab.function(lambda *args, each=each: each.program(Anabranch(), *args))
         for each in (forward, gradient)
     ]
-    return [best_time(program, args, 30) for program in programs]
+    return [min(call_times(partial(program, *args), 30)) for program in programs]
 
 
 def repeat(trips, step, x):
@@ -92,7 +84,7 @@ def gradient_cost(f, size, trips):
     gradient, x = ab.grad(f), np.linspace(0, 1, size)
     gradient(x, 1)
     before = peak_mb()
-    seconds = best_time(gradient, (x, trips), 1)
+    (seconds,) = call_times(partial(gradient, x, trips), 1)
     return seconds, peak_mb() - before, peak_mb()
 
 

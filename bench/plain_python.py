@@ -4,9 +4,10 @@ ANABRANCH_NUM_THREADS=1 python bench/plain_python.py
 """
 
 import os
-import time
+from functools import partial
 
 import numpy as np
+from timing import call_times
 
 import anabranch as ab
 
@@ -54,11 +55,8 @@ def explicit_escape(a, b):
 
 
 def report(name, compiled, *args):
-    times = []
-    for _ in range(20):
-        start = time.process_time()
-        result = compiled(*args)
-        times.append(1e3 * (time.process_time() - start))
+    times = [1e3 * seconds for seconds in call_times(partial(compiled, *args), 20)]
+    result = compiled(*args)
     print(f"{name:18} first {times[0]:6.0f} ms   best {min(times):6.2f} ms   sum {ab.sum(result)}")
 
 

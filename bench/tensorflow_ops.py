@@ -9,12 +9,12 @@ import importlib.util
 import inspect
 import os
 import sys
-import time
 from functools import partial
 
 os.environ["ANABRANCH_NUM_THREADS"] = "1"
 
 import numpy as np
+from timing import call_times
 
 import anabranch as ab
 from anabranch.formats.tensorflow_ops import OPS
@@ -80,15 +80,6 @@ LAYERS = {
 }
 
 
-def best(call):
-    times = []
-    for _ in range(15):
-        start = time.process_time()
-        call()
-        times.append(time.process_time() - start)
-    return min(times)
-
-
 def ours(name, inputs, fed, attrs):
     types = {
         argument.type: x.dtype
@@ -115,7 +106,8 @@ def main():
         engines["tensorflow"] = partial(theirs, tf)
     for name in sys.argv[1:] or LAYERS:
         cells = [
-            f"{who} {best(make(*LAYERS[name])) * 1e3:7.3f} ms" for who, make in engines.items()
+            f"{who} {min(call_times(make(*LAYERS[name]), 15)) * 1e3:7.3f} ms"
+            for who, make in engines.items()
         ]
         print(f"{name:12}{LAYERS[name][0]:24}", *cells, sep="  ", flush=True)
 
