@@ -8,6 +8,7 @@ import numpy as np
 from anabranch.ir.graph import Node, Region, Value
 from anabranch.ir.primitive import Fault, Primitive
 from anabranch.ir.types import TensorType
+from anabranch.ops.effects import escape
 from anabranch.ops.primitives import effects, indexing, layout
 from anabranch.ops.replay import Replay
 from anabranch.ops.tensor import constant_value
@@ -21,6 +22,10 @@ def apply(primitive: Primitive, *operands: Any, **attrs: Any) -> Value:
 
 def scalar(number: Any, dtype: np.dtype[Any]) -> Value:
     return constant_value(np.array(number, dtype))
+
+
+def shape_of(value: Value) -> Any:
+    return value.tensor_type.shape
 
 
 def size_operands(value: Value) -> list[Value]:
@@ -86,7 +91,7 @@ class Rewrite(Replay):
                 raise
             shape = [size or 0 for size in type_.known_shape]
             zeros = apply(layout.broadcast, scalar(0, type_.dtype), *shape)
-            fault = Fault(str(error).replace("{", "{{").replace("}", "}}"), ValueError)
+            fault = Fault(escape(str(error)), ValueError)
             return [apply(effects.require, zeros, False, fault=fault)]
 
     def operation(self, node: Node, inputs: list[Value]) -> Value:

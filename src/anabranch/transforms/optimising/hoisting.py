@@ -5,7 +5,8 @@ Nothing leaves a branch. Inner loops go first, so a node rises as far as it can.
 
 from anabranch.ir.graph import Node, Region, Value
 from anabranch.ir.types import TensorType
-from anabranch.ops.primitives import layout, regions
+from anabranch.ops.primitives import layout
+from anabranch.transforms.queries import is_loop
 from anabranch.transforms.rewriting import with_nodes, with_regions
 
 # These cost nothing where they are used, and would take memory elsewhere.
@@ -17,7 +18,7 @@ def hoist_invariants(region: Region) -> Region:
     for node in region.nodes:
         if node.regions:
             node = with_regions(node, hoist_invariants)
-        if node.primitive is regions.loop or node.primitive is regions.map_:
+        if is_loop(node):
             moved, body = _split(node)
             nodes += moved
             node = with_regions(node, lambda _, body=body: body)  # type: ignore[misc]

@@ -10,7 +10,6 @@ writing its result. Many of them side by side run at the speed of arithmetic.
 from __future__ import annotations
 
 import math
-from collections import Counter
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -21,7 +20,8 @@ from anabranch.ops.replay import loop_widths
 from anabranch.ops.staging import stage_loop, stage_map
 from anabranch.ops.tracing import standing_for, unwrap
 from anabranch.transforms.dead_code import remove_dead_code
-from anabranch.transforms.rewriting import Rewrite, apply, box, maker, sequence_of
+from anabranch.transforms.queries import is_loop, use_counts
+from anabranch.transforms.rewriting import Rewrite, apply, box, maker, sequence_of, shape_of
 
 _THIN = 4
 _SMALLEST_MATRIX = 1024
@@ -44,7 +44,7 @@ class _Early:
 def move_products_out_of_loops(program: Region) -> Region:
     mover = _Mover()
     for node in program.walk():
-        if node.primitive is regions.loop or node.primitive is regions.map_:
+        if is_loop(node):
             mover.plan(node)
     if not mover.early and not mover.late:
         return program
@@ -112,8 +112,8 @@ class _Mover(Rewrite):
             return _transposed(x) if early.side else x
 
         weights = leftwards(self[product.inputs[1 - early.side]])
-        m, n = _shape(product.inputs[early.side])[early.side], _shape(weights)[1]
-        depths = [math.prod(_shape(part)) // m for part in early.parts]
+        m, n = shape_of(product.inputs[early.side])[early.side], shape_of(weights)[1]
+        depths = [math.prod(shape_of(part)) // m for part in early.parts]
         first, depth = sum(depths[: early.position]), depths[early.position]
         all_rows = apply(elementwise.multiply, count, m) if m > 1 else count
         inputs = apply(layout.reshape, self[early.sequence], all_rows, depth)
@@ -137,7 +137,7 @@ class _Mover(Rewrite):
             )
             for parts, matrix in others:
                 rows = [
-                    apply(layout.reshape, self[part], m, math.prod(_shape(part)) // m)
+                    apply(layout.reshape, self[part], m, math.prod(shape_of(part)) // m)
                     for part in parts
                 ]
                 thin = leftwards(apply(layout.concat, *rows, axis=1))
@@ -148,19 +148,15 @@ class _Mover(Rewrite):
         return in_trip
 
 
-def _shape(value: Value) -> Any:
-    return value.tensor_type.shape
-
-
 def _transposed(x: Value) -> Value:
-    rows, columns = _shape(x)
+    rows, columns = shape_of(x)
     if 1 in (rows, columns) and x.tensor_type.count is not None:
         return apply(layout.reshape, x, columns, rows)
     return apply(layout.transpose, x, axes=(1, 0))
 
 
 def _rows_together(stacked: Value, count: Value) -> Value:
-    _, rows, columns = _shape(stacked)
+    _, rows, columns = shape_of(stacked)
     all_rows = apply(elementwise.multiply, count, rows) if rows > 1 else count
     return apply(layout.reshape, stacked, all_rows, columns)
 
@@ -180,13 +176,13 @@ def _fits(loop: Node, elements_per_trip: int) -> bool:
 def _find_early(loop: Node, product: Node) -> _Early | None:
     (body,) = loop.regions
     for side, (thin, weights) in enumerate((product.inputs, product.inputs[::-1])):
-        m, n = _shape(thin)[side], _shape(weights)[1 - side]
+        m, n = shape_of(thin)[side], shape_of(weights)[1 - side]
         # A row of the sequence keeps its order as a column only if there is one column.
         if m > (1 if side else _THIN) or not _is_outside(weights, body):
             continue
         parts = _parts_along_depth(thin, side)
         for position, part in enumerate(parts):
-            depth = math.prod(_shape(part)) // m
+            depth = math.prod(shape_of(part)) // m
             sequence = sequence_of(part, body.params[0], loop.inputs[0])
             if sequence is None or not _is_outside(sequence, body):
                 continue
@@ -202,7 +198,7 @@ def _parts_along_depth(thin: Value, side: int) -> Sequence[Value]:
         is_along_depth = joined.attrs["axis"] == 1 - side and not joined.may_fail
         return joined.inputs if is_along_depth else [thin]
     reshaped = maker(thin, layout.reshape)
-    if reshaped is None or reshaped.may_fail or _shape(thin)[side] > 1:
+    if reshaped is None or reshaped.may_fail or shape_of(thin)[side] > 1:
         return [thin]
     joined = maker(reshaped.inputs[0], layout.concat)
     return joined.inputs if joined and joined.outputs[0].tensor_type.rank == 1 else [thin]
@@ -214,7 +210,7 @@ def _is_outside(value: Value, body: Region) -> bool:
 
 def _find_late(loop: Node) -> dict[int, Node]:
     (body,) = loop.regions
-    uses = Counter([*body.results, *(value for node in body.nodes for value in node.reads())])
+    uses = use_counts(body.nodes, body.results)
     found = {}
     for at, (param, result) in enumerate(zip(body.params[1:], body.results, strict=False)):
         node = maker(result, elementwise.add)
@@ -224,7 +220,7 @@ def _find_late(loop: Node) -> dict[int, Node]:
         product = maker(term, reductions.matmul)
         if product is None or not _is_plain_product(product) or term.type != param.type:
             continue
-        (m, k), (_, n) = map(_shape, product.inputs)
+        (m, k), (_, n) = map(shape_of, product.inputs)
         # A backward loop or a map already holds something of this size for each trip.
         is_modest = (
             loop.primitive is regions.map_ or loop.attrs["reverse"] or _fits(loop, k * (m + n))

@@ -3,7 +3,6 @@
 The gradient of `concat([x, h]) @ w` has such a product wherever `x` needs none.
 """
 
-from collections import Counter
 from typing import Any
 
 from anabranch.ir.graph import Node, Region, Value
@@ -11,6 +10,7 @@ from anabranch.ir.primitive import Primitive
 from anabranch.ir.types import TensorType
 from anabranch.ops.primitives import indexing, reductions
 from anabranch.ops.tracing import unwrap
+from anabranch.transforms.queries import use_counts
 from anabranch.transforms.rewriting import with_nodes, with_regions
 
 
@@ -23,7 +23,7 @@ def narrow_products(region: Region) -> Region:
     }
     if not products:
         return with_nodes(region, nodes)
-    uses = Counter([*region.results, *(value for node in nodes for value in node.reads())])
+    uses = use_counts(nodes, region.results)
     replaced: dict[Node, list[Node]] = {}
     for node in nodes:
         if node.primitive is indexing.slice_ and node.inputs[0] in products:

@@ -20,7 +20,7 @@ from anabranch.ops.staging import stage_case, stage_loop
 from anabranch.ops.tensor import constant_value
 from anabranch.ops.tracing import standing_for, unwrap
 from anabranch.transforms.dead_code import remove_dead_code
-from anabranch.transforms.rewriting import Rewrite, apply, box, scalar
+from anabranch.transforms.rewriting import Rewrite, apply, box, scalar, shape_of
 from anabranch.transforms.simplifying.algebra import simplified
 
 _MOST_ELEMENTS = 4
@@ -58,10 +58,6 @@ def _is_tiny(value: Value) -> bool:
     return isinstance(value.type, TensorType) and 0 < (value.type.count or 0) <= _MOST_ELEMENTS
 
 
-def _shape(value: Value) -> Any:
-    return value.tensor_type.shape
-
-
 class _Scalariser(Rewrite):
     def __init__(self, program: Region) -> None:
         super().__init__()
@@ -77,19 +73,19 @@ class _Scalariser(Rewrite):
     def __getitem__(self, value: Value) -> Value:
         if value not in self.parts:
             return super().__getitem__(value)
-        return _assembled(self.parts[value], _shape(value))
+        return _assembled(self.parts[value], shape_of(value))
 
     def elements(self, value: Value) -> list[Value]:
         if value in self.parts:
             return self.parts[value]
-        whole, shape = self[value], _shape(value)
+        whole, shape = self[value], shape_of(value)
         if not shape:
             return [whole]
         ones = [1] * len(shape)
         return [apply(layout.reshape, box(whole, at, ones)) for at in np.ndindex(shape)]
 
     def define(self, value: Value, elements: Sequence[Any]) -> None:
-        if _shape(value):
+        if shape_of(value):
             self.parts[value] = list(map(unwrap, elements))
         else:
             self.values[value] = unwrap(elements[0])
@@ -109,7 +105,7 @@ class _Scalariser(Rewrite):
     def compute(self, node: Node) -> list[Value] | None:
         """The elements of the node's result, if they can be found one by one."""
         values = (*node.inputs, *node.outputs)
-        if node.regions or not all(map(_is_tiny, values)) or not any(map(_shape, values)):
+        if node.regions or not all(map(_is_tiny, values)) or not any(map(shape_of, values)):
             return None
         if node.primitive.elementwise:
             operands = [self.elements(value) for value in node.inputs]
@@ -133,7 +129,7 @@ class _Scalariser(Rewrite):
         return None
 
     def grid(self, value: Value) -> np.ndarray[Any, Any]:
-        return np.array(self.elements(value), object).reshape(_shape(value))
+        return np.array(self.elements(value), object).reshape(shape_of(value))
 
     def moved(self, node: Node) -> list[Value]:
         """The op's own kernel shows where each element goes."""

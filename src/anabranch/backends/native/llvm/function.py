@@ -170,23 +170,6 @@ class Function(Instructions):
         self.current = block
         self._entered[block] = None
 
-    @contextmanager
-    def inside(self, block: Block) -> Iterator[None]:
-        """Appends to `block`, before its terminator if it has one, and then comes back."""
-        before, terminator = self.current, block.terminator
-        block.terminator = None
-        self.enter(block)
-        yield
-        if terminator is not None:
-            if self.current is not block:
-                raise ValueError("code added to a finished block cannot branch")
-            block.terminator = terminator
-        self.current = before
-
-    @property
-    def terminated(self) -> bool:
-        return self.current.terminator is not None
-
     def _terminate(self, instruction: str) -> None:
         if self.current.terminator is None:
             self.current.terminator = instruction
@@ -223,9 +206,6 @@ class Function(Instructions):
         else:
             assert value is not None
             self._terminate(f"ret {self.value(self.returns, value)}")
-
-    def unreachable(self) -> None:
-        self._terminate("unreachable")
 
     # Structured control flow
 

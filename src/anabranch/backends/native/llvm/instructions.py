@@ -4,8 +4,7 @@ from __future__ import annotations
 
 import math
 from abc import ABC, abstractmethod
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
@@ -42,15 +41,6 @@ class Instructions(ABC):
     @abstractmethod
     def literal(self, type: Type, text: str, known: Number | None = None) -> Val:
         """A value that needs no instruction."""
-
-    @contextmanager
-    def reassociating(self) -> Iterator[None]:
-        """Lets LLVM reorder the float sums and products made inside."""
-        before, self.float_flags = self.float_flags, "contract reassoc"
-        try:
-            yield
-        finally:
-            self.float_flags = before
 
     # Constants
 
@@ -371,10 +361,9 @@ class Instructions(ABC):
         callee = self._declare_intrinsic(name, "void", overloads, (x, pointer, mask))
         return self.emit(f"call {callee}({x}, {aligned}, {mask})")
 
-    def copy_bytes(self, to: Val, source: Val, count: Index, *, may_overlap: bool = False) -> None:
-        name = "memmove" if may_overlap else "memcpy"
+    def copy_bytes(self, to: Val, source: Val, count: Index) -> None:
         args = to, source, self._index(count), self.const(BOOL, False)
-        self.void_intrinsic(name, *args, overloads=(PTR, PTR, I64))
+        self.void_intrinsic("memcpy", *args, overloads=(PTR, PTR, I64))
 
     def zero_bytes(self, to: Val, count: Index) -> None:
         args = to, self.const(I8, 0), self._index(count), self.const(BOOL, False)

@@ -114,11 +114,7 @@ def _flipping_helps(product: Product) -> bool:
 
 
 def packing_pays(
-    target: Host,
-    strides: tuple[int | None, int | None],
-    m: int | None,
-    n: int | None,
-    k: int | None,
+    target: Host, strides: tuple[int | None, int | None], n: int | None, k: int | None
 ) -> bool:
     """Whether to `pack` a right operand with these strides that many products will use.
 

@@ -12,7 +12,8 @@ from anabranch.backends.native.lowering.regions import rule
 from anabranch.backends.native.lowering.rules.shapes import agreed_size
 from anabranch.backends.native.runtime import reporting
 from anabranch.ir.graph import Node, Value
-from anabranch.ops.primitives import reductions, regions
+from anabranch.ops.primitives import reductions
+from anabranch.transforms.queries import is_loop
 
 # Below this many multiplications, a product is over before Ctrl-C could be missed.
 _BRIEF_PRODUCT = 1 << 24
@@ -65,7 +66,7 @@ def _products_in(loop: Node, depth: int) -> Iterator[Node]:
     for node in loop.regions[0].nodes:
         if node.primitive is reductions.matmul:
             yield node
-        elif depth and node.primitive in (regions.loop, regions.map_):
+        elif depth and is_loop(node):
             yield from _products_in(node, depth - 1)
 
 
@@ -86,7 +87,7 @@ def _pack(frame: Frame, node: Node, weights: Array) -> None:
 def _pays(frame: Frame, node: Node, strides: Any, n: int | None, k: int | None) -> bool:
     if _rows(node) == 1 and (n is None or k is None or n * k > _LARGEST_CACHED):
         return False  # read from main memory, it is as quick in any order
-    return matmul.packing_pays(frame.f.module.target, strides, _rows(node), n, k)
+    return matmul.packing_pays(frame.f.module.target, strides, n, k)
 
 
 def _packed(frame: Frame, node: Node) -> matmul.Packed | None:
