@@ -6,6 +6,7 @@ import functools
 import gc
 import pickle
 import threading
+import traceback
 import weakref
 
 import numpy as np
@@ -218,3 +219,29 @@ def test_uniform_has_the_same_bits_in_every_engine(engine):
 
     for found, expected in zip(ab.function(draw, engine=engine)(1), draw(1), strict=True):
         np.testing.assert_array_equal(found, expected)
+
+
+def test_a_long_loop_over_variables_sees_what_earlier_trips_wrote(engine):
+    variables = [ab.Variable(0) for _ in range(33)]
+
+    def add_up(x):
+        total = 0
+        for variable in variables:
+            variables[-1].assign_add(x)
+            total = total + variable
+        return total
+
+    with pytest.warns(UserWarning, match="Variables"):
+        assert ab.function(add_up, engine=engine)(1) == 33
+
+
+def test_a_traceback_holds_the_users_lines_alone(engine, monkeypatch):
+    monkeypatch.delenv("ANABRANCH_VERIFY")
+    for mistake in lambda x: x @ x[:2], lambda x: x[x[2] + 1], ab.grad(ab.sin):
+        with pytest.raises((TypeError, ValueError, IndexError)) as caught:
+            ab.function(mistake, engine=engine)(INTEGERS)
+        assert {frame.filename for frame in traceback.extract_tb(caught.tb)} == {__file__}
+
+
+def test_the_leaves_of_a_dict_come_in_the_order_of_its_keys():
+    assert ab.tree.leaves([{10: 2, 9: 1}, {"a b": 4, "a": 3}]) == [1, 2, 3, 4]

@@ -14,6 +14,7 @@ from typing import Any, overload
 import numpy as np
 
 from anabranch.frontend.arguments import Arguments
+from anabranch.frontend.capture import shorten_traceback
 from anabranch.frontend.computation import Computation, TensorSpec, check_engine
 from anabranch.frontend.repeating import repeater
 from anabranch.ir.types import TensorType
@@ -131,8 +132,11 @@ class Function:
             if self._engine == "native" and context.device is None:
                 self._remember(call, computation, args, kwargs)
             return computation._run(arrays)
-        except (TypeError, ValueError) as error:
-            name_the_line(error)
+        except Exception as error:
+            if isinstance(error, TypeError | ValueError):
+                name_the_line(error)
+            if context.scope is None:
+                shorten_traceback(error)
             raise
 
     def _remember(

@@ -5,6 +5,7 @@ capture becomes inputs of the If, Case or While node. Any other call becomes a s
 """
 
 import inspect
+import re
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import partial
@@ -30,7 +31,7 @@ from anabranch.ops.tensor import Tensor, to_tensor, with_weakness
 def record_call(block: Block, fn: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
     if fn in _SPECIAL:
         return _SPECIAL[fn](block, *args, **kwargs)
-    name = getattr(fn, "__name__", "call").strip("_<>") or "call"
+    name = re.sub(r"[^A-Za-z0-9_]", "", getattr(fn, "__name__", "")).strip("_") or "call"
     if "name" in kwargs and "name" not in inspect.signature(fn).parameters:
         kwargs = dict(kwargs)
         name = kwargs.pop("name") or name
@@ -242,8 +243,7 @@ def _while_loop(
     name: str | None = None,
 ) -> Any:
     """`shape_invariants` can only say early what recording the body finds out."""
-    if not isinstance(parallel_iterations, int) or parallel_iterations < 1:
-        raise TypeError(f"parallel_iterations must be a positive int, found {parallel_iterations}")
+    parallel_iterations = control.overlap(parallel_iterations)
     unpacked = isinstance(loop_vars, list | tuple)
 
     def test(state: Any) -> Any:
@@ -251,7 +251,7 @@ def _while_loop(
         return holds if state[0] is None else xp.logical_and(holds, state[0] < maximum_iterations)
 
     def step(state: Any) -> Any:
-        following = control.repack(body(*state[1]), loop_vars) if unpacked else body(state[1])
+        following = control.repack(body(*state[1]) if unpacked else body(state[1]), loop_vars)
         return None if state[0] is None else state[0] + 1, following
 
     trips = None if maximum_iterations is None else np.int64(0)

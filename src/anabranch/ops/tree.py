@@ -106,6 +106,11 @@ def _attributes(instance: Any) -> tuple[str, ...]:
     return (*fields, *sorted(others))
 
 
+def _sorted_keys(mapping: dict[Any, Any]) -> tuple[Any, ...]:
+    is_comparable = {type(key) for key in mapping} in ({str}, {int})
+    return tuple(sorted(mapping) if is_comparable else sorted(mapping, key=repr))
+
+
 def split(container: Any) -> tuple[Sequence[Any], Any]:
     """A container's children, and the detail with which `join` makes another of its kind."""
     kind = type(container)
@@ -114,7 +119,7 @@ def split(container: Any) -> tuple[Sequence[Any], Any]:
     if isinstance(container, tuple | list):
         return container, None
     if isinstance(container, dict):
-        order = tuple(container) if kind is OrderedDict else tuple(sorted(container, key=repr))
+        order = tuple(container) if kind is OrderedDict else _sorted_keys(container)
         keys = _Keys(order, tuple(container), getattr(container, "default_factory", None))
         return [container[key] for key in order], keys
     names = _attributes(container)

@@ -15,6 +15,6 @@ symbolic tensor it traces the pieces and stages a case or a loop. In reading ord
 The rule throughout: the result is what Python would give, or a `Refusal` that names the line.
 """
 
-from anabranch.frontend.capture.calls import capture
+from anabranch.frontend.capture.calls import capture, shorten_traceback
 
-__all__ = ["capture"]
+__all__ = ["capture", "shorten_traceback"]

@@ -5,6 +5,7 @@ from __future__ import annotations
 import contextlib
 import functools
 import inspect
+import os
 import random
 import traceback
 import weakref
@@ -78,7 +79,7 @@ def capture(fn: Function) -> Function:
             if isinstance(error, TypeError | ValueError):
                 _explain(error)
             if is_outermost:
-                _shorten_traceback(error)
+                shorten_traceback(error)
             raise
         finally:
             activity.calls -= 1
@@ -128,8 +129,11 @@ def _explain(error: Exception) -> None:
         error.args = (locate(message, f"{code.co_filename}:{line}"),)
 
 
-def _shorten_traceback(error: Exception) -> None:
-    """Leaves out our frames between the user's lines, and the rounds of an endless recursion."""
+def shorten_traceback(error: Exception) -> None:
+    """Leaves out our frames between the user's lines, and the rounds of an endless recursion.
+
+    Those after the last go too if the message names the line, unless ANABRANCH_VERIFY is set.
+    """
     kept: list[TracebackType] = []
     ours: list[TracebackType] = []
     step = error.__traceback__
@@ -142,7 +146,8 @@ def _shorten_traceback(error: Exception) -> None:
     if isinstance(error, EndlessRecursion):
         kept = list({(each.tb_frame.f_code, each.tb_lineno): each for each in kept}.values())
     error.__traceback__ = None
-    for step in reversed(kept if isinstance(error, Refusal) else kept + ours):
+    is_explained = "\n  at " in str(error) and not os.environ.get("ANABRANCH_VERIFY")
+    for step in reversed(kept if is_explained or isinstance(error, Refusal) else kept + ours):
         step.tb_next, error.__traceback__ = error.__traceback__, step
 
 

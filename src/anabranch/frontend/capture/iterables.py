@@ -12,12 +12,13 @@ import numpy as np
 
 from anabranch.frontend.capture.activity import Refusal, is_symbolic
 from anabranch.frontend.capture.merging import Layout, Mismatch
-from anabranch.ops import arrays
+from anabranch.ops import arrays, tree
 from anabranch.ops.effects import check_as
 from anabranch.ops.operators import Operators
 from anabranch.ops.primitives.regions import UNBOUNDED
 from anabranch.ops.shapes import as_index, row, same_size, sizes
 from anabranch.ops.tensor import Tensor, to_tensor, with_weakness
+from anabranch.ops.variables import Variable
 
 
 @dataclass
@@ -96,6 +97,8 @@ def stacked(items: Sequence[Any]) -> Callable[[Any], Any] | None:
 
 
 def _prepare_sequence(items: Sequence[Any]) -> Callable[[Any], Any]:
+    if any(isinstance(leaf, Variable) for leaf in tree.leaves(items)):
+        raise Refusal("the items of this loop hold Variables, which cannot be chosen at run time")
     item_at = stacked(items)
     if item_at is None:
         raise Refusal("the items of this loop differ in structure, dtype or shape")

@@ -2,9 +2,17 @@
 
 from anabranch.ops.control.arguments import as_predicate, flatten_operands
 from anabranch.ops.control.branches import case, choose, cond, ordered_branches, switch_case
-from anabranch.ops.control.loops import common_length, fori_loop, map_fn, repack, scan, while_loop
+from anabranch.ops.control.loops import (
+    common_length,
+    fori_loop,
+    map_fn,
+    overlap,
+    repack,
+    scan,
+    while_loop,
+)
 
 __all__ = [
     "as_predicate", "case", "choose", "common_length", "cond", "flatten_operands", "fori_loop",
-    "map_fn", "ordered_branches", "repack", "scan", "switch_case", "while_loop",
+    "map_fn", "ordered_branches", "overlap", "repack", "scan", "switch_case", "while_loop",
 ]  # fmt: skip

@@ -86,8 +86,7 @@ def while_loop(
     """
     expect_callable(cond, "cond")
     expect_callable(body, "body")
-    if not isinstance(parallel_iterations, Integral) or parallel_iterations < 1:
-        raise TypeError(f"parallel_iterations must be a positive int, found {parallel_iterations}")
+    parallel_iterations = overlap(parallel_iterations)
     unpacked = isinstance(loop_vars, list | tuple)
     carry = _Carry(loop_vars, "loop_vars")
     count = to_tensor(UNBOUNDED)
@@ -102,8 +101,7 @@ def while_loop(
         return as_predicate(call(cond, leaves), "the result of cond")
 
     def step(leaves: Sequence[Operand]) -> Any:
-        result = call(body, leaves)
-        return repack(result, loop_vars) if unpacked else _unwrapped(result)
+        return repack(call(body, leaves), loop_vars)
 
     def staged_step(_: Tensor, carried: list[Operand]) -> list[Operand]:
         after = carry.flatten(step(carried[1:]))
@@ -126,7 +124,7 @@ def while_loop(
             [test(leaves), *leaves],
             staged_step,
             tested=True,
-            parallel_iterations=int(parallel_iterations),
+            parallel_iterations=parallel_iterations,
             describe=lambda at: carry.describe(at - 1),
             widths=[None, *_declared_widths(shape_invariants, carry)],
             site=_site(body),
@@ -134,13 +132,16 @@ def while_loop(
     return carry.build(outputs[1:])
 
 
-def _unwrapped(result: Any) -> Any:
-    """A variable that was given bare may come back in a tuple of one."""
-    return result[0] if type(result) in (list, tuple) and len(result) == 1 else result
+def overlap(parallel_iterations: Any) -> int:
+    if not isinstance(parallel_iterations, Integral) or parallel_iterations < 1:
+        raise TypeError(f"parallel_iterations must be a positive int, found {parallel_iterations}")
+    return int(parallel_iterations)
 
 
 def repack(result: Any, loop_vars: Any) -> Any:
-    """The body's result in the container of `loop_vars`. A single variable may come bare."""
+    """The body's result in the container of `loop_vars`. A single variable may come bare or not."""
+    if not isinstance(loop_vars, list | tuple):
+        return result[0] if type(result) in (list, tuple) and len(result) == 1 else result
     is_sequence = isinstance(result, list | tuple)
     if len(loop_vars) == 1 and (
         not is_sequence or tree.flatten(result)[1] == tree.flatten(loop_vars[0])[1]
