@@ -8,7 +8,8 @@ import pytest
 
 import anabranch as ab
 from anabranch.ops.lists import List
-from support.exports import assert_same, device_runner, onnx_runner, trace
+from support.arrays import assert_close
+from support.exports import device_runner, onnx_runner, trace
 
 X = np.arange(4.0)
 
@@ -60,7 +61,7 @@ def test_failures_are_raised_elsewhere_too(name):
         computation(X, bad)
     on_device, in_onnx = device_runner(computation), onnx_runner(computation)
     for run in on_device, in_onnx:
-        assert_same(run(X, good)[0], computation(X, good))
+        assert_close(run(X, good)[0], computation(X, good))
     with pytest.raises(type(expected.value), match=re.escape(str(expected.value))):
         on_device(X, bad)
     with pytest.raises(Exception, match=r"Gather node\. Name:'v[0-9]+: check"):

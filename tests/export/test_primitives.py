@@ -13,7 +13,8 @@ from anabranch.ops import arrays as xp
 from anabranch.ops.primitives import elementwise, indexing, reductions
 from anabranch.ops.shapes import sizes
 from anabranch.ops.tracing import bind, unwrap
-from support.exports import RUNNERS, assert_agrees, assert_same, trace
+from support.arrays import assert_close
+from support.exports import RUNNERS, assert_agrees, trace
 
 pytestmark = [pytest.mark.peers, pytest.mark.parametrize("target", ["onnx", "stablehlo"])]
 every_dtype = pytest.mark.parametrize("dtype", DTYPES, ids=str)
@@ -82,7 +83,7 @@ def test_elementwise_primitives_keep_their_meaning_at_the_edges(target, dtype):
         name, want = label.split()[0], np.asarray(expected[label])
         tiny = np.finfo(want.dtype).tiny / np.finfo(want.dtype).eps if want.dtype.kind == "f" else 0
         try:
-            assert_same(
+            assert_close(
                 found,
                 want,
                 label,
@@ -91,7 +92,7 @@ def test_elementwise_primitives_keep_their_meaning_at_the_edges(target, dtype):
             )
             if name in SIGNED_ZEROS and dtype.kind == "f":
                 known = ~np.isnan(want) & ~np.isnan(y)
-                assert_same(np.signbit(found)[known], np.signbit(want)[known], label)
+                assert_close(np.signbit(found)[known], np.signbit(want)[known], label)
         except AssertionError as error:
             wrong.append(str(error))
     assert not wrong, "\n".join(wrong)

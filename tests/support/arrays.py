@@ -15,11 +15,16 @@ def assert_same(found, expected, note="", tolerance=None):
             assert_same(*pair, note, tolerance)
         return
     assert isinstance(found, ab.Tensor), note
+    assert_close(found, expected, note, tolerance=tolerance)
+
+
+def assert_close(found, expected, note="", ulps=64, floor=1.0, tolerance=None):
+    """Floats may differ by `ulps`, or a relative `tolerance`, of their size or a larger `floor`."""
     found, expected = np.asarray(found), np.asarray(expected)
     assert (found.dtype, found.shape) == (expected.dtype, expected.shape), note
     if expected.dtype.kind == "f":
-        tolerance = tolerance or 64 * np.finfo(expected.dtype).eps
-        np.testing.assert_allclose(found, expected, tolerance, tolerance, err_msg=note)
+        error = tolerance or ulps * np.finfo(expected.dtype).eps
+        np.testing.assert_allclose(found, expected, error, error * floor, err_msg=note)
     else:
         np.testing.assert_array_equal(found, expected, err_msg=note)
 

@@ -9,6 +9,7 @@ import pytest
 
 import anabranch as ab
 from anabranch.ops import tree
+from support.arrays import assert_close
 
 
 def onnx_session(path):
@@ -73,17 +74,6 @@ def trace(fn, *args, unknown_sizes=False):
     return ab.function(fn, engine="reference").trace(*specs)
 
 
-def assert_same(found, expected, label="", ulps=64, floor=1.0):
-    """Floats may differ by `ulps` of their own size, or of `floor` if that is larger."""
-    found, expected = np.asarray(found), np.asarray(expected)
-    assert (found.dtype, found.shape) == (expected.dtype, expected.shape), label
-    if expected.dtype.kind == "f":
-        error = ulps * np.finfo(expected.dtype).eps
-        np.testing.assert_allclose(found, expected, error, error * floor, err_msg=label)
-    else:
-        np.testing.assert_array_equal(found, expected, err_msg=label)
-
-
 def assert_agrees(target, fn, *calls, unknown_sizes=False):
     """`fn`, exported once, gives what the reference engine gives for each tuple of arguments."""
     computation = trace(fn, *calls[0], unknown_sizes=unknown_sizes)
@@ -91,4 +81,4 @@ def assert_agrees(target, fn, *calls, unknown_sizes=False):
     for args in calls:
         leaves, structure = tree.flatten(computation(*map(np.asarray, args)))
         for path, found, expected in zip(tree.paths(structure), run(*args), leaves, strict=True):
-            assert_same(found, expected, f"result{path} for {args}")
+            assert_close(found, expected, f"result{path} for {args}")

@@ -9,11 +9,12 @@ from contextlib import contextmanager
 
 import click
 
+from anabranch.drawing.picture import printable
+
 
 def say(text: str, *, error: bool = False) -> None:
     """Prints text that may hold names from a file, which must not drive the terminal."""
-    shown = (char if char.isprintable() or char == "\n" else repr(char)[1:-1] for char in text)
-    click.echo("".join(shown), err=error)
+    click.echo("\n".join(map(printable, text.split("\n"))), err=error)
 
 
 def table(rows: Sequence[Sequence[str]], indent: str = "  ") -> str:

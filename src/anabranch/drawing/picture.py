@@ -83,6 +83,11 @@ class Picture:
                 self.arrows.setdefault((source, target), kind)
 
 
+def printable(text: str) -> str:
+    """With control characters spelt out."""
+    return "".join(char if char.isprintable() else repr(char)[1:-1] for char in text)
+
+
 def type_text(dtype: Any, shape: Iterable[int | None] | None) -> str:
     """Such as `float32[?, 3]`."""
     name = "string" if dtype == "object" else "unknown" if dtype is None else str(dtype)

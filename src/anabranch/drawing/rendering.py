@@ -6,7 +6,7 @@ import html
 from collections import Counter, defaultdict
 from collections.abc import Iterator
 
-from anabranch.drawing.picture import Box, Picture, Step
+from anabranch.drawing.picture import Box, Picture, Step, printable
 from anabranch.ir.errors import UnsupportedError
 
 _LONGEST_LINE = 36
@@ -62,16 +62,12 @@ def to_svg(picture: Picture) -> str:
 
 
 def to_html(picture: Picture) -> str:
-    return _PAGE.format(title=html.escape(_printable(picture.title)), svg=to_svg(picture))
-
-
-def _printable(text: str) -> str:
-    return "".join(char if char.isprintable() else repr(char)[1:-1] for char in text)
+    return _PAGE.format(title=html.escape(printable(picture.title)), svg=to_svg(picture))
 
 
 def _escaped(text: str) -> str:
     """Graphviz reads entities, and gives a backslash a meaning."""
-    return html.escape(_printable(text)).replace("\\", "\\\\")
+    return html.escape(printable(text)).replace("\\", "\\\\")
 
 
 def _line(text: str) -> str:

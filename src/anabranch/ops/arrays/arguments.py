@@ -69,6 +69,13 @@ def as_shape(shape: Any) -> list[SizeLike]:
     return [as_size(entry) for entry in entries]
 
 
+def as_matrices(x: Any) -> Tensor:
+    x = to_tensor(x)
+    if x.ndim < 2:
+        raise ValueError(f"expected a matrix or a stack of them, found shape {x.shape}")
+    return x
+
+
 def may_be_equal(first: Sequence[int | None], second: Sequence[int | None]) -> bool:
     """Whether two shapes agree in their rank and in the sizes that both know."""
     return len(first) == len(second) and all(

@@ -6,7 +6,7 @@ import numpy as np
 
 from anabranch.ir.types import FLOAT64, INT64
 from anabranch.ops.arrays import arithmetic
-from anabranch.ops.arrays.arguments import as_shape, demand, minus, most
+from anabranch.ops.arrays.arguments import as_matrices, as_shape, demand, minus, most
 from anabranch.ops.arrays.dtypes import astype
 from anabranch.ops.arrays.logic import where
 from anabranch.ops.arrays.manipulation import stack
@@ -201,9 +201,7 @@ def eye(
 
 
 def _triangle(x: Any, k: Any, lower: bool) -> Tensor:
-    x = to_tensor(x)
-    if x.ndim < 2:
-        raise ValueError(f"expected a matrix or a stack of them, found shape {x.shape}")
+    x = as_matrices(x)
     numbers = _diagonal_numbers(*sizes(x)[-2:])
     return where(numbers <= as_size(k) if lower else numbers >= as_size(k), x, False)
 

@@ -6,6 +6,7 @@ from typing import Any
 from anabranch.ops import shapes
 from anabranch.ops.arrays.arguments import (
     Axes,
+    as_matrices,
     as_sequence,
     as_shape,
     demand,
@@ -82,10 +83,7 @@ def transpose(x: Any, /, axes: Sequence[int] | None = None) -> Tensor:
 @recordable
 def matrix_transpose(x: Any, /) -> Tensor:
     """`x` with its last two axes swapped."""
-    x = to_tensor(x)
-    if x.ndim < 2:
-        raise ValueError(f"expected a matrix or a stack of them, found shape {x.shape}")
-    return moveaxis(x, -1, -2)
+    return moveaxis(as_matrices(x), -1, -2)
 
 
 @recordable

@@ -6,7 +6,15 @@ from typing import Any
 from anabranch.ir.errors import UnsupportedError
 from anabranch.ir.types import FLOAT64
 from anabranch.ops.arrays import arithmetic, products, reductions
-from anabranch.ops.arrays.arguments import Axes, as_sequence, least, most, static_int, with_sizes
+from anabranch.ops.arrays.arguments import (
+    Axes,
+    as_matrices,
+    as_sequence,
+    least,
+    most,
+    static_int,
+    with_sizes,
+)
 from anabranch.ops.arrays.creation import positions
 from anabranch.ops.arrays.dtypes import astype
 from anabranch.ops.arrays.gathering import take
@@ -15,13 +23,6 @@ from anabranch.ops.arrays.slices import box
 from anabranch.ops.recording import recordable
 from anabranch.ops.shapes import reshape_to, same_size, sizes
 from anabranch.ops.tensor import Tensor, to_tensor
-
-
-def as_matrices(x: Any) -> Tensor:
-    x = to_tensor(x)
-    if x.ndim < 2:
-        raise ValueError(f"expected a matrix or a stack of them, found shape {x.shape}")
-    return x
 
 
 @recordable

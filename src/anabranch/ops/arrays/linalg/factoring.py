@@ -11,10 +11,10 @@ from typing import Any, NamedTuple
 from anabranch.ir.types import BOOL, FLOAT64, INT64
 from anabranch.ops import control
 from anabranch.ops.arrays import arithmetic, reductions
-from anabranch.ops.arrays.arguments import least, static_int, with_sizes
+from anabranch.ops.arrays.arguments import as_matrices, least, static_int, with_sizes
 from anabranch.ops.arrays.creation import eye, positions, tril, triu, zeros
 from anabranch.ops.arrays.gathering import as_indices, take_along_axis
-from anabranch.ops.arrays.linalg.basics import as_matrices, diagonal
+from anabranch.ops.arrays.linalg.basics import diagonal
 from anabranch.ops.arrays.logic import where
 from anabranch.ops.arrays.slices import slice_axis, write_box
 from anabranch.ops.recording import recordable
