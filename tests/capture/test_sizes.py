@@ -33,7 +33,12 @@ def over_a_range(x):
     return total
 
 
-@pytest.mark.parametrize("fn", [nothing_kept, through_names, by_size, over_a_range])
+def as_an_argument(x):
+    small = x[x < 1]
+    return np.clip(x, 0, x.shape[0]).sum(), x[small.shape[0]], min(x.shape[0], 3)
+
+
+@pytest.mark.parametrize("fn", [nothing_kept, through_names, by_size, over_a_range, as_an_argument])
 def test_it_gives_what_numpy_gives(fn, engine):
     compiled = ab.function(fn, engine=engine, input_signature=[ab.TensorSpec((None,), float)])
     for x in np.array([3.0, -1.0, 4.0, 1.0, 1.0]), np.array([12.0, 0.0]):
@@ -46,6 +51,8 @@ def test_code_that_asks_still_finds_none():
     def inspect_sizes(x):
         n = x.shape[0]
         seen.extend([x.shape, x.shape[0], x.shape[0] is None, 0 if n is None else n + 1])
+        seen.append(x.shape[0])
+        seen.append(isinstance(x.shape[0], int))
 
     ab.function(inspect_sizes).trace(ab.TensorSpec((None,), float))
-    assert seen == [(None,), None, True, 0]
+    assert seen == [(None,), None, True, 0, None, False]

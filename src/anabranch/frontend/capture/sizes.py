@@ -1,8 +1,9 @@
 """Gives code that computes with `x.shape[i]` the size itself, where that would be None.
 
 Otherwise `x.shape[0] == 0` would be quietly false, and `y[x.shape[0]:]` all of `y`. A read counts
-if it is an operand, a slice's bound, a test or an argument of `range`, directly or through a name
-that it is assigned to. Code that asks whether a size is None keeps seeing None.
+if it is an operand, an index, a slice's bound, a test or an argument of a call whose result is
+used, directly or through a name that it is assigned to. Code that asks whether a size is None, or
+only stores or prints it, keeps seeing None.
 """
 
 from __future__ import annotations
@@ -32,7 +33,8 @@ def mark_shapes(definition: ast.AST) -> bool:
     nodes = list(walk([definition]))
     if not any(map(_is_shape, nodes)):
         return False
-    numbers = [operand for node in nodes for operand in _numbers(node)]
+    unused = {node.value for node in nodes if isinstance(node, ast.Expr)}
+    numbers = [operand for node in nodes if node not in unused for operand in _numbers(node)]
     computed = _names(numbers)
     inspected = _names([operand for node in nodes for operand in _inspected(node)])
     shapes = [_indexed(operand) for operand in numbers]
@@ -73,13 +75,17 @@ def _numbers(node: ast.AST) -> list[Any]:
             return [left, *others]
         case ast.Slice(lower, upper, step):
             return [lower, upper, step]
-        case ast.Call(ast.Name("range"), args):
-            return args
+        case ast.Subscript(_, index):
+            return getattr(index, "elts", [index])
+        case ast.Call(_, args, keywords) if not _inspected(node):
+            return [*args, *(keyword.value for keyword in keywords)]
     return []
 
 
 def _inspected(node: ast.AST) -> list[Any]:
-    """The children that `node` compares with None."""
+    """The children that `node` compares with None, or asks for the class of."""
+    if isinstance(node, ast.Call) and getattr(node.func, "id", None) in ("isinstance", "type"):
+        return node.args
     if not isinstance(node, ast.Compare):
         return []
     operands = [node.left, *node.comparators]
