@@ -7,6 +7,7 @@ from collections.abc import Callable
 
 from anabranch.ir.graph import Node, Region, Value
 from anabranch.ops.primitives import regions
+from anabranch.transforms.queries import is_loop
 
 
 def remove_dead_code(program: Region, keep: Callable[[Node], bool] | None = None) -> Region:
@@ -39,7 +40,7 @@ class _Liveness:
                     self.pending += sources
 
     def record(self, node: Node) -> None:
-        carried = len(node.inputs) - 1 if _is_loop(node) else 0
+        carried = len(node.inputs) - 1 if is_loop(node) else 0
         for at, output in enumerate(node.outputs):
             if at < carried:
                 param, result = node.regions[0].params[at + 1], node.regions[0].results[at]
@@ -52,7 +53,7 @@ class _Liveness:
         if node in self.nodes:
             return
         self.nodes.add(node)
-        if _is_loop(node):
+        if is_loop(node):
             self.pending.append(node.inputs[0])
             if node.attrs.get("tested"):
                 self.pending.append(node.regions[0].params[1])
@@ -71,13 +72,9 @@ class _Liveness:
         inputs, bodies = list(node.inputs), []
         for region in node.regions:
             params = list(region.params)
-            if _is_loop(node):
+            if is_loop(node):
                 kept = [0] + [at + 1 for at in live if at + 1 < len(params)]
                 inputs, params = [inputs[at] for at in kept], [params[at] for at in kept]
             bodies.append(Region(params, self.prune(region), [region.results[at] for at in live]))
         outputs = [node.outputs[at] for at in live]
         return Node(node.primitive, inputs, outputs, node.attrs, bodies, node.origin, node.device)
-
-
-def _is_loop(node: Node) -> bool:
-    return node.primitive is regions.loop or node.primitive is regions.map_

@@ -9,10 +9,10 @@ from typing import Any
 
 from anabranch.ir.graph import Node, Region, Value
 from anabranch.ir.types import TensorType
-from anabranch.ops.primitives import regions
 from anabranch.ops.replay import Replay
 from anabranch.ops.staging import stage_call
 from anabranch.ops.tracing import unwrap
+from anabranch.transforms.queries import is_loop
 
 _FUNCTION_WEIGHT = 2000
 _FUNCTION_DEPTH = 12
@@ -58,10 +58,9 @@ class _Outliner(Replay):
         return 1 if is_scalar else _TENSOR_WEIGHT
 
     def node(self, node: Node, inputs: list[Value]) -> Sequence[Any]:
-        is_loop = node.primitive in (regions.loop, regions.map_)
-        self.loops += is_loop
+        self.loops += is_loop(node)
         outputs = super().node(node, inputs)
-        self.loops -= is_loop
+        self.loops -= is_loop(node)
         return outputs
 
     def region(self, region: Region, arguments: Sequence[Any] = ()) -> list[Value]:

@@ -66,9 +66,6 @@ class Analysis:
             return counts[0] * guessed_count(types[1].shape[-1:]) / 16 + 1 if counts[0] else 1
         return max(counts, default=0) / 8 + 1
 
-    def region_work(self, region: Region) -> float:
-        return self._work[region]
-
     def updated_from(self, value: Value, inside: Region) -> Value | None:
         """The capture of `inside` that becomes `value` by being updated, if there is one."""
         captures = set(inside.captures)
