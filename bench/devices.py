@@ -17,6 +17,7 @@ import shutil
 import subprocess
 import sys
 import time
+from functools import partial
 from pathlib import Path
 
 if "accelerator" not in sys.argv:
@@ -37,21 +38,29 @@ def seconds(run, repeats=9):
     return min(times)
 
 
+@ab.function(static_argnames=("steps", "second"))
+def two_stages(a, w, trips, steps, second):
+    """Each stage is `steps` steps of a recurrent layer, and the second reads the first's state."""
+    b = a
+    for _ in range(trips):
+        a = ab.fori_loop(0, steps, lambda _, x: ab.tanh(x @ w + 0.1), a)
+        with ab.device(second):
+            b = ab.fori_loop(0, steps, lambda _, x: ab.tanh(x @ w - 0.1), a + b)
+    return b
+
+
 def stages(options):
-    rng, trips = np.random.default_rng(0), 2000
-    w1, w2 = (rng.normal(size=(256, 256)).astype("f4") / 16 for _ in range(2))
-
-    @ab.function(static_argnames="second")
-    def two_layers(a, b, second):
-        for _ in range(ab.constant(trips)):
-            a = ab.tanh(a @ w1 + 0.1)
-            with ab.device(second):
-                b = ab.tanh(b @ w2 + a)
-        return b
-
-    start = rng.normal(size=(32, 256)).astype("f4")
-    one, two = (seconds(lambda d=d: two_layers(start, start, d)) for d in ("/cpu:0", "/cpu:1"))
-    print(f"stages: {one * 1e3:.0f} ms on one device, {two * 1e3:.0f} ms on two: {one / two:.2f}x")
+    rng = np.random.default_rng(0)
+    # The second shows what a crossing costs: it sends 32 kB for each product.
+    for rows, width, steps in (1, 64, 200), (32, 256, 1):
+        w = (rng.normal(size=(width, width)) / width**0.5).astype("f4")
+        start = rng.normal(size=(rows, width)).astype("f4")
+        one, two = (
+            seconds(partial(two_stages, start, w, 2000, steps, second)) * 1e3
+            for second in ("/cpu:0", "/cpu:1")
+        )
+        shown = f"{steps} x [{rows}, {width}]"
+        print(f"stages of {shown}: {one:.0f} ms on one device, {two:.0f} on two: {one / two:.2f}x")
 
 
 def crossings(options):
@@ -109,9 +118,7 @@ def all_reduce(options):
     for length, trips in (1, 20_000), (1000, 10_000), (10_000, 2000), (100_000, 300), (10**6, 30):
         x = np.full(length, float(ab.collective.rank()))
         np.testing.assert_array_equal(compiled(x, 3), by_hand(x, 3))
-        ours, theirs = (
-            seconds(lambda f=f, x=x, n=trips: f(x, n), 5) / trips * 1e6 for f in (compiled, by_hand)
-        )
+        ours, theirs = (seconds(partial(f, x, trips), 5) / trips * 1e6 for f in (compiled, by_hand))
         if ab.collective.rank() == 0:
             print(f"all_reduce of {length:>9,} float64: {ours:8.1f} us, mpi4py {theirs:8.1f} us")
 

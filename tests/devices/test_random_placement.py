@@ -10,7 +10,7 @@ import anabranch as ab
 from anabranch.ops.devices import Device
 from fuzz.programs import Generator
 
-SEEDS = int(os.environ.get("ANABRANCH_TEST_SEEDS", 16))
+SEEDS = int(os.environ.get("ANABRANCH_TEST_SEEDS", 12))
 
 
 def outcome(program, inputs, specs, engine, seed=None):

@@ -13,6 +13,7 @@ from anabranch.ops.primitives.communication import RECEIVE, ROLES, SEND
 # A partner on another core answers within the spins. One that shares ours needs the yields.
 _SPINS, _YIELDS = 128, 4096
 _LONGEST_SLEEP_MICROSECONDS = 1000
+_LINE = 64
 _SEND, _RECEIVE = ROLES.index(SEND), ROLES.index(RECEIVE)
 
 
@@ -78,7 +79,7 @@ def make_room(f: Function, context: Val, slot: Val, size: Val) -> None:
     Slot.BYTES.set(slot, size)
     with f.if_(size > Slot.SHORT_BYTES), f.if_(size > Slot.CAPACITY.get(slot), likely=False):
         call_c(f, "free", None, Slot.BUFFER.get(slot))
-        buffer = call_c(f, "malloc", PTR, size)
+        buffer = call_c(f, "aligned_alloc", PTR, _LINE, (size + _LINE - 1) & -_LINE)
         Slot.BUFFER.set(slot, buffer)
         Slot.CAPACITY.set(slot, f.select(buffer == 0, 0, size))
         with f.if_(buffer == 0):
