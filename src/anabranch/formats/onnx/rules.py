@@ -246,6 +246,8 @@ def _running(writer: Writer, x: Term, axis: int, kind: str) -> Term:
 
 
 def _argsort(writer: Writer, node: Node, x: Term) -> Term:
+    if x.shape[-1] == 0:  # ONNX's checker refuses a TopK that is known to take nothing
+        return x.cast(INT64)
     count = _vector(writer, [_size(writer, x, len(x.shape) - 1)])
 
     def order(keys: Term) -> Term:  # of equal keys, TopK takes the first
