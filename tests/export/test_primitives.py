@@ -77,9 +77,7 @@ def test_elementwise_primitives_keep_their_meaning_at_the_edges(target, dtype):
     computation = trace(every_op, *args)
     expected = computation(*args)
     wrong = []
-    for label, found in zip(
-        sorted(expected, key=repr), RUNNERS[target](computation)(*args), strict=True
-    ):
+    for label, found in zip(sorted(expected), RUNNERS[target](computation)(*args), strict=True):
         name, want = label.split()[0], np.asarray(expected[label])
         tiny = np.finfo(want.dtype).tiny / np.finfo(want.dtype).eps if want.dtype.kind == "f" else 0
         try:
