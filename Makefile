@@ -2,11 +2,15 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
 
-.PHONY: run test test-peers test-gpu lint bench fuzz clean
+.PHONY: run examples test test-peers test-gpu lint bench fuzz clean
 
 run: $(VENV)/.core
 	$(BIN)/python examples/run_model.py
 	$(BIN)/python examples/solver.py
+
+examples: $(VENV)/.peers
+	$(BIN)/python examples/fit_ode.py
+	$(BIN)/python examples/sample_chains.py
 
 test: $(VENV)/.test
 	$(BIN)/python -m pytest -q -n auto -m "not peers"
