@@ -20,6 +20,7 @@ from anabranch.formats.records import (
     FunctionRecord,
     Model,
     NodeRecord,
+    source_name,
 )
 from anabranch.graphs.graph import find_node, graph_from
 from anabranch.graphs.nodes import PARAMETER, Kind, Node, Output, Slot, Subgraph
@@ -41,10 +42,6 @@ def load_session(path: str | os.PathLike[str], engine: str) -> Session:
             raise GraphError(f"{model.path} is initialised by {name!r}, which is not in its graph")
         run_initializer(session, find_node(session.graph, name.partition(":")[0]))
     return session
-
-
-def _source_name(text: str) -> str:
-    return text.removeprefix("^").partition(":")[0]
 
 
 def _index(text: str, where: str) -> int:
@@ -69,7 +66,7 @@ def _by_name(
     known = {*found, *others}
     for record in records:
         for text in record.inputs:
-            if _source_name(text) not in known:
+            if source_name(text) not in known:
                 raise GraphError(
                     f"node {record.name!r} has the input {text!r}, but {place} has no such node"
                 )
@@ -108,7 +105,7 @@ class _File:
             if name not in built and name not in self._nodes:
                 built[name] = self._make(self._records[name], "")
                 built[name][0].position = self._positions[name]
-                stack += map(_source_name, self._records[name].inputs)
+                stack += map(source_name, self._records[name].inputs)
 
         def find(name: str) -> Node:
             return self._nodes.get(name) or built[name][0]
@@ -283,7 +280,7 @@ def _wire(
     texts = node.operation.record.inputs
     data = [text for text in texts if text[0] != "^"]
     node.inputs = [tensor(text, f"node {node.origin!r} has the input {text!r}") for text in data]
-    node.after = list(dict.fromkeys(find(_source_name(text)) for text in texts if text[0] == "^"))
+    node.after = list(dict.fromkeys(find(source_name(text)) for text in texts if text[0] == "^"))
     if meaning.kernel and node.kind is not Kind.MISSING:
         expected = meaning.kernel.input_types
         _expect_types(node.inputs, expected, f"node {node.origin!r} ({node.type})", "input", data)

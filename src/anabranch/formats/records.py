@@ -22,6 +22,11 @@ import numpy as np
 Shape = tuple[int | None, ...] | None
 
 
+def source_name(text: str) -> str:
+    """The node that an input names, as `node`, `node:1` or `^node`."""
+    return text.removeprefix("^").partition(":")[0]
+
+
 @dataclass(frozen=True)
 class OpaqueType:
     """A type that NumPy lacks, named as in TensorFlow's Python: resource, variant, bfloat16."""

@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 
 from anabranch.formats.checkpoint import WHOLE_AXIS, Checkpoint, slice_index
-from anabranch.formats.records import STRING, FunctionName, FunctionRecord, NodeRecord
+from anabranch.formats.records import STRING, FunctionName, FunctionRecord, NodeRecord, source_name
 from anabranch.ir.errors import GraphError
 
 VARIABLE_OPS = ("VarHandleOp", "VariableV2", "Variable")
@@ -59,7 +59,7 @@ class _Scope:
         found: dict[str, NodeRecord] = {}
         pending = [name]
         while pending:
-            name = _node_name(pending.pop())
+            name = source_name(pending.pop())
             if name in self.nodes and name not in found:
                 found[name] = self.nodes[name]
                 pending.extend(found[name].inputs)
@@ -71,7 +71,7 @@ class _Scope:
         while tensor not in self._sources:
             chain.append(tensor)
             self._sources[tensor] = None
-            node = self.nodes.get(_node_name(tensor))
+            node = self.nodes.get(source_name(tensor))
             if node is None:
                 break
             if node.op == "Identity" and node.inputs:
@@ -87,7 +87,9 @@ class _Scope:
     def _restored(self, node: NodeRecord, tensor: str) -> _Saved:
         try:
             position = int(tensor.rpartition(":")[2]) if ":" in tensor else 0
-            keys, parts = (self.nodes[_node_name(name)].attrs["value"] for name in node.inputs[1:3])
+            keys, parts = (
+                self.nodes[source_name(name)].attrs["value"] for name in node.inputs[1:3]
+            )
             if keys.dtype == parts.dtype == STRING:
                 return _Saved(keys.flat[position], parts.flat[position])
         except (LookupError, ValueError, AttributeError, OverflowError):
@@ -95,15 +97,11 @@ class _Scope:
         raise GraphError(f"node {node.name!r}: no constant names the saved tensor for {tensor!r}")
 
 
-def _node_name(tensor: str) -> str:
-    return tensor.removeprefix("^").partition(":")[0]
-
-
 def _assignments(
     nodes: Sequence[NodeRecord], functions: Mapping[str, FunctionRecord], restore_op: str
 ) -> Iterator[tuple[NodeRecord, _Saved]]:
     graph = _Scope(nodes, {})
-    if _node_name(restore_op) not in graph.nodes:
+    if source_name(restore_op) not in graph.nodes:
         raise GraphError(f"the op that restores the variables, {restore_op!r}, is not in the graph")
     pending: list[tuple[_Scope, Sequence[NodeRecord]]] = [(graph, graph.ancestors(restore_op))]
     uncalled = dict(functions)  # a saver calls each once, and recursion must not hang us

@@ -7,6 +7,7 @@ from dataclasses import replace
 import numpy as np
 
 from anabranch.graphs.nodes import Kind, Node, Output
+from anabranch.transforms.queries import reachable
 
 
 def reference_tensors(nodes: Sequence[Node]) -> set[Output]:
@@ -18,13 +19,13 @@ def reference_tensors(nodes: Sequence[Node]) -> set[Output]:
     for node in nodes:
         for source, output in _forwardings(node):
             forwards[source].append(output)
-    possible = _reached(sources, forwards)
+    possible = reachable(sources, forwards)
     mixed = [
         node.outputs[0]
         for node in nodes
         if node.kind is Kind.MERGE and not possible.issuperset(node.inputs)
     ]
-    return possible - _reached(mixed, forwards)
+    return possible - reachable(mixed, forwards)
 
 
 def settle_merges(nodes: Sequence[Node]) -> None:
@@ -53,16 +54,6 @@ def _forwardings(node: Node) -> list[tuple[Output, Output]]:
     if node.kind is Kind.IDENTITY:
         return list(zip(node.inputs, node.outputs, strict=True))
     return [(node.inputs[0], node.outputs[0])]
-
-
-def _reached(starts: list[Output], forwards: dict[Output, list[Output]]) -> set[Output]:
-    reached, stack = set(starts), list(starts)
-    while stack:
-        for output in forwards.get(stack.pop(), ()):
-            if output not in reached:
-                reached.add(output)
-                stack.append(output)
-    return reached
 
 
 def is_reference(tensor: Output) -> bool:
