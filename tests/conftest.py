@@ -1,4 +1,5 @@
 import os
+import signal
 from pathlib import Path
 
 import pytest
@@ -6,6 +7,8 @@ import pytest
 # Tests compile afresh, and check the IR after every pass.
 os.environ["ANABRANCH_CACHE_DIR"] = ""
 os.environ["ANABRANCH_VERIFY"] = "1"
+# A shell starts background jobs with SIGINT ignored, and the tests of Ctrl-C would never end.
+signal.signal(signal.SIGINT, signal.default_int_handler)
 
 
 @pytest.fixture(params=["reference", "native"])
