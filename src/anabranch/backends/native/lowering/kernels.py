@@ -15,7 +15,7 @@ from anabranch.backends.native.lowering.schedules import Job, Nest, Schedule
 from anabranch.backends.native.runtime import heap, reporting
 
 # In vector instructions. Less work than this is not worth waking a thread for.
-_WORK_PER_CHUNK = 16_384
+_WORK_PER_CHUNK = 1536
 _MOST_CHUNKS = 1024
 
 

@@ -78,8 +78,16 @@ def _divide(f: Function, _: Index, product: Product, plan: _Plan) -> None:
     most_panels = max(1, _BLOCK_ROW_BYTES // (tile.width * product.type.itemsize))
     if known(tiles) == 1:
         most_panels *= 16  # so few rows leave room for long ones
-    # Threads divide the longer side. If that is the columns, no two read the same panel.
-    across = _pieces(f, panels, most_panels, f.select(f.value(BOOL, n >= m), threads, 1))
+    # Threads divide the longer side, so that no two copy the same panel. If nothing is copied and
+    # `b` fits each core's cache they divide the rows, as the loops before and after this one do.
+    by_columns = f.value(BOOL, n >= m)
+    if not plan.copies:
+        by_columns &= (tiles < 2 * threads) | f.value(
+            BOOL, n * k * tile.type.itemsize > _CACHED_BYTES
+        )
+    across = _pieces(f, panels, most_panels, f.select(by_columns, threads, 1))
+    if not plan.copies:
+        across = f.select(by_columns | (m > _BLOCK_ROWS), across, 1)
     down = _pieces(f, tiles, _BLOCK_ROWS // tile.rows, ceiling(threads, across))
     run_chunks(f, _chunk, across * down, threads, product, plan, across, down)
 
