@@ -6,6 +6,7 @@ tags, since making a communicator would need the ranks that take no part.
 
 from __future__ import annotations
 
+import atexit
 import os
 import sys
 import threading
@@ -21,6 +22,7 @@ from anabranch.ir.errors import ExecutionError
 _LAUNCHER_VARIABLES = ("PMI_RANK", "PMIX_RANK", "OMPI_COMM_WORLD_RANK")
 _NOTE_TAG = 20_000
 _EAGER_SECONDS, _LONGEST_PAUSE = 0.002, 0.005
+_FAREWELL_SECONDS = 10  # bounded, since a rank may use MPI without ever using us
 
 
 @cache
@@ -64,6 +66,7 @@ class World:
         self._sending: list[Any] = []
         self._next_tag = _NOTE_TAG + 1
         self._end_the_job_on_errors()
+        atexit.register(self._leave)
 
     def _end_the_job_on_errors(self) -> None:
         """A rank that dies of an exception would otherwise wait for the others in MPI_Finalize."""
@@ -74,8 +77,15 @@ class World:
         def show_and_abort(kind: Any, error: BaseException, traceback: Any) -> None:
             show(kind, error, traceback)
             set_abort_status(error)
+            atexit.unregister(self._leave)
 
         sys.excepthook = show_and_abort
+
+    def _leave(self) -> None:
+        """Takes in the last notes: one that reaches a rank inside MPI_Finalize makes that fail."""
+        if not self.mpi.Is_finalized():
+            self.post("leaving", self.rank, None)
+            self.wait("leaving", self.size, _FAREWELL_SECONDS)
 
     def new_tags(self, count: int) -> int:
         """The first of `count` tags on which nothing has been sent to this rank."""
