@@ -147,3 +147,20 @@ def test_members_on_an_accelerator_and_a_cpu_meet():
         return first, second
 
     assert tuple(map(float, f(1.0))) == (4.0, 3.0)
+
+
+def test_a_result_stays_on_the_device_until_it_is_read(launches):
+    @ab.function
+    def root(a):
+        with there():
+            return newton(a)
+
+    start = np.array([16.0, 81.0])
+    once = root(start)
+    twice = root(once)
+    assert not isinstance(launches[1][0], np.ndarray) and once._fetched is None
+    start[:] = 0
+    np.testing.assert_allclose(twice, [2, 3])
+    for engine in "native", "reference":
+        double = ab.function(lambda x: 2 * x, engine=engine)
+        np.testing.assert_allclose([double(once), double(once), once * 2], [[8, 18]] * 3)

@@ -2,7 +2,7 @@
 
 A step is a run of top-level nodes on one accelerator, a run of them on the CPUs, or a switch whose
 branches are such programs. A launch is a Python call, so a loop cannot be split between the two.
-Values stay on an accelerator until a CPU step reads them or the program ends.
+Values stay on an accelerator until the CPU reads them, also after the program ends.
 """
 
 from __future__ import annotations
@@ -34,6 +34,8 @@ _HOST, _SWITCH = "host", "switch"
 
 
 class Accelerated:
+    takes_device_buffers = True
+
     def __init__(self, program: Region) -> None:
         self._program = program
         meets = {node for node in program.nodes if _holds_collective(node)}
@@ -60,8 +62,9 @@ class Accelerated:
                 del values[value]
         return [values.get(result, result.constant) for result in self._program.results]
 
-    def run(self, arrays: Sequence[Any]) -> list[np.ndarray[Any, Any]]:
-        return [np.array(result, order="C") for result in self(arrays)]
+    def run(self, arrays: Sequence[Any]) -> list[Any]:
+        """A result on the host is copied, as it may be an argument. The others stay put."""
+        return [np.array(r, order="C") if isinstance(r, np.ndarray) else r for r in self(arrays)]
 
     def llvm_ir(self) -> str:
         raise UnsupportedError("XLA compiles what is on an accelerator. See .stablehlo().")

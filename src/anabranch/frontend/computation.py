@@ -11,6 +11,7 @@ from typing import Any
 import numpy as np
 
 from anabranch.backends.reference import interpret
+from anabranch.distributed.resident import on_host, result_tensor
 from anabranch.distributed.running import is_distributed, runner_for
 from anabranch.ir.errors import UnsupportedError
 from anabranch.ir.graph import Region
@@ -25,7 +26,7 @@ from anabranch.ops.recording import recordable
 from anabranch.ops.replay import replay
 from anabranch.ops.shapes import reshape_to, sizes
 from anabranch.ops.staging import Program, as_operand, trace_program
-from anabranch.ops.tensor import Tensor, constant_value, from_array, to_dtype, to_tensor, type_of
+from anabranch.ops.tensor import Tensor, constant_value, to_dtype, to_tensor, type_of
 from anabranch.ops.tracing import bind, scope_for
 from anabranch.transforms.pipeline import simplify
 
@@ -192,12 +193,15 @@ class Computation:
         with Exclusive(() if self._is_distributed else program.writes):
             results = self._execute(arrays + [cell.content.constant for cell in program.reads])
             for cell, array in zip(program.writes, results[own:], strict=True):
-                cell.content = constant_value(array)
-        return tree.unflatten(self._result, map(from_array, results, self._weak_results))
+                cell.content = constant_value(on_host(array))
+        return tree.unflatten(self._result, map(result_tensor, results, self._weak_results))
 
     def _execute(self, arrays: list[Array]) -> list[Array]:
-        if self._is_distributed:
-            return self._distributed(self._engine).run(arrays)
+        runner = self._distributed(self._engine) if self._is_distributed else None
+        if not getattr(runner, "takes_device_buffers", False):
+            arrays = [on_host(array) for array in arrays]
+        if runner is not None:
+            return runner.run(arrays)
         if self._engine == "native":
             return self._native().run(arrays)
         return [np.array(result, order="C") for result in interpret(self._region, arrays)]

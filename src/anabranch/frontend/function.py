@@ -13,6 +13,7 @@ from typing import Any, overload
 
 import numpy as np
 
+from anabranch.distributed.resident import Resident
 from anabranch.frontend.arguments import Arguments
 from anabranch.frontend.capture import shorten_traceback
 from anabranch.frontend.computation import Computation, TensorSpec, check_engine
@@ -326,6 +327,8 @@ def _is_weak(leaf: Any) -> bool:
 
 def _argument_array(leaf: Any) -> np.ndarray[Any, Any]:
     """An argument as engines take it. Engines never write to one, so it need not be copied."""
+    if isinstance(leaf, Resident):
+        return leaf._buffer
     if type(leaf) is np.ndarray:
         return np.require(leaf, to_dtype(leaf.dtype), ["C", "A"])
     return np.require(to_tensor(leaf)._concrete("run a function on it"), requirements=["C", "A"])
