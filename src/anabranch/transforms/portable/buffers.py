@@ -21,9 +21,9 @@ from anabranch.ops.shapes import as_size, filled, reshape_to, row, same_size, si
 from anabranch.ops.staging import stage_loop
 from anabranch.ops.tensor import Tensor, to_tensor
 from anabranch.ops.tracing import bind, standing_for, unwrap, wrap
+from anabranch.transforms.intervals import Interval
 from anabranch.transforms.portable.families import Family
 from anabranch.transforms.portable.guards import guard
-from anabranch.transforms.portable.intervals import Interval
 from anabranch.transforms.portable.ranges import Ranges
 
 # A bound above this comes from the range of a dtype, not from the program.

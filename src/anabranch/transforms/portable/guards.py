@@ -26,7 +26,7 @@ from anabranch.ops.replay import Replay
 from anabranch.ops.shapes import filled, reshape_to, same_size, sizes
 from anabranch.ops.tensor import Tensor, to_tensor
 from anabranch.ops.tracing import bind, wrap
-from anabranch.transforms.portable.intervals import Interval
+from anabranch.transforms.intervals import Interval
 from anabranch.transforms.portable.ranges import Ranges
 
 # How many operands come before the sizes.

@@ -18,15 +18,15 @@ from typing import Any
 from anabranch.ir.graph import Node, Region, Value
 from anabranch.ir.types import ListType, TensorType
 from anabranch.ops.primitives import effects, regions
+from anabranch.transforms.intervals import Interval, any_of, elementwise_bounds
 from anabranch.transforms.portable.families import Families, Family
-from anabranch.transforms.portable.intervals import Interval
 
 _MOST_ROUNDS = 10
 _MOST_RELATIONS = 8
 _LONGEST = 2**62  # no axis or list is as long, so sums of a size and a small number do not wrap
 _KEEP_ELEMENTS = {
-    *("broadcast", "reshape", "transpose", "slice", "gather", "windows", "stop_gradient"),
-    *("require", "convert", "list_length", "list_clear"),
+    *("broadcast", "reshape", "transpose", "slice", "gather", "windows"),
+    *("require", "list_length", "list_clear"),
 }
 
 
@@ -73,12 +73,7 @@ class Ranges:
     def _read(self, value: Value) -> Interval:
         if value not in self._known:
             array = value.constant
-            is_bounded = array is not None and array.dtype.kind != "f" and array.size
-            self._known[value] = (
-                Interval(int(array.min()), int(array.max()))
-                if is_bounded
-                else self._anything(value)
-            )
+            self._known[value] = self._anything(value) if array is None else Interval.around(array)
         return self._known[value]
 
     def _define(self, values: Sequence[Value], intervals: Sequence[Interval]) -> None:
@@ -88,7 +83,7 @@ class Ranges:
                 found = found.limited(widest.low, widest.high)
             elif value.type.dtype.kind == "f":
                 found = widest
-            elif found.low < widest.low or found.high > widest.high:  # it may wrap round
+            elif not found.is_within(widest):  # it may wrap round
                 found = replace(
                     found if self._guessing else widest, low=widest.low, high=widest.high
                 )
@@ -151,14 +146,10 @@ class Ranges:
             return Interval(0).at_most(inputs[-1].shifted(-1, -1))
         if name == "reduce" and node.attrs["kind"] in ("min", "max"):
             return inputs[0] if node.inputs[0].tensor_type.count else None
-        if name in ("concat", "select"):
-            return _any_of(inputs[name == "select" :])
-        if node.primitive.elementwise and len(inputs) == 2:
-            return _binary(name, inputs[0], inputs[1], output.tensor_type.dtype.kind == "b")
-        if name == "negative":
-            return Interval(-inputs[0].high, -inputs[0].low)
-        if name == "not" and output.tensor_type.dtype.kind == "b":
-            return Interval(1 - inputs[0].high, 1 - inputs[0].low)
+        if name == "concat":
+            return any_of(inputs)
+        if node.primitive.elementwise:
+            return elementwise_bounds(name, inputs, output.tensor_type.dtype)
         return None
 
     def _grow(self, node: Node, inputs: list[Interval]) -> Interval:
@@ -180,7 +171,7 @@ class Ranges:
                 if number == 1 and node.inputs[0].tensor_type.dtype.kind == "b":
                     self._assume(node.inputs[0])
                 results.append(self._region(branch, []))
-        return [_any_of(column) for column in zip(*results, strict=True)]
+        return [any_of(column) for column in zip(*results, strict=True)]
 
     def _loop(self, node: Node, count: Interval, initial: list[Interval]) -> list[Interval]:
         (body,) = node.regions
@@ -247,50 +238,6 @@ class Ranges:
 
 def _is_float(value: Value) -> bool:
     return isinstance(value.type, TensorType) and value.type.dtype.kind == "f"
-
-
-def _any_of(intervals: Sequence[Interval]) -> Interval:
-    result = intervals[0]
-    for other in intervals[1:]:
-        result = result.either(other)
-    return result
-
-
-def _binary(name: str, x: Interval, y: Interval, gives_bool: bool) -> Interval | None:
-    match name:
-        case "add":
-            return x.plus(y)
-        case "subtract":
-            return x.shifted(-y.high, -y.low)
-        case "multiply":
-            product = x.times(y)
-            for factor, other in (x, y), (y, x):
-                if factor.low >= 0 and other.low >= 1:
-                    product = product.at_least(factor)
-            return product
-        case "maximum":
-            return x.larger(y)
-        case "minimum":
-            return x.smaller(y)
-        case "remainder" if y.low > 0:
-            return Interval(0).at_most(y.shifted(-1, -1))
-        case "floor_divide" if y.low > 0:
-            quotients = [a // b for a in (x.low, x.high) for b in (y.low, y.high)]
-            return Interval(min(quotients), max(quotients))
-        case "less":
-            return Interval(int(x.is_less(y)), int(x.low < y.high))
-        case "less_equal":
-            return Interval(int(x.is_less(y.shifted(1, 1))), int(x.low <= y.high))
-        case "equal":
-            is_same = x.low == x.high == y.low == y.high
-            return Interval(int(is_same), int(x.low <= y.high and y.low <= x.high))
-        case "and" if gives_bool:
-            return Interval(min(x.low, y.low), min(x.high, y.high))
-        case "or" if gives_bool:
-            return Interval(max(x.low, y.low), max(x.high, y.high))
-        case "and" if x.low >= 0 or y.low >= 0:
-            return Interval(0, min(each.high for each in (x, y) if each.low >= 0))
-    return None
 
 
 def _after_trips(param: Value, start: Interval, step: Interval, fewest: int, most: Any) -> Interval:

@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from functools import cache, reduce
 from math import inf
 from typing import Any
 
@@ -28,12 +29,26 @@ class Interval:
     below: Mapping[Value, tuple[Any, Any]] = field(default_factory=dict)
 
     @staticmethod
+    @cache
     def of(dtype: np.dtype[Any]) -> Interval:
         if dtype.kind == "f":
             return Interval()
         if dtype.kind == "b":
             return Interval(0, 1)
         return Interval(int(np.iinfo(dtype).min), int(np.iinfo(dtype).max))
+
+    @staticmethod
+    def around(array: np.ndarray[Any, Any]) -> Interval:
+        if array.dtype.kind == "f" or not array.size:
+            return Interval.of(array.dtype)
+        if array.size == 1:
+            return Interval(int(array.item()), int(array.item()))
+        return Interval(int(array.min()), int(array.max()))
+
+    def wrapped(self, dtype: np.dtype[Any]) -> Interval:
+        """What is still known once q is stored in `dtype`, where it may wrap round."""
+        widest = Interval.of(dtype)
+        return self if self.is_within(widest) else widest
 
     def named(self, value: Value) -> Interval:
         """The same, knowing that q is `value` itself."""
@@ -103,6 +118,64 @@ class Interval:
         if isinstance(extent, Size) and extent.integer is not None:
             return self.low >= 0 and self.is_less(Interval(0).named(extent.integer))
         return isinstance(extent, int) and self.low >= 0 and self.high < extent
+
+
+def any_of(intervals: Sequence[Interval]) -> Interval:
+    return reduce(Interval.either, intervals)
+
+
+def elementwise_bounds(
+    name: str, operands: Sequence[Interval], dtype: np.dtype[Any]
+) -> Interval | None:
+    """Bounds on the primitive `name` of integers or bools, before its result wraps in `dtype`."""
+    x = operands[0]
+    match name:
+        case "convert" | "stop_gradient":
+            return x
+        case "select":
+            return any_of(operands[1:])
+        case "negative":
+            return Interval(-x.high, -x.low)
+        case "not" if dtype.kind == "b":
+            return Interval(1 - x.high, 1 - x.low)
+    return _binary(name, x, operands[1], dtype.kind == "b") if len(operands) == 2 else None
+
+
+def _binary(name: str, x: Interval, y: Interval, gives_bool: bool) -> Interval | None:
+    match name:
+        case "add":
+            return x.plus(y)
+        case "subtract":
+            return x.shifted(-y.high, -y.low)
+        case "multiply":
+            product = x.times(y)
+            for factor, other in (x, y), (y, x):
+                if factor.low >= 0 and other.low >= 1:
+                    product = product.at_least(factor)
+            return product
+        case "maximum":
+            return x.larger(y)
+        case "minimum":
+            return x.smaller(y)
+        case "remainder" if y.low > 0:
+            return Interval(0).at_most(y.shifted(-1, -1))
+        case "floor_divide" if y.low > 0:
+            quotients = [a // b for a in (x.low, x.high) for b in (y.low, y.high)]
+            return Interval(min(quotients), max(quotients))
+        case "less":
+            return Interval(int(x.is_less(y)), int(x.low < y.high))
+        case "less_equal":
+            return Interval(int(x.is_less(y.shifted(1, 1))), int(x.low <= y.high))
+        case "equal":
+            is_same = x.low == x.high == y.low == y.high
+            return Interval(int(is_same), int(x.low <= y.high and y.low <= x.high))
+        case "and" if gives_bool:
+            return Interval(min(x.low, y.low), min(x.high, y.high))
+        case "or" if gives_bool:
+            return Interval(max(x.low, y.low), max(x.high, y.high))
+        case "and" if x.low >= 0 or y.low >= 0:
+            return Interval(0, min(each.high for each in (x, y) if each.low >= 0))
+    return None
 
 
 def _plus(bound: Any, amount: Any) -> Any:
