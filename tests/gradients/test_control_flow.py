@@ -161,6 +161,33 @@ def test_an_element_never_read_adds_no_nan(compiled):
         assert_array_equal(found, np.outer([1, 2], np.ones(columns)))
 
 
+@pytest.mark.parametrize("how", ["once", "loop", "branch in a loop", "vmap", "vmap outside"])
+def test_an_unread_row_of_a_shared_matrix_adds_no_nan(compiled, how):
+    rng = np.random.default_rng(0)
+    w, xs = rng.standard_normal((24, 20)), rng.standard_normal((16, 20))
+    w[5, 3], w[7, 0] = np.nan, np.inf
+
+    def f(xs, w, row):
+        def read(x):
+            return (w @ x)[row]
+
+        def step(total, x):
+            term = read(x) if how == "loop" else ab.cond(row >= 0, lambda: read(x), lambda: total)
+            return total + term, None
+
+        if how == "once":
+            return ab.grad(lambda xs: ab.sum((xs @ w.T)[:, row]))(xs)
+        if how == "vmap":
+            return ab.grad(lambda xs: ab.sum(ab.vmap(read)(xs)))(xs)
+        if how == "vmap outside":
+            return ab.vmap(ab.grad(read))(xs)
+        return ab.grad(lambda xs: ab.scan(step, 0.0, xs)[0])(xs)
+
+    f = compiled(f)
+    assert_allclose(f(xs, w, 2), np.broadcast_to(w[2], xs.shape))
+    assert np.isnan(np.asarray(f(xs, w, 5))[:, 3]).all()
+
+
 def test_a_nan_that_is_read_stays(compiled):
     f = compiled(lambda x: ab.fori_loop(0, 2, lambda i, total: total + ab.sqrt(x[i]), 0.0))
     assert_array_equal(ab.grad(f)(np.array([0.0, -1.0, -1.0])), [np.inf, np.nan, 0])

@@ -141,8 +141,10 @@ class _Sweep:
         return bind(layout.reshape, total, *self.blank(value).shape)
 
     def is_reused(self, value: Value) -> bool:
-        """Whether many trips or elements may read the same one."""
-        return self.in_map or (self.frame.in_loop and not self.plan.varies(value))
+        """Whether work on it can leave the loop or map that this frame is the body of."""
+        if self.frame.is_loop:
+            return not self.plan.varies(value)
+        return self.in_map and self.frame.node is None
 
     def run(self, seeds: dict[int, Seed], skipped: Container[Node] = ()) -> None:
         for at, seed in seeds.items():

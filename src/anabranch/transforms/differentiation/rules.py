@@ -191,25 +191,26 @@ def _product(
 ) -> Tensor:
     """Leaves out the NaNs of the other matrix's rows or columns that gave only unread results.
 
-    That takes a pass over the other matrix. If it is the larger, the pass is made only when the
-    plain product holds a NaN, and not at all for one that many trips or elements share.
+    If that matrix is the larger, a pass over it would cost as much as the product. So the product
+    is only repaired when a cheaper test says so: of the result, or once for all trips.
     """
     transpose, other = derivative.transposes[at], sweep.primal(node.inputs[1 - at])
-
-    def masked() -> Tensor:
-        is_read = arrays.any(d != 0, axis=at - 2, keepdims=True)
-        is_read = bind(layout.broadcast, is_read, *Blank.like(other).shape)
-        return transpose(d, where(is_read | arrays.isfinite(other), other, 0))
-
     if gaps is not Gaps.UNREAD or (other._array is not None and np.isfinite(other._array).all()):
         return transpose(d, other)
     own_bytes, other_bytes = (estimated_bytes(node.inputs[each]) for each in (at, 1 - at))
     if other_bytes <= own_bytes:
-        return masked()
+        is_read = arrays.any(d != 0, axis=at - 2, keepdims=True)
+        is_read = bind(layout.broadcast, is_read, *Blank.like(other).shape)
+        return transpose(d, where(is_read | arrays.isfinite(other), other, 0))
     plain = transpose(d, other)
-    if sweep.is_reused(node.inputs[1 - at]):
-        return plain
-    return choose(arrays.any(arrays.isnan(plain)), masked, lambda: plain)
+
+    def repaired() -> Tensor:
+        is_finite = arrays.isfinite(other)
+        read, unusual = (arrays.astype(marks, d.dtype) for marks in (d != 0, ~is_finite))
+        return where(transpose(read, unusual) > 0, plain, transpose(d, where(is_finite, other, 0)))
+
+    tested = other if sweep.is_reused(node.inputs[1 - at]) else plain
+    return choose(arrays.all(arrays.isfinite(tested)), lambda: plain, repaired)
 
 
 def estimated_bytes(value: Value) -> int:
