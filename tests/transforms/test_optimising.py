@@ -132,3 +132,37 @@ def test_under_vmap_a_small_branch_becomes_a_selection_unless_it_may_fail():
     after = run_passes(before, [select_small_branches])
     assert "floor_divide" in names(only(after, "case").regions[1])
     assert interpret(after, [numbers])[0].tolist() == [0, 0, 0, 3, 3, 3]
+
+
+def separate_powers(factors, trips, loop):
+    def step(values):
+        grown = [value * factor for value, factor in zip(values, factors, strict=True)]
+        if loop != "branching":
+            return grown
+        return ab.cond(values[0] < 5, lambda: grown, lambda: [value + 1 for value in values])
+
+    ones = [ab.ones_like(factor) for factor in factors]
+    if loop == "tested":
+        return sum(ab.while_loop(lambda *v: v[0] < 2.0**trips, lambda *v: step(v), ones))
+    return sum(ab.fori_loop(0, trips, lambda _, values: step(values), ones))
+
+
+@pytest.mark.parametrize("loop", ["counted", "tested", "branching"])
+def test_many_scalars_that_are_updated_alike_become_a_vector(loop, engine):
+    def f(x, trips):
+        return ab.stack(ab.grad(separate_powers)(list(ab.unstack(x)), trips, loop))
+
+    x = np.arange(2.0, 22.0)
+    region = rewritten(f, x, N, native=True)
+    assert all(len(node.inputs) < 10 for node in region.nodes if node.regions)
+    np.testing.assert_array_equal(ab.function(f, engine=engine)(x, N), 3 * x**2)
+
+
+def test_scalars_that_would_have_to_be_shuffled_in_each_trip_stay_apart():
+    def f(x, trips):
+        def step(_, values):
+            return [values[(7 * at + 3) % 12] + 1 for at in range(12)]
+
+        return ab.stack(ab.fori_loop(0, trips, step, list(ab.unstack(x))))
+
+    assert len(only(rewritten(f, np.arange(12.0), N, native=True), "loop").inputs) == 13

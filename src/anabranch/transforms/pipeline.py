@@ -12,6 +12,7 @@ from anabranch.transforms.optimising.loop_products import move_products_out_of_l
 from anabranch.transforms.optimising.narrowing import narrow_products
 from anabranch.transforms.optimising.scalars import scalarise
 from anabranch.transforms.optimising.scheduling import read_before_updating
+from anabranch.transforms.optimising.vectors import pack_scalars
 from anabranch.transforms.simplifying.simplifier import simplify_nodes
 
 Pass = Callable[[Region], Region]
@@ -39,6 +40,7 @@ def optimise(program: Region) -> Region:
     """Prepares a simplified program for native code. Only matrix products may round differently."""
     passes = [
         scalarise,
+        pack_scalars,
         narrow_products,
         hoist_invariants,
         move_products_out_of_loops,
