@@ -8,7 +8,6 @@ import inspect
 import re
 from collections.abc import Callable, Sequence
 from dataclasses import replace
-from functools import partial
 from typing import Any
 
 import numpy as np
@@ -18,10 +17,11 @@ from anabranch.graphs.calls import add_call
 from anabranch.graphs.graph import Block, GraphTensor, op_of, tensor_of
 from anabranch.graphs.nodes import Kind, Node, Operation, Output, Subgraph
 from anabranch.graphs.references import is_reference
+from anabranch.graphs.tables import empty_tables, put_row
 from anabranch.graphs.wiring import as_output, common_shape, snapshot
 from anabranch.ir.types import ListType, join
 from anabranch.ops import arrays as xp
-from anabranch.ops import control, devices, effects, tree
+from anabranch.ops import control, devices, tree
 from anabranch.ops.promotion import weak_fits
 from anabranch.ops.recording import recording, unrecorded
 from anabranch.ops.shapes import as_index, sizes
@@ -279,25 +279,22 @@ def _scan(
     xs = tree.map(lambda x: tensor_of(as_output(block, x), block), xs)
     rows = None
 
+    def apply(carry: Any, index: Any) -> Any:
+        result = f(carry, tree.map(lambda x: x[index], xs))
+        if not isinstance(result, list | tuple) or len(result) != 2:
+            raise TypeError(f"f must return (carry, y), found {tree.flatten(result)[1]}")
+        return result[0], tree.map(xp.asarray, result[1])
+
     def step(state: Any) -> Any:
         nonlocal rows
         trip, carry, tables = state
         index = count - 1 - trip if reverse else trip
-        result = f(carry, tree.map(lambda x: x[index], xs))
-        if not isinstance(result, list | tuple) or len(result) != 2:
-            raise TypeError(f"f must return (carry, y), found {tree.flatten(result)[1]}")
-        rows = tree.map(xp.asarray, result[1])
+        carry, rows = apply(carry, index)
 
         def put(table: Any, row: Any) -> Any:
-            return add_call(_here(), _put_row, "scan/store", (table, row, index, trip, count), {})
+            return add_call(_here(), put_row, "scan/store", (table, row, index, trip, count), {})
 
-        return trip + 1, result[0], None if tables is None else tree.map(put, tables, rows)
-
-    def empty_table(row: Any) -> Any:
-        if row.shape is None:
-            raise ValueError("in a graph, scan needs to know the rank of what it stacks")
-        zeros = partial(_table, shape=[size or 0 for size in row.shape], dtype=row.dtype)
-        return add_call(block, zeros, "scan/table", [count], {})
+        return trip + 1, carry, None if tables is None else tree.map(put, tables, rows)
 
     def loop(block: Block, tables: Any) -> Any:
         return _loop(block, lambda s: s[0] < count, step, (np.int64(0), init, tables), "scan")[1:]
@@ -306,25 +303,27 @@ def _scan(
     trial = _Body(block.graph, block)
     with trial.active():
         loop(trial, None)
-    return loop(block, tree.map(empty_table, rows))
+
+    def first_rows(index: Any) -> Any:
+        return apply(tree.map(lambda x: tensor_of(as_output(_here(), x), _here()), init), index)[1]
+
+    return loop(block, _tables(block, count, rows, first_rows))
 
 
-def _table(count: Tensor, shape: list[int], dtype: Any) -> Tensor:
-    return xp.zeros((count, *shape), dtype=dtype)
-
-
-def _put_row(table: Tensor, row: Any, index: Tensor, trip: Tensor, count: Tensor) -> Tensor:
-    """The first trip sizes the table, if only running shows how large a row is."""
-    row = xp.astype(xp.asarray(row), table.dtype)
-    if None in row.shape or row.shape != table.shape[1:]:
-        sized = table
-        table = control.cond(
-            trip == 0, lambda: xp.zeros((count, *sizes(row)), dtype=row.dtype), lambda: sized
-        )
-        for found, wanted in zip(sizes(row), sizes(table)[1:], strict=True):
-            message = "cannot stack results that differ in size: {} and {}"
-            table = effects.require(xp.equal(found, wanted), table, message, found, wanted)
-    return table.at[index].set(row)
+def _tables(block: Block, count: Any, rows: Any, first_rows: Callable[[Any], Any]) -> Any:
+    leaves, structure = tree.flatten(rows)
+    if any(row.shape is None for row in leaves):
+        raise ValueError("in a graph, scan needs to know the rank of what it stacks")
+    trip, captured = None, []
+    if any(None in row.shape for row in leaves):
+        body = _Body(block.graph, block)
+        index = body.parameter(count._output, "scan/index")
+        with body.active():
+            results, _ = body.results(first_rows(tensor_of(index, body)))
+        captured = list(body.captures)
+        trip = body.finish("scan/trip", [index], captured, results)
+    node = block.add(empty_tables(block.use(count), [x._output for x in leaves], trip, captured))
+    return tree.unflatten(structure, [tensor_of(table, block) for table in node.outputs])
 
 
 def _map_fn(block: Block, fn: Any, elems: Any) -> Any:

@@ -12,7 +12,7 @@ from anabranch.frontend.function import Function
 from anabranch.frontend.transforms.wrapping import compile_like, expect_function, static_names
 from anabranch.ir.graph import Node, Value
 from anabranch.ops import tree
-from anabranch.ops.control import common_length, flatten_operands
+from anabranch.ops.control import common_length, flatten_operands, with_sizes_if_empty
 from anabranch.ops.primitives import layout
 from anabranch.ops.replay import Replay
 from anabranch.ops.shapes import row
@@ -97,7 +97,7 @@ def map_elements(count: Any, element: Callable[[Tensor], Any], out_axes: Any = 0
                 shared[at] = _outside_the_map(results[at], index, tree.paths(structure)[at])
         return [result for result, axis in zip(results, axes, strict=True) if axis is not None]
 
-    stacked = iter(stage_map(count, [], body))
+    stacked = iter(with_sizes_if_empty(stage_map(count, [], body)))
     outputs = [
         shared[at]() if axis is None else _move_axis(next(stacked), 0, axis, "out_axes")
         for at, axis in enumerate(axes)

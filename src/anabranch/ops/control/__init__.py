@@ -11,8 +11,10 @@ from anabranch.ops.control.loops import (
     scan,
     while_loop,
 )
+from anabranch.ops.control.rows import with_sizes_if_empty
 
 __all__ = [
     "as_predicate", "case", "choose", "common_length", "cond", "flatten_operands", "fori_loop",
     "map_fn", "ordered_branches", "overlap", "repack", "scan", "switch_case", "while_loop",
+    "with_sizes_if_empty",
 ]  # fmt: skip

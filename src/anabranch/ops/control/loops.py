@@ -11,6 +11,7 @@ from anabranch.ir.primitive import RAGGED_STACK, SIZE_MISMATCH
 from anabranch.ir.types import TensorType
 from anabranch.ops import tree
 from anabranch.ops.control.arguments import as_predicate, expect_callable, flatten_operands
+from anabranch.ops.control.rows import with_sizes_if_empty
 from anabranch.ops.effects import check_as, require
 from anabranch.ops.primitives import elementwise, layout
 from anabranch.ops.primitives.regions import UNBOUNDED
@@ -277,9 +278,10 @@ def scan(
             after, rows = step(index, carried, sources)
             return carry.flatten(after) + rows
 
-        return stage_loop(
+        outputs = stage_loop(
             count, leaves, body, reverse=bool(reverse), describe=carry.describe, site=_site(f)
         )
+        return outputs[: len(leaves)] + with_sizes_if_empty(outputs[len(leaves) :])
 
     leaves = carry.initial
     with scope_for([count, *leaves, *inputs]) as scope:
