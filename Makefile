@@ -40,11 +40,12 @@ bench: $(VENV)/.peers
 	$(BIN)/python bench/run.py --one-core -c $(PEERS) anabranch --json $(VENV)/programs.json -m bench/programs.py
 	$(BIN)/python bench/report.py $(VENV)/workloads.json $(VENV)/programs.json --chart docs/performance.svg
 
-# For example: make fuzz SECONDS=3600 FIRST=20000
+# For example: make fuzz SECONDS=3600 FIRST=20000 JOBS=8
 SECONDS ?= 60
+JOBS ?= 1
 FIRST ?= 0
 fuzz: $(VENV)/.test
-	$(BIN)/python tests/fuzz/engines.py --first $(FIRST) --seconds $(SECONDS)
+	$(BIN)/python tests/fuzz/engines.py --first $(FIRST) --seconds $(SECONDS) --jobs $(JOBS) --keep-going
 
 clean:
 	rm -rf $(VENV) build dist

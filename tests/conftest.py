@@ -11,6 +11,21 @@ os.environ["ANABRANCH_VERIFY"] = "1"
 signal.signal(signal.SIGINT, signal.default_int_handler)
 
 
+def pytest_addoption(parser):
+    parser.addoption("--guard-heap", action="store_true", help="put guard pages round heap blocks")
+
+
+@pytest.fixture(scope="session", autouse=True)
+def _heap(request):
+    if not request.config.getoption("--guard-heap"):
+        yield
+        return
+    from fuzz.memory import guarded_heap
+
+    with guarded_heap(lists_too=True):
+        yield
+
+
 @pytest.fixture(params=["reference", "native"])
 def engine(request):
     return request.param

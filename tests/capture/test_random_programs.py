@@ -1,6 +1,5 @@
 """Random programs give what plain Python gives, print what it prints and raise what it raises."""
 
-import os
 import random
 from unittest.mock import ANY
 
@@ -8,8 +7,8 @@ import numpy as np
 import pytest
 
 import anabranch as ab
+from support.effort import EFFORT
 
-PROGRAMS = int(os.environ.get("ANABRANCH_RANDOM_PROGRAMS", "30"))
 PLACES = ["a", "b", "c", "box[0]", "state['s']"]
 
 
@@ -121,7 +120,7 @@ def observe(fn, arguments, capsys):
     return result, capsys.readouterr().out
 
 
-@pytest.mark.parametrize("seed", range(PROGRAMS))
+@pytest.mark.parametrize("seed", range(30 * EFFORT))
 def test_random_program(seed, engine, load_source, capsys):
     text = Writer(seed).program()
     plain = load_source(text).program

@@ -1,6 +1,5 @@
 """Random programs give the same answers wherever their ops are placed."""
 
-import os
 import random
 
 import numpy as np
@@ -9,8 +8,7 @@ import pytest
 import anabranch as ab
 from anabranch.ops.devices import Device
 from fuzz.programs import Generator
-
-SEEDS = int(os.environ.get("ANABRANCH_TEST_SEEDS", 12))
+from support.effort import EFFORT
 
 
 def outcome(program, inputs, specs, engine, seed=None):
@@ -27,16 +25,13 @@ def outcome(program, inputs, specs, engine, seed=None):
         return None
 
 
-@pytest.mark.parametrize("seed", range(SEEDS))
+@pytest.mark.parametrize("seed", range(12 * EFFORT))
 def test_placement_changes_no_result(seed, engine):
-    generator, namespace = Generator(seed), {"ab": ab}
-    exec(compile(generator.source(), f"<program {seed}>", "exec"), namespace)
-    inputs = list(generator.inputs.values())
-    unknown = set(generator.sizes[: seed % 3])
-    specs = [ab.TensorSpec([None if n in unknown else n for n in x.shape], x.dtype) for x in inputs]
+    generator = Generator(seed)
+    arguments = generator.program(), list(generator.inputs.values()), generator.specs()
 
-    expected = outcome(namespace["program"], inputs, specs, "reference")
-    found = outcome(namespace["program"], inputs, specs, engine, seed)
+    expected = outcome(*arguments, "reference")
+    found = outcome(*arguments, engine, seed)
 
     assert (found is None) == (expected is None)
     for a, b, kind in zip(found or (), expected or (), generator.outputs, strict=False):

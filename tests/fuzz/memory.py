@@ -3,11 +3,19 @@
 import ctypes
 import mmap
 import os
+from contextlib import contextmanager
+from unittest import mock
 
 import numpy as np
 
-from anabranch.backends.native.runtime import entry
-from anabranch.backends.native.runtime.layout import Block, Context
+from anabranch.backends.native.llvm import jit
+from anabranch.backends.native.llvm.emitter import I8, I32, I64, PTR
+from anabranch.backends.native.runtime import entry, heap
+from anabranch.backends.native.runtime.layout import Block, Context, call_c
+
+_GUARDED = 0  # a size class that the real heap does not use
+_MAP_FIXED = 0x10
+_UNWRITTEN = 0x7E  # a huge float, and an index far out of range
 
 
 def fenced(array, at_end):
@@ -39,3 +47,76 @@ def references_left():
         while (block := _word(block, Block.NEXT)) != context:
             counts.append(_word(block, Block.REFERENCES))
     return [count for count in counts if count]
+
+
+@contextmanager
+def guarded_heap(lists_too=False):
+    """Code compiled inside gets each block from the system, and never uses an address twice.
+
+    A block starts as garbage and ends at a page that faults. Once released, all of it faults.
+    Lists are made by the shared runtime, so `lists_too` holds only if nothing was compiled before,
+    and then lasts as long as the process.
+    """
+    if os.name != "posix":
+        yield
+        return
+    if not lists_too:
+        jit.symbol_address(entry.enter.name)
+    recycle = heap.release
+
+    def allocate(context, size):
+        f = context.function
+        return f.call(f.module.helper("guard", PTR, [PTR, I64], _allocate), context, size)
+
+    def release(context, block):
+        recycle(context, block)
+        _retire_released(context)
+
+    with mock.patch.multiple(heap, allocate=allocate, release=release):
+        yield
+
+
+def _reserve(f, address, size, flags=0):
+    """Addresses that fault. Neighbours of this kind merge, so the system keeps few records."""
+    flags = f.const(I32, flags | mmap.MAP_PRIVATE | mmap.MAP_ANONYMOUS)
+    return call_c(f, "mmap", PTR, address, size, f.const(I32, 0), flags, f.const(I32, -1), 0)
+
+
+def _mapped_bytes(size):
+    return (size + Block.BYTES + mmap.PAGESIZE - 1) & -mmap.PAGESIZE
+
+
+def _allocate(f, context, size):
+    _retire_released(context)
+    mapped = _mapped_bytes(size)
+    start = _reserve(f, f.const(PTR, 0), mapped + mmap.PAGESIZE)
+    access = f.const(I32, mmap.PROT_READ | mmap.PROT_WRITE)
+    with f.if_(call_c(f, "mprotect", I32, start, mapped, access) != 0):
+        f.ret(0)
+    block = f.offset(start, mapped - size - Block.BYTES, I8)
+    call_c(f, "memset", PTR, heap.contents(block), f.const(I32, _UNWRITTEN), size)
+    # It is on a ring of its own. A result that is handed to NumPy needs something to free.
+    for field, value in [
+        (Block.REFERENCES, 1),
+        (Block.SIZE_CLASS, _GUARDED),
+        (Block.NEXT, block),
+        (Block.PREVIOUS, block),
+        (Block.ALLOCATION, call_c(f, "malloc", PTR, 1)),
+        (Block.CAPACITY, size),
+    ]:
+        field.set(block, value)
+    return block
+
+
+def _retire_released(context):
+    def build(f, context):
+        with f.while_() as loop:
+            block = Context.FREE.get(context, _GUARDED)
+            loop.leave_if(block == 0)
+            Context.FREE.set(context, Block.NEXT_FREE.get(block), _GUARDED)
+            call_c(f, "free", None, Block.ALLOCATION.get(block))
+            start = f.offset(block, -(f.cast(block, I64) & (mmap.PAGESIZE - 1)), I8)
+            _reserve(f, start, _mapped_bytes(Block.CAPACITY.get(block)), _MAP_FIXED)
+
+    f = context.function
+    f.call(f.module.helper("retire", None, [PTR], build), context)

@@ -3,16 +3,20 @@
 Values are of two kinds. An *exact* one is computed alike by every engine, NaN and wrapping
 included, so it may steer control flow and indexing. A *smooth* one may differ by rounding; it is
 kept near [-1, 1], never steers anything, and is what gradients flow through.
+
+A transform is written `whole(lambda: ...)`, which lets a dataflow graph make it one node.
 """
 
 import math
 import random
-from dataclasses import dataclass, field, replace
+from dataclasses import replace
 
 import numpy as np
 
-INTEGERS = ["int8", "int16", "int32", "int64", "uint8", "uint16", "uint32", "uint64"]
-FLOATS = ["float32", "float64"]
+import anabranch as ab
+from anabranch.ops.arrays import windows
+from fuzz.syntax import FLOATS, INTEGERS, Block, Kind, Statement, literal, random_array, render
+
 SIZES = [0, 1, 1, 2, 2, 3, 3, 4, 5, 8, 9, 17, 40]
 SMOOTH_FUNCTIONS = [
     "ab.sin({})", "ab.cos({})", "ab.tanh({})", "ab.atan({})", "ab.erf({})", "ab.asinh({})",
@@ -20,6 +24,7 @@ SMOOTH_FUNCTIONS = [
     "ab.log10({} + 3)", "ab.sqrt({} + 3) - 1", "ab.tan({} / 2)", "ab.sinh({} / 2)", "-{}",
     "ab.cosh({}) / 2", "ab.asin({} / 3)", "ab.acos({} / 3) / 2", "ab.atanh({} / 3)",
     "ab.acosh({} + 3) / 2", "ab.lgamma({} + 3) / 2", "ab.sigmoid({})", "({} + 3) ** 0.3 - 1",
+    "ab.erfc({}) / 2", "ab.stop_gradient({})",
 ]  # fmt: skip
 SMOOTH_PAIRS = [
     "({} + {}) / 2", "({} - {}) / 2", "ab.tanh({} * {})", "{} / ({} + 3)", "ab.atan2({}, {} + 3)",
@@ -29,6 +34,7 @@ EXACT_FLOAT = [
     "{} + {}", "{} - {}", "{} / {}", "ab.maximum({}, {}) + 0", "ab.minimum({}, {}) + 0", "{} // {}",
     "{} % {}", "ab.floor({})", "ab.ceil({})", "ab.round({})", "ab.trunc({})", "ab.sqrt({})",
     "abs({})", "ab.sign({})", "-{}", "ab.copysign({}, ab.where(ab.isnan({1}), 1, {1}))",
+    "ab.nextafter({}, {})",
 ]  # fmt: skip
 EXACT_INTEGER = [
     "{} + {}", "{} - {}", "{} * {}", "{} & {}", "{} | {}", "{} ^ {}", "{} << {}", "{} >> {}",
@@ -38,93 +44,46 @@ EXACT_INTEGER = [
 EXACT_BOOL = ["{} & {}", "{} | {}", "{} ^ {}", "~{}"]
 
 
-@dataclass(frozen=True)
-class Kind:
-    dtype: str
-    shape: tuple
-    smooth: bool = False
-
-    def reshaped(self, shape):
-        return replace(self, shape=tuple(shape))
-
-
-@dataclass
-class Statement:
-    """`names = text`, after the local functions `blocks`."""
-
-    names: list
-    kinds: list
-    text: str
-    blocks: list = field(default_factory=list)
-    removed: bool = False
-
-
-@dataclass
-class Block:
-    header: str
-    statements: list
-    result: str
-
-
-def literal(kind):
-    return f"ab.ones({kind.shape}, dtype=ab.{kind.dtype})"
-
-
-def render(block, indent=""):
-    lines = [f"{indent}def {block.header}:"]
-    for statement in block.statements:
-        text = statement.text
-        if statement.removed:
-            text = ", ".join(map(literal, statement.kinds)) + "," * text.endswith(",")
-        else:
-            lines += [line for inner in statement.blocks for line in render(inner, indent + "    ")]
-        if statement.text.endswith(","):
-            text = text if statement.removed else text[:-1]
-            lines.append(f"{indent}    {', '.join(statement.names)}, = {text}")
-        else:
-            lines.append(f"{indent}    {statement.names[0]} = {text}")
-    return [*lines, f"{indent}    return {block.result}"]
-
-
-def all_statements(block):
-    for statement in block.statements:
-        yield statement
-        for inner in statement.blocks:
-            yield from all_statements(inner)
-
-
-def random_array(rng, kind):
-    if kind.smooth:
-        return rng.uniform(-1, 1, kind.shape).astype(kind.dtype)
-    if kind.dtype == "bool":
-        return np.asarray(rng.random(kind.shape) < 0.5)
-    if kind.dtype in FLOATS:
-        usual, extremes = rng.integers(-20, 20, kind.shape) / 4, [np.nan, np.inf, -np.inf, 1e30]
-    else:
-        limits = np.iinfo(kind.dtype)
-        usual, extremes = rng.integers(-9, 10, kind.shape), [limits.min, limits.max]
-    rare = rng.choice(np.array(extremes, kind.dtype), kind.shape)
-    return np.where(rng.random(kind.shape) < 0.05, rare, np.asarray(usual).astype(kind.dtype))
-
-
 class Generator:
-    """`block` is the program, `inputs` its arguments and `outputs` the kinds of its results."""
+    """`block` is the program, `inputs` its arguments and `outputs` the kinds of its results.
+
+    Axes whose size is in `unknown` are to be compiled for any size.
+    """
 
     def __init__(self, seed):
+        self.seed = seed
         self.random, self.numbers = random.Random(seed), np.random.default_rng(seed)
         self.float = self.random.choice(FLOATS)
         self.sizes = self.random.choices(SIZES, k=3)
         self.integer = self.random.choice(INTEGERS)
         self.count, self.depth, self.inputs, self.kinds = 0, 0, {}, {}
-        self.arguments, self.scope, self.statements = [], [], []
+        self.arguments, self.parameters, self.scope, self.statements = [], [], [], []
         made = [self.value(self.kind()) for _ in range(self.random.randint(2, 7))]
         made += [self.make(self.kind()) for _ in range(2)]
+        self.unknown = set(self.sizes[: seed % 3]) if seed % 2 else set()
+        if self.chance(0.1):
+            made.append(self.layers())
+        if self.chance(0.1):
+            made += self.swarm(
+                Kind(self.float, (), smooth=self.chance(0.7)), self.random.randint(4, 18)
+            )
         self.outputs = [self.kinds[name] for name in made]
         header = f"program({', '.join(self.inputs)})"
         self.block = Block(header, self.statements, f"({', '.join(made)},)")
 
     def source(self):
         return "\n".join(render(self.block)) + "\n"
+
+    def program(self, whole=lambda compute: compute()):
+        namespace = {"ab": ab, "windows": windows, "whole": whole}
+        exec(compile(self.source(), f"<program {self.seed}>", "exec"), namespace)
+        return namespace["program"]
+
+    def specs(self):
+        return [
+            ab.TensorSpec([None if size in self.unknown else size for size in x.shape], x.dtype)
+            for x in self.inputs.values()
+        ]
 
     def chance(self, probability):
         return self.random.random() < probability
@@ -159,6 +118,8 @@ class Generator:
         is_spent = self.count > 45 or self.depth > 4 or math.prod(kind.shape) > 20_000
         if found and (is_spent or self.chance(0.6)):
             return self.random.choice(found[:3] + found[-2:] + self.recent(kind) * 3)
+        if not is_spent and self.chance(0.25) and (made := self.dependent(kind)):
+            return made
         if not is_spent and self.chance(0.7):
             return self.make(kind)
         if self.chance(0.15):
@@ -167,6 +128,21 @@ class Generator:
         self.inputs[self.arguments[-1]] = random_array(self.numbers, kind)
         return self.arguments[-1]
 
+    def dependent(self, kind):
+        """A value that depends on a parameter, so that lanes diverge and gradients flow."""
+        usable = [name for name in self.parameters if kind.smooth or not self.kinds[name].smooth]
+        if not usable:
+            return None
+        name = self.random.choice(usable[-3:])
+        total, x = f"ab.sum(ab.astype({name}, ab.int64))", self.value(kind)
+        if self.kinds[name].smooth:
+            text = f"({x} + ab.sum({name}) / {math.prod(self.kinds[name].shape) + 1}) / 2"
+        elif kind.dtype == "bool":
+            text = f"{x} ^ ({total} % 2 == 0)"
+        else:
+            text = f"({x} + ab.astype({total} % 3, ab.{kind.dtype})){' / 3' * kind.smooth}"
+        return self.assign([kind], text)[0]
+
     def recent(self, kind):
         return [name for name in self.scope if self.kinds[name] == kind][-2:]
 
@@ -174,7 +150,7 @@ class Generator:
         makers = [self.elementwise] * 4 + [self.update] * 3 + [self.view] * 3
         makers += [self.reduction, self.gathered, self.product, self.converted, self.ordered]
         makers += [self.branch, self.loop] * 2 + [self.scanned, self.mapped, self.listed]
-        makers += [self.growing, self.gradient]
+        makers += [self.growing, self.gradient, self.observed, self.called, self.swarmed]
         self.depth += 1
         while (made := self.random.choice(makers)(kind)) is None:
             pass
@@ -184,17 +160,20 @@ class Generator:
     def index(self, size, shape=()):
         """Indices into an axis: negative ones too, and rarely one out of range."""
         raw = self.value(Kind("int64", shape))
+        if self.chance(0.25):  # which can be proved in range
+            return f"({raw} % {size})"
         return f"({raw} % {2 * size + self.chance(0.01)} - {size})"
 
     def function(self, kinds, result, first=()):
         """A local function of parameters of `kinds`, whose result `result(names)` spells."""
-        outer = self.scope, self.statements
+        outer = self.parameters, self.scope, self.statements
         names = [self.name(kind) for kind in kinds]
-        self.scope, self.statements = self.scope + names, []
+        self.parameters, self.scope = self.parameters + names, self.scope + names
+        self.statements = []
         text = result(names)
         name = self.name()
         block = Block(f"{name}({', '.join([*first, *names])})", self.statements, text)
-        self.scope, self.statements = outer
+        self.parameters, self.scope, self.statements = outer
         return name, block
 
     def several(self, kinds):
@@ -215,6 +194,16 @@ class Generator:
         pair = [self.value(operand), self.value(operand.reshaped(narrow))]
         return self.random.choice(forms).replace("{}", "{0}", 1).replace("{}", "{1}").format(*pair)
 
+    def observed(self, kind):
+        """Passes a value on, after a print or a check that rarely fails."""
+        if self.chance(0.7):
+            return None
+        shown = self.value(Kind("int64", ()))
+        effect = f"ab.print('at {self.count}', {shown})"
+        if self.chance(0.5):
+            effect = f"ab.check({shown} != 7, 'checked {{}}', {shown})"
+        return f"[{effect}, {self.value(kind)}][1]"
+
     def converted(self, kind):
         source = self.value(Kind(self.random.choice([*INTEGERS, *FLOATS, "bool"]), kind.shape))
         if kind.smooth:
@@ -234,7 +223,7 @@ class Generator:
             x = source([*shape[:axis], size, *shape[axis:]])
             return f"{x}[{':, ' * axis}{self.index(size)}]" if rank < 4 else None
         longer = [*shape[:axis], shape[axis] + size, *shape[axis + 1 :]]
-        match self.random.randrange(8):
+        match self.random.randrange(9):
             case 0:
                 axes = self.random.sample(range(rank), rank)
                 x = source([shape[axes.index(at)] for at in range(rank)])
@@ -260,13 +249,21 @@ class Generator:
                 return f"ab.concat([{', '.join(parts)}], axis={axis})"
             case 6:
                 return f"ab.roll({source(shape)}, {self.random.randint(-2, 2)}, axis={axis})"
+            case 7 if axis + 1 < rank and shape[axis + 1]:
+                count, width = shape[axis : axis + 2]
+                stride, dilation = self.random.choices([1, 1, 2, 3], k=2)
+                length = (width - 1) * dilation + count * stride
+                x = source([*shape[:axis], length, *shape[axis + 2 :]])
+                return f"windows({x}, {axis}, {width}, {stride}, {dilation})"
         return f"{source(longer)}[{before}{size}:]"
 
     def update(self, kind):
         if not kind.shape or 0 in kind.shape:
             return None
         shape, axis = kind.shape, self.random.randrange(len(kind.shape))
-        x, mode = self.value(kind), self.random.choice(["set", "add"][: 1 + (kind.dtype != "bool")])
+        modes = ["set", "add"][: 1 + (kind.dtype != "bool")] * 3
+        modes += ["multiply", "min", "max"] * (kind.dtype in INTEGERS) + ["multiply"] * kind.smooth
+        x, mode = self.value(kind), self.random.choice(modes)
         match self.random.randrange(4):
             case 0:
                 part = self.value(kind.reshaped(self.random.randint(1, size) for size in shape))
@@ -281,14 +278,26 @@ class Generator:
             case _:
                 row = self.value(kind.reshaped(shape[:axis] + shape[axis + 1 :]))
                 text = f"{x}.at[{':, ' * axis}{self.index(shape[axis])}].{mode}({row})"
-        return f"ab.tanh({text})" if kind.smooth and mode == "add" else text
+        return f"ab.tanh({text})" if kind.smooth and mode != "set" else text
 
     def gathered(self, kind):
         if not kind.shape:
             return None
         split, size = self.random.randint(1, len(kind.shape)), self.random.choice(self.sizes) + 1
-        table = self.value(kind.reshaped([size, *kind.shape[split:]]))
-        return f"{table}[{self.index(size, kind.shape[:split])}]"
+        leading, rest = kind.shape[:split], kind.shape[split:]
+        match self.random.randrange(5):
+            case 0:
+                other = self.random.choice(self.sizes) + 1
+                table = self.value(kind.reshaped([size, other, *rest]))
+                return f"{table}[{self.index(size, leading)}, {self.index(other, leading[-1:])}]"
+            case 1:
+                table = self.value(kind.reshaped([*leading[:-1], size, *rest]))
+                return f"ab.take({table}, {self.index(size, leading[-1:])}, axis={split - 1})"
+            case 2:
+                table = self.value(kind.reshaped([*leading[:-1], size, *rest]))
+                indices = self.index(size, kind.shape)
+                return f"ab.take_along_axis({table}, {indices}, axis={split - 1})"
+        return f"{self.value(kind.reshaped([size, *rest]))}[{self.index(size, leading)}]"
 
     def reduction(self, kind):
         shape, axes = list(kind.shape), []
@@ -298,7 +307,8 @@ class Generator:
             axes.append(axis)
         x, axes = self.value(kind.reshaped(shape)), tuple(axes)
         if kind.smooth:
-            return f"ab.mean({x}, axis={axes})"
+            text = "ab.mean({}, axis={})" if self.chance(0.8) else "ab.prod(ab.cos({}), axis={})"
+            return text.format(x, axes)
         if kind.dtype in INTEGERS and self.chance(0.6):
             return (
                 f"ab.{self.random.choice(['sum', 'prod'])}({x}, axis={axes}, dtype=ab.{kind.dtype})"
@@ -315,8 +325,13 @@ class Generator:
             shape = [*kind.shape[:axis], self.random.choice(self.sizes) + 1, *kind.shape[axis:]]
             name = self.random.choice(["argmax", "argmin"])
             return f"ab.{name}({self.value(keys.reshaped(shape))}, axis={axis})"
-        if axis == len(kind.shape) or not (kind.smooth or kind.dtype in INTEGERS):
+        if axis == len(kind.shape) or kind.dtype == "bool":
             return None
+        if not kind.smooth and (kind.dtype in FLOATS or self.chance(0.3)):
+            return f"ab.sort({self.value(kind)}, axis={axis}, descending={self.chance(0.5)})"
+        if self.chance(0.3):
+            x = f"ab.cos({self.value(kind)})" if kind.smooth else self.value(kind)
+            return f"ab.cumulative_prod({x}, axis={axis}, dtype=ab.{kind.dtype})"
         text = f"ab.cumulative_sum({self.value(kind)}, axis={axis}, dtype=ab.{kind.dtype})"
         return f"{text} / {kind.shape[axis] + 1}" if kind.smooth else text
 
@@ -326,7 +341,17 @@ class Generator:
         k, shape = self.random.choice(self.sizes), kind.shape
         right = (*shape[:-2], k, shape[-1]) if len(shape) > 1 else (k,)
         left = (*shape[:-1], k) if len(shape) > 1 else (*shape, k)
-        text = f"{self.value(kind.reshaped(left))} @ {self.value(kind.reshaped(right))}"
+        if len(shape) == 1 and self.chance(0.5):
+            left, right = (k,), (k, *shape)
+        elif len(shape) > 2 and self.chance(0.5):
+            right = right[-2:]
+
+        def operand(shape):
+            if len(shape) > 1 and self.chance(0.25):
+                return f"{self.value(kind.reshaped([*shape[:-2], shape[-1], shape[-2]]))}.mT"
+            return self.value(kind.reshaped(shape))
+
+        text = f"{operand(left)} @ {operand(right)}"
         return f"{text} / {k + 1}" if kind.smooth else text
 
     def carried(self, kind):
@@ -383,7 +408,7 @@ class Generator:
         row = self.kind(self.shape()[:1])
         xs = self.value(row.reshaped([kind.shape[0], *row.shape]))
         each, block = self.function([row], lambda _: self.make(kind.reshaped(kind.shape[1:])))
-        return self.assign([kind], f"ab.vmap({each})({xs})", [block])
+        return self.assign([kind], f"whole(lambda: ab.vmap({each})({xs}))", [block])
 
     def listed(self, kind):
         rows, item = self.value(kind.reshaped([3, *kind.shape])), self.value(kind)
@@ -405,5 +430,110 @@ class Generator:
         if not kind.smooth:
             return None
         x = self.value(kind)
-        loss, block = self.function([kind], lambda _: f"ab.sum({self.make(kind)})")
-        return self.assign([kind], f"ab.tanh(ab.grad({loss})({x}) / 4)", [block])
+
+        def total(names):
+            self.assign([kind], self.random.choice(SMOOTH_FUNCTIONS).format(*names))
+            return f"ab.sum({self.scope[-1]} * {self.make(kind)})"
+
+        loss, block = self.function([kind], total)
+        text = f"ab.grad({loss})({x})"
+        if self.chance(0.2):
+            slope = f"ab.jvp({loss}, ({x},), ({self.value(kind)},))[1]"
+            text = f"{x} + {slope} / {math.prod(kind.shape) + 1}"
+        return self.assign([kind], f"ab.tanh(whole(lambda: {text}) / 4)", [block])
+
+    def called(self, kind):
+        if not kind.smooth or self.chance(0.5):
+            return None
+        x = self.value(kind)
+        inner, block = self.function([kind], lambda _: self.make(kind))
+        return self.assign([kind], f"whole(lambda: ab.checkpoint({inner})({x}))", [block])
+
+    def swarmed(self, kind):
+        if kind.shape or not kind.smooth or self.chance(0.7):
+            return None
+        scalars = self.swarm(kind, self.random.randint(4, 9))
+        return f"({' + '.join(scalars)}) / {len(scalars)}"
+
+    def swarm(self, kind, count):
+        """Separate scalars that a loop carries, and treats alike but for the odd one out."""
+        forms = SMOOTH_PAIRS[:4] * 4 + SMOOTH_PAIRS if kind.smooth else EXACT_FLOAT[:5]
+        forms = forms + (SMOOTH_FUNCTIONS if kind.smooth else EXACT_FLOAT[7:15])
+
+        def partners(values):
+            shift = self.random.randrange(count)
+            return self.random.choice(
+                [
+                    values[shift:] + values[:shift],
+                    self.random.sample(values, count),
+                    [values[shift]] * count,
+                    [self.value(kind)] * count,
+                    [f"ab.constant({at / 32}, ab.{kind.dtype})" for at in range(count)],
+                ]
+            )
+
+        def step(values):
+            stages = [values]
+            for _ in range(self.random.randint(1, 4)):
+                form = self.random.choice(forms)
+                stages.append([])
+                for pair in zip(stages[-2], partners(self.random.choice(stages[:-1])), strict=True):
+                    own = form if self.chance(0.95) else self.random.choice(forms)
+                    stages[-1] += self.assign([kind], own.format(*pair))
+            results = partners(stages[-1]) if self.chance(0.2) else stages[-1]
+            return f"({', '.join(results)},)"
+
+        start, trips = self.value(kind.reshaped([count])), self.value(Kind("int64", ()))
+        body, block = self.function([kind] * count, step)
+        initial = f"tuple({start}[at] for at in range({count}))"
+        text = f"ab.fori_loop(0, {trips} % 4, lambda _, c: {body}(*c), {initial}),"
+        return self.assign([kind] * count, text, [block])
+
+    def layers(self):
+        """Products with matrices that are large enough for tiles, under `grad` and `vmap`."""
+        batch, width, inputs = (self.random.randint(16, 40) for _ in range(3))
+        self.unknown |= {size for size in (batch, width) if self.chance(0.15)}
+        kind = Kind(self.float, (batch, inputs), smooth=True)
+        state = kind.reshaped([width])
+        arguments = [kind.reshaped([width, inputs]), kind.reshaped([width, width]), kind]
+
+        def layer(names, matrix):
+            product = self.random.choice(["{0} @ {1}", "{1} @ {0}", "{0}.mT @ {1}"])
+            text = f"ab.tanh({product.format(matrix, names[0])} / 8 + {self.value(state)})"
+            return self.assign([state], text)[0]
+
+        def element(names):
+            first, again, x, trips = names
+            start = f"ab.tanh({first} @ {x} / 8)"
+            step, block = self.function([state], lambda names: layer(names, again))
+            text = self.random.choice(
+                [
+                    "{step}({start})",
+                    "ab.cond({trips} % 2 == 0, lambda: {step}({start}), lambda: {start})",
+                    "ab.fori_loop(0, {trips} % 4, lambda _, h: {step}(h), {start})",
+                    "ab.fori_loop(0, 3, lambda _, h: {step}(h), {start})",
+                    "ab.mean(ab.scan(lambda h, _: ({step}(h), h), {start}, length=4)[1], axis=0)",
+                ]
+            ).format(step=step, start=start, trips=trips)
+            return self.assign([state], text, [block])[0]
+
+        given = ", ".join(map(self.value, arguments))
+        trips = self.value(Kind("int64", (batch,)))
+        own = [*arguments[:2], kind.reshaped([inputs]), Kind("int64", ())]
+        each, block = self.function(own, element)
+        axes, at = "in_axes=(None, None, 0, 0)", self.random.randrange(3)
+        mapped = self.random.choice(
+            [f"ab.vmap({each}, {axes})"] * 3
+            + [f"(lambda a, b, *rows: ab.map_fn(lambda row: {each}(a, b, *row), rows))"]
+        )
+        gradient = "ab.grad(lambda *a: ab.sum(ab.sin({}(*a))), {})"
+        rows = kind.reshaped([batch, *own[at].shape])
+        text, result = self.random.choice(
+            [
+                (mapped, kind.reshaped([batch, width])),
+                (gradient.format(mapped, at), arguments[at]),
+                (gradient.format(mapped, at), arguments[at]),
+                (f"ab.vmap({gradient.format(each, at)}, {axes})", rows),
+            ]
+        )
+        return self.assign([result], f"whole(lambda: {text}({given}, {trips})) / 8", [block])[0]

@@ -8,6 +8,7 @@ import pytest
 
 import anabranch as ab
 from support.derivatives import check_derivatives
+from support.effort import EFFORT
 
 LONG = 70  # large enough for its updates to be undone, and not saved
 
@@ -179,7 +180,7 @@ def random_program(seed, depth):
     return run_on(STAGED), run_on(PYTHON), args
 
 
-@pytest.mark.parametrize("seed", range(12))
+@pytest.mark.parametrize("seed", range(12 * EFFORT))
 def test_derivatives_match_finite_differences(seed):
     staged, plain, args = random_program(seed, depth=3)
     check_derivatives(staged, args, "reference", order=1, oracle=plain)

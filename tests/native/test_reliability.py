@@ -2,6 +2,7 @@
 
 import gc
 import os
+import signal
 import subprocess
 import sys
 import textwrap
@@ -20,14 +21,15 @@ posix = pytest.mark.skipif(os.name != "posix", reason="needs signals, fork or rl
 linux = pytest.mark.skipif(sys.platform != "linux", reason="reads /proc")
 
 
-def run(tmp_path, source, **environment):
+def run(tmp_path, source, statuses=(0,), **environment):
     script = tmp_path / "script.py"
     script.write_text("import numpy as np, anabranch as ab\n" + textwrap.dedent(source))
-    environment = {**os.environ, "PYTHONPATH": str(Path(ab.__file__).parents[1]), **environment}
+    paths = [str(Path(ab.__file__).parents[1]), str(Path(__file__).parents[1])]
+    environment = {**os.environ, "PYTHONPATH": os.pathsep.join(paths), **environment}
     done = subprocess.run(
         [sys.executable, script], env=environment, capture_output=True, text=True, timeout=200
     )
-    assert done.returncode == 0, done.stderr
+    assert done.returncode in statuses, done.stderr
     return done.stdout.split()
 
 
@@ -235,3 +237,34 @@ def test_the_disk_cache_serves_only_the_same_program_and_survives_damage(tmp_pat
     for path in folder.rglob("*.code"):
         path.write_bytes(path.read_bytes()[:-9])
     assert attempt("1")
+
+
+MISUSE = """
+from anabranch.backends.native.runtime import heap
+from fuzz.memory import guarded_heap
+
+def run():
+    x = np.arange(1001.0)
+    return ab.function(lambda x: ab.cumulative_sum(ab.cumulative_sum(x)))(x)
+
+def too_short(context, size):
+    return allocate(context, size - 8)
+
+def released_early(context, size):
+    block = allocate(context, size)
+    heap.release(context, block)
+    return block
+
+with guarded_heap():
+    allocate = heap.allocate
+    print(float(run()[3]), flush=True)
+    heap.allocate = {}
+    run()
+"""
+
+
+@posix
+@pytest.mark.parametrize("misuse", ["too_short", "released_early"])
+def test_the_guarded_heap_faults_on_a_stray_access(tmp_path, misuse):
+    ends = -signal.SIGSEGV, -signal.SIGBUS
+    assert run(tmp_path, MISUSE.format(misuse), ends) == ["10.0"]

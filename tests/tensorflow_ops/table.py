@@ -7,17 +7,18 @@ shapes: int32 or float32 constants, which the tests also pass at run time where 
 import hashlib
 import json
 import math
-import os
 from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
 
+from support.effort import EFFORT
+
 ANSWERS = Path(__file__).parent / "answers.npz"
 CASES = []
 
-# Unknown sizes compile slowly, so native code gets only a sample of them unless this is set.
-THOROUGH = bool(os.environ.get("THOROUGH"))
+# Unknown sizes compile slowly, so native code gets only a sample of them in a usual run.
+THOROUGH = EFFORT > 1
 
 
 @dataclass

@@ -8,6 +8,7 @@ import pytest
 import anabranch as ab
 from anabranch.backends.reference import interpret
 from anabranch.transforms.pipeline import optimise, simplify
+from support.effort import EFFORT
 from support.passes import assert_same_bits, traced
 
 
@@ -102,7 +103,7 @@ def check_seed(seed):
             assert_same_bits(third, second)
 
 
-@pytest.mark.parametrize("batch", range(4))
+@pytest.mark.parametrize("batch", range(4 * EFFORT))
 def test_random_programs(batch):
     for seed in range(50 * batch, 50 * batch + 50):
         check_seed(seed)

@@ -196,7 +196,7 @@ class Code:
     def new_block(self, dtype: np.dtype[Any], shape: Shape) -> Val:
         size = self.checked_count(shape) * dtype.itemsize
         if isinstance(size, int):
-            return self.allocated(heap.allocate(self.context, heap.size_class(size)))
+            return self.allocated(heap.allocate(self.context, size))
         allocate = self.unit.module.helper("allocate", PTR, [PTR, I64], _allocate_or_fail)
         block = self.f.call(allocate, self.context, size)
         self.stop_if(block == 0)
@@ -248,7 +248,7 @@ def _refuse_sizes(f: Function, context: Val, site: Val, limit: Val, *sizes: Val)
 
 
 def _allocate_or_fail(f: Function, context: Val, size: Val) -> Val:
-    block = heap.allocate(context, heap.size_class(size))
+    block = heap.allocate(context, size)
     with f.if_(block == 0, likely=False):
         reporting.fail(context, reporting.OUT_OF_MEMORY_SITE, 0, 0, 0)
     return block

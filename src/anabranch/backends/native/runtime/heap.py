@@ -17,7 +17,7 @@ _HUGE_PAGES_FROM = 1 << 22
 _IMMORTAL = 2**62
 
 
-def size_class(size: Index) -> Index:
+def _size_class(size: Index) -> Index:
     """Four classes for each power of two, from 64 bytes up."""
     if isinstance(size, int):
         last = max(size, 64) - 1
@@ -41,9 +41,13 @@ def is_unshared(block: Val) -> Val:
     return Block.REFERENCES.get(block) == 1
 
 
+def allocate(context: Val, size: Index) -> Val:
+    """A block of at least `size` bytes, with one reference, or null if memory has run out."""
+    return allocate_of_class(context, _size_class(size))
+
+
 @routine(PTR, PTR, I64)
-def allocate(f: Function, context: Val, number: Val) -> Val:
-    """A block of a size class, with one reference, or null if memory has run out."""
+def allocate_of_class(f: Function, context: Val, number: Val) -> Val:
     block = Context.FREE.get(context, number)
     with f.if_(block != 0, likely=True):
         Context.FREE.set(context, Block.NEXT_FREE.get(block), number)

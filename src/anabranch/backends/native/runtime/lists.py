@@ -27,7 +27,7 @@ def new_list(f: Function, context: Val, capacity: Val, slot_bytes: Val) -> Val:
     """An empty list, or null if memory has run out."""
     with f.if_(capacity > heap.LARGEST_BYTES // (slot_bytes + 1), likely=False):
         f.ret(0)
-    items = heap.allocate(context, heap.size_class(_FIELD_BYTES + capacity * (slot_bytes + 1)))
+    items = heap.allocate(context, _FIELD_BYTES + capacity * (slot_bytes + 1))
     with f.if_(items != 0):
         LENGTH.set(items, 0)
         CAPACITY.set(items, capacity)

@@ -1,0 +1,157 @@
+"""Runs one random program in each engine, and shrinks it if they differ."""
+
+import io
+import traceback
+from contextlib import contextmanager, nullcontext, redirect_stdout
+from typing import NamedTuple
+
+import numpy as np
+
+import anabranch as ab
+from anabranch import dataflow as df
+from anabranch.backends.reference import interpret
+from anabranch.ops.recording import recording
+from fuzz.memory import fenced, guarded_heap, references_left
+from fuzz.syntax import all_statements
+
+
+class Mismatch(AssertionError):
+    """`what` names the engine and the kind of fault, in words that shrinking does not change."""
+
+    def __init__(self, what, details=""):
+        super().__init__(f"{what}\n{details}")
+        self.what = what
+
+
+class Outcome(NamedTuple):
+    results: list | None
+    error: Exception | None
+    printed: list  # sorted, since the elements of a vmap run in any order
+
+
+@contextmanager
+def blaming(engine):
+    try:
+        yield
+    except Exception as error:
+        place = traceback.extract_tb(error.__traceback__)[-1].name
+        raise Mismatch(f"{engine}: {type(error).__name__} in {place}", error) from error
+
+
+def outcome(engine, run):
+    with blaming(engine), redirect_stdout(io.StringIO()) as printed:
+        try:
+            results = [np.asarray(result) for result in run()]
+        except ab.ExecutionError as error:
+            return Outcome(None, error, [])
+    return Outcome(results, None, sorted(printed.getvalue().splitlines()))
+
+
+def as_one_node(compute):
+    """A graph holds no transforms, so one becomes a function of the tensors that it closes over."""
+    if recording.recorder is None:
+        return compute()
+    cells, functions = {}, [compute]
+    for function in functions:
+        for cell in function.__closure__ or ():
+            if isinstance(cell.cell_contents, ab.Tensor):
+                cells[id(cell)] = cell
+            else:
+                functions.append(cell.cell_contents)
+
+    def closed(*tensors):
+        for cell, tensor in zip(cells.values(), tensors, strict=True):
+            cell.cell_contents = tensor
+        try:
+            return compute()
+        finally:
+            for cell, tensor in zip(cells.values(), outer, strict=True):
+                cell.cell_contents = tensor
+
+    outer = [cell.cell_contents for cell in cells.values()]
+    return ab.function(closed, engine="reference")(*outer)
+
+
+def on_the_dataflow_executor(generator, inputs):
+    """As Switch and Merge. Half of the graphs know the sizes that the compiled function lacks."""
+    declared = generator.specs() if generator.seed % 4 == 3 else inputs
+    with df.Graph() as graph:
+        feeds = [df.placeholder(x.dtype, x.shape) for x in declared]
+        names = [df.identity(result).name for result in generator.program(as_one_node)(*feeds)]
+    effects = [op.name for op in graph.get_operations() if op._node.operation.has_effects]
+    session = df.Session(df.lower(graph), engine="reference")
+    fed = {feed.name: x for feed, x in zip(feeds, inputs, strict=True)}
+    return session.run([names, effects], fed)[0]
+
+
+def check(generator):
+    """Raises Mismatch. A third of the programs have a guarded heap, and the rest the real one."""
+    inputs = [fenced(x, at_end=generator.seed % 5 > 0) for x in generator.inputs.values()]
+    with blaming("tracing"):
+        traced = ab.function(generator.program(), input_signature=generator.specs()).trace()
+    expected = outcome("reference", lambda: interpret(traced._region, inputs))
+
+    with guarded_heap() if generator.seed // 6 % 3 == 0 else nullcontext():
+        native = outcome("native", lambda: traced(*inputs))
+    if references_left():
+        raise Mismatch("native: a block was leaked, or released too often")
+    compare("native", native, expected, generator.outputs)
+
+    dataflow = outcome("dataflow", lambda: on_the_dataflow_executor(generator, inputs))
+    if isinstance(dataflow.error, IndexError) and not expected.error:
+        # A graph runs whole nodes, so it may reach an unused index that compiling would remove.
+        expected = outcome("unsimplified", lambda: interpret(traced._program.region, inputs))
+    compare("dataflow", dataflow, expected, generator.outputs)
+
+
+def compare(engine, found, expected, kinds):
+    errors = f"{found.error!r} against {expected.error!r}"
+    if bool(found.error) != bool(expected.error):
+        side = "it" if found.error else "the reference"
+        raise Mismatch(
+            f"{engine}: only {side} raises {type(found.error or expected.error)}", errors
+        )
+    if found.error:
+        # Nothing orders a failing check against a bad index, and no other failure is generated.
+        for error in found.error, expected.error:
+            if not (isinstance(error, IndexError) or str(error).startswith("checked")):
+                raise Mismatch(f"{engine}: an unexpected failure", errors)
+        return
+    if found.printed != expected.printed:
+        raise Mismatch(f"{engine}: prints", f"{found.printed} against {expected.printed}")
+    for at, (a, b, kind) in enumerate(zip(found.results, expected.results, kinds, strict=True)):
+        types = [(x.dtype.name, x.shape) for x in (a, b)]
+        if types != [(kind.dtype, kind.shape)] * 2:
+            raise Mismatch(f"{engine}: the type of result {at}", f"{types} for {kind}")
+        tolerance = 2e-4 if kind.dtype == "float32" else 1e-10
+        if kind.smooth:
+            agree = np.isclose(a, b, tolerance, tolerance, equal_nan=True)
+        else:
+            agree = (a == b) | ((a != a) & (b != b))
+        if not agree.all():
+            details = f"at {np.argwhere(~agree)[0]}: {a[~agree][:5]} against {b[~agree][:5]}"
+            raise Mismatch(f"{engine}: the values of result {at}", details)
+
+
+def mismatch(generator):
+    try:
+        check(generator)
+    except Mismatch as found:
+        return found
+    return None
+
+
+def shrink(generator, fault):
+    """Replaces each statement by a constant, wherever the program then still has the same fault."""
+    gone = set()
+    for statement in all_statements(generator.block):
+        if id(statement) in gone:
+            continue
+        statement.removed = True
+        found = mismatch(generator)
+        if found and found.what == fault.what:
+            fault = found
+            gone.update(id(inner) for block in statement.blocks for inner in all_statements(block))
+        else:
+            statement.removed = False
+    return fault
