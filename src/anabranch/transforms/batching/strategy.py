@@ -24,7 +24,8 @@ from anabranch.transforms.dead_code import remove_dead_code
 
 _LANES = 16
 _VECTOR = 8  # elements in a vector, on a middling machine
-_LARGEST_IN_LANES = 64  # elements of a value, for each lane
+_LARGEST_IN_LANES = 4096  # elements of a value, for each lane
+_LIGHT = 64  # a branch on larger values is worth gathering its elements for
 _TRIPS = 16  # assumed, where a loop does not say
 _DIVERGENCE = 1.5
 _WORTHWHILE_WEIGHTS = 256  # a shared matrix this large is worth reading once for many elements
@@ -62,7 +63,7 @@ class _Model:
     def is_heavy(self, node: Node) -> bool:
         inside = (each for region in node.regions for each in region.walk())
         computed = (node for node in inside if not self.variation.views.issuperset(node.outputs))
-        return any(_count(v) > _LARGEST_IN_LANES for n in computed for v in (*n.inputs, *n.outputs))
+        return any(_count(v) > _LIGHT for n in computed for v in (*n.inputs, *n.outputs))
 
     def gains_from_products(self, region: Region) -> bool:
         """Whether a shared matrix is used outside the loops that would run element by element."""
@@ -100,7 +101,7 @@ class _Model:
         name = node.primitive.name
         if node.outputs and node.outputs[0] in self.variation.views:
             is_strided = name == "slice" and node.inputs[0] in self.varying
-            return 0, is_strided * min(_count(node.outputs[0]), _LARGEST_IN_LANES)
+            return 0, is_strided * _count(node.outputs[0])
         is_update = name in ("update_slice", "scatter")
         touched = node.outputs if name in ("slice", "gather") else node.inputs[is_update:]
         count = max(map(_count, touched), default=1)

@@ -11,7 +11,7 @@ import os
 import re
 import weakref
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager, nullcontext, suppress
 from functools import cache
 from typing import Any
 
@@ -121,7 +121,22 @@ def _prepared(text: str, optimise: bool, target: Host) -> Iterator[Any]:
         module.verify()
         if optimise:
             _run_passes(module, machine, _THOROUGH.findall(text))
-        yield module
+        with _selections_kept() if target.is_x86 else nullcontext():
+            yield module
+
+
+@contextmanager
+def _selections_kept() -> Iterator[None]:
+    """LLVM would turn selections in a loop into branches, which data makes unpredictable.
+
+    The option is the whole process's, so it is put back for other users of llvmlite.
+    """
+    with _llvm_lock:
+        llvm.set_option("anabranch", "-x86-cmov-converter=false")
+        try:
+            yield
+        finally:
+            llvm.set_option("anabranch", "-x86-cmov-converter=true")
 
 
 def _run_passes(module: Any, machine: Any, thorough: list[str]) -> None:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections import defaultdict
+from collections import Counter, defaultdict
 from typing import Any
 
 from anabranch.backends.native.lowering.contractions import Contractions
@@ -11,7 +11,7 @@ from anabranch.backends.native.lowering.expressions import guessed_count
 from anabranch.backends.native.lowering.ranges import Ranges
 from anabranch.ir.graph import Node, Region, Value
 from anabranch.ir.types import ListType, TensorType, Type
-from anabranch.transforms.queries import is_loop
+from anabranch.transforms.queries import is_loop, reachable
 
 UPDATES = {"update_slice", "scatter", "list_set", "list_clear", "list_resize"}
 
@@ -42,6 +42,7 @@ class Analysis:
             for region in node.regions:
                 self._work[region] = sum(map(self.work, region.nodes))
         self.total_work = sum(map(self.work, program.nodes))
+        self.sole = _updated_and_never_kept(nodes, self.overwritten)
 
     def _note_list(self, type_: Type | None) -> None:
         if isinstance(type_, ListType):
@@ -53,11 +54,8 @@ class Analysis:
     def work(self, node: Node) -> float:
         """Roughly the instructions that a node takes; infinite if sizes or trips are unknown."""
         if node.regions:
-            inside = max(self._work[region] for region in node.regions) + 1
-            if not is_loop(node):
-                return inside
-            trips = node.inputs[0].constant
-            return math.inf if trips is None else inside * max(int(trips), 1)
+            trips = node.inputs[0].constant if is_loop(node) else 1
+            return math.inf if trips is None else self.trip_work(node) * max(int(trips), 1)
         types = [v.type for v in (*node.inputs, *node.outputs) if isinstance(v.type, TensorType)]
         if node.primitive.name in UPDATES or node.primitive.name in ("slice", "gather"):
             types = types[1:] if node.primitive.name not in UPDATES else types[1:-1]
@@ -65,6 +63,9 @@ class Analysis:
         if node.primitive.name == "matmul":
             return counts[0] * guessed_count(types[1].shape[-1:]) / 16 + 1 if counts[0] else 1
         return max(counts, default=0) / 8 + 1
+
+    def trip_work(self, node: Node) -> float:
+        return max(self._work[region] for region in node.regions) + 1
 
     def updated_from(self, value: Value, inside: Region) -> Value | None:
         """The capture of `inside` that becomes `value` by being updated, if there is one."""
@@ -86,6 +87,27 @@ class Analysis:
             else:
                 pending += [region.results[at] for region in node.regions]
         return None
+
+
+def _updated_and_never_kept(nodes: list[Node], overwritten: set[Value]) -> set[Value]:
+    """The arrays that loops carry and update, of which no version goes to two places."""
+    sources: dict[Value, list[Value]] = defaultdict(list)
+    forks = []
+    for node in nodes:
+        if node.primitive.name in ("update_slice", "scatter"):
+            sources[node.outputs[0]].append(node.inputs[0])
+        elif node.primitive.name == "list_set":
+            forks.append(node.inputs[2])
+        for region in node.regions:
+            forks += [value for value, uses in Counter(region.results).items() if uses > 1]
+            for output, result in zip(node.outputs, region.results, strict=True):
+                sources[output].append(result)
+        if is_loop(node):
+            for start, output in zip(node.inputs[1:], node.outputs, strict=False):
+                sources[output].append(start)
+    wanted = overwritten - reachable(forks, sources)
+    carried = (param for node in nodes if is_loop(node) for param in node.regions[0].params)
+    return {p for p in carried if p in wanted and isinstance(p.type, TensorType)}
 
 
 def last_reads(region: Region) -> dict[Value, int]:

@@ -9,7 +9,7 @@ Stores wait in a pending nest, so that neighbours of one shape share a pass over
 
 from __future__ import annotations
 
-from collections.abc import Hashable, Iterable, Sequence
+from collections.abc import Collection, Hashable, Iterable, Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -215,17 +215,24 @@ class Frame:
 
     def writable(self, value: Value, operands: Sequence[Value]) -> Array:
         """Memory that holds `value`, and that neither `operands` nor later nodes will read."""
-        f, source = self.f, self.expression(value)
-        if value not in operands:
-            self.evict_readers(value)
-        reusable = value in self.dying and value not in operands
+        source = self.expression(value)
+        if value in operands:
+            return self.unshared(source, [])
+        self.evict_readers(value)
+        return self.unshared(source, self.dying & {value})
+
+    def unshared(
+        self, source: Expression, last_readers: Collection[Hashable], *, on_heap: bool = False
+    ) -> Array:
+        """`source` in dense memory that only `last_readers` can see: its own, if that is so."""
+        f = self.f
         if not (
-            reusable
+            last_readers
             and isinstance(source, Array)
             and source.is_dense
-            and self.only_read_by(source.storage, [value])
+            and self.only_read_by(source.storage, last_readers)
         ):
-            target = self.copy(source, [value] if reusable else [])
+            target = self.copy(source, last_readers, on_heap=on_heap)
             self.flush()
             return target
         self.flush()

@@ -12,6 +12,7 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from anabranch.backends.native.llvm.emitter import I64, PTR, Type, Val
+from anabranch.backends.native.lowering.code import Code
 from anabranch.backends.native.lowering.expressions import (
     Array,
     Handle,
@@ -35,11 +36,17 @@ def boxed_words(type_: ir.Type) -> int:
 
 @dataclass
 class Slot:
-    """`place` is the stack array of a small tensor, and else a pointer to the words."""
+    """`place` is the stack array of a small tensor, and else a pointer to the words.
+
+    `unshared` says that no tensor delivered so far had another reference. With `stays_unshared`,
+    one that has is copied first.
+    """
 
     type: ir.Type
     place: Any
     is_boxed: bool = False
+    unshared: bool = False
+    stays_unshared: bool = False
 
     @staticmethod
     def make(frame: Frame, type_: ir.Type) -> Slot:
@@ -50,10 +57,20 @@ class Slot:
                 array = frame.code.stack_array(type_.dtype, type_.shape)  # type: ignore[arg-type]
                 if array is not None:
                     return Slot(type_, array)
-        return Slot(type_, frame.f.alloca(I64, boxed_words(type_), align=8), is_boxed=True)
+        return Slot(type_, frame.f.alloca(I64, boxed_words(type_), align=8), True, unshared=True)
 
     def transplanted(self, copy: Transplant) -> Slot:
+        self.unshared = False  # the copy will know, but not this one
         return replace(self, place=copy(self.place))
+
+    def keep_unshared(self, code: Code) -> None:
+        """Makes sure of it now and after each delivery, so that no update has to ask."""
+        self.stays_unshared = True
+        if not self.unshared:
+            frame = Frame(code)
+            deliver(frame, [self.take(frame)], [self])
+            frame.close()
+        self.unshared = True
 
     def take(self, frame: Frame) -> Handle:
         """The value in the slot, which becomes the frame's."""
@@ -64,7 +81,7 @@ class Slot:
         if not self.is_boxed:
             assert isinstance(type_, ir.TensorType)
             return frame.f.load(self.place, Type.of(type_.dtype))
-        storage = frame.own(Storage(OWNER.get(self.place)))
+        storage = frame.own(Storage(OWNER.get(self.place), unshared=self.unshared))
         if isinstance(type_, ir.ListType):
             return ListRef(storage)
         shape = tuple(
@@ -118,7 +135,11 @@ def deliver(frame: Frame, handles: Sequence[Handle], slots: Sequence[Slot]) -> N
         elif not slot.is_boxed:
             frame.f.store(slot.place, source)
         else:
+            if slot.stays_unshared:
+                source = frame.unshared(source, [key], on_heap=True)
+                frame.bind(key, source)
             OWNER.set(slot.place, frame.reference(source.storage, [key]))
+            slot.unshared &= isinstance(source, Array) and source.storage.unshared
             if isinstance(source, Array):
                 DATA.set(slot.place, source.base)
                 for axis, size in enumerate(source.shape):

@@ -41,6 +41,7 @@ from anabranch.ir.types import ListType, TensorType
 from anabranch.ops.primitives import regions
 
 _UNPOLLED_WORK = 4096  # a loop that surely does less is charged for once, after it
+_SHORT_TRIP, _RUN_WORK = 100, 1 << 18
 _THREADED_WORK = 20_000
 _CHUNKS = 64
 
@@ -206,7 +207,7 @@ def _start_carrying(frame: Frame, node: Node, captures: Sequence[Value]) -> list
 
 @rule(regions.loop, regions.map_)
 def lower_loop(frame: Frame, node: Node) -> list[Handle]:
-    f, code, (body,) = frame.f, frame.code, node.regions
+    code, (body,) = frame.code, node.regions
     trips, dying = frame.index(node.inputs[0]), set(frame.dying)
     captures = _prepare_captures(frame, node)
     packed = pack_weights(frame, node)
@@ -219,26 +220,69 @@ def lower_loop(frame: Frame, node: Node) -> list[Handle]:
     if code.may_use_threads and work >= _THREADED_WORK and _is_divisible(node, stacked):
         _lower_on_threads(frame, body, trips, invariants, [rows.array for rows in stacked])
     else:
-        counter = f.variable(I64, 0)
-        f.is_hot |= work > _UNPOLLED_WORK
+        pairs = zip(slots, body.params[1:], strict=True)
+        updated = [slot for slot, param in pairs if slot.is_boxed and param in frame.analysis.sole]
+        was_unshared = [slot.unshared for slot in slots]
 
-        def goes_on() -> Val:
-            is_unbounded = isinstance(trips, int) and trips == regions.UNBOUNDED
-            counts = f.value(BOOL, is_unbounded or counter.get() < trips)
-            return counts & f.load(slots[0].place, BOOL) if node.attrs.get("tested") else counts
+        def start() -> None:
+            for slot in updated:
+                slot.keep_unshared(code)
+            for slot in slots:
+                slot.unshared = slot.stays_unshared
 
-        # The test comes last, next to the comparison that it reads.
-        with f.if_(goes_on()), f.while_() as loop:
-            if work > _UNPOLLED_WORK:
-                code.poll(len(body.nodes) + 1)
-            done = counter.get()
+        def trip(done: Val) -> None:
             index = trips - 1 - done if node.attrs.get("reverse") else done
             _trip(Frame(code), body, index, invariants, slots, [rows.target for rows in stacked])
-            counter.set(done + 1)
-            loop.leave_unless(goes_on())
-        if work <= _UNPOLLED_WORK:
-            code.spend(int(work))
+
+        test = slots[0].place if node.attrs.get("tested") else None
+        _repeat(frame, node, trips, test, start, trip)
+        for slot, before in zip(slots, was_unshared, strict=True):
+            slot.unshared &= before  # there may have been no trip
     return [slot.take(frame) for slot in slots] + [rows.take(frame) for rows in stacked]
+
+
+def _repeat(
+    frame: Frame,
+    node: Node,
+    trips: Index,
+    test: Val | None,
+    start: Callable[[], None],
+    trip: Callable[[Val], None],
+) -> None:
+    """Emits the trips, with `start` before the first. `test` points to whether to go on."""
+    f, code = frame.f, frame.code
+    work, steps = frame.analysis.work(node), len(node.regions[0].nodes) + 1
+    each = frame.analysis.trip_work(node)
+    counter = f.variable(I64, 0)
+    f.is_hot |= work > _UNPOLLED_WORK
+
+    def goes_on() -> Val:
+        is_unbounded = isinstance(trips, int) and trips == regions.UNBOUNDED
+        counts = f.value(BOOL, is_unbounded or counter.get() < trips)
+        return counts if test is None else counts & f.load(test, BOOL)
+
+    with f.if_(goes_on()):
+        start()
+        # The test comes last, next to the comparison that it reads.
+        with f.while_() as loop:
+            done = counter.get()
+            if work > _UNPOLLED_WORK and test is None and each <= _SHORT_TRIP:
+                # A poll in each trip would be a fair share of it, so they go in runs.
+                run = f.minimum(trips - done, _RUN_WORK // int(each))
+                code.poll(run * steps)
+                end = done + run
+                with f.while_() as inner:
+                    trip(counter.get())
+                    counter.set(counter.get() + 1)
+                    inner.leave_unless(counter.get() < end)
+            else:
+                if work > _UNPOLLED_WORK:
+                    code.poll(steps)
+                trip(done)
+                counter.set(done + 1)
+            loop.leave_unless(goes_on())
+    if work <= _UNPOLLED_WORK:
+        code.spend(int(work))
 
 
 def _is_divisible(node: Node, stacked: Sequence[_Rows]) -> bool:

@@ -31,7 +31,7 @@ def lower_elementwise(frame: Frame, node: Node) -> Any:
         _require_defined(frame, node, shape)
     operation = arithmetic.operation(name, node.attrs)
     if not shape:
-        settled = _settled_by_ranges(frame, node)
+        settled = (_unless_nan if name == "select" else _settled_by_ranges)(frame, node)
         return operation(*(frame[value] for value in node.inputs)) if settled is None else settled
     joined = [value for value in node.inputs if frame.expression(value).is_joined]
     for value in joined if len(joined) > 1 else ():
@@ -52,6 +52,21 @@ def _require_defined(frame: Frame, node: Node, shape: Shape) -> None:
         marks = Apply(BOOL, shape, rejects, (right,))
         undefined = frame.scalar(reduced(frame, marks, tuple(range(len(shape))), "max"))
     frame.code.require(~undefined, fault)
+
+
+def _unless_nan(frame: Frame, node: Node) -> Val | None:
+    """where(other | (x == x), x, y), as gradients have. A branch keeps it off the critical path."""
+    f, (pred, x, y), makers = frame.f, node.inputs, frame.analysis.makers
+    either = makers.get(pred)
+    if either is None or either.primitive.name != "or":
+        return None
+    test = makers.get(either.inputs[1])
+    if test is None or test.primitive.name != "equal" or test.inputs != (x, x):
+        return None
+    result = f.variable(frame[x].type, frame[x])
+    with f.if_(frame[x] != frame[x], likely=False):
+        result.set(f.select(frame[pred], frame[x], frame[y]))
+    return result.get()
 
 
 def _clamped(frame: Frame, node: Node, x: Val, y: Val) -> Val | None:
@@ -83,7 +98,9 @@ def _settled_by_ranges(frame: Frame, node: Node) -> Val | None:
     x, y = (frame[value] for value in node.inputs)
     if name in ("minimum", "maximum"):
         ordered = (x, y) if b <= c else (y, x) if d <= a else None
-        return _clamped(frame, node, x, y) if ordered is None else ordered[name == "maximum"]
+        if ordered is None or (x in frame.code.floored and name == "minimum"):
+            return _clamped(frame, node, x, y)
+        return ordered[name == "maximum"]
     if a < 0 or c <= 0:
         return None
     x, y, type_ = frame.f.cast(x, x.type.unsigned), frame.f.cast(y, y.type.unsigned), x.type

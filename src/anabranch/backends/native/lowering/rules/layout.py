@@ -6,7 +6,9 @@ from anabranch.backends.native.llvm.emitter import I64, Index
 from anabranch.backends.native.lowering import views
 from anabranch.backends.native.lowering.expressions import (
     UNIT,
+    Array,
     Concat,
+    Expression,
     Ramp,
     Shape,
     count,
@@ -17,12 +19,12 @@ from anabranch.backends.native.lowering.expressions import (
 from anabranch.backends.native.lowering.frame import Frame
 from anabranch.backends.native.lowering.regions import is_free_to_repeat, rule
 from anabranch.backends.native.lowering.rules.shapes import agreed_size, viewed, with_known_cuts
-from anabranch.ir.graph import Node
+from anabranch.ir.graph import Node, Value
 from anabranch.ir.primitive import BAD_RESHAPE, BAD_SLICE, SIZE_MISMATCH
 from anabranch.ir.types import INT64
 from anabranch.ops.primitives import layout
 
-_MANY_REPEATS = 8
+_MANY_REPEATS, _LARGE = 8, 4096
 
 
 def requested_shape(frame: Frame, sizes: Any) -> Shape:
@@ -64,7 +66,19 @@ def lower_broadcast(frame: Frame, node: Node) -> Any:
         return views.view(frame.planar_copy(source), shape, walks)
     if repeats > 1 and not is_free_to_repeat(source):
         frame.array(x)
+    elif repeats >= _MANY_REPEATS and _is_part_of_a_variable(frame, x):
+        frame.bind(x, frame.copy(source))  # so that the whole can be overwritten
+        frame.flush()
     return viewed(frame, x, lambda source: views.view(source, shape, walks))
+
+
+def _is_part_of_a_variable(frame: Frame, x: Value) -> bool:
+    source = frame.expression(x)
+    if not isinstance(source, Array) or not source.shape or source.storage not in frame.owns:
+        return False
+    others = (frame.handles[key] for key in frame.readers[source.storage])
+    most = max(guessed_count(other.shape) for other in others if isinstance(other, Expression))
+    return most >= max(_LARGE, _MANY_REPEATS * guessed_count(source.shape))
 
 
 @rule(layout.reshape)
