@@ -1,5 +1,6 @@
 """The passes between simplification and code generation."""
 
+from anabranch.backends.native import pool
 from anabranch.ir.graph import Region
 from anabranch.transforms.batching.strategy import batch_maps
 from anabranch.transforms.batching.tiling import tile_loops
@@ -8,6 +9,10 @@ from anabranch.transforms.outlining import outline
 from anabranch.transforms.pipeline import optimise, run_passes
 
 
+def _tile_loops(program: Region) -> Region:
+    return tile_loops(program, pool.thread_count())
+
+
 def prepare(program: Region) -> Region:
-    batched = run_passes(program, [select_small_branches, batch_maps, tile_loops])
+    batched = run_passes(program, [select_small_branches, batch_maps, _tile_loops])
     return run_passes(optimise(batched), [outline])

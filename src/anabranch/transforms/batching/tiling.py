@@ -1,150 +1,210 @@
-"""Runs a loop over a large batch one tile of the batch at a time, so that its data stays in cache.
+"""Runs a loop over a batch of independent problems one tile of the batch at a time.
 
-It applies where every op in the body treats the first axis as independent problems. The loop then
-becomes a map over tiles, which threads can share too.
+The loop, and the later nodes that take its results apart in the same way, become a map over tiles.
+Small tiles keep the data in cache. A loop that multiplies the batch by shared weights, such as a
+recurrent net or its gradient, gets one tile for each thread instead, so that threads never wait
+for each other between the trips.
 """
 
 from __future__ import annotations
 
+import math
 from collections.abc import Sequence
+from dataclasses import dataclass, field
 from typing import Any
 
 from anabranch.ir.graph import Node, Region, Value
 from anabranch.ir.types import TensorType
-from anabranch.ops.primitives import elementwise, indexing, regions
+from anabranch.ops.primitives import elementwise, layout, reductions, regions
 from anabranch.ops.replay import Replay
-from anabranch.ops.shapes import reshape_to, row, sizes
+from anabranch.ops.shapes import row
 from anabranch.ops.staging import stage_map
-from anabranch.ops.tracing import bind, unwrap, wrap
+from anabranch.ops.tracing import standing_for, unwrap, wrap
+from anabranch.transforms.batching.independence import Split, Ties
+from anabranch.transforms.rewriting import apply, box, shape_of
 
 _CACHE_BYTES = 1 << 18  # a loop that touches less than this gains nothing
 _TILE_BYTES = 1 << 15
 _FEWEST_TRIPS = 4
 _SMALLEST_PROBLEM = 32  # in bytes; smaller ones are best left to fill vectors together
+_SHARED_WEIGHTS = 1024  # elements; more would be read again for each small tile
+_THREADED_PRODUCTS, _FEWEST_ROWS = 1 << 22, 4
+_REACH = 500  # nodes looked at after a loop, which keeps the pass linear
 
 
-def tile_loops(program: Region) -> Region:
-    plans = {node: plan for node in program.walk() if (plan := _plan(node)) is not None}
+@dataclass
+class _Tiling:
+    """`members` run in tiles, and then `waiting`, at the place of `last`, the latest of them all."""
+
+    size: int
+    tile: int
+    split: Split
+    members: list[Node]
+    last: Node
+    waiting: list[Node] = field(default_factory=list)
+    exported: list[Value] = field(default_factory=list)  # what is read outside the tiles
+
+
+def tile_loops(program: Region, threads: int) -> Region:
+    plans: dict[Node, _Tiling] = {}
+    pending = [(program, threads)]
+    while pending:
+        region, available = pending.pop()
+        last = None  # of the tiling in progress, since two must not overlap
+        for position, node in enumerate(region.nodes):
+            if last is None and (plan := _plan(region, position, available)):
+                plans[node], last = plan, plan.last
+            elif last is None:
+                inside = 1 if node.primitive is regions.map_ else available
+                pending += [(inner, inside) for inner in node.regions]
+            last = None if node is last else last
     return _Tiler(plans).program(program) if plans else program
 
 
-class _Split:
-    """The values of a loop whose first axis is the batch. `holds` if nothing mixes problems."""
-
-    def __init__(self, loop: Node, size: int) -> None:
-        self.size = size
-        self.batched = {value for value in loop.reads() if self.spans(value)}
-        self.holds = self.allows(loop)
-
-    def spans(self, value: Value) -> bool:
-        return isinstance(value.type, TensorType) and value.type.shape[:1] == (self.size,)
-
-    def allows(self, node: Node) -> bool:
-        self.batched.update(v for v in node.inputs if v.constant is not None and self.spans(v))
-        if node.regions:
-            carried = len(node.inputs) - 1
-            if node.primitive is not regions.case and len(node.outputs) > carried:
-                return False
-            edges = [*node.outputs, *(param for region in node.regions for param in region.params)]
-            self.batched.update(filter(self.spans, edges))
-            return (
-                all(isinstance(v.type, TensorType) and v.type.count is not None for v in edges)
-                and all(self.allows(each) for region in node.regions for each in region.nodes)
-                and all(v in self.batched for r in node.regions for v in r.results if self.spans(v))
-            )
-        if node.primitive.effect or not isinstance(node.outputs[0].type, TensorType):
-            return False
-        inputs = [value in self.batched for value in node.inputs]
-        if self.spans(node.outputs[0]):
-            self.batched.add(node.outputs[0])
-            return self.keeps_problems_apart(node, inputs)
-        return not any(inputs)
-
-    def keeps_problems_apart(self, node: Node, inputs: list[bool]) -> bool:
-        name, attrs, x = node.primitive.name, node.attrs, node.inputs[0].type
-        if not isinstance(x, TensorType):
-            return False
-        if node.primitive.elementwise:
-            return True
-        if name == "broadcast":
-            is_aligned = x.rank == node.outputs[0].tensor_type.rank
-            return is_aligned if inputs[0] else True
-        if name == "matmul":
-            return all(inputs) and x.rank > 2
-        if name in ("slice", "update_slice"):
-            start = node.inputs[1 + (name == "update_slice")].constant
-            is_whole = name == "slice" or inputs[1]
-            return inputs[0] and is_whole and start == 0 and attrs["steps"][0] == 1
-        if name == "transpose":
-            return attrs["axes"][0] == 0
-        if name in ("reduce", "arg_reduce", "cumulate", "concat", "windows"):
-            return 0 not in attrs.get("axes", [attrs.get("axis")])
-        return name == "reshape" and inputs[0]
-
-
 def _bytes(value: Value) -> int:
-    return (value.tensor_type.count or 0) * value.tensor_type.dtype.itemsize
+    type_ = value.type
+    return (type_.count or 0) * type_.dtype.itemsize if isinstance(type_, TensorType) else 0
 
 
-def _plan(node: Node) -> tuple[_Split, int] | None:
-    if node.primitive is not regions.loop:
+def _plan(region: Region, position: int, threads: int) -> _Tiling | None:
+    loop = region.nodes[position]
+    if loop.primitive is not regions.loop or len(loop.inputs) == 1:
         return None
-    arrays = [v for v in node.outputs if isinstance(v.type, TensorType) and v.type.rank]
-    trips = node.inputs[0].constant
-    if not arrays or (trips is not None and trips < _FEWEST_TRIPS):
+    trips, state = loop.inputs[0].constant, max(loop.outputs[: len(loop.inputs) - 1], key=_bytes)
+    if not _bytes(state) or not shape_of(state) or (trips is not None and trips < _FEWEST_TRIPS):
         return None
-    size = max(arrays, key=_bytes).tensor_type.shape[0]
-    touched = [
-        v for v in node.reads() if isinstance(v.type, TensorType) and v.type.shape[:1] == (size,)
-    ]
-    total = sum(map(_bytes, touched))
-    if not isinstance(size, int) or total < _CACHE_BYTES:
+    products = [node for node in loop.regions[0].walk() if node.primitive is reductions.matmul]
+    if sum(map(_bytes, loop.reads())) < _CACHE_BYTES and not (products and threads > 1):
         return None
-    most = max(1, size * _TILE_BYTES // total)
+    split, size = Ties(loop).split({state: 0}), shape_of(state)[0]
+    if split is None:
+        return None
+    weights = [v for node in products for v in node.inputs if v not in split.axes]
+    if any(math.prod(shape_of(value)) >= _SHARED_WEIGHTS for value in weights):
+        tile = _tile_for_threads(products, trips, size, threads)
+    elif split.partial or any(split.axes.get(output) for output in loop.outputs):
+        return None  # putting the results together would cost what the cache saves
+    else:
+        tile = _tile_for_cache(sum(_bytes(v) for v in loop.reads() if v in split.axes), size)
+    if tile == size:
+        return None
+    plan = _Tiling(size, tile, split, [loop], loop)
+    _extend(plan, region, position, may_sum=bool(weights))
+    return plan
+
+
+def _tile_for_threads(products: Sequence[Node], trips: Any, size: int, threads: int) -> int:
+    each = sum(math.prod(shape_of(n.inputs[0])) * shape_of(n.outputs[0])[-1] for n in products)
+    if each * (_FEWEST_TRIPS if trips is None else int(trips)) < _THREADED_PRODUCTS:
+        return size
+    most = max(1, min(threads, size // _FEWEST_ROWS))
+    return size // max(n for n in range(1, most + 1) if size % n == 0)
+
+
+def _tile_for_cache(touched: int, size: int) -> int:
+    if touched < _CACHE_BYTES:
+        return size
+    most = max(1, size * _TILE_BYTES // touched)
     tile = max(n for n in range(1, most + 1) if size % n == 0)
-    if tile == size or (total < size * _SMALLEST_PROBLEM and tile < most // 4):
-        return None
-    split = _Split(node, size)
-    return (split, tile) if split.holds else None
+    return size if touched < size * _SMALLEST_PROBLEM and tile < most // 4 else tile
+
+
+def _extend(plan: _Tiling, region: Region, position: int, may_sum: bool) -> None:
+    """Adds the nodes that read the tiles' results. Those that do not can run first."""
+    axes, made, late = plan.split.axes, set(plan.members[0].outputs), set(plan.split.partial)
+    whole = Ties(plan.members[0]).values - axes.keys()
+    for node in region.nodes[position + 1 : position + _REACH]:
+        reads = set(node.reads())
+        if node.has_effects:
+            break
+        if reads.isdisjoint(made) and reads.isdisjoint(late):
+            continue
+        ties = Ties(node)
+        known = {value: axes[value] for value in ties.values if value in axes}
+        split = ties.split(known) if known and reads.isdisjoint(late) else None
+        if split is None or not whole.isdisjoint(split.axes) or (split.partial and not may_sum):
+            if node.regions:
+                break  # it may have a tiling of its own
+            plan.waiting.append(node)
+            plan.last = node
+            late.update(node.outputs)
+            continue
+        plan.members.append(node)
+        plan.last = node
+        axes.update(split.axes)
+        plan.split.partial.update(split.partial)
+        late.update(split.partial)
+        made.update(node.outputs)
+        whole |= ties.values - axes.keys()
+    members = set(plan.members)
+    read = {value for node in region.nodes if node not in members for value in node.reads()}
+    read.update(region.results)
+    plan.exported = [value for node in plan.members for value in node.outputs if value in read]
 
 
 class _Tile(Replay):
-    """Replays a loop with `tile` in place of the batch's size."""
+    """Replays nodes with `tile` in place of the batch's size."""
 
-    def __init__(self, split: _Split, tile: int) -> None:
+    def __init__(self, outer: Replay, plan: _Tiling, first: Value) -> None:
         super().__init__()
-        self.split, self.tile = split, tile
+        self.plan, self.first = plan, first
+        made = {value for node in plan.members for value in node.outputs}
+        outside = [value for node in plan.members for value in node.reads() if value not in made]
+        for value in [
+            *outside,
+            *(value for value in plan.split.axes if value.constant is not None),
+        ]:
+            self.values[value] = self.part(outer[value], plan.split.axes.get(value))
+
+    def part(self, whole: Value, axis: int | None) -> Value:
+        shape = list(shape_of(whole))
+        if axis is None or shape[axis] == self.plan.tile:
+            return whole
+        starts: list[Any] = [0] * len(shape)
+        starts[axis], shape[axis] = self.first, self.plan.tile
+        return box(whole, starts, shape)
+
+    def loop(self, node: Node, count: Value, initial: list[Value]) -> Sequence[Any]:
+        axes = map(self.plan.split.axes.get, node.outputs)
+        return super().loop(node, count, list(map(self.part, initial, axes)))
 
     def node(self, node: Node, inputs: list[Value]) -> Sequence[Any]:
-        name = node.primitive.name
-        if name in ("broadcast", "reshape", "slice") and node.outputs[0] in self.split.batched:
-            inputs[1 + len(node.attrs.get("steps", ()))] = unwrap(self.tile)
+        axis = self.plan.split.axes.get(node.outputs[0]) if node.outputs else None
+        if node.primitive.name in ("broadcast", "reshape", "slice") and axis is not None:
+            inputs[1 + len(node.attrs.get("steps", ())) + axis] = unwrap(self.plan.tile)
         return super().node(node, inputs)
 
 
 class _Tiler(Replay):
-    def __init__(self, plans: dict[Node, tuple[_Split, int]]) -> None:
+    def __init__(self, plans: dict[Node, _Tiling]) -> None:
         super().__init__()
-        self.plans = plans
+        self.ending_at = {plan.last: plan for plan in plans.values()}
+        self.held = {node for plan in plans.values() for node in (*plan.members, *plan.waiting)}
 
-    def node(self, node: Node, inputs: list[Value]) -> Sequence[Any]:
-        if node not in self.plans:
-            return super().node(node, inputs)
-        split, tile = self.plans[node]
-        constants = [value for value in split.batched if value.constant is not None]
+    def nodes(self, nodes: Sequence[Node]) -> None:
+        for node in nodes:
+            if node in self.ending_at:
+                plan = self.ending_at[node]
+                with standing_for(plan.members[0]):
+                    self.in_tiles(plan)
+                super().nodes(plan.waiting)
+            elif node not in self.held:
+                super().nodes([node])
 
+    def in_tiles(self, plan: _Tiling) -> None:
         def run_tile(number: Any, _: list[Any]) -> Sequence[Any]:
-            part, first = _Tile(split, tile), bind(elementwise.multiply, number, tile)
-            for value in (*node.reads(), *constants):
-                whole = part.values[value] = self[value]
-                if value in split.batched:
-                    rest = sizes(wrap(whole))[1:]
-                    bounds, steps = [first, *[0] * len(rest), tile, *rest], (1,) * (1 + len(rest))
-                    part.values[value] = unwrap(bind(indexing.slice_, whole, *bounds, steps=steps))
-            return part.node(node, [part[value] for value in node.inputs])
+            part = _Tile(self, plan, apply(elementwise.multiply, number, plan.tile))
+            part.nodes(plan.members)
+            return [part[value] for value in plan.exported]
 
-        stacked = stage_map(split.size // tile, [], run_tile)
-        return [
-            reshape_to(rows, output.tensor_type.shape) if output in split.batched else row(rows, 0)
-            for rows, output in zip(stacked, node.outputs, strict=True)
-        ]
+        stacked = map(unwrap, stage_map(plan.size // plan.tile, [], run_tile))
+        for value, rows in zip(plan.exported, stacked, strict=True):
+            axis, shape = plan.split.axes.get(value), shape_of(value)
+            if value in plan.split.partial:
+                self.values[value] = apply(reductions.reduce, rows, axes=(0,), kind="sum")
+            elif axis is None:
+                self.values[value] = unwrap(row(wrap(rows), 0))
+            else:
+                order = (*range(1, axis + 1), 0, *range(axis + 1, len(shape) + 1))
+                adjacent = apply(layout.transpose, rows, axes=order)
+                self.values[value] = apply(layout.reshape, adjacent, *shape)

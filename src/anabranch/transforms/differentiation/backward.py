@@ -17,7 +17,7 @@ from anabranch.ops.primitives import elementwise, indexing, layout, regions
 from anabranch.ops.primitives.derivatives import Blank, Operand
 from anabranch.ops.shapes import row, sizes
 from anabranch.ops.staging import stage_case, stage_loop, stage_map
-from anabranch.ops.tracing import bind, standing_for, unwrap, wrap
+from anabranch.ops.tracing import bind, context, standing_for, unwrap, wrap
 from anabranch.transforms.differentiation.activity import Activity
 from anabranch.transforms.differentiation.cotangents import Cotangents
 from anabranch.transforms.differentiation.markers import Rerun
@@ -27,6 +27,8 @@ from anabranch.transforms.differentiation.recording import Recording, unpack
 from anabranch.transforms.differentiation.rules import Gaps, pull_back
 from anabranch.transforms.differentiation.segments import in_segments
 from anabranch.transforms.differentiation.undoing import make_plan
+
+_VIEWS = layout.reshape, layout.transpose, indexing.slice_
 
 
 class Seed(NamedTuple):
@@ -144,7 +146,7 @@ class _Sweep:
         """Whether work on it can leave the loop or map that this frame is the body of."""
         if self.frame.is_loop:
             return not self.plan.varies(value)
-        return self.in_map and self.frame.node is None
+        return self.in_map and self.frame.node is None and _is_shared(unwrap(self.primal(value)))
 
     def run(self, seeds: dict[int, Seed], skipped: Container[Node] = ()) -> None:
         for at, seed in seeds.items():
@@ -315,6 +317,15 @@ class _Sweep:
             region, bindings, inputs = in_segments(region, bindings, inputs)
         sweeps = Linearization(region, bindings, inputs, list(seeds), quiet=True)
         self.give(targets, sweeps.pull(seeds, totals, self.in_map))
+
+
+def _is_shared(value: Value) -> bool:
+    """Whether it comes from outside the region being traced, or is a fixed view of such a one."""
+    while (node := value.node) and value.scope is context.scope:
+        if node.primitive not in _VIEWS or any(v.constant is None for v in node.inputs[1:]):
+            return False
+        value = node.inputs[0]
+    return value.scope is not context.scope
 
 
 def _box(x: Operand, indices: Sequence[Any]) -> Operand:

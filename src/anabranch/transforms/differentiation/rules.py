@@ -191,14 +191,15 @@ def _product(
 ) -> Tensor:
     """Leaves out the NaNs of the other matrix's rows or columns that gave only unread results.
 
-    If that matrix is the larger, a pass over it would cost as much as the product. So the product
+    A pass over a matrix that is large or shared could cost as much as the product. Then the product
     is only repaired when a cheaper test says so: of the result, or once for all trips.
     """
     transpose, other = derivative.transposes[at], sweep.primal(node.inputs[1 - at])
     if gaps is not Gaps.UNREAD or (other._array is not None and np.isfinite(other._array).all()):
         return transpose(d, other)
     own_bytes, other_bytes = (estimated_bytes(node.inputs[each]) for each in (at, 1 - at))
-    if other_bytes <= own_bytes:
+    is_reused = sweep.is_reused(node.inputs[1 - at])
+    if other_bytes <= own_bytes and not is_reused:
         is_read = arrays.any(d != 0, axis=at - 2, keepdims=True)
         is_read = bind(layout.broadcast, is_read, *Blank.like(other).shape)
         return transpose(d, where(is_read | arrays.isfinite(other), other, 0))
@@ -209,7 +210,7 @@ def _product(
         read, unusual = (arrays.astype(marks, d.dtype) for marks in (d != 0, ~is_finite))
         return where(transpose(read, unusual) > 0, plain, transpose(d, where(is_finite, other, 0)))
 
-    tested = other if sweep.is_reused(node.inputs[1 - at]) else plain
+    tested = other if is_reused else plain
     return choose(arrays.all(arrays.isfinite(tested)), lambda: plain, repaired)
 
 
