@@ -436,6 +436,31 @@ def generators_and_comprehensions(x):
     return [v if v > 1 else -v for v in halves(x)], {k: x * k for k in range(3) if k}
 
 
+@on((V, 4.0), (V, 2.0))
+def memberships_are_counted(v, x):
+    return (x in v) + (x in v), (v[0] in range(5)) + (v[2] in range(5))
+
+
+@on(2.0)
+def views_see_an_update_in_place(x):
+    whole = np.zeros(3)
+    head, same = whole[:2], np.asarray(whole)
+    same += 1
+    whole += 1
+    return x * head
+
+
+@on(0, 20)
+def integers_that_compound_and_fit(n):
+    product, ones, a, b, state = 1, 2**43 - 1, 0, 1, 1
+    for k in range(n):
+        product *= k + 1
+        ones = 2 * ones + 1
+        a, b = b, a + b
+        state = (state * 6364136223846793005 + 1) & 0xFFFFFFFF
+    return product, ones, a, state
+
+
 @pytest.mark.parametrize(("fn", "calls"), CASES)
 def test_equals_plain_python(fn, calls, engine):
     compiled = ab.function(fn, engine=engine)
@@ -541,6 +566,40 @@ def test_variables_and_tensor_arrays_in_loops(engine):
 
     np.testing.assert_array_equal(squares(4), [0, 1, 4, 9])
     assert calls.read_value() == 40
+
+
+def factorial(n):
+    product = 1
+    for k in range(1, n + 1):
+        product *= k
+    return product
+
+
+def fibonacci(n):
+    a, b = 0, 1
+    while n > 0:
+        a, b, n = b, a + b, n - 1
+    return a
+
+
+@pytest.mark.parametrize(("fn", "last"), [(factorial, 20), (fibonacci, 91)])
+def test_an_integer_that_a_loop_compounds_does_not_wrap(fn, last, engine):
+    compiled = ab.function(fn, engine=engine)
+    assert compiled(last) == fn(last)
+    with pytest.raises(OverflowError, match=r"`(product|b)` outgrows .* Start it as a float"):
+        compiled(last + 1)
+
+
+def test_a_plain_loop_with_a_huge_integer_is_unrolled(engine):
+    def exponential(x):
+        total, divisor = 1.0, 1
+        for k in range(1, 40):
+            divisor *= k
+            total += x**k / divisor
+        return total
+
+    with pytest.warns(UserWarning, match="39 trips were unrolled"):
+        np.testing.assert_allclose(ab.function(exponential, engine=engine)(5.0), math.exp(5))
 
 
 def test_transforms_capture_too():

@@ -96,6 +96,14 @@ def shared_array_added_to(v, n):
     return first
 
 
+@refused("NumPy array in place")
+def viewed_array_added_to(v, n):
+    whole = np.zeros(3)
+    head = whole[:2]
+    whole += v  # here
+    return head
+
+
 @refused("`y` is set on only some of the paths.*Give it a value before")
 def set_on_one_path(v, n):
     if n > 0:

@@ -38,10 +38,45 @@ def as_an_argument(x):
     return np.clip(x, 0, x.shape[0]).sum(), x[small.shape[0]], min(x.shape[0], 3)
 
 
-@pytest.mark.parametrize("fn", [nothing_kept, through_names, by_size, over_a_range, as_an_argument])
+def whole_shapes(x):
+    kept, table = x[x > 0], x[:, None] * np.ones(3)
+    tests = [kept.shape == x.shape, kept.shape != x.shape, x.shape == (2,), table.shape == x.shape]
+    tests += [table.shape[:1] == kept.shape, tuple(x.shape) == tuple(kept.shape)]
+    tests += [x.shape + (3,) == table.shape, (5, 3) == table.shape, x.shape in [(1,), (5,)]]  # noqa: RUF005, SIM300
+    return [1 if test else 0 for test in [*tests, 0 in x[x > 9].shape]]
+
+
+def rows_of(x):
+    return x.shape[0]
+
+
+def is_empty(shape):
+    return shape[0] == 0
+
+
+def through_helpers(x):
+    large = x[x > 9]
+    shape = large.shape if x[0] > 5 else x.shape
+    (rows,) = shape
+    flags = [rows_of(large) == 0, is_empty(large.shape), any(n == 0 for n in large.shape)]
+    for mine, theirs in zip(x.shape, x[x > 0].shape, strict=True):
+        rows += 10 * (mine == theirs)
+    return rows, large.shape[0], *(1 if flag else 0 for flag in flags)
+
+
+def as_a_shape(x):
+    wide = np.ones((*x.shape, 2)).reshape((2, x.shape[0]))
+    return np.zeros(x.shape).size, np.full(wide.shape, 2.0).sum(), *wide.shape
+
+
+PROGRAMS = [nothing_kept, through_names, by_size, over_a_range, as_an_argument]
+PROGRAMS += [whole_shapes, through_helpers, as_a_shape]
+
+
+@pytest.mark.parametrize("fn", PROGRAMS)
 def test_it_gives_what_numpy_gives(fn, engine):
     compiled = ab.function(fn, engine=engine, input_signature=[ab.TensorSpec((None,), float)])
-    for x in np.array([3.0, -1.0, 4.0, 1.0, 1.0]), np.array([12.0, 0.0]):
+    for x in np.array([3.0, -1.0, 4.0, 1.0, 1.0]), np.array([12.0, 0.0]), np.array([1.0, 2.0]):
         np.testing.assert_allclose(np.array(compiled(x)), fn(x))
 
 
@@ -53,6 +88,18 @@ def test_code_that_asks_still_finds_none():
         seen.extend([x.shape, x.shape[0], x.shape[0] is None, 0 if n is None else n + 1])
         seen.append(x.shape[0])
         seen.append(isinstance(x.shape[0], int))
+        seen.extend([x.shape == (None,), None in x.shape, x.shape[0] in (None, 7), list(x.shape)])
 
     ab.function(inspect_sizes).trace(ab.TensorSpec((None,), float))
-    assert seen == [(None,), None, True, 0, None, False]
+    assert seen == [(None,), None, True, 0, None, False, True, True, True, [None]]
+
+
+def test_an_assertion_on_shapes_is_made_when_the_code_runs(engine):
+    @ab.function(engine=engine, input_signature=[ab.TensorSpec((None,), float)] * 2)
+    def distance(a, b):
+        assert a.shape == b.shape, f"{a.shape} against {b.shape}"
+        return ab.sum(abs(a - b))
+
+    assert distance(np.ones(3), np.zeros(3)) == 3
+    with pytest.raises(AssertionError, match=r"\(3,\) against \(1,\)"):
+        distance(np.ones(3), np.zeros(1))

@@ -34,8 +34,6 @@ _HOST, _SWITCH = "host", "switch"
 
 
 class Accelerated:
-    takes_device_buffers = True
-
     def __init__(self, program: Region) -> None:
         self._program = program
         meets = {node for node in program.nodes if _holds_collective(node)}

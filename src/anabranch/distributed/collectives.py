@@ -8,8 +8,8 @@ from typing import Any
 
 from anabranch.ir.types import BOOL, TensorType
 from anabranch.ops import arrays as xp
+from anabranch.ops.arrays.arguments import may_be_equal, with_sizes
 from anabranch.ops.devices import Device, placed_on
-from anabranch.ops.effects import require
 from anabranch.ops.primitives import communication
 from anabranch.ops.primitives.communication import GATHER, RECEIVE, REDUCTIONS, SEND, Meeting
 from anabranch.ops.promotion import adopt, weak_fits
@@ -58,10 +58,6 @@ def _exchange(x: Tensor, meeting: Meeting) -> Tensor:
     return from_array(runner.run([x.numpy()])[0])
 
 
-def _shape(shape: Any) -> tuple[Any, ...]:
-    return sizes(xp.zeros(shape, BOOL))
-
-
 @recordable
 def broadcast_send(
     t: Any,
@@ -74,19 +70,16 @@ def broadcast_send(
 ) -> Tensor:
     """Gives `t` to the members that call `broadcast_recv` with the same keys, and returns it."""
     meeting = _meeting(SEND, group_size, group_key, instance_key, timeout)
-    x, dtype, expected = to_tensor(t), to_dtype(dtype), _shape(shape)
+    x, dtype, declared = to_tensor(t), to_dtype(dtype), xp.zeros(shape, BOOL)
     if (x._weak or isinstance(t, list | tuple)) and weak_fits(x.dtype, dtype):
         x = adopt(x, dtype)
     if x.dtype != dtype:
         raise TypeError(f"{meeting} is declared as {dtype}, but its tensor is {x.dtype}")
-    pairs = list(zip(sizes(x), expected, strict=False))
-    known = [(a, b) for a, b in pairs if isinstance(a, int) and isinstance(b, int)]
-    if x.ndim != len(expected) or any(a != b for a, b in known):
+    if not may_be_equal(x.shape, declared.shape):
         raise ValueError(f"{meeting} is declared with shape {shape}, but its tensor has {x.shape}")
-    for found, size in pairs:
-        message = "{} is declared with a size of {}, but its tensor has {}"
-        x = require(found == size, x, message, meeting, size, found, also=ValueError)
-    return reshape_to(_exchange(x, meeting), list(expected))
+    message = f"the tensor of {meeting} has a size of {{}}, but is declared with {{}}"
+    x = with_sizes(x, sizes(declared), message)
+    return reshape_to(_exchange(x, meeting), sizes(declared))
 
 
 @recordable

@@ -22,6 +22,7 @@ from anabranch.distributed import ranks
 from anabranch.distributed.layout import Layout, Site, Transfer
 from anabranch.distributed.links import SAME_PATH, Channel, Member, default_timeout
 from anabranch.distributed.partitioning import Part, part_of
+from anabranch.distributed.resident import on_host
 from anabranch.ir.deadline import check_deadline, watching
 from anabranch.ir.errors import ExecutionError
 from anabranch.ir.graph import Node, Region
@@ -120,7 +121,8 @@ class Partitioned:
 
         return [[link(user, part.device) for user in part.links] for part in self._parts]
 
-    def run(self, arrays: Sequence[Array]) -> list[Array]:
+    def run(self, buffers: Sequence[Any]) -> list[Array]:
+        arrays = [on_host(buffer) for buffer in buffers]
         if self._world and self._spans_ranks:
             with self._lock:
                 if self._agreement is None:

@@ -127,9 +127,9 @@ class Builder:
         """A tuple of tensors and tuples. It may be empty."""
         return _Tuple([_boxed(_unboxed(element)) for element in elements])
 
-    def get_tuple_element(self, operand: Any, index: int) -> Any:
-        """Element `index` of a tuple."""
-        elements, index = _unboxed(operand), static_int(index, "a tuple's index")
+    def get_tuple_element(self, t: Any, i: int) -> Any:
+        """Element `i` of the tuple `t`."""
+        elements, index = _unboxed(t), static_int(i, "a tuple's index")
         if not isinstance(elements, tuple) or not 0 <= index < len(elements):
             raise self._error(f"{_shown(elements)} is not a tuple with an element {index}")
         return _boxed(elements[index])

@@ -17,17 +17,17 @@ from anabranch.ir.errors import UnsupportedError
 from anabranch.ir.graph import Region
 from anabranch.ir.types import TensorType
 from anabranch.ops import tree
+from anabranch.ops.arrays.arguments import may_be_equal, with_sizes
 from anabranch.ops.cells import Exclusive
-from anabranch.ops.effects import require
+from anabranch.ops.effects import escape
 from anabranch.ops.packing import pack_lists
-from anabranch.ops.primitives import elementwise
 from anabranch.ops.promotion import adopt, weak_fits
 from anabranch.ops.recording import recordable
 from anabranch.ops.replay import replay
-from anabranch.ops.shapes import reshape_to, sizes
+from anabranch.ops.shapes import sizes
 from anabranch.ops.staging import Program, as_operand, trace_program
 from anabranch.ops.tensor import Tensor, constant_value, to_dtype, to_tensor, type_of
-from anabranch.ops.tracing import bind, scope_for
+from anabranch.ops.tracing import scope_for
 from anabranch.transforms.pipeline import simplify
 
 ENGINES = ("native", "reference")
@@ -69,20 +69,14 @@ def fit_argument(argument: Any, expected: TensorType, name: str) -> Tensor:
     if tensor.dtype != expected.dtype:
         raise TypeError(f"{name} must be {expected}, found {type_of(tensor)}")
     wanted = expected.known_shape
-    if tensor.ndim != len(wanted) or any(
-        None not in (a, b) and a != b for a, b in zip(tensor.shape, wanted, strict=True)
-    ):
+    if not may_be_equal(tensor.shape, wanted):
         raise ValueError(f"{name} must be {expected}, found {type_of(tensor)}")
     if tensor._array is not None:
         return tensor
-    shape = list(sizes(tensor))
-    for axis, size in enumerate(wanted):
-        if size is not None and tensor.shape[axis] is None:
-            fits = bind(elementwise.equal, shape[axis], size)
-            message = "{} must be {}, found size {}"
-            tensor = require(fits, tensor, message, name, expected, shape[axis], also=ValueError)
-            shape[axis] = size
-    return reshape_to(tensor, shape)
+    shape = [own if size is None else size for size, own in zip(wanted, sizes(tensor), strict=True)]
+    return with_sizes(
+        tensor, shape, escape(f"{name} must be {expected}") + ", found size {}, not {}"
+    )
 
 
 class Computation:
@@ -197,11 +191,9 @@ class Computation:
         return tree.unflatten(self._result, map(result_tensor, results, self._weak_results))
 
     def _execute(self, arrays: list[Array]) -> list[Array]:
-        runner = self._distributed(self._engine) if self._is_distributed else None
-        if not getattr(runner, "takes_device_buffers", False):
-            arrays = [on_host(array) for array in arrays]
-        if runner is not None:
-            return runner.run(arrays)
+        if self._is_distributed:
+            return self._distributed(self._engine).run(arrays)
+        arrays = [on_host(array) for array in arrays]
         if self._engine == "native":
             return self._native().run(arrays)
         return [np.array(result, order="C") for result in interpret(self._region, arrays)]

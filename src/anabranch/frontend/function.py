@@ -6,6 +6,7 @@ import copy
 import functools
 import gc
 import inspect
+import sys
 import threading
 import types
 from collections.abc import Callable, Sequence
@@ -256,13 +257,16 @@ class Function:
 
     def __reduce__(self) -> Any:
         """By name if it decorates a function or a method, and else by the function it wraps."""
-        path = getattr(self, "__qualname__", self._name)
-        owner: Any = inspect.getmodule(self._fn)
-        for name in path.split("."):
-            owner = getattr(owner, name, None)
-        if owner is self:
-            return path
-        return Function, (self._fn, self._specs, tuple(self._static), self._engine)
+        options = self._specs, tuple(self._static), self._engine
+        return global_name(self) or (Function, (self._fn, *options))
+
+
+def global_name(wrapper: Any) -> str | None:
+    """Where its module holds `wrapper`, if that has taken the place of the function it wraps."""
+    path, found = getattr(wrapper, "__qualname__", ""), sys.modules.get(wrapper.__module__)
+    for name in path.split("."):
+        found = getattr(found, name, None)
+    return path if found is wrapper else None
 
 
 def _keeps_a_variable() -> bool:

@@ -163,7 +163,7 @@ def _leaves(items: Any) -> Iterator[Any]:
             yield item
 
 
-def _is_symbolic(x: Any) -> bool:
+def _lacks_a_value(x: Any) -> bool:
     if isinstance(x, Tensor):
         return x._array is None
     return isinstance(x, Operators) and (
@@ -178,7 +178,7 @@ def _to_numpy(item: Any) -> Any:
 
 
 def _run_in_numpy(fn: Callable[..., Any], name: str, args: Any, kwargs: dict[str, Any]) -> Any:
-    if any(map(_is_symbolic, _leaves([*args, *kwargs.values()]))):
+    if any(map(_lacks_a_value, _leaves([*args, *kwargs.values()]))):
         error = TypeError(
             f"numpy.{name} cannot write a symbolic tensor into a NumPy array. Write a = a + b in"
             " place of a += b."
@@ -206,7 +206,7 @@ def call_ufunc(ufunc: Any, method: str, inputs: tuple[Any, ...], kwargs: dict[st
 
 
 def call_function(fn: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
-    symbolic = any(map(_is_symbolic, _leaves([*args, *kwargs.values()])))
+    symbolic = any(map(_lacks_a_value, _leaves([*args, *kwargs.values()])))
     if symbolic and fn in FUNCTIONS and "out" not in kwargs:
         return FUNCTIONS[fn](*args, **kwargs)
     return _run_in_numpy(getattr(fn, "_implementation", fn), fn.__name__, args, kwargs)

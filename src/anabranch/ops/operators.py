@@ -66,13 +66,7 @@ def _whole(rounded: Tensor) -> Any:
         raise TypeError(
             f"expected a scalar, found shape {rounded.shape}. Use ab.round or ab.floor."
         )
-    if rounded._array is not None:
-        return int(rounded)
-    if rounded.dtype.kind == "f":
-        message = "cannot convert {} to a 64-bit integer"
-        fits = abs(rounded) < 2.0**63
-        rounded = _module("effects").require(fits, rounded, message, rounded, also=OverflowError)
-    return _module("tensor").with_weakness(rounded.astype(np.int64), True)
+    return _arrays().whole_number(rounded) if rounded._array is None else int(rounded)
 
 
 def _unpacked(entries: tuple[Any, ...]) -> Any:

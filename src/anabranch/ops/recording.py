@@ -11,7 +11,7 @@ from contextlib import contextmanager
 from typing import Any, ParamSpec, Protocol, TypeVar
 
 from anabranch.ir.primitive import locate
-from anabranch.ops.tensor import Tensor
+from anabranch.ops.tensor import is_symbolic_tensor
 from anabranch.ops.tracing import PACKAGE_FOLDER, context, current_origin, is_tracing, scope_for
 
 P = ParamSpec("P")
@@ -51,17 +51,13 @@ def unrecorded() -> Iterator[None]:
         recording.recorder = outer
 
 
-def _is_symbolic(x: Any) -> bool:
-    return isinstance(x, Tensor) and x._array is None
-
-
 def recordable(fn: Callable[P, R]) -> Callable[P, R]:
     @functools.wraps(fn)
     def op(*args: P.args, **kwargs: P.kwargs) -> R:
         if recording.recorder is not None:
             return recording.recorder.record(op, args, kwargs)
         try:
-            if context.scope is None and (symbolic := [x for x in args if _is_symbolic(x)]):
+            if context.scope is None and (symbolic := list(filter(is_symbolic_tensor, args))):
                 with scope_for(symbolic):  # a Builder's: the loops in `fn` must not run at once
                     return fn(*args, **kwargs)
             return fn(*args, **kwargs)

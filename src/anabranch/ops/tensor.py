@@ -124,6 +124,10 @@ def with_weakness(tensor: Tensor, weak: bool) -> Tensor:
     return tensor if tensor._weak == weak else from_value(value_of(tensor), weak)
 
 
+def is_symbolic_tensor(x: Any) -> bool:
+    return isinstance(x, Tensor) and x._array is None
+
+
 def known_value(x: Any) -> np.ndarray[Any, Any] | None:
     """The value of `x` if it is known now, and None if it is known only at run time."""
     return to_tensor(x)._array

@@ -85,12 +85,17 @@ def staging(site: CodeType, before: Snapshot) -> Iterator[None]:
         before.restore()
 
 
+def is_older_than_region(target: Any) -> bool:
+    """Whether `target` was made outside a branch or loop body that is being traced."""
+    return any(before.has_seen(target) for _, before in activity.regions)
+
+
 def about_to_change(target: Any, reason: str, *, undoable: bool = False) -> None:
     """Called before Python changes `target` in a way that cannot be compiled.
 
     That is fine for an object made in the branch or loop body that is being traced.
     """
-    if any(before.has_seen(target) for _, before in activity.regions):
+    if is_older_than_region(target):
         raise Refusal(reason)
     if not undoable:
         for before in activity.trials:

@@ -19,10 +19,12 @@ from anabranch.frontend.capture.activity import Refusal, activity, current_scope
 from anabranch.frontend.capture.aliases import note_copy
 from anabranch.frontend.capture.branches import either, not_
 from anabranch.frontend.capture.exceptions import Unreachable, stage_raise
+from anabranch.frontend.capture.growth import checked_integers
 from anabranch.frontend.capture.merging import Exit, Guarded, Layout, Mismatch, Unusable, Way
 from anabranch.frontend.capture.state import ABSENT, RESIZED, Frame, Place, Snapshot
+from anabranch.ir.types import INDEX
 from anabranch.ops.primitives.regions import UNBOUNDED
-from anabranch.ops.staging import kind_of, meet, stage_loop, to_operand
+from anabranch.ops.staging import Kind, kind_of, meet, stage_loop, to_operand
 from anabranch.ops.tensor import Tensor
 from anabranch.ops.tracing import UNSET, current_origin
 
@@ -168,7 +170,23 @@ class CompiledLoop:
             if meet(old, new) is None and (settled or old.weak) and place in self.carried:
                 where = f" at {path}" if path else ""
                 self.drop(place, f"it enters{where} as {old} and comes back as {new}")
+        if settled:
+            self.check_growth(nexts)
         return [item for place in self.carried for item in nexts.get(place, ())]
+
+    def check_growth(self, nexts: dict[Place, list[Any]]) -> None:
+        """For the variables that start as Python ints, and meet nothing that is not one."""
+        integers = {
+            place: (self.params[place][0], found[0])
+            for place, found in nexts.items()
+            if place in self.carried
+            and type(self.before.values[place]) is int
+            and kind_of(self.params[place][0]) == kind_of(found[0]) == Kind(INDEX, weak=True)
+        }
+        for place, checked in checked_integers(integers).items():
+            if activity.prefers_exact and not self.is_tested and isinstance(self.count, int):
+                raise Refusal(f"`{place.label}` may outgrow an int64. Start it as a float.")
+            nexts[place] = [checked]
 
     def next_value(self, place: Place, value: Any) -> list[Any]:
         entered = self.entered[place]

@@ -8,11 +8,17 @@ from typing import Any
 
 import numpy as np
 
-from anabranch.frontend.capture.activity import Refusal, about_to_change, is_symbolic
+from anabranch.frontend.capture.activity import (
+    Refusal,
+    about_to_change,
+    is_older_than_region,
+    is_symbolic,
+)
 from anabranch.frontend.capture.branches import and_, either, not_
 from anabranch.frontend.capture.iterables import stacked
 from anabranch.frontend.capture.state import RESIZED, Frame, cells_of
 from anabranch.ops import arrays, tree
+from anabranch.ops.open_shapes import OpenShape, with_real_sizes
 from anabranch.ops.operators import Operators
 from anabranch.ops.tensor import Tensor, to_tensor, with_weakness
 from anabranch.ops.tracing import context
@@ -28,7 +34,7 @@ def holds_symbolic(value: Any) -> bool:
     if isinstance(value, slice):
         value = value.start, value.stop, value.step
     if isinstance(value, tuple | list):
-        return any(map(holds_symbolic, value))
+        return type(value) is OpenShape or any(map(holds_symbolic, value))
     return is_symbolic(value)
 
 
@@ -124,7 +130,8 @@ def augment(current: Any, value: Any, op: str, is_unshared: bool) -> Any:
     """`name += value`. An array that only this name holds may be replaced by a tensor."""
     name = _ARITHMETIC[op]
     if isinstance(current, np.ndarray) and context.scope:
-        if is_unshared and current.base is None:
+        is_own = is_unshared and current.base is None
+        if is_own and (isinstance(value, Operators) or is_older_than_region(current)):
             if not isinstance(value, Operators):
                 return getattr(operator, f"__i{name}__")(current.copy(), value)
             result = getattr(operator, f"__{name}__")(to_tensor(current), value)
@@ -157,13 +164,20 @@ def is_among(item: Any, candidates: Iterable[Any]) -> Any:
 
 
 def _contains(item: Any, container: Any) -> Any:
+    if item is not None:
+        container = with_real_sizes(container)
     if is_symbolic(container) or (is_symbolic(item) and isinstance(container, np.ndarray)):
-        return arrays.any(to_tensor(container) == item)
+        return with_weakness(arrays.any(to_tensor(container) == item), True)
     if is_symbolic(item) and isinstance(container, range):
         first, last = sorted((container[0], container[-1])) if container else (1, 0)
-        return (first <= item) & (item <= last) & ((item - first) % abs(container.step) == 0)
+        is_a_step = (item - first) % abs(container.step) == 0
+        return with_weakness((first <= item) & (item <= last) & is_a_step, True)
     if isinstance(item, _NUMBERS) and (is_symbolic(item) or holds_symbolic(container)):
         return is_among(item, container)
+    if type(item) is OpenShape:
+        tests = [item == each for each in container]
+        unknown = [test for test in tests if not isinstance(test, bool)]
+        return any(test is True for test in tests) or (either(unknown) if unknown else False)
     if any(map(is_symbolic, tree.leaves(item))):
         raise Refusal("`in` cannot look for a structure that holds tensors. Compare with ==.")
     return item in container

@@ -34,12 +34,14 @@ from anabranch.frontend.capture.sizes import shape_of
 from anabranch.frontend.capture.state import Frame
 from anabranch.frontend.capture.substitutes import power
 from anabranch.frontend.capture.text import sealed, shown
+from anabranch.ops.open_shapes import with_real_sizes
 
 __all__ = [
     "BROKE", "CONTINUED", "Attributes", "Catching", "Frame", "and_", "assign", "assignable",
     "augment", "callee", "choose", "compare", "filter_", "for_", "header_callee", "if_",
     "indexable", "match_", "not_", "or_", "overwritten", "power", "raised", "read", "result",
     "returned", "sealed", "shape_of", "shown", "then", "truth", "uncatchable", "while_",
+    "with_real_sizes",
 ]  # fmt: skip
 
 

@@ -1,9 +1,10 @@
-"""Gives code that computes with `x.shape[i]` the size itself, where that would be None.
+"""Gives code that computes with a shape the sizes themselves, where they would be None.
 
-Otherwise `x.shape[0] == 0` would be quietly false, and `y[x.shape[0]:]` all of `y`. A read counts
-if it is an operand, an index, a slice's bound, a test or an argument of a call whose result is
-used, directly or through a name that it is assigned to. Code that asks whether a size is None, or
-only stores or prints it, keeps seeing None.
+Otherwise `x.shape[0] == 0` would be quietly false, and `y[x.shape[0]:]` all of `y`. Each `x.shape`
+becomes an `OpenShape`, which compares rightly as a whole. Its entries cannot, as None is None, so
+the text decides: an entry is a size if it is an operand, an index, a slice's bound, a test, a
+returned value or an argument of a call whose result is used, directly or through a name. Code
+that asks whether a size is None, or only stores it, keeps seeing None.
 """
 
 from __future__ import annotations
@@ -13,49 +14,76 @@ from collections.abc import Iterator
 from typing import Any
 
 from anabranch.frontend.capture.syntax import walk
-from anabranch.ops import arrays as xp
+from anabranch.ops.open_shapes import open_shape
+from anabranch.ops.shapes import sizes
 from anabranch.ops.tensor import Tensor
+from anabranch.ops.tracing import is_tracing
+from anabranch.ops.variables import Variable
 
-_MARK = "is_computed_with"
+_MARK = "has_entries_computed_with"
+_ITERATING = ("enumerate", "reversed", "zip")
 
 
 def shape_of(x: Any) -> Any:
-    """What a marked `x.shape` stands for."""
-    return xp.shape(x) if type(x) is Tensor and None in x.shape else x.shape
+    """What `x.shape` stands for."""
+    is_open = type(x) in (Tensor, Variable) and None in x.shape and is_tracing()
+    return open_shape(sizes(x)) if is_open else x.shape
 
 
-def is_marked(node: ast.Attribute) -> bool:
+def is_shape(node: ast.AST) -> bool:
+    is_read = isinstance(node, ast.Attribute) and isinstance(node.ctx, ast.Load)
+    return is_read and node.attr == "shape"  # type: ignore[attr-defined]
+
+
+def is_marked(node: ast.AST) -> bool:
     return hasattr(node, _MARK)
 
 
 def mark_shapes(definition: ast.AST) -> bool:
-    """Marks each `x.shape` whose entries are computed with. False if there is none."""
-    nodes = list(walk([definition]))
-    if not any(map(_is_shape, nodes)):
-        return False
+    """Marks whatever may be a shape whose entries are computed with. False if there is no shape."""
+    nodes = walk([definition])
     unused = {node.value for node in nodes if isinstance(node, ast.Expr)}
-    numbers = [operand for node in nodes if node not in unused for operand in _numbers(node)]
-    computed = _names(numbers)
-    inspected = _names([operand for node in nodes for operand in _inspected(node)])
-    shapes = [_indexed(operand) for operand in numbers]
-    for target, value in (pair for node in nodes for pair in _assignments(node)):
-        is_unpacked = isinstance(target, ast.Tuple | ast.List)
-        names = _names(getattr(target, "elts", [target]))
-        if names & computed and not names & inspected:
-            shapes.append(value if is_unpacked and _is_shape(value) else _indexed(value))
-    for shape in filter(None, shapes):
-        setattr(shape, _MARK, True)
-    return any(shapes)
+    numbers = _spread(
+        [operand for node in nodes if node not in unused for operand in _numbers(node)]
+    )
+    computed = _names(numbers) - _names([each for node in nodes for each in _inspected(node)])
+    sequences = []
+    for node in nodes:
+        for target, value in _assignments(node):
+            if computed.isdisjoint(_names(_spread([target]))):
+                continue
+            if isinstance(node, ast.For | ast.comprehension):
+                sequences += _iterated(value)
+            elif isinstance(target, ast.Name):
+                numbers += _spread([value])
+            else:
+                sequences.append(value)
+    sequences += [number.value for number in numbers if _takes_entries(number)]
+    for sequence in sequences:
+        setattr(sequence, _MARK, True)
+    return bool(sequences) or any(map(is_shape, nodes))
 
 
-def _is_shape(node: ast.AST) -> bool:
-    return isinstance(node, ast.Attribute) and node.attr == "shape"
-
-
-def _indexed(node: ast.AST) -> ast.AST | None:
-    """The `x.shape` of `x.shape[i]`."""
+def _takes_entries(node: Any) -> bool:
     is_entry = isinstance(node, ast.Subscript) and not isinstance(node.slice, ast.Slice)
-    return node.value if is_entry and _is_shape(node.value) else None  # type: ignore[attr-defined]
+    return is_entry or isinstance(node, ast.Starred)
+
+
+def _iterated(node: ast.AST) -> list[ast.AST]:
+    if isinstance(node, ast.Call) and getattr(node.func, "id", None) in _ITERATING:
+        return [part for arg in node.args for part in _iterated(arg)]
+    return [] if isinstance(node, ast.Starred) else [node]
+
+
+def _spread(nodes: list[Any]) -> list[Any]:
+    """The nodes, with the items of tuples and lists and the choices of `a if c else b`."""
+    found = list(nodes)
+    for node in found:
+        if isinstance(node, ast.Tuple | ast.List):
+            found += node.elts
+        elif isinstance(node, ast.IfExp):
+            found += [node.body, node.orelse]
+    return found
 
 
 def _names(nodes: list[Any]) -> set[str]:
@@ -69,14 +97,16 @@ def _numbers(node: ast.AST) -> list[Any]:
             return [left, right]
         case ast.UnaryOp(_, only) | ast.If(only) | ast.IfExp(only) | ast.While(only):
             return [only]
+        case ast.Assert(only) | ast.Match(only) | ast.Return(only) | ast.Lambda(_, only):
+            return [only]
+        case ast.Subscript(_, only):
+            return [only]
         case ast.BoolOp(ast.And(), values):
             return values
         case ast.Compare(left, _, others) if not _inspected(node):
             return [left, *others]
         case ast.Slice(lower, upper, step):
             return [lower, upper, step]
-        case ast.Subscript(_, index):
-            return getattr(index, "elts", [index])
         case ast.Call(_, args, keywords) if not _inspected(node):
             return [*args, *(keyword.value for keyword in keywords)]
     return []
@@ -88,7 +118,7 @@ def _inspected(node: ast.AST) -> list[Any]:
         return node.args
     if not isinstance(node, ast.Compare):
         return []
-    operands = [node.left, *node.comparators]
+    operands = _spread([node.left, *node.comparators])
     has_none = any(isinstance(n, ast.Constant) and n.value is None for n in operands)
     return operands if has_none else []
 
@@ -96,6 +126,8 @@ def _inspected(node: ast.AST) -> list[Any]:
 def _assignments(node: ast.AST) -> Iterator[tuple[ast.AST, ast.AST]]:
     if isinstance(node, ast.AnnAssign | ast.NamedExpr) and node.value is not None:
         yield node.target, node.value
+    elif isinstance(node, ast.For | ast.comprehension):
+        yield node.target, node.iter
     elif isinstance(node, ast.Assign):
         for target in node.targets:
             if isinstance(target, ast.Tuple) and isinstance(node.value, ast.Tuple):

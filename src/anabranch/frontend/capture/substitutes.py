@@ -25,6 +25,7 @@ from anabranch.frontend.capture.text import formatting, print_
 from anabranch.ir.types import DTYPES, FLOAT64, INT64
 from anabranch.ops import arrays, tree
 from anabranch.ops.effects import require
+from anabranch.ops.open_shapes import OpenShape
 from anabranch.ops.shapes import reshape_to, sizes
 from anabranch.ops.tensor import Tensor, to_tensor, with_weakness
 
@@ -65,18 +66,14 @@ def _float(value: Any) -> Tensor:
 
 @_for_symbolic(int)
 def _int(value: Any) -> Tensor:
-    x = _scalar(value)
-    if x.dtype.kind == "f":
-        x = require(x == x, x, "cannot convert float NaN to integer", also=ValueError)
-        x = require(abs(x) < 2.0**63, x, "{} does not fit in an int64", x, also=OverflowError)
-    return _python(arrays.astype(x, INT64))
+    return arrays.whole_number(_scalar(value))
 
 
 @_for_symbolic(round)
 def _round(value: Any, digits: Any = None) -> Tensor:
     if digits is not None:
         raise Refusal("round(x, n) is not compiled. ab.round(x * 10**n) / 10**n comes close.")
-    return _int(arrays.round(value))
+    return round(value)
 
 
 @_for_symbolic(sum)
@@ -85,7 +82,6 @@ def _sum(values: Any, start: Any = 0) -> Any:
 
 
 _for_symbolic(bool)(lambda value: _python(truth(value)))
-_for_symbolic(divmod)(lambda a, b: (a // b, a % b))
 _for_symbolic(operator.not_)(not_)
 
 
@@ -191,6 +187,7 @@ def _any(values: Iterable[Any], decisive: bool = True) -> Any:
 
 SUBSTITUTES |= {
     len: _len,
+    tuple: lambda items=(), /: items if type(items) is OpenShape else tuple(items),
     isinstance: _isinstance,
     next: _next,
     min: functools.partial(_extreme, "min", operator.lt),
@@ -221,12 +218,6 @@ def _math(name: str, *args: Any) -> Tensor:
     return _python(getattr(arrays, name)(first, *rest))
 
 
-def _whole(name: str, value: Any) -> Tensor:
-    return _int(getattr(arrays, name)(value) if value.dtype.kind == "f" else value)
-
-
 for _name in [*_OUTSIDE_DOMAIN, *_EVERYWHERE.split(), "isnan", "isinf", "isfinite"]:
     _for_symbolic(getattr(math, _name))(functools.partial(_math, _name))
-for _name in ["floor", "ceil", "trunc"]:
-    _for_symbolic(getattr(math, _name))(functools.partial(_whole, _name))
 _for_symbolic(math.fabs)(functools.partial(_math, "abs"))

@@ -9,16 +9,20 @@ from typing import Any
 
 from anabranch.frontend.capture import capture
 from anabranch.frontend.function import Function
-from anabranch.frontend.transforms.wrapping import compile_like, expect_function, static_names
+from anabranch.frontend.transforms.wrapping import (
+    Transformed,
+    compile_like,
+    expect_function,
+    static_names,
+)
 from anabranch.ir.graph import Node, Value
-from anabranch.ops import tree
+from anabranch.ops import arrays, tree
 from anabranch.ops.control import common_length, flatten_operands, with_sizes_if_empty
-from anabranch.ops.primitives import layout
 from anabranch.ops.replay import Replay
 from anabranch.ops.shapes import row
 from anabranch.ops.staging import stage_map
 from anabranch.ops.tensor import Tensor, to_tensor, value_of
-from anabranch.ops.tracing import bind, context, wrap
+from anabranch.ops.tracing import context, wrap
 
 
 def vmap(f: Callable[..., Any], in_axes: Any = 0, out_axes: Any = 0) -> Function:
@@ -55,13 +59,13 @@ def vmap(f: Callable[..., Any], in_axes: Any = 0, out_axes: Any = 0) -> Function
         count = common_length(list(sources.values()), "the mapped axes")
         return map_elements(count, element, out_axes)
 
-    return compile_like(f, batched, "vmap", _Batched)
+    return compile_like(batched, (vmap, f, in_axes, out_axes), _Batched)
 
 
-class _Batched(Function):
+class _Batched(Transformed):
     """A Function hands on arguments by position where it can, but keywords differ for vmap."""
 
-    def __call__(self, *args: Any, **kwargs: Any) -> Any:
+    def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
         if set(kwargs) <= self._static:
             return super().__call__(*args, **kwargs)
         return self._keeping_keywords(*args, **kwargs)
@@ -129,9 +133,7 @@ def _move_axis(x: Tensor, source: int, target: int, what: str) -> Tensor:
     for axis in source, target:
         if not -x.ndim <= axis < x.ndim:
             raise ValueError(f"{what} names axis {source or target} of shape {x.shape}")
-    order = [axis for axis in range(x.ndim) if axis != source % x.ndim]
-    order.insert(target % x.ndim, source % x.ndim)
-    return bind(layout.transpose, x, axes=tuple(order))
+    return arrays.moveaxis(x, source, target)
 
 
 def _expect_axes(axes: Any, what: str) -> None:

@@ -12,7 +12,7 @@ from typing import Any
 
 from anabranch.frontend.capture import capture
 from anabranch.frontend.computation import fit_argument
-from anabranch.frontend.function import Function
+from anabranch.frontend.function import Function, global_name
 from anabranch.frontend.transforms.tracing import fit_derivatives
 from anabranch.frontend.transforms.wrapping import (
     compile_like,
@@ -25,7 +25,7 @@ from anabranch.ops import arrays, tree
 from anabranch.ops.control import flatten_operands
 from anabranch.ops.recording import recordable
 from anabranch.ops.staging import Operand, as_operand, kind_of, stage_call
-from anabranch.ops.tensor import Tensor, type_of
+from anabranch.ops.tensor import Tensor, is_symbolic_tensor, type_of
 from anabranch.ops.tracing import context, scope_for, unwrap, wrap
 from anabranch.transforms.differentiation.custom import CustomRule
 
@@ -50,7 +50,7 @@ def checkpoint(f: AnyFunction) -> Function:
         outputs = stage_call([], body, checkpoint="function")
         return tree.unflatten(structure, outputs)
 
-    return compile_like(f, checkpointed, "checkpoint")
+    return compile_like(checkpointed, (checkpoint, f))
 
 
 class _Use:
@@ -70,7 +70,9 @@ class _Use:
         self.operands, self.structure = flatten_operands(ordinary)
         self.own = len(self.operands)
         self.fixed, self.fixed_structure = tree.flatten([args[at] for at in fixed_at])
-        self.operands += [arrays.stop_gradient(leaf) for leaf in self.fixed if _is_symbolic(leaf)]
+        self.operands += [
+            arrays.stop_gradient(leaf) for leaf in self.fixed if is_symbolic_tensor(leaf)
+        ]
         self.closed_over = _closed_over([*rules, *(args[at] for at in fixed_at)])
         self.operands += map(wrap, self.closed_over)
         self.results: list[Operand] = []
@@ -92,7 +94,7 @@ class _Use:
         """The arguments at `nondiff_argnums`, and the others."""
         items = iter(_as_weak_as(inputs, self.operands))
         ordinary = tree.unflatten(self.structure, items)
-        leaves = [next(items) if _is_symbolic(leaf) else leaf for leaf in self.fixed]
+        leaves = [next(items) if is_symbolic_tensor(leaf) else leaf for leaf in self.fixed]
         return tree.unflatten(self.fixed_structure, leaves), ordinary
 
     def arguments(self, inputs: Sequence[Any]) -> list[Any]:
@@ -116,10 +118,6 @@ class _Use:
         ]
 
 
-def _is_symbolic(leaf: Any) -> bool:
-    return isinstance(leaf, Tensor) and leaf._array is None
-
-
 def _closed_over(roots: list[Any]) -> list[Value]:
     """The symbolic values of this trace in the closures of functions, however deep."""
     found: dict[Value, None] = {}
@@ -129,7 +127,7 @@ def _closed_over(roots: list[Any]) -> list[Value]:
         if id(item) in seen:
             continue
         seen.add(id(item))
-        if _is_symbolic(item):
+        if is_symbolic_tensor(item):
             value = context.stand_ins.get(unwrap(item), unwrap(item))
             if context.scope.sees(value.scope):
                 found[unwrap(item)] = None
@@ -158,16 +156,19 @@ def _pair(result: Any, who: str, expected: str) -> tuple[Any, Any]:
 
 
 class _CustomFunction(abc.ABC):
-    def __init__(self, fun: AnyFunction, nondiff_argnums: Sequence[int] = ()) -> None:
-        expect_function(fun, type(self).__name__)
-        functools.update_wrapper(self, fun, updated=())
-        self._fn = fun
-        self._engine = engine_of(fun)
+    def __init__(self, f: AnyFunction, nondiff_argnums: Sequence[int] = ()) -> None:
+        expect_function(f, type(self).__name__)
+        functools.update_wrapper(self, f, updated=())
+        self._fn = f
+        self._engine = engine_of(f)
         self._fixed_at = sorted(set(nondiff_argnums))
         self._rules: tuple[AnyFunction, ...] = ()
 
     def __get__(self, instance: Any, owner: type | None = None) -> Any:
         return self if instance is None else types.MethodType(self, instance)
+
+    def __reduce__(self) -> Any:
+        return global_name(self) or (type(self), (self._fn,), vars(self))
 
     @abc.abstractmethod
     def _rule(self, use: _Use) -> CustomRule: ...
@@ -176,7 +177,7 @@ class _CustomFunction(abc.ABC):
         return TypeError(f"{name_of(self._fn)} has no derivative yet: give it one with .{method}")
 
     @recordable
-    def __call__(self, *args: Any, **kwargs: Any) -> Any:
+    def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
         bound = inspect.signature(self._fn).bind(*args, **kwargs)
         bound.apply_defaults()
         if bound.kwargs:
@@ -216,14 +217,7 @@ class custom_jvp(_CustomFunction):
         """For each argument None, or jvp(tangent, result, *primals): its part of the tangent."""
         if self._fixed_at:
             raise TypeError("defjvps cannot be used with nondiff_argnums; use defjvp")
-
-        def jvp(primals: tuple[Any, ...], tangents: tuple[Any, ...]) -> tuple[Any, Any]:
-            result = self(*primals)
-            pairs = zip(jvps, tangents, strict=True)
-            parts = [capture(rule)(d, result, *primals) for rule, d in pairs if rule is not None]
-            return result, tree.map(lambda *each: sum(each[1:], each[0]), *parts) if parts else None
-
-        self.defjvp(jvp)
+        self.defjvp(functools.partial(_sum_of_parts, self, jvps))
 
     def _rule(self, use: _Use) -> CustomRule:
         def jvp(inputs: Sequence[Any], tangents: Sequence[Any]) -> tuple[Any, Any]:
@@ -238,6 +232,15 @@ class custom_jvp(_CustomFunction):
             return results, fit_derivatives(tangent, results, use.result_structure, what)
 
         return CustomRule(use.name, jvp=jvp)
+
+
+def _sum_of_parts(
+    fn: AnyFunction, jvps: Sequence[Any], primals: tuple[Any, ...], tangents: tuple[Any, ...]
+) -> tuple[Any, Any]:
+    result = fn(*primals)
+    pairs = zip(jvps, tangents, strict=True)
+    parts = [capture(rule)(d, result, *primals) for rule, d in pairs if rule is not None]
+    return result, tree.map(lambda *each: sum(each[1:], each[0]), *parts) if parts else None
 
 
 class custom_vjp(_CustomFunction):

@@ -98,7 +98,7 @@ def grad(f: AnyFunction, argnums: Argnums = 0, has_aux: bool = False) -> Functio
         _, aux, found = _value_and_gradient(f, _trace_by(f, argnums, has_aux, args, kwargs))
         return (found, aux) if has_aux else found
 
-    return compile_like(f, gradient, "grad")
+    return compile_like(gradient, (grad, f, argnums, has_aux))
 
 
 def value_and_grad(f: AnyFunction, argnums: Argnums = 0, has_aux: bool = False) -> Function:
@@ -110,7 +110,7 @@ def value_and_grad(f: AnyFunction, argnums: Argnums = 0, has_aux: bool = False) 
         value, aux, found = _value_and_gradient(f, _trace_by(f, argnums, has_aux, args, kwargs))
         return ((value, aux) if has_aux else value), found
 
-    return compile_like(f, both, "value_and_grad")
+    return compile_like(both, (value_and_grad, f, argnums, has_aux))
 
 
 def jvp(f: AnyFunction, primals: Any, tangents: Any, has_aux: bool = False) -> tuple[Any, ...]:
@@ -184,7 +184,7 @@ def jacobian(f: AnyFunction, argnums: Argnums = 0, has_aux: bool = False) -> Fun
         found = tree.unflatten(traced.output_structure, rows)
         return (found, aux) if has_aux else found
 
-    return compile_like(f, matrix, "jacobian")
+    return compile_like(matrix, (jacobian, f, argnums, has_aux))
 
 
 def hessian(f: AnyFunction, argnums: Argnums = 0, has_aux: bool = False) -> Function:

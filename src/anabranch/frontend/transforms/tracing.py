@@ -8,10 +8,11 @@ from typing import Any
 from anabranch.frontend.computation import fit_argument
 from anabranch.ir.graph import Value
 from anabranch.ops import tree
+from anabranch.ops.arrays.arguments import with_sizes
 from anabranch.ops.control import flatten_operands
-from anabranch.ops.effects import require
+from anabranch.ops.effects import escape
 from anabranch.ops.primitives.derivatives import Blank
-from anabranch.ops.shapes import reshape_to, same_size, sizes
+from anabranch.ops.shapes import sizes
 from anabranch.ops.staging import Operand, Program, as_operand, kind_of, trace_program
 from anabranch.ops.tensor import Tensor, type_of
 from anabranch.ops.tracing import Scope, context, unwrap
@@ -31,11 +32,8 @@ def fit_derivative(derivative: Any, primal: Operand, name: str) -> Operand:
     if derivative is None or not is_float(primal):
         return Blank.like(primal).zeros()
     fitted = fit_argument(derivative, type_of(primal), name)
-    for found, wanted in zip(sizes(fitted), sizes(primal), strict=True):
-        if not same_size(found, wanted):
-            message = "{} has size {} where its value has size {}"
-            fitted = require(found == wanted, fitted, message, name, found, wanted, also=ValueError)
-    return reshape_to(fitted, sizes(primal))
+    message = escape(name) + " has size {} where its value has size {}"
+    return with_sizes(fitted, sizes(primal), message)
 
 
 def fit_derivatives(

@@ -7,7 +7,7 @@ import inspect
 from collections.abc import Callable
 from typing import Any
 
-from anabranch.frontend.function import Function
+from anabranch.frontend.function import Function, global_name
 
 
 def expect_function(fn: Any, transform: str) -> None:
@@ -33,15 +33,30 @@ def static_names(fn: Any) -> tuple[str, ...]:
     return tuple(sorted(owner._static)) if isinstance(owner, Function) else ()
 
 
+class Transformed(Function):
+    """What a transform returns. It is pickled as the call that made it."""
+
+    _made_by: tuple[Any, ...]
+
+    def __reduce__(self) -> Any:
+        return global_name(self) or (self._made_by[0], self._made_by[1:])
+
+
 def compile_like(
-    fn: Callable[..., Any],
-    transformed: Callable[..., Any],
-    transform: str,
-    kind: type[Function] = Function,
+    transformed: Callable[..., Any], made_by: tuple[Any, ...], kind: type[Transformed] = Transformed
 ) -> Function:
-    """`transformed` as a Function with the parameters, static arguments and engine of `fn`."""
-    transformed.__name__ = transformed.__qualname__ = f"{transform}_{name_of(fn)}"
+    """`transformed` with the parameters, static arguments and engine of the user's function.
+
+    `made_by` holds the transform, that function and the transform's other arguments.
+    """
+    transform, fn = made_by[0].__name__, made_by[1]
+    # A transform may be a decorator, and is then found where `fn` was defined.
+    transformed.__module__ = getattr(fn, "__module__", None) or __name__
+    transformed.__qualname__ = getattr(fn, "__qualname__", name_of(fn))
+    transformed.__name__ = f"{transform}_{name_of(fn)}"
     transformed.__doc__ = f"ab.{transform} of {name_of(fn)}."
     with contextlib.suppress(ValueError):  # some built-in functions declare no parameters
         transformed.__signature__ = inspect.signature(fn)  # type: ignore[attr-defined]
-    return kind(transformed, None, static_names(fn), engine_of(fn))
+    compiled = kind(transformed, None, static_names(fn), engine_of(fn))
+    compiled._made_by = made_by
+    return compiled

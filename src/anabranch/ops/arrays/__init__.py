@@ -3,6 +3,7 @@
 from anabranch.ops.arrays import linalg as linalg
 from anabranch.ops.arrays.arithmetic import stop_gradient as stop_gradient
 from anabranch.ops.arrays.dtypes import bitcast as bitcast
+from anabranch.ops.arrays.dtypes import whole_number as whole_number
 from anabranch.ops.arrays.gathering import gather as gather
 from anabranch.ops.arrays.gathering import scatter as scatter
 from anabranch.ops.arrays.indexing import getitem as getitem

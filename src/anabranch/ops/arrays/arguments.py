@@ -8,17 +8,18 @@ import numpy as np
 
 from anabranch.ir.primitive import SIZE_MISMATCH
 from anabranch.ops.effects import require
+from anabranch.ops.open_shapes import with_real_sizes
 from anabranch.ops.operators import Operators
 from anabranch.ops.primitives import elementwise
 from anabranch.ops.shapes import SizeLike, as_size, known_entries, reshape_to, same_size, sizes
-from anabranch.ops.tensor import Tensor, to_tensor
+from anabranch.ops.tensor import Tensor, is_symbolic_tensor, to_tensor
 from anabranch.ops.tracing import bind
 
 Axes = int | Sequence[int] | None
 
 
 def static_int(value: Any, what: str) -> int:
-    if isinstance(value, Tensor) and value._array is None:
+    if is_symbolic_tensor(value):
         raise TypeError(
             f"{what} must be known when compiling. If it is an argument of ab.function, name it in"
             " static_argnames."
@@ -53,7 +54,7 @@ def many_axes(axes: Axes, rank: int) -> tuple[int, ...]:
 def as_sequence(items: Any) -> list[Any]:
     """The entries of a sequence or of an integer vector; anything else is a single entry."""
     if isinstance(items, list | tuple | range):
-        return list(items)
+        return list(with_real_sizes(items))
     if isinstance(items, Operators | np.ndarray) and to_tensor(items).ndim:
         return known_entries(items)
     return [items]

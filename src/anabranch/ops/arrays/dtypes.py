@@ -7,11 +7,20 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from anabranch.ir.types import DTYPES
+from anabranch.ops.effects import require
 from anabranch.ops.operators import Operators
 from anabranch.ops.primitives import elementwise
 from anabranch.ops.promotion import promoted_type
 from anabranch.ops.recording import recordable
-from anabranch.ops.tensor import DEVICE, Tensor, check_device, from_array, to_dtype, to_tensor
+from anabranch.ops.tensor import (
+    DEVICE,
+    Tensor,
+    check_device,
+    from_array,
+    to_dtype,
+    to_tensor,
+    with_weakness,
+)
 from anabranch.ops.tracing import bind
 
 __array_api_version__ = "2025.12"
@@ -32,6 +41,17 @@ def astype(x: Any, dtype: Any, /, *, copy: builtins.bool = True, device: Any = N
 def bitcast(x: Any, dtype: Any, /) -> Tensor:
     """The bits of `x`, read as another dtype of the same width."""
     return bind(elementwise.bitcast, x, dtype=to_dtype(dtype))
+
+
+def whole_number(x: Tensor) -> Tensor:
+    """Python's `int(x)` of a scalar, as a weak int64. What does not fit fails."""
+    too_large = "cannot convert {} to a 64-bit integer"
+    if x.dtype.kind == "f":
+        x = require(x == x, x, "cannot convert float NaN to integer", also=ValueError)
+        x = require(abs(x) < 2.0**63, x, too_large, x, also=OverflowError)
+    elif x.dtype == uint64:
+        x = require(x < 2**63, x, too_large, x, also=OverflowError)
+    return with_weakness(astype(x, int64), True)
 
 
 def _dtype_of(x: Any) -> np.dtype[Any]:
