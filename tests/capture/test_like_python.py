@@ -450,6 +450,24 @@ def views_see_an_update_in_place(x):
     return x * head
 
 
+@on((V, 3))
+def updates_that_are_read_later(v, n):
+    x, speed = v * 1, v * 2
+    first, second, third = x[1:] * 1, speed[1:] * 1, x[:2] * 1
+    position, velocity, offset = first, second, third
+
+    def shifted():
+        return offset + 1
+
+    for _ in range(n):
+        position += velocity
+        velocity *= 0.5
+    offset += 1
+    match n, True, None:
+        case _, True, None:
+            return position, shifted(), math.pow(v[1], n)
+
+
 @on(0, 20)
 def integers_that_compound_and_fit(n):
     product, ones, a, b, state = 1, 2**43 - 1, 0, 1, 1

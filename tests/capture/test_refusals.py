@@ -96,6 +96,52 @@ def shared_array_added_to(v, n):
     return first
 
 
+@refused("changes `v` alone.*Return the new value")
+def argument_updated_for_the_caller(v, n):
+    step = v * n
+    v += step  # here
+
+
+@refused("changes `row` alone")
+def rows_updated_through_the_target(v, n):
+    table = v[:, None] * v
+    for row in table:
+        row /= row.sum()  # here
+    return table
+
+
+@refused("changes `first` alone")
+def shared_array_added_to_in_a_loop(v, n):
+    first = np.zeros(3)
+    second = first
+    for _ in range(n):
+        first += v  # here
+    return second
+
+
+@refused("list cannot be repeated.*ab.zeros")
+def list_of_a_run_time_length(v, n):
+    return [0.0] * n  # here
+
+
+@refused("pattern True cannot match a tensor")
+def conditions_matched_with_bools(v, n):
+    match n > 1, n > 5:
+        case True, False:  # here
+            return 1
+    return 0
+
+
+@refused("can only be printed or raised")
+def digits_counted(v, n):
+    return str(n).count("1")  # here
+
+
+@refused("can only be printed or raised")
+def joined_text_compared(v, n):
+    return "-".join(["a", "b" + str(n)]) == "a-b2"  # here
+
+
 @refused("NumPy array in place")
 def viewed_array_added_to(v, n):
     whole = np.zeros(3)

@@ -69,8 +69,16 @@ def as_a_shape(x):
     return np.zeros(x.shape).size, np.full(wide.shape, 2.0).sum(), *wide.shape
 
 
+def through_builtins(x):
+    kept = x[x > 2]
+    listed, noted = list(kept.shape), {"count": kept.shape[0]}
+    tests = listed == [], listed[0] == 2, all(kept.shape), noted["count"] == 2, np.isscalar(x[0])
+    totals = np.prod(kept.shape), max(kept.shape), kept.shape[0] or -1
+    return *totals, *(1 if test else 0 for test in tests)
+
+
 PROGRAMS = [nothing_kept, through_names, by_size, over_a_range, as_an_argument]
-PROGRAMS += [whole_shapes, through_helpers, as_a_shape]
+PROGRAMS += [whole_shapes, through_helpers, as_a_shape, through_builtins]
 
 
 @pytest.mark.parametrize("fn", PROGRAMS)

@@ -96,3 +96,8 @@ def test_dtypes_can_be_inspected():
     info = ab.__array_namespace_info__()
     assert list(info.dtypes(kind="real floating")) == ["float32", "float64"]
     assert ab.zeros(1, device=info.default_device()).device in info.devices()
+
+
+def test_an_integer_scalar_repeats_a_list_as_numpys_does():
+    assert [7] * ab.sum(ab.arange(3)) == [7] * np.sum(np.arange(3))
+    assert (ab.constant(2) * [1, 2]).tolist() == ([1, 2] * ab.constant(2.0)).tolist() == [2, 4]

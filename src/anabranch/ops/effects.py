@@ -18,7 +18,7 @@ from anabranch.ops.tracing import bind
 
 def escape(text: str) -> str:
     """`text` as part of a format string."""
-    return text.replace("{", "{{").replace("}", "}}")
+    return str(text).replace("{", "{{").replace("}", "}}")
 
 
 def _is_staged(value: Any) -> bool:

@@ -42,6 +42,26 @@ def _operators(name: str) -> tuple[Callable[[Any, Any], Tensor], Callable[[Any, 
     return _operator(name), _operator(name, reflected=True)
 
 
+def _times(reflected: bool) -> Callable[[Any, Any], Any]:
+    """`[0.0] * n` repeats the list, as it does for a Python or a NumPy integer."""
+    multiply = _operator("multiply", reflected)
+
+    def method(self: Any, other: Any) -> Any:
+        is_count = isinstance(other, list | tuple) and self.shape == () and self.dtype.kind in "iu"
+        if not (is_count and (reflected or getattr(self, "_weak", False))):
+            return multiply(self, other)
+        count = self._as_tensor()._array
+        if count is None:
+            raise TypeError(
+                f"a {type(other).__name__} cannot be repeated a number of times that is known only"
+                " at run time. Make a tensor with ab.zeros, ab.full or ab.tile, or name the count"
+                " in static_argnames."
+            )
+        return other * int(count)
+
+    return method
+
+
 def _method(name: str) -> Callable[..., Tensor]:
     def method(self: Any, *args: Any, **kwargs: Any) -> Tensor:
         return getattr(_arrays(), name)(self, *args, **kwargs)
@@ -90,7 +110,7 @@ class Operators:
 
     __add__, __radd__ = _operators("add")
     __sub__, __rsub__ = _operators("subtract")
-    __mul__, __rmul__ = _operators("multiply")
+    __mul__, __rmul__ = _times(reflected=False), _times(reflected=True)
     __truediv__, __rtruediv__ = _operators("divide")
     __floordiv__, __rfloordiv__ = _operators("floor_divide")
     __mod__, __rmod__ = _operators("remainder")

@@ -5,7 +5,7 @@ each `if`, loop and call goes through `runtime`. On plain values that does what 
 symbolic tensor it traces the pieces and stages a case or a loop. In reading order:
 
     source, syntax, expressions, statements   the rewrite, done once for each code object
-    sizes                                     which reads of a shape need sizes from run time
+    sizes, updates                            what the text says about shapes, and about `+=`
     calls                                     which functions get rewritten, as they are called
     state, activity, aliases                  finding, and undoing, what traced code changed
     merging, branches, matching               joining the paths through a function

@@ -191,7 +191,7 @@ def _is_generator(value: Any) -> bool:
 def _library_method(fn: Any) -> Any:
     """Watches the methods that change their object where a snapshot would not tell the line."""
     owner, name = getattr(fn, "__self__", None), getattr(fn, "__name__", "")
-    if isinstance(owner, str) and name == "format":
+    if isinstance(owner, str) and name in ("format", "join"):
         return text.formatting(fn)
     if isinstance(owner, list | deque) and name in _RESIZING:
         about_to_change(owner, RESIZED.format(f"with `{name}`, this list"), undoable=True)

@@ -145,6 +145,16 @@ def augment(current: Any, value: Any, op: str, is_unshared: bool) -> Any:
     return getattr(operator, f"__i{name}__")(current, value)
 
 
+def unread(updated: Any, name: str) -> Any:
+    """The result of `name += value`, which nothing reads by that name."""
+    if isinstance(updated, Tensor) and updated.ndim and context.scope:
+        raise Refusal(
+            f"this changes `{name}` alone, and nothing reads that afterwards: a tensor is never"
+            " changed in place. Return the new value, or write `x = x.at[i].set(v)`."
+        )
+    return updated
+
+
 def assign(mention: Any, value: Any) -> Any:
     """`name := value`, from inside a lambda. `mention` is `lambda: name`."""
     for _, cell in cells_of(mention):

@@ -25,6 +25,23 @@ class Case(NamedTuple):
     body: Block
 
 
+class _Singleton:
+    """Takes the place of `True` or `False` in a pattern, which a tensor would never match."""
+
+    __array_ufunc__ = None
+
+    def __init__(self, value: bool) -> None:
+        self.value = value
+
+    def __eq__(self, other: object) -> bool:
+        if is_symbolic(other):
+            raise Refusal(f"the pattern {self.value} cannot match a tensor. Test it with `if`.")
+        return other is self.value
+
+
+TRUE, FALSE = _Singleton(True), _Singleton(False)
+
+
 def match_(frame: Frame, subject: Any, *fields: tuple[Any, ...]) -> Exit | None:
     cases = [Case(*each) for each in fields]
     if not is_symbolic(subject):

@@ -25,10 +25,11 @@ from anabranch.frontend.capture.containers import (
     compare,
     indexable,
     overwritten,
+    unread,
 )
 from anabranch.frontend.capture.exceptions import Catching, raised, uncatchable
 from anabranch.frontend.capture.loops import for_, while_
-from anabranch.frontend.capture.matching import match_
+from anabranch.frontend.capture.matching import FALSE, TRUE, match_
 from anabranch.frontend.capture.merging import read
 from anabranch.frontend.capture.sizes import shape_of
 from anabranch.frontend.capture.state import Frame
@@ -37,10 +38,10 @@ from anabranch.frontend.capture.text import sealed, shown
 from anabranch.ops.open_shapes import with_real_sizes
 
 __all__ = [
-    "BROKE", "CONTINUED", "Attributes", "Catching", "Frame", "and_", "assign", "assignable",
-    "augment", "callee", "choose", "compare", "filter_", "for_", "header_callee", "if_",
-    "indexable", "match_", "not_", "or_", "overwritten", "power", "raised", "read", "result",
-    "returned", "sealed", "shape_of", "shown", "then", "truth", "uncatchable", "while_",
+    "BROKE", "CONTINUED", "FALSE", "TRUE", "Attributes", "Catching", "Frame", "and_", "assign",
+    "assignable", "augment", "callee", "choose", "compare", "filter_", "for_", "header_callee",
+    "if_", "indexable", "match_", "not_", "or_", "overwritten", "power", "raised", "read", "result",
+    "returned", "sealed", "shape_of", "shown", "then", "truth", "uncatchable", "unread", "while_",
     "with_real_sizes",
 ]  # fmt: skip
 

@@ -22,6 +22,7 @@ from anabranch.ops.variables import Variable
 
 _MARK = "has_entries_computed_with"
 _ITERATING = ("enumerate", "reversed", "zip")
+_REDUCING = ("all", "any", "max", "min", "prod", "sum")
 
 
 def shape_of(x: Any) -> Any:
@@ -46,8 +47,9 @@ def mark_shapes(definition: ast.AST) -> bool:
     numbers = _spread(
         [operand for node in nodes if node not in unused for operand in _numbers(node)]
     )
-    computed = _names(numbers) - _names([each for node in nodes for each in _inspected(node)])
-    sequences = []
+    sequences = _sequences(numbers) + [each for node in nodes for each in _reduced(node)]
+    inspected = [operand for node in nodes for operand in _inspected(node)]
+    computed = _names([*numbers, *sequences]) - _names(inspected)
     for node in nodes:
         for target, value in _assignments(node):
             if computed.isdisjoint(_names(_spread([target]))):
@@ -55,18 +57,33 @@ def mark_shapes(definition: ast.AST) -> bool:
             if isinstance(node, ast.For | ast.comprehension):
                 sequences += _iterated(value)
             elif isinstance(target, ast.Name):
-                numbers += _spread([value])
+                sequences += _sequences(_spread([value]))
             else:
                 sequences.append(value)
-    sequences += [number.value for number in numbers if _takes_entries(number)]
     for sequence in sequences:
         setattr(sequence, _MARK, True)
     return bool(sequences) or any(map(is_shape, nodes))
 
 
-def _takes_entries(node: Any) -> bool:
-    is_entry = isinstance(node, ast.Subscript) and not isinstance(node.slice, ast.Slice)
-    return is_entry or isinstance(node, ast.Starred)
+def _sequences(numbers: list[Any]) -> list[ast.AST]:
+    """What these expressions take entries from."""
+    found: list[ast.AST] = []
+    for node in numbers:
+        match node:
+            case ast.Subscript(value, index) if not isinstance(index, ast.Slice):
+                found.append(value)
+            case ast.Starred(value):
+                found.append(value)
+            case ast.Call(ast.Name("list"), [value]):
+                found.append(value)
+    return found
+
+
+def _reduced(node: ast.AST) -> list[ast.AST]:
+    match node:
+        case ast.Call(ast.Name(name) | ast.Attribute(_, name), [value]) if name in _REDUCING:
+            return _iterated(value)
+    return []
 
 
 def _iterated(node: ast.AST) -> list[ast.AST]:
@@ -76,11 +93,13 @@ def _iterated(node: ast.AST) -> list[ast.AST]:
 
 
 def _spread(nodes: list[Any]) -> list[Any]:
-    """The nodes, with the items of tuples and lists and the choices of `a if c else b`."""
+    """The nodes, with the items of tuples, lists and dicts, and the choices of `a if c else b`."""
     found = list(nodes)
     for node in found:
         if isinstance(node, ast.Tuple | ast.List):
             found += node.elts
+        elif isinstance(node, ast.Dict):
+            found += node.values
         elif isinstance(node, ast.IfExp):
             found += [node.body, node.orelse]
     return found
@@ -101,7 +120,7 @@ def _numbers(node: ast.AST) -> list[Any]:
             return [only]
         case ast.Subscript(_, only):
             return [only]
-        case ast.BoolOp(ast.And(), values):
+        case ast.BoolOp(_, values):
             return values
         case ast.Compare(left, _, others) if not _inspected(node):
             return [left, *others]

@@ -20,7 +20,7 @@ from collections import Counter
 from collections.abc import Sequence
 from typing import Any
 
-from anabranch.frontend.capture import syntax
+from anabranch.frontend.capture import syntax, updates
 from anabranch.frontend.capture.expressions import ExpressionRewriter
 from anabranch.frontend.capture.sizes import mark_shapes
 from anabranch.frontend.capture.syntax import at, call, load, runtime, thunk, tuple_of, walk_scope
@@ -55,8 +55,10 @@ class FunctionRewriter(ExpressionRewriter):
         self.nonlocals = self.declared(ast.Nonlocal)
         self.locals = syntax.stored_names(self.body) - self.globals - self.nonlocals
         self.unshared = self.locals - set(parameters)
+        self.unread: set[ast.AST] = set()
         if self.holds(ast.AugAssign):
-            self.unshared &= syntax.unshared_names(self.body)
+            self.unshared &= updates.unshared_names(self.body)
+            self.unread = updates.unread_updates(self.body, self.locals - self.unshared)
         self.is_generator = self.holds(ast.Yield, ast.YieldFrom)
         jumps_in_finally = any(
             isinstance(n, ast.Try) and syntax.jumps(n.finalbody) for n in self.nodes
@@ -196,12 +198,12 @@ class FunctionRewriter(ExpressionRewriter):
         """Gives the fields of a `matching.Case` for each case."""
         cases = []
         for case in node.cases:
-            matched = ast.match_case(case.pattern, None, [ast.Return(ast.Constant(True))])
+            keys, pattern = _keys(case.pattern), _Singletons().visit(case.pattern)
+            matched = ast.match_case(pattern, None, [ast.Return(ast.Constant(True))])
             head = self.declarations(syntax.stored_names([case.pattern]) - self.globals)
             name = f"{syntax.BLOCK}{next(self.numbers)}"
             matcher = [*head, ast.Match(load(_ITEM), [matched])]
             done.append(syntax.define(name, [_ITEM], matcher, case.pattern))
-            keys = _keys(case.pattern)
             fields = [
                 load(name),
                 ast.Constant(None) if keys is None else thunk(tuple_of(keys)),
@@ -269,7 +271,17 @@ class FunctionRewriter(ExpressionRewriter):
             return node
         current = self.visit(at(load(target.id), target))
         details = ast.Constant(type(node.op).__name__), ast.Constant(target.id in self.unshared)
-        return at(ast.Assign([target], call("augment", node, current, node.value, *details)), node)
+        updated = call("augment", node, current, node.value, *details)
+        if node in self.unread:
+            updated = call("unread", node, updated, ast.Constant(target.id))
+        return at(ast.Assign([target], updated), node)
+
+
+class _Singletons(ast.NodeTransformer):
+    def visit_MatchSingleton(self, node: ast.MatchSingleton) -> ast.AST:
+        if node.value is None:
+            return node
+        return at(ast.MatchValue(runtime("TRUE" if node.value else "FALSE")), node)
 
 
 def _as_if(node: ast.Assert) -> ast.If:

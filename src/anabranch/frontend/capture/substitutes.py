@@ -83,6 +83,7 @@ def _sum(values: Any, start: Any = 0) -> Any:
 
 _for_symbolic(bool)(lambda value: _python(truth(value)))
 _for_symbolic(operator.not_)(not_)
+_for_symbolic(np.isscalar)(lambda value: value.ndim == 0)
 
 
 def power(base: Any, exponent: Any) -> Any:
@@ -116,6 +117,7 @@ _for_nested_symbolic(np.zeros, functools.partial(_filled, "zeros"))
 _for_nested_symbolic(np.ones, functools.partial(_filled, "ones"))
 _for_nested_symbolic(np.full, arrays.full)
 _for_nested_symbolic(np.arange, arrays.arange)
+_for_nested_symbolic(np.prod, arrays.prod)
 for _dtype in DTYPES:
     _for_symbolic(_dtype.type)(functools.partial(_array, dtype=_dtype))
 
@@ -204,8 +206,9 @@ _OUTSIDE_DOMAIN: dict[str, Function] = {
     **dict.fromkeys(["asin", "acos"], lambda x: abs(x) > 1),
     "acosh": lambda x: x < 1,
     "atanh": lambda x: abs(x) >= 1,
+    "pow": lambda x, y: (x < 0) & (x > -math.inf) & (arrays.floor(y) < y),
 }
-_EVERYWHERE = "exp expm1 sin cos tan atan sinh cosh tanh asinh atan2 hypot pow copysign erf lgamma"
+_EVERYWHERE = "exp expm1 sin cos tan atan sinh cosh tanh asinh atan2 hypot copysign erf lgamma"
 
 
 def _math(name: str, *args: Any) -> Tensor:
@@ -213,7 +216,7 @@ def _math(name: str, *args: Any) -> Tensor:
         return _math(name, args[0]) / _math(name, args[1])
     first, *rest = map(_float, args)
     if name in _OUTSIDE_DOMAIN:
-        inside = not_(_OUTSIDE_DOMAIN[name](first))
+        inside = not_(_OUTSIDE_DOMAIN[name](first, *rest))
         first = require(inside, first, "math domain error", also=ValueError)
     return _python(getattr(arrays, name)(first, *rest))
 

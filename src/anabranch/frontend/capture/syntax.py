@@ -110,31 +110,6 @@ def always_jumps(statements: Sequence[ast.stmt]) -> bool:
     return isinstance(last, ast.Return | ast.Break | ast.Continue)
 
 
-def unshared_names(body: Sequence[ast.stmt]) -> set[str]:
-    """Names that only ever get newly made values, and never hand theirs to another name."""
-    made: set[str] = set()
-    shared: set[str] = set()
-    for node in walk_scope(body):
-        if isinstance(node, ast.Assign):
-            targets = stored_names(node.targets)
-            is_new = isinstance(node.value, ast.Call | ast.BinOp) and len(node.targets) == 1
-            (made if is_new else shared).update(targets)
-            parts = [node.value, *getattr(node.value, "elts", getattr(node.value, "values", ()))]
-            shared.update(part.id for part in map(_viewed, parts) if isinstance(part, ast.Name))
-        elif isinstance(node, ast.For):
-            shared |= stored_names([node.target])
-    return made - shared
-
-
-def _viewed(node: Any) -> ast.AST:
-    """The `x` of `x[a:b]` or `x.T`, whose elements those share."""
-    while True:
-        is_sliced = isinstance(node, ast.Subscript) and ast.Slice in map(type, walk([node.slice]))
-        if not is_sliced and getattr(node, "attr", None) != "T":
-            return node
-        node = node.value
-
-
 def load(name: str) -> ast.Name:
     return ast.Name(name, ast.Load())
 

@@ -38,13 +38,24 @@ class _Field:
 class _Unfinished(str):
     """A string with markers. Its true text is unknown, so it cannot be compared or looked up."""
 
-    def _refuse(self, *others: Any) -> Any:
+    def _refuse(self, *others: Any, **options: Any) -> Any:
         raise Refusal("a string made from a tensor can only be printed or raised.")
 
     __eq__ = __ne__ = __hash__ = __len__ = __contains__ = __getitem__ = __iter__ = _refuse
 
     def __bool__(self) -> bool:
         return True
+
+    def __add__(self, other: str) -> str:
+        return sealed("".join([self, other]))
+
+    def __radd__(self, other: str) -> str:
+        return sealed("".join([other, self]))
+
+
+for _method in ["__lt__", "__le__", "__gt__", "__ge__", *(n for n in vars(str) if n[0] != "_")]:
+    if _method not in ("format", "join", "strip", "lstrip", "rstrip"):
+        setattr(_Unfinished, _method, _Unfinished._refuse)
 
 
 def sealed(text: str) -> str:
