@@ -6,6 +6,7 @@ import pytest
 import anabranch as ab
 from anabranch.backends.native.passes import prepare
 from fuzz.memory import references_left
+from support.passes import assert_same_bits
 
 rng = np.random.default_rng(0)
 
@@ -200,3 +201,49 @@ def test_a_loop_is_tiled_only_if_its_problems_are_independent(mixes, engine):
         expected = relax(np, expected)
     assert any(node.primitive.name == "map" for node in prepared(program, x).walk()) != mixes
     np.testing.assert_allclose(run(program, engine, x), expected, atol=1e-12)
+
+
+def test_quotients_by_shared_divisors_are_correctly_rounded(engine):
+    bits = rng.integers(0, 2**64, (64, 256), np.uint64).view(np.float64)
+    special = [0.0, -0.0, np.inf, -np.inf, np.nan, 5e-324, 1e-300, 1e308, -1.0, 3.0]
+    x = np.concatenate([bits, rng.standard_normal((64, 256)), np.resize(special, (64, 256))], 1)
+    y = np.concatenate([special, np.nextafter([2.0, -4], 0), bits[0, :12], rng.normal(size=40)])
+    found = run(lambda x, y: (x / y[:, None], x / y[-1], x / 3.0), engine, x, y)
+    with np.errstate(all="ignore"):
+        for quotient, expected in zip(found, [x / y[:, None], x / y[-1], x / 3.0], strict=True):
+            assert_same_bits([np.asarray(quotient)], [expected])
+
+
+@pytest.mark.parametrize("axis", [0, 1])
+@pytest.mark.parametrize("shape", [(37, 50), (1, 9), (3, 1)])
+def test_an_extreme_and_its_position_come_from_one_pass(shape, axis, engine):
+    x = rng.integers(-3, 4, shape).astype(np.float32)
+    x[-1, -1] = np.nan
+
+    def program(x):
+        both = ab.max(x, axis=axis), ab.argmax(x, axis=axis)
+        return *both, ab.argmin(-x, axis=axis), ab.min(-x, axis=axis)
+
+    expected = x.max(axis), x.argmax(axis), x.argmax(axis), -x.max(axis)
+    for found, wanted in zip(run(program, engine, x), expected, strict=True):
+        np.testing.assert_array_equal(found, wanted)
+
+
+def test_a_loop_that_updates_in_place_spares_what_others_still_read(engine):
+    def program(x, trips):
+        doubled = 2 * x
+
+        def step(i, state):
+            now, before = state
+            return ab.cond(i % 2 == 0, lambda: now.at[i].add(1.0), lambda: before), now
+
+        first = ab.fori_loop(0, trips, lambda i, a: a.at[i].set(-1.0), doubled)
+        return doubled, first, *ab.fori_loop(0, trips, step, (first, first))
+
+    x = np.arange(200.0)
+    for trips in 0, 3:
+        now = before = first = np.where(x < trips, -1, 2 * x)
+        for i in range(trips):
+            now, before = now + (x == i) if i % 2 == 0 else before, now
+        found = run(program, engine, x, np.int64(trips))
+        np.testing.assert_array_equal(found, [2 * x, first, now, before])

@@ -166,3 +166,21 @@ def test_scalars_that_would_have_to_be_shuffled_in_each_trip_stay_apart():
         return ab.stack(ab.fori_loop(0, trips, step, list(ab.unstack(x))))
 
     assert len(only(rewritten(f, np.arange(12.0), N, native=True), "loop").inputs) == 13
+
+
+@pytest.mark.parametrize("dtype", [np.float32, np.float64, np.int8, np.uint32])
+@pytest.mark.parametrize("shape", [(40,), (3, 40)])
+def test_a_few_places_of_a_sorted_order_need_no_sort(dtype, shape, engine):
+    x = np.abs(integers(*shape)).astype(dtype)
+    if x.dtype.kind == "f":
+        x[..., :8] = [np.nan, np.inf, -0.0, -np.inf, 0.0, -np.nan, -1, -np.inf]
+
+    def f(x):
+        return ab.argsort(x)[..., 1:7], ab.argsort(x + x)[..., -5:], ab.top_k(x, 4).indices
+
+    order = np.argsort(x, kind="stable")
+    largest = 39 - np.argsort(x[..., ::-1], kind="stable")[..., :-5:-1]
+    assert "argsort" not in names(rewritten(f, x, native=True))
+    found = ab.function(f, engine=engine)(x)
+    for part, expected in zip(found, [order[..., 1:7], order[..., -5:], largest], strict=True):
+        np.testing.assert_array_equal(part, expected)

@@ -10,6 +10,7 @@ from anabranch.transforms.dead_code import remove_dead_code
 from anabranch.transforms.optimising.hoisting import hoist_invariants
 from anabranch.transforms.optimising.loop_products import move_products_out_of_loops
 from anabranch.transforms.optimising.narrowing import narrow_products
+from anabranch.transforms.optimising.ranking import find_only_read_places
 from anabranch.transforms.optimising.scalars import scalarise
 from anabranch.transforms.optimising.scheduling import read_before_updating
 from anabranch.transforms.optimising.vectors import pack_scalars
@@ -39,6 +40,7 @@ def simplify(program: Region) -> Region:
 def optimise(program: Region) -> Region:
     """Prepares a simplified program for native code. Only matrix products may round differently."""
     passes = [
+        find_only_read_places,
         scalarise,
         pack_scalars,
         narrow_products,

@@ -42,6 +42,7 @@ class Analysis:
             for region in node.regions:
                 self._work[region] = sum(map(self.work, region.nodes))
         self.total_work = sum(map(self.work, program.nodes))
+        self.extremes = _extremes_with_positions([program, *self._work])
         self.sole = _updated_and_never_kept(nodes, self.overwritten)
 
     def _note_list(self, type_: Type | None) -> None:
@@ -87,6 +88,23 @@ class Analysis:
             else:
                 pending += [region.results[at] for region in node.regions]
         return None
+
+
+def _extremes_with_positions(regions: list[Region]) -> dict[Node, Node]:
+    """Each maximum or minimum whose position its region also asks for, and the reverse."""
+    partners = {}
+    for region in regions:
+        searches = {
+            (node.inputs[0], (node.attrs["axis"],), node.attrs["kind"]): node
+            for node in region.nodes
+            if node.primitive.name == "arg_reduce"
+        }
+        for node in region.nodes if searches else ():
+            if node.primitive.name == "reduce":
+                key = node.inputs[0], node.attrs["axes"], node.attrs["kind"]
+                if (search := searches.pop(key, None)) is not None:
+                    partners |= {node: search, search: node}
+    return partners
 
 
 def _updated_and_never_kept(nodes: list[Node], overwritten: set[Value]) -> set[Value]:

@@ -52,9 +52,7 @@ class _Emitter:
             self.index[axis] = self.origin[axis] = 0
         if reducing:
             for total in self.totals:
-                Point(self.f, self.index, self.origin, lanes).store(
-                    total.job.target, total.result()
-                )
+                total.finish(Point(self.f, self.index, self.origin, lanes))
 
     def segments(self, depth: int) -> Iterator[tuple[Index, Index]]:
         loop = self.loops[depth]
@@ -151,15 +149,17 @@ class _Total:
         self.value.set(f.select(wins, term, old))
         self.position.set(f.select(wins, here, self.position.get()))
 
-    def result(self) -> Val:
+    def finish(self, point: Point) -> None:
         f, values = self.f, self.value.get()
         result = f.reduce(COMBINERS[self.kind][1], values) if self.is_horizontal else values
         if self.position is not None:
             best, result = result, self.position.get()
+            if self.job.extreme is not None:
+                point.store(self.job.extreme, best)
             if self.is_horizontal:
                 holds, nowhere = (
                     (values == best) | (values != values),
                     2 ** (result.type.bits - 1) - 1,
                 )
                 result = f.reduce("min", f.select(holds, result, nowhere))
-        return f.cast(result, Type.of(self.job.target.dtype))
+        point.store(self.job.target, f.cast(result, Type.of(self.job.target.dtype)))

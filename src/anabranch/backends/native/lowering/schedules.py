@@ -8,7 +8,7 @@ vectors: whichever costs least for each element.
 from __future__ import annotations
 
 import math
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import NamedTuple
 
 from anabranch.backends.native.llvm.emitter import Index
@@ -39,13 +39,14 @@ class Job:
     """Stores `source` in `target`, or with `kind` combines it with what is there.
 
     With `reduces`, the target does not move along the nest's reduced axes, and gets their total,
-    or with the kinds "argmax" and "argmin" a position.
+    or with the kinds "argmax" and "argmin" a position. `extreme` then gets the element there.
     """
 
     target: Array
     source: Expression
     kind: str | None = None
     reduces: bool = False
+    extreme: Array | None = None
 
 
 @dataclass
@@ -58,7 +59,10 @@ class Nest:
         return sum(cost(job.source) + 1 for job in self.jobs)
 
     def transplanted(self, copy: Transplant) -> Nest:
-        jobs = [replace(job, target=copy(job.target), source=copy(job.source)) for job in self.jobs]
+        jobs = [
+            Job(copy(j.target), copy(j.source), j.kind, j.reduces, j.extreme and copy(j.extreme))
+            for j in self.jobs
+        ]
         return Nest(tuple(map(copy.index, self.shape)), jobs, self.reduced)
 
 

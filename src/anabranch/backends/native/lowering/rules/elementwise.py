@@ -7,6 +7,7 @@ from anabranch.backends.native.lowering import arithmetic
 from anabranch.backends.native.lowering.expressions import Apply, Shape, Splat, count
 from anabranch.backends.native.lowering.frame import Frame
 from anabranch.backends.native.lowering.regions import rule
+from anabranch.backends.native.lowering.rules.quotients import shared_quotient
 from anabranch.backends.native.lowering.rules.reductions import reduced
 from anabranch.backends.native.lowering.rules.shapes import agreed_shape, with_known_cuts
 from anabranch.ir.graph import Node
@@ -40,6 +41,8 @@ def lower_elementwise(frame: Frame, node: Node) -> Any:
     scalars = [operand.value for operand in operands if isinstance(operand, Splat)]
     if len(scalars) == len(operands):
         return Splat(dtype, shape, operation(*scalars))
+    if name == "divide" and (quotient := shared_quotient(frame, *operands)):
+        return quotient
     return Apply(dtype, shape, operation, operands, arithmetic.operation_cost(name))
 
 

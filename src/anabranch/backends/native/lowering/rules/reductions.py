@@ -86,6 +86,8 @@ def lower_reduce(frame: Frame, node: Node) -> Any:
     if static_count(source.shape) == 0:
         kept = [n for axis, n in enumerate(source.shape) if axis not in node.attrs["axes"]]
         return _neutral(frame, source.dtype, tuple(kept), node.attrs["kind"])
+    if node in frame.analysis.extremes:
+        return _search(frame, node, source, node.attrs["axes"][0])
     return reduced(frame, source, node.attrs["axes"], node.attrs["kind"])
 
 
@@ -93,12 +95,32 @@ def lower_reduce(frame: Frame, node: Node) -> Any:
 def lower_arg_reduce(frame: Frame, node: Node) -> Any:
     axis, source = node.attrs["axis"], frame.expression(node.inputs[0])
     shape = source.shape[:axis] + source.shape[axis + 1 :]
-    if static_count(source.shape) == 0 or is_one(source.shape[axis]):
+    if static_count(source.shape) == 0:
         return Splat(INT64, shape, frame.f.const(I64, 0))
-    result = frame.allocate(INT64, shape)
-    job = Job(views.spread(result, source.shape, [axis]), source, "arg" + node.attrs["kind"], True)
+    return _search(frame, node, source, axis)
+
+
+def _search(frame: Frame, node: Node, source: Expression, axis: int) -> Expression:
+    """An extreme or its position. If both are wanted, the first node leaves the second's result."""
+    if node in frame.handles:
+        frame.dying.add(node)
+        return frame[node]
+    shape, partner = (
+        source.shape[:axis] + source.shape[axis + 1 :],
+        frame.analysis.extremes.get(node),
+    )
+    found = [
+        frame.allocate(INT64, shape),
+        *([frame.allocate(source.dtype, shape)] if partner else []),
+    ]
+    position, *extreme = (views.spread(each, source.shape, [axis]) for each in found)
+    job = Job(position, source, "arg" + node.attrs["kind"], True, *extreme)
     frame.queue(job, source.shape, (axis,))
-    return result
+    if node.primitive is reductions.reduce:
+        found.reverse()
+    if partner:
+        frame.bind(partner, found[1])
+    return found[0]
 
 
 @rule(reductions.cumulate)
