@@ -22,7 +22,6 @@ import numpy as np
 
 ROOT = Path(__file__).resolve().parents[1]
 RECURRENT = ROOT / "tests" / "graphs" / "recorded" / "dynamic_rnn_lstm_v1"
-LARGE = ROOT.parent / "shared" / "graphs" / "public" / "app-indigo-congestion-control"
 REPEATS = 3
 
 
@@ -92,9 +91,7 @@ def serve_lengths():
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__.partition("\n")[0])
-    parser.add_argument(
-        "folders", nargs="*", type=Path, default=[LARGE if LARGE.is_dir() else RECURRENT]
-    )
+    parser.add_argument("folders", nargs="*", type=Path, default=[RECURRENT])
     os.environ["ANABRANCH_CACHE_DIR"] = ""
     with multiprocessing.get_context("spawn").Pool(1, maxtasksperchild=1) as pool:
         for folder in parser.parse_args().folders:

@@ -186,3 +186,29 @@ def test_progress_shows_on_a_terminal_and_stays_out_of_the_results(roman):
         os.close(terminal)
         assert run.stdout.read().startswith(b"letters:0  int32[1, ")
     assert b"Compiling and running" in shown
+
+
+def test_the_version_needs_no_installation(anabranch):
+    assert anabranch("--version").stdout == f"anabranch, version {ab.__version__}\n"
+
+
+@pytest.mark.parametrize("text", ["123", "true", "word"])
+def test_a_string_feed_that_looks_like_a_number_stays_text(anabranch, text):
+    Path("echo.pbtxt").write_text("""
+        node { name: "s" op: "Placeholder" attr { key: "dtype" value { type: DT_STRING } } }
+        node { name: "say" op: "PrintV2" input: "s" }""")
+    assert (
+        anabranch("run", "echo.pbtxt", "--feed", f"s={text}", "--fetch", "say").stdout
+        == text + "\n"
+    )
+
+
+def test_the_timeout_also_ends_an_init_op(anabranch):
+    with df.Graph() as graph:
+        df.identity(ab.while_loop(lambda x: x >= 0, abs, ab.constant(1.0)), name="init")
+        df.identity(ab.constant(2.0), name="y")
+    df.write_graph(graph, "endless.pbtxt")
+    init = 'collection_def { key: "legacy_init_op" value { node_list { value: "init" } } }'
+    text = Path("endless.pbtxt").read_text()
+    Path("saved_model.pbtxt").write_text(f"meta_graphs {{ graph_def {{ {text} }} {init} }}")
+    assert "time" in refusal(anabranch("run", ".", "--fetch", "y", "--timeout", 0.1))

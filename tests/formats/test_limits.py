@@ -1,4 +1,4 @@
-"""Small files that ask for a great deal are refused, in a process with little memory and time."""
+"""Files that ask for a great deal are refused, in a process with little memory and time."""
 
 import os
 import subprocess
@@ -63,6 +63,24 @@ def huge_constant(path):
     }}""")
 
 
+def entry(number, content):
+    """A field of protobuf's binary form, with its length in four bytes."""
+    length = [len(content) >> shift & 0x7F | 0x80 for shift in (0, 7, 14)] + [len(content) >> 21]
+    return bytes([number << 3 | 2, *length]) + content
+
+
+def many_nodes(*fields, number=1):
+    """Writes 40 million empty nodes inside these fields. Parsed, they would take gigabytes."""
+
+    def write(path):
+        content = entry(number, b"\n\1a\x12\1B") + bytes([number << 3 | 2, 0]) * 40_000_000
+        for field in reversed(fields):
+            content = entry(field, content)
+        path.write_bytes(b"\x08\1" * (fields == (2, 2)) + content)
+
+    return write
+
+
 def many_outputs(path):
     split = NodeRecord("y", "Split", ("one", "one"), {"T": INT32, "num_split": 2**31})
     write_model(Model((ONE, split)), path)
@@ -73,13 +91,27 @@ def many_outputs(path):
     [
         (huge_file, "ANABRANCH_MAX_FILE_BYTES"),
         (huge_constant, "ANABRANCH_MAX_CONSTANT_BYTES"),
-        (lambda path: path.write_bytes(b"\n\0" * 2_000_001), "ANABRANCH_MAX_NODES"),
+        (many_nodes(), "ANABRANCH_MAX_NODES"),
+        (many_nodes(2, 2), "ANABRANCH_MAX_NODES"),
+        (many_nodes(2, 1, number=3), "ANABRANCH_MAX_NODES"),
+        (lambda path: path.write_text("node {}" * 15_000_000), "ANABRANCH_MAX_NODES"),
         (many_outputs, "ANABRANCH_MAX_NODES"),
         (lambda path: write_calls(path, 60, 2), "ANABRANCH_MAX_NODES"),
         (lambda path: write_calls(path, 2500, 1), "ANABRANCH_MAX_NESTING"),
         (lambda path: write_calls(path, 1000, 1), "-1"),
     ],
-    ids=["file", "constant", "nodes", "outputs", "doubling calls", "nesting", "within the limits"],
+    ids=[
+        "file",
+        "constant",
+        "nodes",
+        "nodes of a SavedModel",
+        "nodes of a function",
+        "nodes in text",
+        "outputs",
+        "doubling calls",
+        "nesting",
+        "within the limits",
+    ],
 )
 def test_limits_hold_under_a_cap_on_memory_and_time(tmp_path, write, expected):
     write(tmp_path / "graph.pb")
@@ -90,5 +122,6 @@ def test_limits_hold_under_a_cap_on_memory_and_time(tmp_path, write, expected):
     }
     command = [sys.executable, "-c", CHILD, tmp_path / "graph.pb"]
     child = subprocess.run(command, env=environment, capture_output=True, text=True, check=False)
+    (tmp_path / "graph.pb").unlink()
     assert child.returncode == 0, child.stderr[-2000:]
     assert expected in child.stdout

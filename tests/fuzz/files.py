@@ -28,7 +28,8 @@ from google.protobuf import text_format
 
 import anabranch as ab
 from anabranch.formats.crc32c import masked_crc32c
-from anabranch.formats.messages import read_message, read_varint
+from anabranch.formats.messages import read_message
+from anabranch.formats.wire import read_varint
 from anabranch.ir.deadline import deadline
 
 TESTS = Path(__file__).parents[1]

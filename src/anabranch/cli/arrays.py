@@ -41,12 +41,15 @@ def _value(port: Port, text: str) -> Any:
                 return np.lib.format.read_array(file, allow_pickle=False)
             except ValueError as error:
                 raise ValueError(f"{text} is not an array saved by numpy.save: {error}") from None
+    takes_text = port.tensor.dtype == np.dtype(object)
     for parse in (json.loads, ast.literal_eval, float):
         try:
-            return np.array(parse(text))
-        except (ValueError, SyntaxError, TypeError):
+            array = np.array(parse(text))
+        except (ValueError, SyntaxError, TypeError, RecursionError):
             continue
-    if port.tensor.dtype == np.dtype(object):
+        if not takes_text or array.dtype.kind in "SU":
+            return array
+    if takes_text:
         return text
     raise ValueError(
         f"the feed for {port.name!r}, {text!r}, is neither a .npy file nor a literal such as 3,"

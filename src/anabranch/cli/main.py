@@ -14,12 +14,14 @@ from typing import Any
 import click
 import numpy as np
 
+from anabranch import __version__
 from anabranch.cli.arrays import describe, read_feeds, write_npz
 from anabranch.cli.interface import Interface
 from anabranch.cli.terminal import say, working
 from anabranch.formats.loading import load
 from anabranch.graphs.nodes import Shape
 from anabranch.graphs.session import ENGINES
+from anabranch.ir.deadline import deadline
 from anabranch.ir.errors import Error
 from anabranch.ir.files import write_whole
 
@@ -112,9 +114,14 @@ _timeout_option = click.option(
 
 
 def _open(
-    model: str, signature: str | None, fetches: Sequence[str], engine: str = "auto"
+    model: str,
+    signature: str | None,
+    fetches: Sequence[str],
+    engine: str = "auto",
+    timeout: float | None = None,
 ) -> Interface:
-    with working("Reading"):
+    """`timeout` bounds a SavedModel's init op, which runs while loading."""
+    with working("Reading"), deadline(timeout):
         return Interface(load(model, engine), signature, fetches)
 
 
@@ -127,7 +134,7 @@ def _runner(interface: Interface, feeds: Pairs, timeout: float | None) -> Callab
 
 
 @click.group(cls=_Commands, context_settings={"help_option_names": ["-h", "--help"]})
-@click.version_option(package_name="anabranch")
+@click.version_option(__version__, prog_name="anabranch")
 def main() -> None:
     """Compiles and runs TensorFlow models, loops and branches included, without TensorFlow.
 
@@ -144,7 +151,7 @@ def main() -> None:
 @_timeout_option
 def run(feeds: Pairs, output: str | None, timeout: float | None, **selection: Any) -> None:
     """Runs a model once, and prints or saves its outputs."""
-    interface = _open(**selection)
+    interface = _open(**selection, timeout=timeout)
     runner = _runner(interface, feeds, timeout)
     with working("Compiling and running"):
         results = dict(zip((port.name for port in interface.outputs), runner(), strict=False))
@@ -232,4 +239,4 @@ def bench(feeds: Pairs, timeout: float | None, seconds: float, **selection: Any)
     """Times a model's first run, which compiles it, and the runs after that."""
     from anabranch.cli.timing import benchmark
 
-    say(benchmark(_runner(_open(**selection), feeds, timeout), seconds))
+    say(benchmark(_runner(_open(**selection, timeout=timeout), feeds, timeout), seconds))

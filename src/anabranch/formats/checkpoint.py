@@ -15,7 +15,8 @@ import numpy as np
 
 from anabranch.formats.attributes import array_from_bytes, array_type
 from anabranch.formats.crc32c import masked_crc32c
-from anabranch.formats.messages import parse_binary, read_file, read_varint
+from anabranch.formats.messages import parse_binary, read_file
+from anabranch.formats.wire import read_varint
 from anabranch.ir.errors import GraphError, UnsupportedError
 
 _TABLE_MAGIC = (0xDB4775248B80FB57).to_bytes(8, "little")

@@ -6,6 +6,7 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from anabranch.formats.exporting import format_suffix, write_computation
+from anabranch.formats.operations import RANDOM_STATE
 from anabranch.formats.tensorflow_ops.registry import OPS
 from anabranch.frontend.computation import Computation, TensorSpec
 from anabranch.frontend.function import function
@@ -105,18 +106,17 @@ def _spec(tensor: Output, shape: Shape | None, taken_as: Any) -> TensorSpec:
 def _without_counters(
     session: Session, computation: Computation, specs: Sequence[TensorSpec]
 ) -> Computation:
-    """Stops the counters of random ops, for a format that has no state."""
+    """Stops the counters of random ops and prints, for a format that has no state."""
     program, region = computation._program, computation._program.region
-    counters = {cell: slot.name for slot, cell in session._state.cells.items() if slot.hidden}
+    counters = {cell: slot for slot, cell in session._state.cells.items() if slot.hidden}
     if not program.writes or not counters.keys() >= {*program.writes}:
         return computation
     results = region.results[: -len(program.writes)]
     pure = remove_dead_code(Region(region.params, region.nodes, results))
     used = {*results, *(value for node in pure.nodes for value in node.reads())}
     pairs = zip(program.reads, region.params[len(specs) :], strict=True)
-    if names := [
-        repr(counters[cell]) for cell, param in pairs if cell in counters and param in used
-    ]:
+    stopped = [counters[cell] for cell, param in pairs if cell in counters and param in used]
+    if names := [repr(slot.name) for slot in stopped if slot.dtype == RANDOM_STATE]:
         warnings.warn(
             f"this format keeps no state, so every run draws the same random numbers at"
             f" {', '.join(names)}",

@@ -7,9 +7,11 @@ only for fetches that need it.
 
 import os
 import threading
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Hashable, Mapping, Sequence
 from dataclasses import replace
 from typing import Any
+
+import numpy as np
 
 from anabranch.formats.operations import Meaning, interpret_record, same_type, type_name
 from anabranch.formats.reading import read_model
@@ -81,9 +83,9 @@ class _File:
         self._nodes: dict[str, Node] = {}
         self._slots: dict[Any, Slot] = {}
         self._saved = {
-            _variable_key(self._records[x]): x for x in model.variables if x in self._records
+            _variable_key(self._records[x], x): x for x in model.variables if x in self._records
         }
-        self._functions: dict[tuple[str, str], Subgraph] = {}
+        self._functions: dict[tuple[str, Hashable], Subgraph] = {}
         self._inlined_sizes: dict[Subgraph, int] = {}
         self._calling: dict[str, None] = {}
         self._lock = threading.Lock()
@@ -144,7 +146,7 @@ class _File:
 
     def _slot(self, record: NodeRecord, meaning: Meaning, origin: str) -> Slot:
         assert meaning.kernel is not None
-        key, dtype = _variable_key(record), meaning.kernel.attrs["dtype"]
+        key, dtype = _variable_key(record, origin), meaning.kernel.attrs["dtype"]
         if key not in self._slots:
             saved = self._saved.get(key)
 
@@ -170,7 +172,7 @@ class _File:
             cycle = " -> ".join(map(repr, [*chain[chain.index(name) :], name]))
             raise GraphError(f"recursion is not supported, but functions form the cycle {cycle}")
         attrs = {key: called.attrs[key] for key in called.attrs if not key.startswith("_")}
-        key = name, repr(sorted(attrs.items()))
+        key = name, _hashable(attrs)
         if key not in self._functions:
             depth = len(self._calling) + 1
             enforce("NESTING", depth, f"the function {name!r} is nested {depth:,} deep")
@@ -242,10 +244,25 @@ class _File:
         return Subgraph(function.name, nodes, outputs, results, targets, function)
 
 
-def _variable_key(record: NodeRecord) -> tuple[str, str]:
+def _hashable(value: Any) -> Hashable:
+    """Equal only for attributes that are the same in every digit."""
+    match value:
+        case Mapping():
+            return tuple((key, _hashable(value[key])) for key in sorted(value))
+        case FunctionName():
+            return value.name, _hashable(value.attrs)
+        case list():
+            return tuple(map(_hashable, value))
+        case np.ndarray():
+            content = tuple(value.flat) if value.dtype == object else value.tobytes()
+            return value.dtype.str, value.shape, content
+    return repr(value)
+
+
+def _variable_key(record: NodeRecord, origin: str) -> tuple[str, str]:
     shared = str(record.attrs.get("shared_name", ""))
     container = str(record.attrs.get("container", ""))
-    return container, record.name if shared in ("", _ANONYMOUS) else shared
+    return container, origin if shared == _ANONYMOUS else shared or record.name
 
 
 def _type_of(argument: Argument, attrs: Mapping[str, Any], place: str) -> Any:

@@ -1,6 +1,8 @@
 """From a file to its protobuf message, or to an error that says what is wrong with the file."""
 
+import io
 import re
+from itertools import islice
 from pathlib import Path
 from typing import Any
 
@@ -8,6 +10,7 @@ from google.protobuf import text_format
 from google.protobuf.message import DecodeError
 
 from anabranch.formats.schema import new_message
+from anabranch.formats.wire import entries, limit_nodes, read_varint
 from anabranch.ir import limits
 from anabranch.ir.errors import GraphError
 
@@ -29,6 +32,8 @@ _KIND_BY_FIRST_WORD = {
     "graph_def": "MetaGraphDef",
 }
 _BRACES_OR_SKIPPED = re.compile(r"""[{}]|#.*|"(?:[^"\\\n]|\\.)*+"?|'(?:[^'\\\n]|\\.)*+'?""")
+_TEXT_NODE = re.compile(r"node(?:_def)?[\s:]*+[{<]")
+_LEADING_ENTRIES = 8
 _LONGEST_QUOTE = 200
 
 
@@ -48,29 +53,32 @@ def read_message(path: Path) -> Any:
             raise GraphError(f"{path} is not a TensorFlow graph: it is {what}.")
     if not _CONTROL_BYTE.search(content):
         text = decode_text(content, path)
+        count = sum(1 for _ in islice(_TEXT_NODE.finditer(text), limits.limit("NODES") + 1))
+        limits.enforce("NODES", count, f"{path} has at least {count:,} nodes")
         first_word = _FIRST_WORD.match(text)
         assert first_word is not None
         return parse_text(text, _KIND_BY_FIRST_WORD.get(first_word[1], "GraphDef"), path)
-    if content.startswith(b"\x08") or path.name == "saved_model.pb":
-        return parse_binary(content, "SavedModel", str(path))
-    return parse_binary(content, "MetaGraphDef" if _is_meta(content) else "GraphDef", str(path))
+    kind = "SavedModel" if path.name == "saved_model.pb" else _binary_kind(content)
+    limit_nodes(content, new_message(kind).DESCRIPTOR, str(path))
+    return parse_binary(content, kind, str(path))
 
 
-def _is_meta(content: bytes) -> bool:
-    """Whether field 2 is a graph. In a GraphDef, field 1 comes first and holds a name and an op."""
-    try:
-        tag, position = read_varint(content, 0)
-        length, position = read_varint(content, position)
-        first = new_message("NodeDef").FromString(content[position : position + length])
-        if tag == 0x0A and first.name and first.op.isidentifier():
-            return False
-    except (IndexError, DecodeError):
-        pass
-    try:
-        nodes = new_message("MetaGraphDef").FromString(content).graph_def.node
-    except DecodeError:
-        return False
-    return bool(nodes) and bool(nodes[0].op.isidentifier())
+def _binary_kind(content: bytes) -> str:
+    """Field 1 of a GraphDef is a node. So is field 1 of field 2 of a MetaGraphDef."""
+
+    def first(number: int, start: int, end: int) -> tuple[int, int]:
+        leading = islice(entries(content, start, end), _LEADING_ENTRIES)
+        return next(((a, b) for found, a, b in leading if found == number), (0, 0))
+
+    def has_a_node(start: int, end: int) -> bool:
+        node = first(1, start, end)
+        name, op = (content[slice(*first(number, *node))] for number in (1, 2))
+        return bool(name) and op.decode("latin-1").isidentifier()
+
+    if content.startswith(b"\x08"):
+        return "SavedModel"
+    is_meta = not has_a_node(0, len(content)) and has_a_node(*first(2, 0, len(content)))
+    return "MetaGraphDef" if is_meta else "GraphDef"
 
 
 def parse_binary(content: bytes, kind: str, where: str) -> Any:
@@ -78,16 +86,6 @@ def parse_binary(content: bytes, kind: str, where: str) -> Any:
         return new_message(kind).FromString(content)
     except DecodeError:
         raise GraphError(f"{where} {_binary_fault(content, kind)}") from None
-
-
-def read_varint(content: bytes, position: int) -> tuple[int, int]:
-    """The number that starts here, and the position after it. IndexError if it does not end."""
-    value = 0
-    for count, byte in enumerate(content[position : position + 10]):
-        value |= (byte & 0x7F) << (7 * count)
-        if byte < 0x80:
-            return value, position + count + 1
-    raise IndexError(position)
 
 
 def _binary_fault(content: bytes, kind: str) -> str:
@@ -116,7 +114,7 @@ def _binary_fault(content: bytes, kind: str) -> str:
 
 def decode_text(content: bytes, path: Path) -> str:
     try:
-        return re.sub(r"\r\n?", "\n", content.decode("utf-8-sig"))
+        return io.TextIOWrapper(io.BytesIO(content), "utf-8-sig").read()
     except UnicodeDecodeError as error:
         line = content.count(b"\n", 0, error.start) + 1
         raise GraphError(f"{path}, line {line}: the text is not UTF-8. Save it as UTF-8.") from None

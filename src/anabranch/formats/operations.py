@@ -19,6 +19,7 @@ from anabranch.ir.types import DTYPES
 from anabranch.ops.tensor import Tensor
 
 FAMILIES = (*tensorflow_ops.FAMILIES, *tensorflow_state.FAMILIES)  # importing them fills OPS
+RANDOM_STATE = np.dtype("uint64")
 _NUMERIC = frozenset(DTYPES)
 _STORABLE = _NUMERIC | {VARIANT}
 _CARRIED = _STORABLE | {STRING, RESOURCE}
@@ -71,6 +72,8 @@ def interpret_record(record: NodeRecord, producer: int) -> Meaning:
     if refused:
         return _missing(f"{record.op} on {type_name(refused[0])}", kernel)
     fields = {"kind": Kind.COMPUTE, "function": _function(kernel), **TRAITS.get(record.op, {})}
+    if "slot" in fields:
+        fields["slot"] = fields["slot"](record.name, kernel.attrs)
     if "state" in kernel.op.context:
         fields |= {"slot": _random_state(record.name, kernel), "has_effects": True}
     return Meaning(fields, kernel)
@@ -113,7 +116,7 @@ def _random_state(name: str, kernel: Kernel) -> Slot:
     def initial() -> np.ndarray:
         return tensorflow_ops.initial_random_state(kernel.attrs).numpy()
 
-    return Slot(name, np.dtype("uint64"), None, initial, hidden=True)
+    return Slot(name, RANDOM_STATE, None, initial, hidden=True)
 
 
 @dataclass(frozen=True)

@@ -13,13 +13,17 @@ An attribute's value has one Python form for each of TensorFlow's kinds:
 A file omits attributes that have their default value, and so do the records.
 """
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
 
 Shape = tuple[int | None, ...] | None
+
+
+def is_complete(shape: Sequence[Any] | None) -> bool:
+    return shape is not None and not any(size is None for size in shape)
 
 
 def source_name(text: str) -> str:

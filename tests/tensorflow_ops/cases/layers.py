@@ -264,3 +264,17 @@ case(
 # Rounding decides whether the last row of each of these crops is inside the image.
 to_the_edge = np.concatenate([data(24, 2, low=0, high=1), np.ones((24, 2), np.float32)], axis=1)
 case("CropAndResize", data(1, 8, 12, 1), to_the_edge, np.zeros(24, np.int32), [7, 4])
+
+# A hole in an image spoils only the pixels near it.
+holed = data(1, 7, 8, 1)
+holed[0, 1, 2], holed[0, 6, 7] = np.nan, np.inf
+case("ResizeArea", holed, [3, 3])
+case("ResizeNearestNeighborGrad", holed, [3, 4])
+
+level = np.floor(data(1, 2, 4, 4, 1, low=0, high=2))  # most windows have several largest elements
+cubes = {"ksize": [1, 2, 2, 2, 1], "strides": [1, 2, 2, 2, 1], "padding": "VALID"}
+tops = level.reshape(1, 1, 2, 2, 2, 2, 2, 1).max(axis=(2, 4, 6))
+case("MaxPool3DGrad", level, tops, data(1, 1, 2, 2, 1), **cubes)
+nearly = level - data(*level.shape, low=0, high=2e-5, salt=1)
+cubes |= {"strides": [1, 1, 1, 1, 1], "padding": "SAME"}
+case("MaxPool3DGrad", nearly, level, data(*level.shape, salt=2), **cubes)

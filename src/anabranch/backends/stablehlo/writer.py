@@ -57,10 +57,7 @@ def write_module(program: Region, name: str, inputs: Sequence[str], outputs: Seq
 class StableHloWriter(Writer):
     format = "StableHLO"
     rules = RULES
-    formulas = FORMULAS | {
-        "atan": lambda x: x("atan2", 1),
-        "signbit": lambda x: x("bitcast", dtype=np.dtype(f"i{x.dtype.itemsize}")) < 0,
-    }
+    formulas = FORMULAS | {"atan": lambda x: x("atan2", 1)}
 
     def __init__(self) -> None:
         super().__init__()

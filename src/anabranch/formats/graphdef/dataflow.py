@@ -12,7 +12,7 @@ from anabranch.formats.graphdef.body import PRODUCER, Body, Edge, File
 from anabranch.formats.graphdef.calls import write_call
 from anabranch.formats.graphdef.lists import edge_type
 from anabranch.formats.graphdef.variables import add_reference_variable, add_resource_variable
-from anabranch.formats.records import FunctionName, Model, NodeRecord, Shape
+from anabranch.formats.records import FunctionName, Model, NodeRecord, is_complete
 from anabranch.formats.tensorflow_ops.registry import OPS
 from anabranch.formats.writing import write_model
 from anabranch.graphs.graph import Graph, model_of, nodes_of
@@ -159,7 +159,7 @@ class _Writer:
         self._forward(name, results)
 
     def _broadcast(self, edge: Edge, value: Output, variable: Output) -> Edge:
-        if value.shape == variable.shape and _is_complete(value.shape):
+        if value.shape == variable.shape and is_complete(value.shape):
             return edge
         return self._body.op("BroadcastTo", edge, self._body.op("Shape", self.edge(variable)))
 
@@ -186,7 +186,7 @@ class _Writer:
         if node.kind is Kind.ABSENT:
             attrs["shape"] = node.outputs[0].shape
         elif op == "Assign":
-            attrs["validate_shape"] = _is_complete(node.inputs[0].shape)
+            attrs["validate_shape"] = is_complete(node.inputs[0].shape)
         elif node.bodies:
             functions = [self._function(body) for body in node.bodies]
             if node.kind is Kind.CASE:
@@ -209,10 +209,6 @@ class _Writer:
             targets = [writer.names[target] for target in dict.fromkeys(subgraph.targets)]
             self._functions[subgraph] = body.finish(f"body_{subgraph.name}", results, targets)
         return self._functions[subgraph]
-
-
-def _is_complete(shape: Shape) -> bool:
-    return shape is not None and None not in shape
 
 
 def _type_attributes(node: Node) -> dict[str, Any]:

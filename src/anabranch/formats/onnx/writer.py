@@ -47,7 +47,8 @@ class OnnxWriter(Writer):
 
     format = "ONNX"
     rules = RULES
-    formulas = FORMULAS
+    # Reading the bit itself would need a far later opset.
+    formulas = FORMULAS | {"signbit": lambda x: (x < 0) | (1 / x < 0)}
 
     def __init__(self, reserved: Iterable[str]) -> None:
         super().__init__()

@@ -13,6 +13,7 @@ from anabranch.formats.tensorflow_ops.common import (
     entries,
     expect,
     expect_rank,
+    is_float,
     rounded,
     take,
     vector,
@@ -20,6 +21,7 @@ from anabranch.formats.tensorflow_ops.common import (
 from anabranch.formats.tensorflow_ops.registry import op
 from anabranch.ops import arrays as xp
 from anabranch.ops.arrays.creation import positions
+from anabranch.ops.control import cond
 from anabranch.ops.shapes import sizes
 from anabranch.ops.tensor import Tensor
 
@@ -120,7 +122,17 @@ def resize_bicubic(
 
 def _mix(x: Tensor, axis: int, weights: Tensor) -> Tensor:
     """Resamples an axis by a matrix with a row for each output."""
-    return xp.moveaxis(xp.moveaxis(x, axis, -1) @ weights.T, -1, axis)
+    rows = xp.moveaxis(x, axis, -1)
+
+    def without_zeros() -> Tensor:
+        """In a product, one NaN or infinity would meet every zero weight, and spoil its line."""
+        return xp.sum(xp.where(weights == 0, 0, rows[..., None, :] * weights), axis=-1)
+
+    mixed = rows @ weights.T
+    if is_float(x):
+        product = mixed
+        mixed = cond(xp.all(xp.isfinite(product)), lambda: product, without_zeros)
+    return xp.moveaxis(mixed, -1, axis)
 
 
 @op("ResizeArea", _RESIZE)

@@ -28,8 +28,11 @@ from anabranch.formats.tensorflow_ops.windowing import (
 from anabranch.ops import arrays as xp
 from anabranch.ops.arrays.arguments import product
 from anabranch.ops.arrays.creation import positions
+from anabranch.ops.arrays.slices import slice_axis
 from anabranch.ops.shapes import sizes
 from anabranch.ops.tensor import Tensor
+
+_TIE = 1e-5
 
 
 def _planar(
@@ -154,11 +157,6 @@ def max_pool_with_positions(
     "orig_input: T=float32, orig_output: T, grad: T -> output: T",
     like=_planar_padded,
 )
-@op(
-    "MaxPool3DGrad",
-    "orig_input: TInput=float32, orig_output: TInput, grad: T=float32 -> output: T",
-    like=_solid,
-)
 def max_pool_gradient(x: Tensor, pooled: Tensor, dy: Tensor, **attrs: Any) -> Tensor:
     x, dy = channels_last(x, attrs["data_format"]), channels_last(dy, attrs["data_format"])
     winners = _winners(x, _axes(sizes(x), **attrs), across_batch=True)
@@ -185,3 +183,24 @@ def max_pool_gradient_by_inputs(
     return max_pool_gradient(
         x, pooled, dy, ksize=ksize, strides=strides, padding=padding, data_format=data_format
     )
+
+
+@op(
+    "MaxPool3DGrad",
+    "orig_input: TInput=float32, orig_output: TInput, grad: T=float32 -> output: T",
+    like=_solid,
+)
+def max_pool_gradient_of_ties(x: Tensor, pooled: Tensor, dy: Tensor, **attrs: Any) -> Tensor:
+    """In three dimensions, each element that comes close to the largest gets the whole gradient."""
+    x, pooled, dy = (channels_last(each, attrs["data_format"]) for each in (x, pooled, dy))
+    axes, count = _axes(sizes(x), **attrs), product(sizes(x))
+    shape = (sizes(x)[0], *(axis.count for axis in axes), sizes(x)[-1])
+    pooled, dy = (
+        ensure_sizes(each, shape, name)[:, :, :, :, None, None, None]
+        for each, name in ((pooled, "orig_output"), (dy, "the gradient"))
+    )
+    shares = xp.where(abs(patches(x, axes) - pooled) < _TIE, dy, 0)
+    # Position 0 takes the shares of the padding.
+    places = patches(xp.reshape(positions(count) + 1, sizes(x)), axes)
+    dx = xp.scatter(xp.zeros((count + 1,), dtype=dy.dtype), [places], shares, "add")
+    return restore_channels(xp.reshape(slice_axis(dx, 0, 1, count), sizes(x)), attrs["data_format"])

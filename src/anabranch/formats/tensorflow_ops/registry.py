@@ -26,6 +26,7 @@ import numpy as np
 from anabranch.formats.records import RESOURCE, STRING, VARIANT, DataType
 from anabranch.ir.errors import GraphError, UnsupportedError
 from anabranch.ir.limits import enforce
+from anabranch.ops.tensor import known_value
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 
@@ -199,8 +200,6 @@ class Kernel:
         return list(declared) if argument.count == "" else [declared] * count
 
     def _known(self, argument: Argument, tensor: Any) -> Any:
-        from anabranch.ops.tensor import known_value
-
         value = known_value(tensor)
         if value is None:
             raise UnknownInputError(

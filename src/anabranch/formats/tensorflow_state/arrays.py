@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from anabranch.formats.records import Shape
+from anabranch.formats.records import Shape, is_complete
 from anabranch.formats.tensorflow_state import elements
 from anabranch.formats.tensorflow_state.declaring import Site, state_op
 from anabranch.formats.tensorflow_state.handles import Array, Gradient, Instance, Stack
@@ -166,7 +166,7 @@ def concatenate(
     array = _typed(handle, dtype)
 
     def empty_row() -> Tensor:
-        if not elements.is_complete(element_shape_except0):
+        if not is_complete(element_shape_except0):
             raise ExecutionError("an empty TensorArray of unknown shape cannot be concatenated")
         return filled(element_shape_except0 or (), 0, dtype)
 
@@ -192,10 +192,9 @@ _STACKS: dict[str, Any] = {"context": "site", "has_effects": True}
 @state_op(
     "StackV2", "max_size: int32 -> handle: resource", ignores="elem_type stack_name", **_STACKS
 )
-def create_stack(*_: Tensor, site: Site) -> Stack:
-    """`max_size` is a hint for XLA's buffers, and these stacks grow."""
+def create_stack(max_size: Tensor | None = None, *, site: Site) -> Stack:
     stack = site.run.once(site.node, Stack)
-    stack.reset()
+    stack.reset(elements.capacity(max_size))
     return stack
 
 

@@ -5,11 +5,10 @@ from typing import Any, Literal
 import numpy as np
 
 from anabranch.distributed import collectives
-from anabranch.formats.records import Shape
+from anabranch.formats.records import Shape, is_complete
 from anabranch.formats.tensorflow_ops.common import entries
 from anabranch.formats.tensorflow_ops.registry import OPS
 from anabranch.formats.tensorflow_state.declaring import state_op
-from anabranch.formats.tensorflow_state.elements import is_complete
 from anabranch.ops.devices import device_type
 from anabranch.ops.shapes import sizes
 from anabranch.ops.tensor import Tensor, to_tensor

@@ -11,6 +11,7 @@ from anabranch.graphs.nodes import Node
 Function = TypeVar("Function", bound=Callable[..., Any])
 
 # For each op declared here, its fields of `Operation`. These ops may take more than numbers.
+# A `slot` is given as a function of the node's name and attributes.
 TRAITS: dict[str, dict[str, Any]] = {}
 
 

@@ -1,10 +1,12 @@
 """What TensorArrays and TensorLists share: moving between a tensor and a sequence of elements."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 
+from anabranch.formats.records import is_complete
+from anabranch.formats.tensorflow_ops.common import scalar
 from anabranch.graphs.values import fit_shape, or_fail_later
 from anabranch.ir.errors import ExecutionError
 from anabranch.ir.types import TensorType
@@ -18,10 +20,6 @@ from anabranch.ops.tensor import Tensor
 Get = Callable[[Any], Tensor]
 _OUT_OF_BOUNDS = "index {} is out of bounds for a {} of size {}"
 UNKNOWN_SHAPE = "an element that was never written is read, and its shape is unknown"
-
-
-def is_complete(shape: Sequence[Any] | None) -> bool:
-    return shape is not None and not any(size is None for size in shape)
 
 
 def _in_range(index: Tensor, length: Any) -> Tensor:
@@ -39,6 +37,22 @@ def within(index: Tensor, length: Any, value: Any, what: str) -> Any:
 def check_index(index: Tensor, length: Any, what: str) -> None:
     """For reads. It leaves the index as it is, so that passes see which rows a loop goes along."""
     check_as(IndexError, _in_range(index, length), _OUT_OF_BOUNDS, index, what, length)
+
+
+def capacity(most: Tensor | None) -> Tensor | None:
+    """One more than the most elements allowed. No limit is None if that is known, and else 0."""
+    if most is None:
+        return None
+    limit = scalar(most)
+    if isinstance(limit, int) and limit < 0:
+        return None
+    return xp.maximum(xp.asarray(limit, dtype=np.int64) + 1, 0)
+
+
+def with_room(count: Tensor, capacity: Tensor, what: str) -> Tensor:
+    """`count`, once one element may be added to so many."""
+    has_room = (capacity == 0) | (count + 1 < capacity)
+    return require(has_room, count, "the {} is full: it may hold {} elements", what, count)
 
 
 def zeros_like_any(items: List) -> Tensor:

@@ -13,7 +13,7 @@ from typing import Any
 
 import numpy as np
 
-from anabranch.formats.records import Shape
+from anabranch.formats.records import Shape, is_complete
 from anabranch.formats.tensorflow_state import elements
 from anabranch.formats.tensorflow_state.declaring import Site
 from anabranch.graphs.values import Handle, blank, fit_shape, list_cell
@@ -156,12 +156,12 @@ class Array(Handle):
         return elements.get_or(self.items.read(), index, lambda: self._unwritten(index))
 
     def _unwritten(self, index: Any) -> Tensor:
-        if elements.is_complete(self.element_shape):
+        if is_complete(self.element_shape):
             return filled(self.element_shape or (), 0, self.dtype)
         return elements.zeros_like_any(self.items.read())
 
     def empty_row(self, declared: Shape) -> Callable[[], Tensor]:
-        if elements.is_complete(declared):
+        if is_complete(declared):
             return lambda: filled(declared or (), 0, self.dtype)
         return lambda: self._unwritten(0)
 
@@ -203,18 +203,24 @@ class Stack(Handle):
         self._pushed: dict[Any, Any] = {}  # for each node that pushes, its constant or None
         self._assumed: Any = None
         self._handles: list[Any] = []
+        self._capacity: Cell | None = None
 
-    def reset(self) -> None:
+    def reset(self, capacity: Tensor | None) -> None:
+        if capacity is not None:
+            self._capacity = self._capacity or Cell(np.int64(0), "a stack", whole_run=True)
+        if self._capacity is not None:
+            self._capacity.write(to_tensor(np.int64(0)) if capacity is None else capacity)
         self._items.write(List.empty())
         self._pushed, self._assumed = {}, None
 
     def push(self, site: Site, value: Any) -> None:
         items = self._items.read()
-        if not isinstance(value, Tensor):
-            self._items.write(items.append(self._put_away(value)))
-            return
-        self._items.write(items.append(value))
-        if is_tracing():
+        end = items.length()
+        if self._capacity is not None:
+            end = elements.with_room(end, self._capacity.read(), "stack")
+        is_tensor = isinstance(value, Tensor)
+        self._items.write(items.set(end, value if is_tensor else self._put_away(value)))
+        if is_tensor and is_tracing():
             known = known_value(value)
             self._pushed[site.node] = (
                 known if known is not None and known.dtype.kind == "i" else None

@@ -6,10 +6,16 @@ from typing import Any
 
 import numpy as np
 
-from anabranch.formats.records import VARIANT, Shape
+from anabranch.formats.records import VARIANT, Shape, is_complete
 from anabranch.formats.tensorflow_state import elements
 from anabranch.formats.tensorflow_state.declaring import state_op
-from anabranch.formats.tensorflow_state.variants import Parts, parts_of, tensor_among, under
+from anabranch.formats.tensorflow_state.variants import (
+    CAPACITY,
+    Parts,
+    parts_of,
+    tensor_among,
+    under,
+)
 from anabranch.graphs.values import Composite, Path, blank, fit_shape
 from anabranch.ir.errors import UnsupportedError
 from anabranch.ir.types import TensorType
@@ -85,7 +91,7 @@ def _unwritten(stored: List | None, shape: Sizes, dtype: Any) -> Tensor:
             [require(complete, x, elements.UNKNOWN_SHAPE) for x in map(to_tensor, shape)], 0, dtype
         )
     element = stored.element_type
-    if isinstance(element, TensorType) and elements.is_complete(element.known_shape):
+    if isinstance(element, TensorType) and is_complete(element.known_shape):
         # Known sizes are worth keeping, and every element that is written has these.
         zeros = like_others()
         fits = [
@@ -179,9 +185,9 @@ _SHAPED = "element_shape: shape_type"
     f"{_SHAPED}, max_num_elements: int32 -> handle: variant",
     ignores="element_dtype",
 )
-def empty_list(shape: Tensor, _: Tensor) -> Composite:
-    """`max_num_elements` is a hint for XLA's buffers, and these lists grow."""
-    return _new_list(_sizes(shape), 0)
+def empty_list(shape: Tensor, most: Tensor) -> Composite:
+    items, capacity = _new_list(_sizes(shape), 0), elements.capacity(most)
+    return items if capacity is None else Composite({**items.parts(), CAPACITY: capacity})
 
 
 @state_op(
@@ -243,7 +249,10 @@ def set_item(
 @state_op("TensorListPushBack", f"{_LIST}, tensor: element_dtype -> output_handle: variant")
 def push_back(items: Composite, item: Any) -> Composite:
     count = xp.asarray(_length(items), dtype=np.int64)
-    return Composite(_put(items.parts(), count, item) | {_LENGTH: count + 1})
+    parts = items.parts()
+    if CAPACITY in parts:
+        count = elements.with_room(count, parts[CAPACITY], "list")
+    return Composite(_put(parts, count, item) | {_LENGTH: count + 1})
 
 
 @state_op(

@@ -1,13 +1,16 @@
 """Assertions and prints, which are all that a numeric graph uses strings for, and small helpers."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any, Literal
 
 import numpy as np
 
-from anabranch.formats.tensorflow_state.declaring import state_op
+from anabranch.formats.tensorflow_state.declaring import Site, state_op
+from anabranch.graphs.nodes import Slot
 from anabranch.graphs.structured import truth
 from anabranch.ops import effects
+from anabranch.ops.control import cond
 from anabranch.ops.tensor import Tensor
 
 Stream = Literal["stdout", "stderr", "log(info)", "log(warning)", "log(error)"]
@@ -54,9 +57,32 @@ def print_text(text: Any, *, output_stream: Stream = "stderr", end: str = "\n") 
     effects.print(*_pieces(text), sep="", end=end)
 
 
-@state_op("Print", "input: T, data: *U -> output: T", ignores="summarize first_n", has_effects=True)
-def print_and_forward(value: Any, data: list[Any], *, message: str = "") -> Any:
-    effects.print(message, *_bracketed(data, ""), sep="")
+def _print_counter(name: str, attrs: Mapping[str, Any]) -> Slot | None:
+    if attrs["first_n"] < 0:
+        return None
+    return Slot(name, np.dtype("int64"), (), lambda: np.zeros((), np.int64), hidden=True)
+
+
+@state_op(
+    "Print",
+    "input: T, data: *U -> output: T",
+    ignores="summarize",
+    context="site",
+    has_effects=True,
+    slot=_print_counter,
+)
+def print_and_forward(
+    value: Any, data: list[Any], *, site: Site, message: str = "", first_n: int = -1
+) -> Any:
+    def show() -> None:
+        effects.print(message, *_bracketed(data, ""), sep="")
+
+    if first_n < 0:
+        show()
+    else:
+        count = site.run.store(site.node)
+        cond(count.read() < first_n, show, lambda: None)
+        count.write(count.read() + 1)
     return value
 
 

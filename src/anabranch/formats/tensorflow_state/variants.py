@@ -4,7 +4,8 @@ A variant is a `Composite`, whose parts are found by path. A tensor within one h
 rank as its path, so variants that hold different things can share a branch's result or a list, as
 they do in TensorFlow's gradients.
 
-    a list        length; shape, rank: each size plus 1, or 0; items, *path: a List of that part
+    a list        length; shape, rank: each size plus 1, or 0; items, *path: a List of that part;
+                  capacity: the most elements plus 1, or 0
     an optional   present; value, i, *path: that part of component i
 """
 
@@ -27,6 +28,7 @@ from anabranch.ops.shapes import sizes
 from anabranch.ops.tensor import Tensor, known_value, to_tensor
 
 Parts = Mapping[Path, Any]
+CAPACITY = ("capacity",)
 _PRESENT = ("present",)
 
 
@@ -95,17 +97,24 @@ def get_value(
 
 
 def zeros_like(variant: Composite) -> Composite:
-    parts = variant.parts()
+    parts = _unlimited(variant)
     return Composite({p: _zeros(x) if _is_payload(p) else x for p, x in parts.items()})
 
 
 def add_all(*variants: Composite) -> Composite:
+    if len(variants) == 1:
+        return variants[0]
     total: dict[Path, Any] = {}
     for variant in variants:
-        for path, part in variant.parts().items():
+        for path, part in _unlimited(variant).items():
             combine = xp.add if _is_payload(path) else _larger
             total[path] = _combined(combine, total[path], part) if path in total else part
     return Composite(total)
+
+
+def _unlimited(variant: Composite) -> Parts:
+    """As in TensorFlow, a list that arithmetic makes may grow without limit."""
+    return {path: part for path, part in variant.parts().items() if path[-1:] != CAPACITY}
 
 
 def _is_payload(path: Path) -> bool:

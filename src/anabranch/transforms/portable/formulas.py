@@ -14,10 +14,6 @@ from anabranch.transforms.portable import special
 from anabranch.transforms.portable.terms import Term, where
 
 
-def _is_negative(x: Term) -> Term:
-    return (x < 0) | (1 / x < 0)
-
-
 def _copysign(x: Term, y: Term) -> Term:
     return abs(x) * where(y("signbit"), x.like(-1), 1)
 
@@ -175,7 +171,7 @@ FORMULAS: dict[str, Callable[..., Term]] = {
     "minimum": lambda x, y: where(y < x, y, x),
     "not_equal": lambda x, y: ~x.equals(y),
     "sign": _sign,
-    "signbit": _is_negative,
+    "signbit": lambda x: x("bitcast", dtype=np.dtype(f"i{x.dtype.itemsize}")) < 0,
     "copysign": _copysign,
     "trunc": lambda x: abs(x)("floor")("copysign", x),
     "floor_divide": lambda x, y: _divmod(x, y)[0](),
