@@ -149,6 +149,11 @@ def check_device(device: Any) -> None:
         )
 
 
+def is_masked(x: Any) -> bool:
+    """Naming the class imports `numpy.ma`, which takes as long as tracing a small function."""
+    return type(x) is not np.ndarray and isinstance(x, np.ndarray) and np.ma.isMaskedArray(x)
+
+
 def to_tensor(x: Any) -> Tensor:
     """`x` as a tensor. Arrays are copied, variables are read and Python numbers are weak."""
     if isinstance(x, Operators):
@@ -164,7 +169,7 @@ def to_tensor(x: Any) -> Tensor:
             "expected a tensor, an array or a number, found None. For a size that x.shape gives as"
             " None, use ab.shape(x)."
         )
-    is_refused = isinstance(x, str | bytes | dict | np.ma.MaskedArray) or callable(x)
+    is_refused = isinstance(x, str | bytes | dict) or is_masked(x) or callable(x)
     array = None if is_refused else np.asarray(x)
     if array is None or (array.dtype == object and array.ndim == 0):
         raise TypeError(f"expected a tensor, an array or a number, found {type(x).__name__}")

@@ -19,6 +19,7 @@ from anabranch.ops.tensor import (
     check_device,
     from_array,
     holds_tensor,
+    is_masked,
     to_dtype,
     to_tensor,
     with_weakness,
@@ -34,7 +35,7 @@ def constant(value: Any, dtype: Any = None) -> Tensor:
     dtype = to_dtype(dtype)
     if isinstance(value, list | tuple) and holds_tensor(value):
         return stack([constant(item, dtype) for item in value])
-    if not holds_tensor([value]) and not isinstance(value, np.ma.MaskedArray):
+    if not holds_tensor([value]) and not is_masked(value):
         array = np.asarray(value)
         if array.dtype == np.float16:
             value = array.astype(np.float32)

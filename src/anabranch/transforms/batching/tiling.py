@@ -34,7 +34,7 @@ _REACH = 500  # nodes looked at after a loop, which keeps the pass linear
 
 @dataclass
 class _Tiling:
-    """`members` run in tiles, and then `waiting`, at the place of `last`, the latest of them all."""
+    """`members` run in tiles, and then `waiting`, at the place of `last`, the latest of all."""
 
     size: int
     tile: int

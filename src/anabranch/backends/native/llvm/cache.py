@@ -28,11 +28,16 @@ def is_on() -> bool:
 
 @cache
 def package_version() -> str:
-    """Changes whenever a file of this package does, released or not."""
-    files = sorted(Path(__file__).parents[3].rglob("*.py"))
-    return repr(
-        [(str(file), (status := file.stat()).st_size, status.st_mtime_ns) for file in files]
+    """Changes whenever a file that turns IR into code does, released or not."""
+    package = Path(__file__).parents[3]
+    files = sorted(
+        f"{folder}/{name}"
+        for stage in ("ir", "ops", "transforms", "backends")
+        for folder, _, names in os.walk(package / stage)
+        for name in names
+        if name.endswith(".py")
     )
+    return repr([(file, (status := os.stat(file)).st_size, status.st_mtime_ns) for file in files])
 
 
 def entry_path(*ingredients: str) -> Path | None:

@@ -34,6 +34,7 @@ _PASSES = (
 )
 
 _WINDOWS = os.name == "nt"
+_C_LIBRARY = ctypes.CDLL("ucrtbase" if _WINDOWS else None)
 _EXPORTED = re.compile(r"^define [^@\n]*@(\w+)\(", re.MULTILINE)
 _THOROUGH = re.compile(rf"^define [^@\n]*@([\w.]+)\(.* {THOROUGH} {{$", re.MULTILINE)
 _EXTERNAL = re.compile(r"^(?:declare [^@\n]*@(\w+)\(|@(\w+) = external )", re.MULTILINE)
@@ -194,7 +195,7 @@ def _initialise(foreign: bool) -> None:
 def _find(name: str) -> int:
     if name in _providers:
         return _providers[name]()
-    for library in (ctypes.pythonapi, ctypes.CDLL("ucrtbase" if _WINDOWS else None)):
+    for library in (ctypes.pythonapi, _C_LIBRARY):
         with suppress(AttributeError):
             return ctypes.cast(library[name], ctypes.c_void_p).value or 0
     raise LookupError(f"the symbol {name} is not in this process")

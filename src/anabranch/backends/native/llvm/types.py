@@ -3,10 +3,12 @@
 from __future__ import annotations
 
 import struct
-from typing import Literal
+from typing import TYPE_CHECKING, Literal
 
 import numpy as np
-import numpy.typing as npt
+
+if TYPE_CHECKING:
+    import numpy.typing as npt
 
 Kind = Literal["float", "signed", "unsigned", "bool", "pointer"]
 Number = bool | int | float
