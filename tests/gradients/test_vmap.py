@@ -132,3 +132,16 @@ SHARED = ab.Variable(0.0, name="total")
 def test_refusals(call, error, message):
     with pytest.raises(error, match=message):
         call()
+
+
+def test_keywords_go_along_their_first_axis_through_any_wrapper(engine):
+    def weighted(a, b):
+        return ab.sum(a * b)
+
+    a, b = np.array([[1.0, 2.0], [3.0, 5.0]]), np.arange(4.0).reshape(2, 2)
+    mapped = ab.vmap(ab.function(weighted, engine=engine), in_axes=1)
+    for function in mapped, ab.function(mapped, engine=engine), ab.checkpoint(mapped):
+        for _ in range(2):
+            np.testing.assert_array_equal(function(a, b=b), (a.T * b).sum(1))
+            np.testing.assert_array_equal(function(a, b), (a * b).sum(0))
+        np.testing.assert_array_equal(function.trace(a, b=b)(a, b=b), (a.T * b).sum(1))

@@ -41,6 +41,7 @@ class _Key(NamedTuple):
     """All that a program depends on, but for the types of its tensors and its device."""
 
     names: tuple[str, ...]
+    keywords: frozenset[str]
     static: tuple[Hashable, ...]
     identities: tuple[tuple[int | None, Identity], ...]  # of the instance, and of Variables
     structure: tree.Structure
@@ -72,8 +73,7 @@ class Arguments:
             identities.append((None, Identity(args[0])))
         if function._specs is not None:
             self._fill_defaults(len(function._specs))
-        names = [name for name in self.arguments if name not in self.static]
-        self.names = names
+        self.names = names = [name for name in self.arguments if name not in self.static]
         values = tuple(self.arguments[name] for name in names)
         self.specs: list[TensorSpec] | None = None
         if function._specs is not None:
@@ -83,7 +83,9 @@ class Arguments:
         self.leaves = [leaf for at, leaf in enumerate(found) if at not in self.references]
         identities += [(at, Identity(leaf)) for at, leaf in self.references.items()]
         orders = tree.written_orders(self.structure)
-        self.key = _Key(tuple(names), static, tuple(identities), self.structure, orders)
+        # Otherwise arguments go by position where they can, and both ways share one program.
+        keywords = frozenset(kwargs if function._keeps_keywords else ()).intersection(names)
+        self.key = _Key(tuple(names), keywords, static, tuple(identities), self.structure, orders)
 
     def _fill_defaults(self, count: int) -> None:
         """Gives their defaults to the `count` parameters that an input_signature is for."""
@@ -153,8 +155,9 @@ class Arguments:
             leaves.insert(at, reference)
         values = dict(zip(self.names, tree.unflatten(self.structure, leaves), strict=True))
         arguments = {name: (values | self.static)[name] for name in self.arguments}
+        named = {name: arguments.pop(name) for name in self.names if name in self.key.keywords}
         bound = inspect.BoundArguments(self.function._signature, arguments)  # type: ignore[arg-type]
-        return capture(self.function._fn)(*bound.args, **bound.kwargs)
+        return capture(self.function._fn)(*bound.args, **bound.kwargs, **named)
 
     def inline(self) -> Any:
         return tree.map(to_operand, self.invoke([to_operand(leaf) for leaf in self.leaves]))
@@ -170,7 +173,7 @@ class Arguments:
 
         def bind_arguments(*args: Any, **kwargs: Any) -> tuple[Any, ...]:
             call = Arguments(function, args, kwargs)
-            if call.key[:3] != key[:3]:
+            if call.key[:4] != key[:4]:
                 raise TypeError(f"{function._name} was traced for other static arguments")
             return (
                 (call.leaves,) if call.references else tree.unflatten(call.structure, call.leaves)

@@ -91,6 +91,7 @@ class Function:
         self._repeats: tuple[Callable[..., Any], ...] = ()
         self._keyword_repeats: dict[tuple[str, ...], tuple[Callable[..., Any], ...]] = {}
         self._is_method = next(iter(self._signature.parameters), None) == "self"
+        self._keeps_keywords = tells_keywords_apart(fn)
 
     def __set_name__(self, owner: type, name: str) -> None:
         self._is_method = True
@@ -249,7 +250,7 @@ class Function:
     def _without_programs(self) -> Function:
         """A copy that a Computation can hold without making a cycle, which would delay freeing."""
         bare = Function(self._fn, self._specs, tuple(self._static), self._engine)
-        bare._is_method = self._is_method
+        bare._is_method, bare._keeps_keywords = self._is_method, self._keeps_keywords
         return bare
 
     def __repr__(self) -> str:
@@ -259,6 +260,17 @@ class Function:
         """By name if it decorates a function or a method, and else by the function it wraps."""
         options = self._specs, tuple(self._static), self._engine
         return global_name(self) or (Function, (self._fn, *options))
+
+
+def function_behind(fn: Any) -> Any:
+    """The Function of a bound method, and anything else as it is."""
+    return fn._function if isinstance(fn, _BoundFunction) else fn
+
+
+def tells_keywords_apart(fn: Any) -> bool:
+    """Whether it matters to `fn` which arguments are given by name, as it does to `vmap`."""
+    owner = function_behind(fn.func if isinstance(fn, functools.partial) else fn)
+    return isinstance(owner, Function) and owner._keeps_keywords
 
 
 def global_name(wrapper: Any) -> str | None:

@@ -2,15 +2,12 @@
 
 from __future__ import annotations
 
-import functools
-import inspect
 from collections.abc import Callable, Sequence
 from typing import Any
 
 from anabranch.frontend.capture import capture
 from anabranch.frontend.function import Function
 from anabranch.frontend.transforms.wrapping import (
-    Transformed,
     compile_like,
     expect_function,
     static_names,
@@ -59,29 +56,7 @@ def vmap(f: Callable[..., Any], in_axes: Any = 0, out_axes: Any = 0) -> Function
         count = common_length(list(sources.values()), "the mapped axes")
         return map_elements(count, element, out_axes)
 
-    return compile_like(batched, (vmap, f, in_axes, out_axes), _Batched)
-
-
-class _Batched(Transformed):
-    """A Function hands on arguments by position where it can, but keywords differ for vmap."""
-
-    def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
-        if set(kwargs) <= self._static:
-            return super().__call__(*args, **kwargs)
-        return self._keeping_keywords(*args, **kwargs)
-
-    @functools.cached_property
-    def _keeping_keywords(self) -> Function:
-        parameter = inspect.Parameter
-        call = functools.update_wrapper(functools.partial(self._fn), self._fn)
-        call.__signature__ = inspect.Signature(  # type: ignore[attr-defined]
-            [
-                parameter("args", parameter.VAR_POSITIONAL),
-                *(parameter(name, parameter.KEYWORD_ONLY, default=None) for name in self._static),
-                parameter("kwargs", parameter.VAR_KEYWORD),
-            ]
-        )
-        return Function(call, None, tuple(self._static), self._engine)
+    return compile_like(batched, (vmap, f, in_axes, out_axes), keeps_keywords=True)
 
 
 def map_elements(count: Any, element: Callable[[Tensor], Any], out_axes: Any = 0) -> Any:

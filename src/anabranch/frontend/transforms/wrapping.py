@@ -7,7 +7,7 @@ import inspect
 from collections.abc import Callable
 from typing import Any
 
-from anabranch.frontend.function import Function, global_name
+from anabranch.frontend.function import Function, function_behind, global_name, tells_keywords_apart
 
 
 def expect_function(fn: Any, transform: str) -> None:
@@ -19,21 +19,16 @@ def name_of(fn: Any) -> str:
     return getattr(fn, "__name__", None) or getattr(fn, "name", type(fn).__name__)
 
 
-def _owner(fn: Any) -> Any:
-    """The Function behind a bound method."""
-    return getattr(fn, "_function", fn)
-
-
 def engine_of(fn: Any) -> str:
-    return getattr(_owner(fn), "_engine", "native")
+    return getattr(function_behind(fn), "_engine", "native")
 
 
 def static_names(fn: Any) -> tuple[str, ...]:
-    owner = _owner(fn)
+    owner = function_behind(fn)
     return tuple(sorted(owner._static)) if isinstance(owner, Function) else ()
 
 
-class Transformed(Function):
+class _Transformed(Function):
     """What a transform returns. It is pickled as the call that made it."""
 
     _made_by: tuple[Any, ...]
@@ -43,7 +38,7 @@ class Transformed(Function):
 
 
 def compile_like(
-    transformed: Callable[..., Any], made_by: tuple[Any, ...], kind: type[Transformed] = Transformed
+    transformed: Callable[..., Any], made_by: tuple[Any, ...], keeps_keywords: bool = False
 ) -> Function:
     """`transformed` with the parameters, static arguments and engine of the user's function.
 
@@ -57,6 +52,7 @@ def compile_like(
     transformed.__doc__ = f"ab.{transform} of {name_of(fn)}."
     with contextlib.suppress(ValueError):  # some built-in functions declare no parameters
         transformed.__signature__ = inspect.signature(fn)  # type: ignore[attr-defined]
-    compiled = kind(transformed, None, static_names(fn), engine_of(fn))
+    compiled = _Transformed(transformed, None, static_names(fn), engine_of(fn))
     compiled._made_by = made_by
+    compiled._keeps_keywords = keeps_keywords or tells_keywords_apart(fn)
     return compiled
