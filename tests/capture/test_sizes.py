@@ -111,3 +111,16 @@ def test_an_assertion_on_shapes_is_made_when_the_code_runs(engine):
     assert distance(np.ones(3), np.zeros(3)) == 3
     with pytest.raises(AssertionError, match=r"\(3,\) against \(1,\)"):
         distance(np.ones(3), np.zeros(1))
+
+
+def test_a_size_is_printed_and_may_stand_in_a_declared_shape(engine, capsys):
+    def doubled(x):
+        print(x.shape, x.shape[0], f"{x.shape[0]} rows")
+        rows = ab.TensorArray(float, 1, element_shape=(x.shape[0],)).write(0, x).stack()
+        assert ab.TensorSpec([2, x.shape[0]], float).shape == (2, None)
+        return ab.concat([rows, rows])
+
+    signature = [ab.TensorSpec((None,), float)]
+    found = ab.function(doubled, engine=engine, input_signature=signature)(np.ones(3))
+    np.testing.assert_array_equal(found, np.ones((2, 3)))
+    assert capsys.readouterr().out == "(3,) 3 3 rows\n"

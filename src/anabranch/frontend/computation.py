@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import operator
 import threading
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
@@ -17,7 +16,7 @@ from anabranch.ir.errors import UnsupportedError
 from anabranch.ir.graph import Region
 from anabranch.ir.types import TensorType
 from anabranch.ops import tree
-from anabranch.ops.arrays.arguments import may_be_equal, with_sizes
+from anabranch.ops.arrays.arguments import declared_shape, may_be_equal, with_sizes
 from anabranch.ops.cells import Exclusive
 from anabranch.ops.effects import escape
 from anabranch.ops.packing import pack_lists
@@ -44,10 +43,7 @@ class TensorSpec:
     def __init__(self, shape: Sequence[int | None], dtype: Any) -> None:
         if not isinstance(shape, list | tuple):
             raise TypeError(f"a shape is a tuple of ints and Nones, found {shape!r}")
-        checked = tuple(None if size is None else operator.index(size) for size in shape)
-        if any(size is not None and size < 0 for size in checked):
-            raise ValueError(f"a size cannot be negative; write None for any size, not {shape}")
-        object.__setattr__(self, "shape", checked)
+        object.__setattr__(self, "shape", declared_shape(shape))
         object.__setattr__(self, "dtype", to_dtype(dtype))
 
 

@@ -10,7 +10,13 @@ import numpy as np
 from anabranch.ir.types import BOOL, INT64, TensorType
 from anabranch.ops import arrays as xp
 from anabranch.ops import control, tree
-from anabranch.ops.arrays.arguments import demand, may_be_equal, product, static_int, with_sizes
+from anabranch.ops.arrays.arguments import (
+    declared_shape,
+    demand,
+    may_be_equal,
+    product,
+    with_sizes,
+)
 from anabranch.ops.arrays.creation import positions
 from anabranch.ops.arrays.gathering import as_indices, position
 from anabranch.ops.arrays.slices import slice_axis, write_box
@@ -61,11 +67,7 @@ class TensorArray:
             self._options, self._items, self._extent = made._options, made._items, made._extent
             return
         if element_shape is not None:
-            element_shape = tuple(
-                s if s is None else static_int(s, "a size") for s in element_shape
-            )
-            if any(s is not None and s < 0 for s in element_shape):
-                raise ValueError(f"a size cannot be negative, found shape {element_shape}")
+            element_shape = declared_shape(element_shape)
         self._options = _Options(to_dtype(dtype), element_shape, bool(infer_shape))
         size = as_size(size)
         size = demand(size >= 0, size, "a TensorArray's size cannot be negative, found {}", size)

@@ -3,8 +3,8 @@
 Otherwise `x.shape[0] == 0` would be quietly false, and `y[x.shape[0]:]` all of `y`. Each `x.shape`
 becomes an `OpenShape`, which compares rightly as a whole. Its entries cannot, as None is None, so
 the text decides: an entry is a size if it is an operand, an index, a slice's bound, a test, a
-returned value or an argument of a call whose result is used, directly or through a name. Code
-that asks whether a size is None, or only stores it, keeps seeing None.
+returned or printed value or an argument of a call whose result is used, directly or through a
+name. Code that asks whether a size is None, or only stores it, keeps seeing None.
 """
 
 from __future__ import annotations
@@ -43,7 +43,9 @@ def is_marked(node: ast.AST) -> bool:
 def mark_shapes(definition: ast.AST) -> bool:
     """Marks whatever may be a shape whose entries are computed with. False if there is no shape."""
     nodes = walk([definition])
-    unused = {node.value for node in nodes if isinstance(node, ast.Expr)}
+    unused = {
+        node.value for node in nodes if isinstance(node, ast.Expr) and not _prints(node.value)
+    }
     numbers = _spread(
         [operand for node in nodes if node not in unused for operand in _numbers(node)]
     )
@@ -63,6 +65,13 @@ def mark_shapes(definition: ast.AST) -> bool:
     for sequence in sequences:
         setattr(sequence, _MARK, True)
     return bool(sequences) or any(map(is_shape, nodes))
+
+
+def _prints(node: ast.AST) -> bool:
+    match node:
+        case ast.Call(ast.Name(name) | ast.Attribute(_, name)):
+            return name in ("print", "check")
+    return False
 
 
 def _sequences(numbers: list[Any]) -> list[ast.AST]:
@@ -118,7 +127,7 @@ def _numbers(node: ast.AST) -> list[Any]:
             return [only]
         case ast.Assert(only) | ast.Match(only) | ast.Return(only) | ast.Lambda(_, only):
             return [only]
-        case ast.Subscript(_, only):
+        case ast.Subscript(_, only) | ast.FormattedValue(only):
             return [only]
         case ast.BoolOp(_, values):
             return values

@@ -12,7 +12,7 @@ from anabranch.ops.open_shapes import with_real_sizes
 from anabranch.ops.operators import Operators
 from anabranch.ops.primitives import elementwise
 from anabranch.ops.shapes import SizeLike, as_size, known_entries, reshape_to, same_size, sizes
-from anabranch.ops.tensor import Tensor, is_symbolic_tensor, to_tensor
+from anabranch.ops.tensor import Tensor, is_symbolic_tensor, to_tensor, value_of
 from anabranch.ops.tracing import bind
 
 Axes = int | Sequence[int] | None
@@ -28,6 +28,18 @@ def static_int(value: Any, what: str) -> int:
         return operator.index(value)
     except TypeError:
         raise TypeError(f"{what} must be an integer, found {value!r}") from None
+
+
+def declared_shape(shape: Sequence[Any]) -> tuple[int | None, ...]:
+    """A shape that states a type. Another tensor's run-time size counts as None, which is any."""
+    found = tuple(None if _is_open(size) else static_int(size, "a size") for size in shape)
+    if any(size is not None and size < 0 for size in found):
+        raise ValueError(f"a size cannot be negative; write None for any size, not {shape}")
+    return found
+
+
+def _is_open(size: Any) -> bool:
+    return size is None or (is_symbolic_tensor(size) and value_of(size).size is not None)
 
 
 def one_axis(axis: Any, rank: int) -> int:
