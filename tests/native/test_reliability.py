@@ -148,6 +148,39 @@ def test_ctrl_c_stops_any_loop_and_the_function_works_afterwards(tmp_path):
     assert trips == ["True"] * 4
 
 
+def test_one_long_sort_gather_scatter_or_running_total_can_be_stopped(tmp_path):
+    stopped = run(
+        tmp_path,
+        """
+        from anabranch.backends.native.runtime import reporting
+        from anabranch.ir.deadline import deadline
+
+        reporting._POLL_NANOSECONDS = 1  # so that the second poll of a call ends it
+        long = np.arange(5_000_000)
+        for fn, x in [
+            (lambda x: x, long),
+            (ab.argsort, long),
+            (ab.cumulative_sum, long),
+            (lambda x: ab.cumulative_sum(x, axis=0), long.reshape(-1, 2)),
+            (lambda x: ab.cumulative_sum(x, axis=1), long.reshape(-1, 2)),
+            (lambda x: x[x], long),
+            (lambda x: x.at[x].add(1), long),
+        ]:
+            spec = ab.TensorSpec([None] * x.ndim, x.dtype)
+            f = ab.function(lambda x: fn(x), input_signature=[spec])
+            f(x[:0])
+            try:
+                with deadline(1e-9):
+                    f(x)
+                print("finished")
+            except TimeoutError:
+                print("stopped")
+        """,
+        ANABRANCH_NUM_THREADS="1",
+    )
+    assert stopped == ["finished"] + ["stopped"] * 6
+
+
 def test_a_run_that_fails_or_times_out_leaves_variables_untouched(engine):
     total = ab.Variable(np.zeros(100))
 

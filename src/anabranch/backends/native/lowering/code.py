@@ -223,13 +223,40 @@ class Code:
     # Loops
 
     @contextmanager
-    def each_index(self, shape: Sequence[Index]) -> Iterator[list[Index]]:
-        """Scalar loops over a shape, in row-major order."""
+    def each_index(self, shape: Sequence[Index], work: Index = 0) -> Iterator[list[Index]]:
+        """Scalar loops over a shape, in row-major order. Given each trip's `work`, they poll."""
         if not shape:
             yield []
             return
-        with self.f.loop(0, shape[0]) as first, self.each_index(shape[1:]) as rest:
+        inner = count(tuple(shape[1:])) * work
+        if isinstance(work, int) and not work:
+            outer = self.f.loop(0, shape[0])
+        elif len(shape) == 1 or (isinstance(inner, int) and inner <= reporting.BUDGET):
+            outer, work = self.polled_loop(0, shape[0], inner), 0
+        else:
+            outer = self.polled_loop(0, shape[0], 1)
+        with outer as first, self.each_index(shape[1:], work) as rest:
             yield [first, *rest]
+
+    @contextmanager
+    def polled_loop(self, start: Index, stop: Index, work: Index) -> Iterator[Val]:
+        """A loop that lets Ctrl-C in: between stretches of trips, if each one's `work` is known."""
+        f, total = self.f, (stop - start) * work
+        if isinstance(total, int) and total <= reporting.BUDGET:
+            with f.loop(start, stop) as at:
+                yield at
+            self.spend(total)
+        elif isinstance(work, int):
+            stretch = reporting.BUDGET // max(work, 1) + 1
+            with f.loop(start, stop, stretch) as first:
+                end = f.minimum(first + stretch, stop)
+                with f.loop(first, end) as at:
+                    yield at
+                self.poll((end - first) * work)
+        else:
+            with f.loop(start, stop) as at:
+                yield at
+                self.poll(work + 1)
 
 
 def _refuse_sizes(f: Function, context: Val, site: Val, limit: Val, *sizes: Val) -> Val:

@@ -17,6 +17,8 @@ from anabranch.ir.graph import Node, Value
 from anabranch.ir.primitive import BAD_INDEX, BAD_SLICE, NEGATIVE_SIZE
 from anabranch.ops.primitives import indexing
 
+_MISS = 4  # the work of an access that may miss the cache
+
 
 def _position(frame: Frame, index: Index, size: Index, wrap: bool) -> Any:
     f, code = frame.f, frame.code
@@ -106,11 +108,10 @@ def _each_position(
 ) -> None:
     """Calls `visit(index, row)` for the row of `table` that `indices` name at each index."""
     frame.flush()
-    with frame.code.each_index(shape) as at:
+    with frame.code.each_index(shape, count(table.shape[len(indices) :]) + _MISS) as at:
         found = [element(frame.f, index, at) for index in indices]
         pairs = zip(found, table.shape, strict=False)
         visit(at, views.picked(table, [_position(frame, *pair, wrap) for pair in pairs]))
-    frame.code.spend(count(shape))
 
 
 @rule(indexing.gather)

@@ -128,12 +128,13 @@ def lower_cumulate(frame: Frame, node: Node) -> Any:
     f, axis, x = frame.f, node.attrs["axis"], frame.array(node.inputs[0])
     combine, type_ = arithmetic.COMBINERS[node.attrs["kind"]][0], Type.of(x.dtype)
     result = frame.allocate(x.dtype, x.shape)
-    with f.if_(count(x.shape) != 0), frame.code.each_index(x.shape[:axis]) as outer:
+    lines = frame.code.each_index(x.shape[:axis], count(x.shape[axis:]))
+    with f.if_(count(x.shape) != 0), lines as outer:
         source, target = views.picked(x, outer), views.picked(result, outer)
         row = source.shape[1:]
         run_nest(frame.code, Nest(row, [Job(views.picked(target, [0]), views.picked(source, [0]))]))
         total = f.variable(type_, f.load(source.base, type_))
-        with f.loop(1, x.shape[axis]) as at:
+        with frame.code.polled_loop(1, x.shape[axis], count(row)) as at:
             here, term = views.picked(target, [at]), views.picked(source, [at])
             if row:
                 running = Apply(x.dtype, row, combine, (views.picked(target, [at - 1]), term))
@@ -141,5 +142,4 @@ def lower_cumulate(frame: Frame, node: Node) -> Any:
             else:
                 total.set(combine(total.get(), f.load(term.base, type_)))
                 f.store(here.base, total.get())
-    frame.code.spend(count(x.shape))
     return result
