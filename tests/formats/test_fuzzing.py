@@ -6,8 +6,9 @@ import numpy as np
 import pytest
 
 import anabranch as ab
-from anabranch.formats.records import Model, NodeRecord
+from anabranch.formats.records import Model
 from anabranch.formats.writing import write_model
+from formats.records import F32, I32, const, node
 
 pytest.importorskip("resource")
 
@@ -15,16 +16,21 @@ from fuzz.files import LIMITS, try_seed
 
 
 def test_an_attribute_of_the_wrong_kind_is_refused(tmp_path):
-    int32 = np.dtype("int32")
-    attrs = {"T": int32, "frame_name": "frame", "is_constant": np.zeros(2, int32)}
     nodes = (
-        NodeRecord("x", "Placeholder", (), {"dtype": int32}),
-        NodeRecord("in", "Enter", ("x",), attrs),
-        NodeRecord("y", "Exit", ("in",), {"T": int32}),
+        node("x", "Placeholder", dtype=I32),
+        node("in", "Enter", "x", T=I32, frame_name="frame", is_constant=np.zeros(2, I32)),
+        node("y", "Exit", "in", T=I32),
     )
     write_model(Model(nodes), tmp_path / "graph.pb")
     with pytest.raises(ab.GraphError, match=r"'in'.*is_constant"):
         ab.load(tmp_path / "graph.pb").run("y:0", {"x:0": 1})
+
+
+def test_a_seed_of_the_wrong_kind_is_refused(tmp_path):
+    draw = node("y", "RandomUniform", "shape", T=I32, dtype=F32, seed="7")
+    write_model(Model((const("shape", [2], I32), draw)), tmp_path / "graph.pb")
+    with pytest.raises(ab.GraphError, match=r"'y'.*seed"):
+        ab.load(tmp_path / "graph.pb").run("y:0")
 
 
 @pytest.mark.parametrize(("engine", "count"), [("reference", 400), ("auto", 60)])

@@ -1,6 +1,6 @@
 """Fuzzes `ab.load` with mutations of our own models. Each must give a result or an `ab.Error`.
 
-    PYTHONPATH=src python tests/fuzz/files.py COUNT [--first SEED] [--engine ENGINE]
+    python tests/fuzz/files.py COUNT [--first SEED] [--engine ENGINE]
 
 Changed bytes mostly test the parsers, so most mutations change one field of the parsed message,
 and a changed checkpoint index gets a fresh checksum: those reach the importer and the engines.
@@ -29,13 +29,21 @@ from google.protobuf import text_format
 import anabranch as ab
 from anabranch.formats.crc32c import masked_crc32c
 from anabranch.formats.messages import read_message
+from anabranch.formats.records import Model, NodeRecord
 from anabranch.formats.wire import read_varint
+from anabranch.formats.writing import write_model
 from anabranch.ir.deadline import deadline
+
+sys.path.insert(0, str(Path(__file__).parents[1]))
+
+from tensorflow_ops.cases import CASES
+from tensorflow_ops.table import array_of, attribute, load_answers
 
 TESTS = Path(__file__).parents[1]
 LARGEST_FIXTURE = 12_000  # bytes
 SECONDS = {"reference": 0.5, "auto": 3, "native": 3}  # a mutation may well make a loop endless
 MEMORY_BYTES = 2**31
+PROGRESS_EVERY = 5000
 KINDS = (ab.GraphError, ab.UnsupportedError, ab.ExecutionError)
 LIMITS = {"ANABRANCH_MAX_CONSTANT_BYTES": str(2**24)}
 NUMBERS = [0, 1, 2, 3, 7, 9, 10, 20, 21, 64, 101, -1, -2, 2**31 - 1, -(2**31), 2**40, 2**63 - 1]
@@ -78,6 +86,26 @@ def fixtures():
             fetches = [*run["fetches"], *run.get("targets", [])]
             graphs.append(_fixture(path.parent, case["graph"], feeds, fetches))
     return saved, graphs
+
+
+@cache
+def op_fixture(number):
+    """A graph of one op, from the cases that are compared with TensorFlow."""
+    case = CASES[number]
+    arrays = {f"in{at}": array_of(x) for at, x in enumerate(case.inputs)}
+    nodes = [NodeRecord(k, "Const", (), {"dtype": x.dtype, "value": x}) for k, x in arrays.items()]
+    attrs = {name: attribute(value) for name, value in _answers()[case.key]["attrs"].items()}
+    if isinstance(attrs.get("shape"), list):
+        attrs["shape"] = tuple(attrs["shape"])
+    nodes.append(NodeRecord("y", case.op, tuple(arrays), attrs))
+    with tempfile.TemporaryDirectory() as folder:
+        write_model(Model(tuple(nodes), producer=1000), Path(folder, "graph.pb"))
+        return _fixture(Path(folder), "graph.pb", {}, ["y:0"])
+
+
+@cache
+def _answers():
+    return load_answers()[1]
 
 
 def mutate_bytes(content, rng):
@@ -197,7 +225,10 @@ def try_seed(seed, folder, engine="reference"):
     """Loads and runs one mutant in an empty folder, and names the outcome."""
     rng = random.Random(seed)
     saved, graphs = fixtures()
-    fixture = rng.choice(saved if rng.random() < 0.2 else graphs)
+    if rng.random() < 0.3:
+        fixture = op_fixture(rng.randrange(len(CASES)))
+    else:
+        fixture = rng.choice(saved if rng.random() < 0.25 else graphs)
     for name, content in mutate(fixture, rng).items():
         (folder / name).parent.mkdir(exist_ok=True)
         (folder / name).write_bytes(content)
@@ -254,8 +285,9 @@ def main():
                 frames = traceback.extract_tb(error.__traceback__)[-3:]
                 place = " > ".join(f"{Path(each.filename).name}:{each.lineno}" for each in frames)
                 faults[place] += 1
-                if faults[place] == 1:
-                    print(f"seed {seed}: {place}: {error!r:.200}", flush=True)
+                print(f"seed {seed}: {place}: {error!r:.200}", flush=True)
+        if (seed + 1) % PROGRESS_EVERY == 0:
+            print(f"up to seed {seed}: {faults.total()} faults", flush=True)
     print(dict(outcomes), f"{faults.total()} faults in {len(faults)} places")
     return 1 if faults else 0
 

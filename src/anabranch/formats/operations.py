@@ -113,6 +113,9 @@ def _structural(kernel: Kernel, producer: int) -> Meaning:
 
 
 def _random_state(name: str, kernel: Kernel) -> Slot:
+    if not all(isinstance(kernel.attrs.get(seed, 0), int) for seed in ("seed", "seed2")):
+        raise GraphError(f"{kernel.op.name} has a seed that is not an integer")
+
     def initial() -> np.ndarray:
         return tensorflow_ops.initial_random_state(kernel.attrs).numpy()
 
