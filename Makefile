@@ -2,7 +2,7 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
 
-.PHONY: run examples test test-peers test-gpu lint bench fuzz clean
+.PHONY: run examples test test-peers test-gpu lint bench fuzz fuzz-files clean
 
 run: $(VENV)/.core
 	$(BIN)/python examples/run_model.py
@@ -46,6 +46,11 @@ JOBS ?= 1
 FIRST ?= 0
 fuzz: $(VENV)/.test
 	$(BIN)/python tests/fuzz/engines.py --first $(FIRST) --seconds $(SECONDS) --jobs $(JOBS) --keep-going
+
+# Mutated graphs, SavedModels and checkpoints.
+COUNT ?= 100000
+fuzz-files: $(VENV)/.test
+	$(BIN)/python tests/fuzz/files.py $(COUNT) --first $(FIRST)
 
 clean:
 	rm -rf $(VENV) build dist
