@@ -4,15 +4,12 @@ from anabranch.formats.saving import write_graph
 from anabranch.graphs.conversion import functionalize, lower
 from anabranch.graphs.graph import Graph
 from anabranch.graphs.session import Session
+from anabranch.graphs.variables import assign, assign_add, assign_sub, global_variables_initializer
 from anabranch.graphs.wiring import (
-    assign,
-    assign_add,
-    assign_sub,
     control_dependencies,
     control_trigger,
     enter,
     exit,
-    global_variables_initializer,
     group,
     identity,
     loop_cond,

@@ -18,8 +18,9 @@ import pytest
 import anabranch as ab
 from anabranch.formats.converting import convert
 from anabranch.graphs.graph import find_tensor
-from anabranch.graphs.plans import Plan, State
+from anabranch.graphs.plans import Plan
 from anabranch.graphs.session import missing_ops
+from anabranch.graphs.state import State
 from support.exports import onnx_session, text_runner
 
 pytestmark = pytest.mark.peers

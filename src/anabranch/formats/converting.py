@@ -10,9 +10,9 @@ from anabranch.formats.operations import RANDOM_STATE
 from anabranch.formats.tensorflow_ops.registry import OPS
 from anabranch.frontend.computation import Computation, TensorSpec
 from anabranch.frontend.function import function
+from anabranch.graphs.feeding import declared
 from anabranch.graphs.graph import find_tensor
 from anabranch.graphs.nodes import Kind, Output, Subgraph
-from anabranch.graphs.plans import declared
 from anabranch.graphs.pruning import prune
 from anabranch.graphs.session import Session, missing_ops
 from anabranch.ir.errors import UnsupportedError

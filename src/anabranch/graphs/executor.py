@@ -16,11 +16,10 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
-from anabranch.graphs.evaluation import Run, read, scalar_predicate
-from anabranch.graphs.frames import Frame, analyse
-from anabranch.graphs.functionalizing import dead_message
-from anabranch.graphs.iterations import repeated_exit_message
+from anabranch.graphs.evaluation import Run, scalar_predicate
+from anabranch.graphs.frames import Frame, analyse, dead_message, repeated_exit_message
 from anabranch.graphs.nodes import INT32, Kind, Node, Output, Subgraph
+from anabranch.graphs.values import read
 from anabranch.ir.deadline import check_deadline
 from anabranch.ir.errors import ExecutionError
 from anabranch.ops.tensor import to_tensor

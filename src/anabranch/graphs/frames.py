@@ -61,6 +61,14 @@ def analyse(nodes: Sequence[Node], results: Iterable[Output] = ()) -> Frames:
     return frames
 
 
+def dead_message(name: str, reason: str) -> str:
+    return f"{name!r} is dead, so it has no value: {reason}"
+
+
+def repeated_exit_message(exit_: Node) -> str:
+    return f"the Exit {exit_.name!r} gets a live value in more than one iteration of its frame"
+
+
 def sort_topologically(
     items: Sequence[Item], sources: Callable[[Item], Iterable[Item]], late: Callable[[Item], bool]
 ) -> list[Item]:

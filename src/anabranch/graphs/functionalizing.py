@@ -13,7 +13,7 @@ from dataclasses import replace
 from functools import reduce
 from operator import and_, or_
 
-from anabranch.graphs.frames import Frame, analyse, sort_topologically
+from anabranch.graphs.frames import Frame, analyse, dead_message, sort_topologically
 from anabranch.graphs.guards import NEVER, Guard, Predicate
 from anabranch.graphs.iterations import Loop, leaves, loop_for, may_have_effects
 from anabranch.graphs.liveness import Statements, UnstructuredError
@@ -60,10 +60,6 @@ def functionalize(subgraph: Subgraph, whole: bool = False) -> Subgraph:
     for part in changed:
         part.record = None
     return top
-
-
-def dead_message(name: str, reason: str) -> str:
-    return f"{name!r} is dead, so it has no value: {reason}"
 
 
 class Converter:

@@ -146,13 +146,13 @@ class Block:
         self.has_effects = False
 
     def record(self, fn: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
-        from anabranch.graphs.recorder import record_call
+        from anabranch.graphs.recording.recorder import record_call
 
         with self.active():
             return record_call(self, fn, args, kwargs)
 
     def variable(self, value: Any, name: str | None) -> Any:
-        from anabranch.graphs.wiring import add_variable
+        from anabranch.graphs.variables import add_variable
 
         return add_variable(self, value, name)
 

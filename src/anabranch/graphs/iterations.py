@@ -14,7 +14,7 @@ from typing import TYPE_CHECKING, Literal
 
 import numpy as np
 
-from anabranch.graphs.frames import Frame, Frames
+from anabranch.graphs.frames import Frame, Frames, repeated_exit_message
 from anabranch.graphs.guards import NEVER, Guard, Predicate
 from anabranch.graphs.liveness import Statements
 from anabranch.graphs.nesting import Statement, nest
@@ -92,15 +92,17 @@ class _Iteration:
         self._first: Predicate | None = None
         self._enters = set(frame.enters)
         for member in converter.members(frame):
-            if isinstance(member, Node) and self._add_loop_merge(member):
-                continue
-            for node in [member] if isinstance(member, Node) else ():
-                self._add_arrivals(node)
-            if isinstance(member, Node) and leaves(converter.frames, member, frame):
-                statements = self.statements
-                self.leaving[member] = statements.guard_of(member), statements.passed_on(member)
-            else:
+            if isinstance(member, Frame):
                 converter.add(self.statements, member)
+            elif not self._add_loop_merge(member):
+                self._add_node(member)
+
+    def _add_node(self, node: Node) -> None:
+        self._add_arrivals(node)
+        if leaves(self.converter.frames, node, self.frame):
+            self.leaving[node] = self.statements.guard_of(node), self.statements.passed_on(node)
+        else:
+            self.converter.add(self.statements, node)
 
     def goes_on_as_one(self) -> bool:
         guards = [self.leaving[node][0] for node in self.frame.next_iterations]
@@ -282,7 +284,3 @@ class _Iteration:
             carried.following = self.statements.flag([])
             self._first = Predicate(carried.param, ("it is a later iteration", "it is the first"))
         return self._first
-
-
-def repeated_exit_message(exit_: Node) -> str:
-    return f"the Exit {exit_.name!r} gets a live value in more than one iteration of its frame"

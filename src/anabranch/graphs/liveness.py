@@ -178,9 +178,8 @@ class Statements:
     def _note_copy(self, source: Output, output: Output, waits: bool) -> None:
         """A copy that is all that reads its source stays the predicate, so that it can be fed."""
         is_only_copy = output.node.kind is Kind.IDENTITY and self._readers[source] == 1
-        if (is_only_copy and source not in self._copied) or output.node.type.startswith(
-            "Placeholder"
-        ):
+        is_placeholder = output.node.type.startswith("Placeholder")
+        if (is_only_copy and source not in self._copied) or is_placeholder:
             return
         if source not in self._references and output.dtype == BOOL:
             original, waited = self._copied.get(source, (source, False))

@@ -1,9 +1,8 @@
-"""A session's variables, and its plan for one combination of fetches and feeds."""
+"""A session's plan for one combination of fetches and feeds."""
 
-import threading
 import warnings
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager, nullcontext
+from collections.abc import Callable, Sequence
+from contextlib import nullcontext
 from typing import Any
 
 import numpy as np
@@ -13,69 +12,14 @@ from anabranch.graphs.evaluation import MissingOpsError, Run, constant_tensor, i
 from anabranch.graphs.executor import Executor
 from anabranch.graphs.functionalizing import functionalize
 from anabranch.graphs.missing import missing_error
-from anabranch.graphs.nodes import Kind, Node, Output, Shape, Slot, Subgraph, all_subgraphs
+from anabranch.graphs.nodes import Kind, Node, Output, Slot, Subgraph, all_subgraphs
 from anabranch.graphs.pruning import prune
+from anabranch.graphs.state import State, outside_traces
 from anabranch.graphs.values import Reference, Store
 from anabranch.ir.errors import UnsupportedError, execution_error
 from anabranch.ir.limits import deep_recursion
 from anabranch.ops.cells import Cell
-from anabranch.ops.devices import placed_on
-from anabranch.ops.recording import unrecorded
-from anabranch.ops.tensor import Tensor, constant_value
-from anabranch.ops.tracing import context
-
-
-class State:
-    """The values of a session's slots. One that is uninitialised has no cell."""
-
-    def __init__(self) -> None:
-        self.cells: dict[Slot, Cell] = {}
-        self.changing: set[Slot] = set()  # those that compiled code must not take as constants
-        self.version = 0  # changes with `changing`, and when a slot gets its first value
-        self.lock = threading.RLock()
-
-    def cell(self, slot: Slot) -> Cell | None:
-        if slot not in self.cells and slot.initial is not None:
-            with _outside_traces():
-                self.set(slot, slot.initial())
-        return self.cells.get(slot)
-
-    def value(self, slot: Slot) -> Array | None:
-        cell = self.cell(slot)
-        return None if cell is None else cell.content.constant
-
-    def set(self, slot: Slot, value: Array) -> None:
-        if slot in self.cells:
-            self.cells[slot].content = constant_value(value)
-            self.mark_changing(slot)
-        else:
-            with _outside_traces():
-                self.cells[slot] = Cell(constant_tensor(value), f"the variable {slot.name!r}")
-            self.version += 1
-
-    def mark_changing(self, slot: Slot) -> None:
-        if slot not in self.changing:
-            self.changing.add(slot)
-            self.version += 1
-
-
-@contextmanager
-def _outside_traces() -> Iterator[None]:
-    scope, context.scope = context.scope, None
-    try:
-        with unrecorded(), placed_on(None):
-            yield
-    finally:
-        context.scope = scope
-
-
-def declared(tensor: Output) -> tuple[Any, Shape]:
-    """The dtype and the shape that a feed of `tensor` must have."""
-    operation = tensor.node.operation
-    if operation.kind is Kind.VARIABLE and operation.slot is not None:
-        return operation.slot.dtype, operation.slot.shape
-    is_placeholder = operation.type.startswith("Placeholder")
-    return tensor.dtype, tensor.shape if is_placeholder else None
+from anabranch.ops.tensor import Tensor
 
 
 class Plan:
@@ -164,7 +108,7 @@ class Plan:
         return self._structured
 
     def _interpret(self, feeds: list[Array]) -> tuple[list[Array], dict[Slot, Array]]:
-        with _outside_traces(), deep_recursion():
+        with outside_traces(), deep_recursion():
             values = {slot: self._state.value(slot) for slot in self._slots}
             cells = {slot: Cell(constant_tensor(x)) for slot, x in values.items() if x is not None}
             run = Run(self._executor, cells, communicates=False)

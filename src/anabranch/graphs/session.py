@@ -7,13 +7,12 @@ import keyword
 import re
 from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
 from types import MappingProxyType
-from typing import Any
-
-import numpy as np
+from typing import Any, NamedTuple
 
 from anabranch.frontend.function import Function, function
 from anabranch.graphs.compiling import Array
 from anabranch.graphs.conversion import with_values
+from anabranch.graphs.feeding import declared, feed_array, feed_tensor, feedable
 from anabranch.graphs.graph import (
     Graph,
     GraphTensor,
@@ -25,16 +24,11 @@ from anabranch.graphs.graph import (
 )
 from anabranch.graphs.missing import find_missing
 from anabranch.graphs.nodes import Kind, Names, Node, Output, Shape
-from anabranch.graphs.plans import Plan, State, declared
+from anabranch.graphs.plans import Plan
 from anabranch.graphs.pruning import prune
-from anabranch.graphs.values import fit_shape
+from anabranch.graphs.state import State
 from anabranch.ir.deadline import deadline
 from anabranch.ir.errors import UnsupportedError
-from anabranch.ir.types import DTYPES
-from anabranch.ops import arrays as xp
-from anabranch.ops.effects import require
-from anabranch.ops.promotion import weak_fits
-from anabranch.ops.tensor import Tensor, to_tensor
 
 ENGINES = ("auto", "native", "reference")
 _KEPT_PLANS = 256
@@ -46,7 +40,7 @@ class Session:
     `"auto"` compiles, or else warns with the node and the cause and interprets.
     """
 
-    _backend = "native"
+    _backend = "native"  # the engine of `ab.function` that runs what is compiled
 
     def __init__(self, graph: Graph, engine: str = "auto") -> None:
         if not isinstance(graph, Graph):
@@ -93,9 +87,7 @@ class Session:
         _collect(fetches, leaves)
         key = len(leaves), *[x if type(x) is str else _key(x) for x in (*leaves, *feed_dict)]
         call = self._plans.get(key) or self._plan(key, leaves, list(feed_dict))
-        feeds = [
-            _feed_array(x, *how) for x, how in zip(feed_dict.values(), call.feeds, strict=True)
-        ]
+        feeds = [feed_array(x, *how) for x, how in zip(feed_dict.values(), call.feeds, strict=True)]
         if timeout is None:
             results = call.plan.run(feeds)
         else:
@@ -111,7 +103,7 @@ class Session:
         It can be differentiated, batched and exported. It shares this session's variables.
         """
         given = inputs if isinstance(inputs, list | tuple) else [inputs]
-        fed = _feedable([self._tensor(item) for item in given])
+        fed = feedable([self._tensor(item) for item in given])
         leaves: list[Any] = []
         _collect(outputs, leaves)
         fetches = [self._tensor(leaf) for leaf in leaves]
@@ -127,7 +119,7 @@ class Session:
 
         def graph(*args: Any, **kwargs: Any) -> Any:
             values = signature.bind(*args, **kwargs).args
-            return _rebuild(outputs, iter(evaluate([*map(_feed_tensor, values, fed)])))
+            return _rebuild(outputs, iter(evaluate([*map(feed_tensor, values, fed)])))
 
         graph.__signature__ = signature  # type: ignore[attr-defined]
         return function(graph, engine="reference" if self._engine == "reference" else self._backend)
@@ -153,9 +145,9 @@ class Session:
             tensor = self._tensor(key)
             node, slot = tensor.node, tensor.node.operation.slot
             if node.kind is Kind.VARIABLE and slot is not None:
-                values[slot] = _feed_array(given, tensor.name, slot.dtype, slot.shape).copy()
+                values[slot] = feed_array(given, tensor.name, slot.dtype, slot.shape).copy()
             elif node.kind is Kind.CONSTANT:
-                constants[node.name] = _feed_array(given, tensor.name, tensor.dtype, tensor.shape)
+                constants[node.name] = feed_array(given, tensor.name, tensor.dtype, tensor.shape)
             else:
                 raise ValueError(f"{tensor.name!r} is a {node.type}, not a constant or a variable")
         return Session(with_values(self._graph, constants, values), self._engine)
@@ -164,7 +156,7 @@ class Session:
         return f"<Session on {self._graph!r}, engine {self._engine!r}>"
 
     def _plan(self, key: Hashable, leaves: list[Any], feed_keys: list[Any]) -> _Call:
-        fed = _feedable([self._tensor(item) for item in feed_keys])
+        fed = feedable([self._tensor(item) for item in feed_keys])
         fetches, targets, places = self._resolve(leaves, fed)
         plan = Plan(fed, fetches, targets, self._state, self._engine, self._backend)
         call = self._plans[key] = _Call(plan, [(x.name, *declared(x)) for x in fed], places)
@@ -207,9 +199,10 @@ class Session:
         return item
 
 
-class _Call:
-    def __init__(self, plan: Plan, feeds: list[tuple[str, Any, Shape]], places: list[Any]) -> None:
-        self.plan, self.feeds, self.places = plan, feeds, places
+class _Call(NamedTuple):
+    plan: Plan
+    feeds: list[tuple[str, Any, Shape]]  # the name, dtype and shape of each
+    places: list[int | None]  # for each fetch, its position among the plan's results
 
 
 class Signature:
@@ -281,65 +274,6 @@ def _rebuild(fetches: Any, values: Iterator[Any]) -> Any:
     return make([_rebuild(item, values) for item in fetches])
 
 
-def _feedable(fed: list[Output]) -> list[Output]:
-    for tensor in fed:
-        if not tensor.node.operation.is_feedable:
-            raise ValueError(
-                f"since functionalize, branches do not read {tensor.name!r} but the predicate"
-                f" that it copies. Feed {tensor.node.inputs[0].name!r}."
-            )
-    if len(set(fed)) < len(fed):
-        twice = next(tensor for tensor in fed if fed.count(tensor) > 1)
-        raise ValueError(f"{twice.name!r} is fed twice")
-    return fed
-
-
 def _identifier(tensor: Output) -> str:
     name = re.sub(r"\W", "_", tensor.name.removesuffix(":0"), flags=re.ASCII)
     return name if name.isidentifier() and not keyword.iskeyword(name) else f"input_{name}"
-
-
-def _feed_array(value: Any, name: str, dtype: Any, shape: Shape) -> Array:
-    is_ready = type(value) is np.ndarray and value.dtype == dtype and dtype in DTYPES
-    array = value if is_ready else _converted(value, name, dtype)
-    if shape is not None and array.shape != shape:
-        pairs = zip(shape, array.shape, strict=False)
-        if len(shape) != array.ndim or any(a is not None and a != b for a, b in pairs):
-            raise ValueError(f"{name!r} has shape {shape}, but the value has shape {array.shape}")
-    return array if array.flags.c_contiguous and array.flags.aligned else array.copy()
-
-
-def _converted(value: Any, name: str, dtype: Any) -> Array:
-    """Floats are rounded to fit, but an integer or a bool is never changed."""
-    array = np.asarray(value.read_value() if hasattr(value, "read_value") else value)
-    if dtype is None:  # an output of an op that is not implemented
-        dtype = object if array.dtype.kind in "SU" else array.dtype
-    if dtype == np.dtype(object) and array.dtype.kind in "SUO":
-        texts = [x.encode() if isinstance(x, str) else x for x in array.ravel().tolist()]
-        return np.array(texts, object).reshape(array.shape)
-    if dtype not in DTYPES and dtype != np.dtype(object):
-        raise UnsupportedError(f"{name!r} is a {dtype}, which cannot be fed")
-    if array.dtype.kind not in "biuf" or dtype == np.dtype(object):
-        expected = "strings" if dtype == np.dtype(object) else dtype
-        raise TypeError(f"{name!r} takes {expected}, found {array.dtype}")
-    with np.errstate(all="ignore"):
-        converted = array.astype(dtype)
-    if dtype.kind != "f" and not np.array_equal(converted, array):
-        raise TypeError(f"{name!r} takes {dtype}, which cannot hold the {array.dtype} values given")
-    return converted
-
-
-def _feed_tensor(value: Any, fed: Output) -> Tensor:
-    dtype, shape = declared(fed)
-    tensor = to_tensor(value)
-    if dtype is None:
-        dtype = tensor.dtype
-    if dtype not in DTYPES:
-        raise UnsupportedError(f"{fed.name!r} is not numeric, so it cannot be an input")
-    if not weak_fits(tensor.dtype, dtype):
-        raise TypeError(f"{fed.name!r} takes {dtype}, found {tensor.dtype}")
-    converted = xp.astype(tensor, dtype)
-    if dtype.kind != "f" and dtype != tensor.dtype:
-        message = "{} takes {}, which cannot hold the values given"
-        converted = require(converted == tensor, converted, message, repr(fed.name), str(dtype))
-    return fit_shape(converted, shape, repr(fed.name))

@@ -1,6 +1,6 @@
-"""The ops for wiring a graph by hand: placeholders, the routing primitives and variables."""
+"""The ops for wiring a graph by hand: placeholders, control edges and the routing primitives."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any
 
@@ -8,17 +8,14 @@ import numpy as np
 
 from anabranch.graphs import nodes
 from anabranch.graphs.graph import Block, GraphTensor, Op, op_of, tensor_of
-from anabranch.graphs.nodes import BOOL, INT32, Kind, Node, Operation, Output, Shape, Slot
-from anabranch.graphs.references import is_reference
-from anabranch.graphs.values import Reference, fit_shape
+from anabranch.graphs.nodes import BOOL, INT32, Kind, Node, Operation, Output, Shape
 from anabranch.ir.errors import GraphError
-from anabranch.ops import arrays as xp
 from anabranch.ops.promotion import adopt, weak_fits
 from anabranch.ops.recording import recording, unrecorded
-from anabranch.ops.tensor import Tensor, to_dtype, to_tensor
+from anabranch.ops.tensor import to_dtype, to_tensor
 
 
-def _block(*operands: Any) -> Block:
+def block_for(*operands: Any) -> Block:
     if isinstance(recording.recorder, Block):
         return recording.recorder
     for operand in operands:
@@ -42,8 +39,10 @@ def as_output(block: Block, value: Any, dtype: Any = None, beside: Any = None) -
     return output
 
 
-def _forward(operation: Operation, data: Any, name: str | None, after: Sequence[Node] = ()) -> Any:
-    block = _block(data)
+def add_forwarding(
+    operation: Operation, data: Any, name: str | None, after: Sequence[Node] = ()
+) -> Any:
+    block = block_for(data)
     source = as_output(block, data)
     node = nodes.node_like(name or operation.type, operation, [source], [source])
     node.after = list(after)
@@ -61,7 +60,7 @@ def _predicate(block: Block, pred: Any, beside: Any = None) -> Output:
 
 def placeholder(dtype: Any, shape: Any = None, name: str | None = None) -> Any:
     """A tensor that each run feeds. None is any shape, and in a shape it is any size."""
-    block = _block().graph._root
+    block = block_for().graph._root
     if shape is not None:
         shape = tuple(None if size is None else size.__index__() for size in shape)
         if any(size is not None and size < 0 for size in shape):
@@ -87,33 +86,33 @@ def enter(
     if not isinstance(parallel_iterations, int) or parallel_iterations < 1:
         raise TypeError(f"parallel_iterations must be a positive int, found {parallel_iterations}")
     operation = nodes.enter_operation(frame_name, bool(is_constant), parallel_iterations)
-    return _forward(operation, data, name)
+    return add_forwarding(operation, data, name)
 
 
 def exit(data: Any, name: str | None = None) -> Any:
     """Passes a live `data` out to the frame round its own."""
-    return _forward(nodes.EXIT, data, name)
+    return add_forwarding(nodes.EXIT, data, name)
 
 
 def next_iteration(data: Any, name: str | None = None) -> Any:
     """Passes a live `data` to the next iteration of its frame."""
-    return _forward(nodes.NEXT_ITERATION, data, name)
+    return add_forwarding(nodes.NEXT_ITERATION, data, name)
 
 
 def identity(x: Any, name: str | None = None) -> Any:
     """`x` under a new name, once the control dependencies in force have run."""
-    return _forward(nodes.IDENTITY, x, name)
+    return add_forwarding(nodes.IDENTITY, x, name)
 
 
 def loop_cond(pred: Any, name: str | None = None) -> Any:
     """Marks the scalar bool `pred` as the test of its loop."""
-    block = _block(pred)
-    return _forward(nodes.LOOP_COND, tensor_of(_predicate(block, pred), block), name)
+    block = block_for(pred)
+    return add_forwarding(nodes.LOOP_COND, tensor_of(_predicate(block, pred), block), name)
 
 
 def switch(data: Any, pred: Any, name: str | None = None) -> tuple[Any, Any]:
     """`(if_false, if_true)`: one of them carries `data`, and the other is dead."""
-    block = _block(data, pred)
+    block = block_for(data, pred)
     source = as_output(block, data, beside=pred)
     inputs = [source, _predicate(block, pred, beside=data)]
     node = block.add(nodes.node_like(name or "Switch", nodes.SWITCH, inputs, [source, source]))
@@ -126,7 +125,7 @@ def merge(inputs: Sequence[Any], name: str | None = None) -> tuple[Any, Any]:
         raise TypeError(f"merge takes a list of tensors, found {type(inputs).__name__}")
     if not inputs:
         raise ValueError("merge needs at least one input")
-    block = _block(*inputs)
+    block = block_for(*inputs)
     dtype = next((x.dtype for x in inputs if isinstance(x, GraphTensor)), None)
     sources = [as_output(block, x, dtype) for x in inputs]
     if len(dtypes := {str(source.dtype) for source in sources}) > 1:
@@ -164,9 +163,9 @@ def _control_inputs(block: Block, ops: Any) -> list[Node]:
 
 def with_dependencies(ops: Any, x: Any, name: str | None = None) -> Any:
     """`x`, once `ops` have run."""
-    block = _block(x, *(ops if isinstance(ops, list | tuple) else ()))
+    block = block_for(x, *(ops if isinstance(ops, list | tuple) else ()))
     with block.active():
-        return _forward(
+        return add_forwarding(
             nodes.IDENTITY, x, name or "control_dependency", _control_inputs(block, ops)
         )
 
@@ -174,7 +173,7 @@ def with_dependencies(ops: Any, x: Any, name: str | None = None) -> Any:
 @contextmanager
 def control_dependencies(ops: Any) -> Iterator[None]:
     """Makes the nodes added inside wait for `ops`. None lifts the dependencies in force."""
-    block = _block(*(ops if isinstance(ops, list | tuple) else ()))
+    block = block_for(*(ops if isinstance(ops, list | tuple) else ()))
     outer = block.controls
     block.controls = [] if ops is None else outer + _control_inputs(block, ops)
     try:
@@ -184,7 +183,7 @@ def control_dependencies(ops: Any) -> Iterator[None]:
 
 
 def _join(operation: Operation, ops: Any, name: str | None) -> Op:
-    block = _block(*(ops if isinstance(ops, list | tuple) else ()))
+    block = block_for(*(ops if isinstance(ops, list | tuple) else ()))
     node = Node(name or operation.type, operation, after=_control_inputs(block, ops))
     return op_of(block.add(node), block)
 
@@ -197,102 +196,3 @@ def group(*ops: Any, name: str | None = None) -> Op:
 def control_trigger(name: str | None = None) -> Op:
     """An op that waits for the control dependencies in force, and runs even if they are dead."""
     return _join(nodes.CONTROL_TRIGGER, (), name)
-
-
-def _change(type_: str, combine: Callable[[Reference, Tensor], None]) -> Operation:
-    def function(_: Any, __: Node, inputs: list[Any]) -> list[Any]:
-        combine(*inputs)
-        return inputs[:1]
-
-    flags = {"has_effects": True, "writes": True, "forwards_reference": True}
-    return Operation(Kind.COMPUTE, type_, function=function, reference_inputs=1, **flags)  # type: ignore[arg-type]
-
-
-def _assign(reference: Reference, value: Tensor) -> None:
-    reference.apply(lambda store: store.write(fit_shape(value, store.slot.shape, "the value")))
-
-
-def _accumulate(combine: Callable[[Tensor, Tensor], Tensor]) -> Callable[[Reference, Tensor], None]:
-    def update(reference: Reference, value: Tensor) -> None:
-        _assign(reference, combine(reference.read(), value))
-
-    return update
-
-
-_ASSIGN = _change("Assign", _assign)
-_ASSIGN_ADD = _change("AssignAdd", _accumulate(lambda old, value: xp.add(old, value)))
-_ASSIGN_SUB = _change("AssignSub", _accumulate(lambda old, value: xp.subtract(old, value)))
-
-
-def _write(operation: Operation, ref: Any, value: Any, name: str | None) -> Any:
-    if not isinstance(ref, GraphTensor) or not is_reference(ref._output):
-        raise TypeError(f"only a variable of the graph can be assigned to, found {ref!r}")
-    block = _block(ref)
-    target, source = block.use(ref), as_output(block, value, ref.dtype, beside=ref)
-    if source.dtype != target.dtype and source.weak and weak_fits(source.dtype, target.dtype):
-        source = as_output(block, xp.astype(tensor_of(source, block), target.dtype))
-    if source.dtype != target.dtype:
-        raise TypeError(f"{ref.name!r} holds {target.dtype}, but the value is {source.dtype}")
-    node = block.add(nodes.node_like(name or operation.type, operation, [target, source], [target]))
-    return tensor_of(node.outputs[0], block)
-
-
-def assign(ref: Any, value: Any, name: str | None = None) -> Any:
-    """Stores `value` in the variable that `ref` stands for, and gives the variable."""
-    return _write(_ASSIGN, ref, value, name)
-
-
-def assign_add(ref: Any, value: Any, name: str | None = None) -> Any:
-    """Adds `value` to the variable that `ref` stands for, and gives the variable."""
-    return _write(_ASSIGN_ADD, ref, value, name)
-
-
-def assign_sub(ref: Any, value: Any, name: str | None = None) -> Any:
-    """Subtracts `value` from the variable that `ref` stands for, and gives the variable."""
-    return _write(_ASSIGN_SUB, ref, value, name)
-
-
-def snapshot(x: Any, name: str | None = None) -> Any:
-    return _forward(nodes.SNAPSHOT, x, name)
-
-
-class GraphVariable(GraphTensor):
-    """What `ab.Variable` gives inside `with graph:`. Each Session holds its own value for it."""
-
-    __slots__ = ("initializer",)
-    initializer: Op
-
-    def read_value(self) -> Any:
-        return snapshot(self, f"{self._output.node.name}/read")
-
-    def assign(self, value: Any) -> Any:
-        return snapshot(assign(self, value))
-
-    def assign_add(self, value: Any) -> Any:
-        return snapshot(assign_add(self, value))
-
-    def assign_sub(self, value: Any) -> Any:
-        return snapshot(assign_sub(self, value))
-
-
-def add_variable(block: Block, value: Any, name: str | None) -> GraphVariable:
-    root = block.graph._root
-    with root.active(), control_dependencies(None):
-        initial = as_output(root, value)
-        node = root.add(Node(name or "Variable", nodes.NO_OP, (), [initial.dtype]))
-        slot = Slot(node.name, initial.dtype, initial.shape)
-        node.operation = Operation(
-            Kind.VARIABLE, "VariableV2", {"shape": slot.shape}, slot=slot, forwards_reference=True
-        )
-        node.outputs[0].shape = slot.shape
-        variable = tensor_of(node.outputs[0], root, GraphVariable)
-        variable.initializer = assign(variable, tensor_of(initial, root), f"{node.name}/Assign").op
-    block.graph._initializers.append(variable.initializer._node)
-    return variable
-
-
-def global_variables_initializer(name: str | None = None) -> Op:
-    """An op that gives each variable made so far its initial value."""
-    root = _block().graph._root
-    node = Node(name or "init", nodes.NO_OP, after=root.graph._initializers)
-    return op_of(root.add(node), root)

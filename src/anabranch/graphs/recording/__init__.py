@@ -1,0 +1,1 @@
+"""Turns the ordinary `ab` calls made inside `with graph:` into nodes."""
