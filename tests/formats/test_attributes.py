@@ -5,6 +5,7 @@ import pytest
 
 import anabranch as ab
 from anabranch.formats.records import (
+    RESOURCE,
     VARIANT,
     Argument,
     AttributeName,
@@ -74,6 +75,17 @@ def test_a_print_stops_after_first_n_runs(opened, capfd):
     assert [f"seen[{x}]" in shown for x in range(4)] == [True, True, False, False]
 
 
+@pytest.mark.parametrize(("most", "shown"), [(2, "[1 2"), (4, "[1 2 3 4]"), (-1, "[1 2 3 4]")])
+def test_a_print_shows_as_many_elements_as_summarize_says(opened, capfd, most, shown):
+    run = opened(
+        node("x", "Placeholder", dtype=I32, shape=(None,)),
+        node("y", "Print", "x", "x", T=I32, U=[I32], message="seen", summarize=most),
+    )
+    run("y:0", {"x:0": [1, 2, 3, 4]})
+    line = "".join(capfd.readouterr()).partition("seen")[2].splitlines()[0]
+    assert line in ((shown,) if most != 2 else (f"{shown}...]", f"{shown}]..."))
+
+
 def test_calls_whose_attributes_only_print_alike_are_told_apart(engine, tmp_path):
     value = node("value", "Const", dtype=F32, value=AttributeName("table"))
     lookup = FunctionRecord("lookup", (), (Argument("y", F32),), (value,), {"y": "value:output:0"})
@@ -86,3 +98,19 @@ def test_calls_whose_attributes_only_print_alike_are_told_apart(engine, tmp_path
     write_model(Model(tuple(calls), {"lookup": lookup}), tmp_path / "graph.pb")
     found = ab.load(tmp_path / "graph.pb", engine).run(["a:0", "b:0"])
     np.testing.assert_array_equal(found, tables)
+
+
+def test_anonymous_variables_of_one_name_in_two_functions_share_nothing(opened):
+    anonymous = "cd2c89b7-88b7-44c8-ad83-06c2a9158347"
+    handle = node("v", "VarHandleOp", dtype=F32, shape=(), shared_name=anonymous)
+    made = (Argument("made", RESOURCE),), (handle,), {"made": "v:resource:0"}
+    run = opened(
+        *(node(f"{name}/v", name) for name in "fg"),
+        const("one", 1),
+        const("two", 2),
+        node("first", "AssignVariableOp", "f/v", "one", dtype=F32),
+        node("second", "AssignVariableOp", "g/v", "two", "^first", dtype=F32),
+        node("y", "ReadVariableOp", "f/v", "^second", dtype=F32),
+        functions=[FunctionRecord(name, (), *made, is_stateful=True) for name in "fg"],
+    )
+    assert run("y:0") == 1

@@ -200,6 +200,23 @@ def test_limits_are_adjustable(tmp_path, monkeypatch, limit, message):
         read(tmp_path, TEXT)
 
 
+@pytest.mark.parametrize("nodes", ["node {} node <> node: {}", "node: [{}, {}, {}, {}]"])
+def test_nodes_in_text_are_counted_before_it_is_parsed(tmp_path, monkeypatch, nodes):
+    monkeypatch.setenv("ANABRANCH_MAX_NODES", "2")
+    with pytest.raises(UnsupportedError, match="at least 3 nodes"):
+        read(tmp_path, f"misspelt: 1 {nodes}")
+
+
+def test_a_large_file_just_within_the_limit_on_nodes_is_read(monkeypatch):
+    model = read_model(MODELS / "v2")
+    count = len(model.nodes) + sum(len(each.nodes) + 1 for each in model.functions.values())
+    monkeypatch.setenv("ANABRANCH_MAX_NODES", str(count))
+    assert len(read_model(MODELS / "v2").nodes) == len(model.nodes)
+    monkeypatch.setenv("ANABRANCH_MAX_NODES", str(count - 1))
+    with pytest.raises(UnsupportedError, match=f"at least {count} nodes"):
+        read_model(MODELS / "v2")
+
+
 def test_recorded_graphs_have_the_tensors_that_their_cases_name(shared):
     cases = sorted((shared / "graphs").glob("*/*/case.json"))
     assert cases

@@ -9,7 +9,15 @@ import anabranch as ab
 from anabranch.formats.tensorflow_ops import OPS, initial_random_state
 from anabranch.ops.cells import Cell
 from tensorflow_ops.cases import CASES
-from tensorflow_ops.table import THOROUGH, Fixed, Setting, array_of, attribute, load_answers
+from tensorflow_ops.table import (
+    THOROUGH,
+    Fixed,
+    Setting,
+    Several,
+    array_of,
+    attribute,
+    load_answers,
+)
 
 _, ANSWERS = load_answers()
 FAMILIES = defaultdict(list)
@@ -52,6 +60,12 @@ def compare(case, outputs):
             np.testing.assert_array_equal(got, want, err_msg=message)
 
 
+def arguments_of(case):
+    """The argument of the op that each input belongs to."""
+    pairs = zip(OPS[case.op].inputs, case.arguments, strict=True)
+    return [argument for argument, x in pairs for _ in (x if type(x) is Several else [x])]
+
+
 def spec_of(case, x, argument, open_sizes):
     """How an input is passed at run time, or None if it is a constant."""
     array, loose = array_of(x), open_sizes and not case.static
@@ -66,7 +80,7 @@ def run_compiled(cases, engine, open_sizes):
     specs = {
         (i, j): spec
         for i, case in enumerate(cases)
-        for j, pair in enumerate(zip(case.inputs, kernel_of(case).input_arguments, strict=True))
+        for j, pair in enumerate(zip(case.inputs, arguments_of(case), strict=True))
         if (spec := spec_of(case, *pair, open_sizes))
     }
     shapes = []

@@ -32,7 +32,8 @@ _KIND_BY_FIRST_WORD = {
     "graph_def": "MetaGraphDef",
 }
 _BRACES_OR_SKIPPED = re.compile(r"""[{}]|#.*|"(?:[^"\\\n]|\\.)*+"?|'(?:[^'\\\n]|\\.)*+'?""")
-_TEXT_NODE = re.compile(r"node(?:_def)?[\s:]*+[{<]")
+# The second form is an item of a list, as in `node: [{...}, {...}]`.
+_TEXT_NODE = re.compile(r"node(?:_def)?[\s:]*+[{<]|[}>]\s*+,\s*+[{<]")
 _LEADING_ENTRIES = 8
 _LONGEST_QUOTE = 200
 

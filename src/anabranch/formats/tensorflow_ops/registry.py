@@ -143,11 +143,6 @@ class Kernel:
         self.output_types = tuple(dtype for _, types in self._outputs for dtype in types)
 
     @cached_property
-    def input_arguments(self) -> tuple[Argument, ...]:
-        """The argument that each input belongs to, which tells if it is `known` or `ref`."""
-        return tuple(argument for argument, types in self._inputs for _ in types)
-
-    @cached_property
     def output_arguments(self) -> tuple[Argument, ...]:
         return tuple(argument for argument, types in self._outputs for _ in types)
 

@@ -9,8 +9,11 @@ import numpy as np
 from anabranch.formats.tensorflow_state.declaring import Site, state_op
 from anabranch.graphs.nodes import Slot
 from anabranch.graphs.structured import truth
+from anabranch.ops import arrays as xp
 from anabranch.ops import effects
+from anabranch.ops.arrays.arguments import product
 from anabranch.ops.control import cond
+from anabranch.ops.shapes import sizes
 from anabranch.ops.tensor import Tensor
 
 Stream = Literal["stdout", "stderr", "log(info)", "log(warning)", "log(error)"]
@@ -31,7 +34,7 @@ def _pieces(value: Any) -> list[Any]:
     return [value if isinstance(value, Tensor) else "<a list or a handle>"]
 
 
-def _bracketed(data: list[Any], between: str) -> list[Any]:
+def _bracketed(data: list[Any], between: str = "") -> list[Any]:
     return [piece for value in data for piece in (f"{between}[", *_pieces(value), "]")]
 
 
@@ -57,6 +60,17 @@ def print_text(text: Any, *, output_stream: Stream = "stderr", end: str = "\n") 
     effects.print(*_pieces(text), sep="", end=end)
 
 
+def _print_start(value: Any, most: int) -> None:
+    """The first `most` elements, in a row. A negative number means all."""
+    if not isinstance(value, Tensor):
+        effects.print(*_bracketed([value]), sep="", end="")
+        return
+    flat = xp.reshape(value, (product(sizes(value)),))
+    effects.print(flat if most < 0 else flat[:most], end="")
+    if most >= 0:
+        cond(sizes(flat)[0] > most, lambda: effects.print("...", end=""), lambda: None)
+
+
 def _print_counter(name: str, attrs: Mapping[str, Any]) -> Slot | None:
     if attrs["first_n"] < 0:
         return None
@@ -66,16 +80,24 @@ def _print_counter(name: str, attrs: Mapping[str, Any]) -> Slot | None:
 @state_op(
     "Print",
     "input: T, data: *U -> output: T",
-    ignores="summarize",
     context="site",
     has_effects=True,
     slot=_print_counter,
 )
 def print_and_forward(
-    value: Any, data: list[Any], *, site: Site, message: str = "", first_n: int = -1
+    value: Any,
+    data: list[Any],
+    *,
+    site: Site,
+    message: str = "",
+    first_n: int = -1,
+    summarize: int = 3,
 ) -> Any:
     def show() -> None:
-        effects.print(message, *_bracketed(data, ""), sep="")
+        effects.print(message, end="")
+        for item in data:
+            _print_start(item, summarize)
+        effects.print()
 
     if first_n < 0:
         show()
