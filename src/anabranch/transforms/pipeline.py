@@ -10,6 +10,7 @@ from anabranch.transforms.dead_code import remove_dead_code
 from anabranch.transforms.optimising.hoisting import hoist_invariants
 from anabranch.transforms.optimising.loop_products import move_products_out_of_loops
 from anabranch.transforms.optimising.narrowing import narrow_products
+from anabranch.transforms.optimising.planes import split_coordinates
 from anabranch.transforms.optimising.ranking import find_only_read_places
 from anabranch.transforms.optimising.scalars import scalarise
 from anabranch.transforms.optimising.scheduling import read_before_updating
@@ -41,6 +42,7 @@ def optimise(program: Region) -> Region:
     """Prepares a simplified program for native code. Only matrix products may round differently."""
     passes = [
         find_only_read_places,
+        split_coordinates,
         scalarise,
         pack_scalars,
         narrow_products,

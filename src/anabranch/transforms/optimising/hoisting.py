@@ -5,12 +5,9 @@ Nothing leaves a branch. Inner loops go first, so a node rises as far as it can.
 
 from anabranch.ir.graph import Node, Region, Value
 from anabranch.ir.types import TensorType
-from anabranch.ops.primitives import layout
+from anabranch.ops.primitives import elementwise, layout
 from anabranch.transforms.queries import is_loop
 from anabranch.transforms.rewriting import with_nodes, with_regions
-
-# These cost nothing where they are used, and would take memory elsewhere.
-_FREE = (layout.broadcast, layout.iota)
 
 
 def hoist_invariants(region: Region) -> Region:
@@ -39,10 +36,18 @@ def _split(loop: Node) -> tuple[list[Node], Region]:
     moved: dict[Node, None] = {}
     needed: set[Value] = set()
     for node in reversed(invariant):
-        if node.primitive not in _FREE or node.outputs[0] in needed:
+        if not _is_free(node) or node.outputs[0] in needed:
             moved[node] = None
             needed.update(node.inputs)
     return list(reversed(moved)), with_nodes(body, [n for n in body.nodes if n not in moved])
+
+
+def _is_free(node: Node) -> bool:
+    """Whether it costs nothing where it is used, and would take memory elsewhere."""
+    if node.primitive is elementwise.convert:
+        old, new = node.inputs[0].tensor_type, node.outputs[0].tensor_type
+        return old.rank > 0 and old.dtype.kind == new.dtype.kind and old.dtype < new.dtype
+    return node.primitive in (layout.broadcast, layout.iota)
 
 
 def _may_move(node: Node) -> bool:

@@ -121,11 +121,11 @@ class _Scalariser(Rewrite):
             x, axes = node.inputs[0], node.attrs["axes"]
             grid = np.moveaxis(self.grid(x), axes, range(-len(axes), 0))
             rows = grid.reshape(node.outputs[0].tensor_type.count or 0, -1)
-            return [_reduced(node.attrs["kind"], list(row)) for row in rows]
+            return [combined(node.attrs["kind"], list(row)) for row in rows]
         if node.primitive is reductions.matmul and node.inputs[0].tensor_type.rank == 2:
             a, b = map(self.grid, node.inputs)
             times = functools.partial(apply, elementwise.multiply)
-            return [_reduced("sum", list(map(times, row, column))) for row in a for column in b.T]
+            return [combined("sum", list(map(times, row, column))) for row in a for column in b.T]
         return None
 
     def grid(self, value: Value) -> np.ndarray[Any, Any]:
@@ -204,7 +204,7 @@ def _assembled(elements: list[Value], shape: tuple[int, ...]) -> Value:
     return apply(layout.reshape, joined, *shape)
 
 
-def _reduced(kind: str, terms: list[Value]) -> Value:
+def combined(kind: str, terms: list[Value]) -> Value:
     dtype, combine = terms[0].tensor_type.dtype, _COMBINE[kind]
     if dtype == BOOL:
         combine = elementwise.bitwise_or if kind == "max" else elementwise.bitwise_and

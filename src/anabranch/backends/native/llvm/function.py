@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Hashable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from typing import TYPE_CHECKING
 
@@ -104,6 +104,7 @@ class Function(Instructions):
             self.add_param(type, noalias=position in noalias)
         self.size = 0  # the values named so far: a measure of what LLVM will have to do
         self.is_hot = False  # set it where a long scalar loop makes more optimising worth its time
+        self.places: dict[str, Hashable] = {}  # for a caller's notes on what pointers are equal
         self._allocas: list[str] = []
         self._blocks: list[Block] = []
         self._entered: dict[Block, None] = {}

@@ -25,6 +25,7 @@ class Analysis:
         self.varying: set[tuple[Any, int]] = set()
         self.overwritten: set[Value] = set()  # values that an update would like to take over
         self.slice_starts: set[Value] = set()
+        self.divisions: Counter[Value] = Counter()  # by each divisor
         self._work: dict[Region, float] = {}
         nodes = list(program.walk())
         self.contractions = Contractions(nodes, program)
@@ -34,6 +35,8 @@ class Analysis:
                 self._note_list(output.type)
             if node.primitive.name in ("slice", "update_slice"):
                 self.slice_starts.update(node.inputs[1:])
+            elif node.primitive.name == "divide":
+                self.divisions[node.inputs[1]] += 1
             if node.primitive.name in UPDATES:
                 self.overwritten.add(node.inputs[0])
             elif is_loop(node):
@@ -92,7 +95,7 @@ class Analysis:
 
 def _extremes_with_positions(regions: list[Region]) -> dict[Node, Node]:
     """Each maximum or minimum whose position its region also asks for, and the reverse."""
-    partners = {}
+    partners: dict[Node, Node] = {}
     for region in regions:
         searches = {
             (node.inputs[0], (node.attrs["axis"],), node.attrs["kind"]): node
@@ -145,19 +148,37 @@ def shared_values(region: Region) -> set[Value]:
         readers[result].append(None)
     shared: set[Value] = set()
     sinks: dict[Node | None, Any] = {None: None}
+    following = None
     for node in reversed(region.nodes):
-        sinks[node] = node
+        sinks[node] = sinks[following] if _share_a_pass(node, following) else node
+        following = node
         for output in node.outputs:
             found = readers[output]
             if len(found) > 1 and len({sinks[r] for r in found}) > 1 and not _splits(output, found):
                 shared.add(output)
             elif found and node.primitive.elementwise:
-                fuses = all(reader and reader.primitive.elementwise for reader in found)
+                fuses = all(r and (r.primitive.elementwise or _is_reduction(r)) for r in found)
                 sinks[node] = sinks[found[0]] if fuses else node
         for value in dict.fromkeys(node.reads()):
             if node.primitive.name != "size":
                 readers[value].append(node)
     return shared
+
+
+def _is_reduction(node: Node) -> bool:
+    return node.primitive.name == "reduce"
+
+
+def _share_a_pass(first: Node, second: Node | None) -> bool:
+    """A scalar is read at once, so its reduction cannot wait for another."""
+    return (
+        second is not None
+        and _is_reduction(first)
+        and _is_reduction(second)
+        and first.outputs[0].tensor_type.rank > 0
+        and first.attrs["axes"] == second.attrs["axes"]
+        and first.inputs[0].tensor_type.shape == second.inputs[0].tensor_type.shape
+    )
 
 
 def _splits(value: Value, readers: list[Node | None]) -> bool:

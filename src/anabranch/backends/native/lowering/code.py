@@ -85,6 +85,7 @@ class Code:
         self.is_worker = not may_use_threads
         self.origin = ""
         self.floored: dict[Val, Val] = {}  # for each max(i, 0), its i
+        self.reciprocals: dict[Expression, Expression] = {}
         self._budget = f.variable(I64, Context.BUDGET.get(self.context))
         self._failed: Block | None = None
         self._stack_bytes = 0

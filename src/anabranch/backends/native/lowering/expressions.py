@@ -138,11 +138,15 @@ class Strided(Expression):
     base: Any
     strides: tuple[Stride, ...]
 
+    @property
+    def place(self) -> Hashable:
+        return index_key(self.base)
+
     @cached_property
     def key(self) -> Hashable:
         """Equal for two of one shape that have the same element at every index."""
         pairs = zip(self.shape, self.strides, strict=True)
-        return index_key(self.base), *(stride.key for size, stride in pairs if not is_one(size))
+        return self.place, *(stride.key for size, stride in pairs if not is_one(size))
 
     @property
     def is_dense(self) -> bool:
@@ -159,6 +163,20 @@ class Array(Strided):
     """Elements in memory, from the pointer `base`."""
 
     storage: Storage
+
+    @property
+    def place(self) -> Hashable:
+        """Equal for pointers that were computed alike."""
+        return self.base.function.places.get(self.base.text, self.base.text)
+
+
+@dataclass(eq=False)
+class Address(Array):
+    """The pointer itself at every index, for an operation that looks things up from there."""
+
+    @property
+    def place(self) -> Hashable:
+        return "address", super().place
 
 
 @dataclass(eq=False)
@@ -219,9 +237,10 @@ def storages(handle: Handle) -> list[Storage]:
     return list(dict.fromkeys(array.storage for array in handle.arrays()))
 
 
-def cost(expression: Expression) -> int:
-    """Roughly the instructions for one vector of elements."""
-    return sum(part.cost if isinstance(part, Apply) else 1 for part in expression.walk())
+def cost(*expressions: Expression) -> int:
+    """Roughly the instructions for one vector of elements of each."""
+    parts = {part for expression in expressions for part in expression.walk()}
+    return sum(part.cost if isinstance(part, Apply) else 1 for part in parts)
 
 
 def cuts(expression: Expression) -> dict[tuple[int, Hashable], Index]:

@@ -176,10 +176,10 @@ class Frame:
                 or old.dtype != source.dtype
                 or not self.only_read_by(old.storage, last_readers)
                 or not old.is_dense
-                or not _reads_in_step(source, old)
+                or not reads_in_step(source, old)
             ):
                 continue
-            if not all(_reads_in_step(job.source, old) for job in self._jobs()):
+            if not all(reads_in_step(job.source, old) for job in self._jobs()):
                 self.flush()
             target = replace(old, shape=source.shape)
             if old.storage.unshared:
@@ -213,13 +213,19 @@ class Frame:
                 self.bind(key, self.copy(part))
             self.flush()
 
-    def writable(self, value: Value, operands: Sequence[Value]) -> Array:
-        """Memory that holds `value`, and that neither `operands` nor later nodes will read."""
+    def writable(
+        self, value: Value, operands: Sequence[Value], in_step: Sequence[Value] = ()
+    ) -> Array:
+        """Memory that holds `value`, and that neither `operands` nor later nodes will read.
+
+        Those that are `in_step` read each element only to compute what replaces it.
+        """
         source = self.expression(value)
         if value in operands:
             return self.unshared(source, [])
-        self.evict_readers(value)
-        return self.unshared(source, self.dying & {value})
+        staying = self.dying.intersection(in_step)
+        self.evict_readers(value, staying)
+        return self.unshared(source, {value, *staying} if value in self.dying else [])
 
     def unshared(
         self, source: Expression, last_readers: Collection[Hashable], *, on_heap: bool = False
@@ -269,23 +275,26 @@ class Frame:
         return guessed_count(rows) > 8 and guessed_count(row) <= 32 and len(cuts(source)) < 8
 
     def queue(self, job: Job, shape: Shape, reduced: tuple[int, ...] = ()) -> None:
-        if self._pending is not None and not self._may_join(self._pending, job, shape):
+        if self._pending is not None and not self._may_join(self._pending, job, shape, reduced):
             self.flush()
         self._pending = self._pending or Nest(shape, [])
         self._pending.jobs.append(job)
         self._pending.reduced = reduced
-        if job.reduces or not job.target.is_dense:
+        if not job.reduces and not job.target.is_dense:
             self.flush()
 
     @staticmethod
-    def _may_join(nest: Nest, job: Job, shape: Shape) -> bool:
+    def _may_join(nest: Nest, job: Job, shape: Shape, reduced: tuple[int, ...]) -> bool:
+        unfinished = {other.target.storage for other in nest.jobs if other.reduces}
+        if unfinished and (reduced != nest.reduced or unfinished & set(storages(job.source))):
+            return False
         joined, own_cuts = Nest(shape, [*nest.jobs, job]), cuts(job.source).keys()
         arrays = {array.key for each in joined.jobs for array in each.source.arrays()}
         return (
             shape_key(nest.shape) == shape_key(shape)
             and (job.reduces or job.target.is_dense)
-            and all(_reads_in_step(job.source, other.target) for other in nest.jobs)
-            and all(_reads_in_step(other.source, job.target) for other in nest.jobs)
+            and all(reads_in_step(job.source, other.target) for other in nest.jobs)
+            and all(reads_in_step(other.source, job.target) for other in nest.jobs)
             and joined.cost() <= _NEST_COST
             and len(arrays) + len(joined.jobs) <= _NEST_ARRAYS
             and (not own_cuts or all(cuts(o.source).keys() <= own_cuts for o in nest.jobs))
@@ -303,7 +312,7 @@ class Frame:
         return {s for job in self._jobs() for s in (job.target.storage, *storages(job.source))}
 
 
-def _reads_in_step(source: Expression, written: Array) -> bool:
+def reads_in_step(source: Expression, written: Array) -> bool:
     """Whether `source` reads the memory of `written` only at the index being written."""
     for part in source.walk():
         if isinstance(part, Concat) and written.storage in storages(part):

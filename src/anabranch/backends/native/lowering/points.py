@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 
 from anabranch.backends.native.llvm.emitter import I64, Function, Index, Type, Val
 from anabranch.backends.native.lowering.expressions import (
+    Address,
     Apply,
     Array,
     Concat,
@@ -55,6 +56,8 @@ class Point:
             return expression.operation(*(self.f.splat(operand, lanes) for operand in operands))
         if isinstance(expression, Splat):
             return expression.value
+        if isinstance(expression, Address):
+            return expression.base
         if isinstance(expression, Concat):
             return self._part(expression)
         assert isinstance(expression, Strided)

@@ -56,7 +56,7 @@ class Nest:
     reduced: tuple[int, ...] = ()
 
     def cost(self) -> int:
-        return sum(cost(job.source) + 1 for job in self.jobs)
+        return cost(*(job.source for job in self.jobs)) + len(self.jobs)
 
     def transplanted(self, copy: Transplant) -> Nest:
         jobs = [
@@ -184,6 +184,7 @@ class Schedule:
         if not self.loops:
             return False
         axis = self.loops[0].axis
-        if axis in self.nest.reduced and self.nest.jobs[-1].kind in ("argmax", "argmin"):
+        kinds = [job.kind for job in self.nest.jobs if job.reduces]
+        if axis in self.nest.reduced and (len(kinds) > 1 or kinds[0] in ("argmax", "argmin")):
             return False
         return all(target.strides[axis].known != 0 for target in self._stores)

@@ -19,6 +19,7 @@ from anabranch.backends.native.lowering.expressions import (
     Strided,
     dense_strides,
     guessed_count,
+    index_key,
     is_one,
     static_count,
 )
@@ -36,12 +37,18 @@ class NeedsMemory(Exception):
 def advanced(source: Strided, index: Sequence[Index]) -> Any:
     """The `base` of the element at `index`."""
     offset: Index = 0
+    terms = []
     for at, stride in zip(index, source.strides, strict=True):
         if stride.coefficient and not (isinstance(at, int) and at == 0):
             offset = offset + at * stride.value()
-    if isinstance(source, Array):
-        return source.base.function.offset(source.base, offset, Type.of(source.dtype))
-    return source.base + offset
+            terms.append((index_key(at), stride.key))
+    if not isinstance(source, Array):
+        return source.base + offset
+    f = source.base.function
+    pointer = f.offset(source.base, offset, Type.of(source.dtype))
+    if pointer is not source.base:
+        f.places[pointer.text] = source.place, source.dtype, *terms
+    return pointer
 
 
 def _rebuilt(

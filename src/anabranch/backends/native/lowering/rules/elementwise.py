@@ -41,7 +41,7 @@ def lower_elementwise(frame: Frame, node: Node) -> Any:
     scalars = [operand.value for operand in operands if isinstance(operand, Splat)]
     if len(scalars) == len(operands):
         return Splat(dtype, shape, operation(*scalars))
-    if name == "divide" and (quotient := shared_quotient(frame, *operands)):
+    if name == "divide" and (quotient := shared_quotient(frame, node.inputs[1], *operands)):
         return quotient
     return Apply(dtype, shape, operation, operands, arithmetic.operation_cost(name))
 

@@ -19,7 +19,7 @@ from anabranch.backends.native.lowering.expressions import (
 from anabranch.backends.native.lowering.frame import Frame
 from anabranch.backends.native.lowering.regions import is_free_to_repeat, rule
 from anabranch.backends.native.lowering.rules.shapes import agreed_size, viewed, with_known_cuts
-from anabranch.ir.graph import Node, Value
+from anabranch.ir.graph import Node
 from anabranch.ir.primitive import BAD_RESHAPE, BAD_SLICE, SIZE_MISMATCH
 from anabranch.ir.types import INT64
 from anabranch.ops.primitives import layout
@@ -66,15 +66,23 @@ def lower_broadcast(frame: Frame, node: Node) -> Any:
         return views.view(frame.planar_copy(source), shape, walks)
     if repeats > 1 and not is_free_to_repeat(source):
         frame.array(x)
-    elif repeats >= _MANY_REPEATS and _is_part_of_a_variable(frame, x):
-        frame.bind(x, frame.copy(source))  # so that the whole can be overwritten
+    elif repeats >= _MANY_REPEATS and x in frame.handles and _is_better_copied(frame, source):
+        frame.bind(x, frame.copy(source))
         frame.flush()
     return viewed(frame, x, lambda source: views.view(source, shape, walks))
 
 
-def _is_part_of_a_variable(frame: Frame, x: Value) -> bool:
-    source = frame.expression(x)
-    if not isinstance(source, Array) or not source.shape or source.storage not in frame.owns:
+def _is_better_copied(frame: Frame, source: Expression) -> bool:
+    """Whether vectors cannot load it, or it would keep a large array from being overwritten."""
+    if not isinstance(source, Array) or not source.shape:
+        return False
+    if guessed_count(source.shape[-1:]) >= _MANY_REPEATS and source.strides[-1].known not in (
+        0,
+        1,
+        None,
+    ):
+        return True
+    if source.storage not in frame.owns:
         return False
     others = (frame.handles[key] for key in frame.readers[source.storage])
     most = max(guessed_count(other.shape) for other in others if isinstance(other, Expression))

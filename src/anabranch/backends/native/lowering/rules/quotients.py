@@ -17,6 +17,7 @@ from anabranch.backends.native.lowering.expressions import (
     guessed_count,
 )
 from anabranch.backends.native.lowering.frame import Frame
+from anabranch.ir.graph import Value
 from anabranch.ir.types import FLOAT64
 
 _FEWEST_ELEMENTS, _FEWEST_REPEATS = 256, 3
@@ -24,7 +25,9 @@ _LEAST_DIVISOR, _LEAST_DIVIDEND = 2.0**-200, 2.0**-700
 _COST = 8
 
 
-def shared_quotient(frame: Frame, x: Expression, y: Expression) -> Expression | None:
+def shared_quotient(
+    frame: Frame, divisor: Value, x: Expression, y: Expression
+) -> Expression | None:
     """None if it would not pay. Dividing `float32` is quick enough as it is."""
     count = guessed_count(x.shape)
     if x.dtype != FLOAT64 or not frame.f.module.target.has_fma or count < _FEWEST_ELEMENTS:
@@ -42,6 +45,10 @@ def shared_quotient(frame: Frame, x: Expression, y: Expression) -> Expression | 
         divisors = views.view(y, shape, [(axis, 1) for axis in kept])
         stored = frame.copy(Apply(y.dtype, shape, _reciprocal, (divisors,), _COST))
         inverse = views.spread(stored, y.shape, sorted(repeated))
+    elif isinstance(y, Apply) and frame.analysis.divisions[divisor] >= _FEWEST_REPEATS:
+        # It was not stored, so all these divisions are in one nest.
+        fresh = Apply(y.dtype, y.shape, _reciprocal, (y,), _COST)
+        inverse = frame.code.reciprocals.setdefault(y, fresh)
     else:
         return None
     return Apply(x.dtype, x.shape, _quotient, (x, y, inverse), _COST)

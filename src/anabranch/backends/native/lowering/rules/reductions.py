@@ -116,6 +116,7 @@ def _search(frame: Frame, node: Node, source: Expression, axis: int) -> Expressi
     position, *extreme = (views.spread(each, source.shape, [axis]) for each in found)
     job = Job(position, source, "arg" + node.attrs["kind"], True, *extreme)
     frame.queue(job, source.shape, (axis,))
+    frame.flush()
     if node.primitive is reductions.reduce:
         found.reverse()
     if partner:
