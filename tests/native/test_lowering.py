@@ -1,5 +1,7 @@
 """Fusion, in-place updates and the ways of running a map, against NumPy and plain loops."""
 
+from functools import partial
+
 import numpy as np
 import pytest
 
@@ -247,3 +249,94 @@ def test_a_loop_that_updates_in_place_spares_what_others_still_read(engine):
             now, before = now + (x == i) if i % 2 == 0 else before, now
         found = run(program, engine, x, np.int64(trips))
         np.testing.assert_array_equal(found, [2 * x, first, now, before])
+
+
+def framed(xp, u):
+    def updated(x, part, add=False):
+        if xp is ab:
+            return x.at[1:-1, 2:].add(part) if add else x.at[1:-1, 2:].set(part)
+        x = x.copy()
+        x[1:-1, 2:] = part + add * x[1:-1, 2:]
+        return x
+
+    v = updated(2 * u, u[2:, :-2] - u[1:-1, 2:], add=True)
+    w = updated(v, v[1:-1, 2:] * u[:-2, 1:-1])
+    w = updated(w, w[1:-1, 2:] + 1)
+    return updated(w, w[:-2, 2:] + w[2:, :-2]), u + updated(xp.zeros_like(u), v[2:, 2:]), v
+
+
+def forces(xp, u):
+    gaps = u[:40, None, :3] - u[None, :37, 3:6]
+    squares = xp.sum(gaps * gaps, axis=2) + 1
+    pulls = gaps / (squares * xp.sqrt(squares))[:, :, None]
+    return xp.sum(pulls, axis=1), xp.sum(pulls, axis=0), xp.max(pulls, axis=(1, 2))
+
+
+@pytest.mark.parametrize("program", [framed, forces])
+def test_updates_of_most_of_an_array_and_sums_over_pairs(program, engine):
+    u = rng.standard_normal((45, 50))
+    for found, expected in zip(run(partial(program, ab), engine, u), program(np, u), strict=True):
+        np.testing.assert_allclose(found, expected, atol=1e-12)
+
+
+@pytest.mark.parametrize("unknown", [False, True])
+@pytest.mark.parametrize("dtype", [np.int32, np.int64])
+def test_a_fused_lookup_wraps_and_checks_its_indices(dtype, unknown, engine):
+    def program(table, columns):
+        table = 2 * table
+        found = table[columns]
+        return ab.sum(found, axis=1), table.at[0].set(found[1, 1])
+
+    table = rng.standard_normal(50)
+    for lowest in 0, -50:
+        columns = rng.integers(lowest, 50, (33, 7)).astype(dtype)
+        sums, changed = run(program, engine, table, columns, unknown=unknown)
+        np.testing.assert_allclose(sums, 2 * table[columns].sum(axis=1), atol=1e-12)
+        np.testing.assert_array_equal(changed, 2 * np.r_[table[columns[1, 1]], table[1:]])
+    for bad in 50, -51:
+        columns[-1, -1] = bad
+        with pytest.raises(ab.ExecutionError, match=f"index {bad}"):
+            run(program, engine, table, columns, unknown=unknown)
+
+
+def test_elements_that_pick_the_same_matrix_are_multiplied_together(engine):
+    stack, xs = rng.standard_normal((5, 24, 32)), rng.standard_normal((100, 32))
+
+    def program(stack, xs, choices):
+        def one(x, choice):
+            return ab.cond(x[0] > -1, lambda: (stack[choice] @ x) @ stack[choice], lambda: x)
+
+        return ab.vmap(one)(xs, choices)
+
+    choices = np.where(xs[:, 0] > -1, rng.integers(-4, 4, 100), 99)
+    expected = [x if c == 99 else stack[c] @ x @ stack[c] for x, c in zip(xs, choices, strict=True)]
+    gathers = [
+        n for n in prepared(program, stack, xs, choices).walk() if n.primitive.name == "gather"
+    ]
+    assert gathers and all(node.inputs[0].type.shape != stack.shape for node in gathers)
+    np.testing.assert_allclose(run(program, engine, stack, xs, choices), expected, atol=1e-10)
+    with pytest.raises(ab.ExecutionError, match="index 5"):
+        run(program, engine, stack, xs, np.maximum(choices, 5) % 94)
+
+
+def test_the_gradients_of_a_matrix_for_each_example_stay_factored(engine):
+    w, xs = rng.standard_normal((16, 20)), rng.standard_normal((30, 20))
+    program = ab.vmap(ab.grad(lambda w, x: ab.sum(ab.sin(w @ x))), in_axes=(None, 0))
+    maps = [node for node in prepared(program, w, xs).nodes if node.regions]
+    assert all(output.type.count < 30 * w.size for node in maps for output in node.outputs)
+    expected = np.cos(xs @ w.T)[:, :, None] * xs[:, None, :]
+    np.testing.assert_allclose(run(program, engine, w, xs), expected, atol=1e-12)
+
+
+def test_a_recurrence_along_long_rows_runs_in_lanes(engine):
+    def smooth(row):
+        return ab.scan(lambda last, x: (ab.maximum(0.5 * last, x),) * 2, 0.0, row)[1]
+
+    rows = rng.standard_normal((35, 300))
+    assert any(
+        v.type.shape == (16,) for n in prepared(ab.vmap(smooth), rows).walk() for v in n.outputs
+    )
+    expected = np.zeros((35, 301))
+    for at in range(300):
+        expected[:, at + 1] = np.maximum(0.5 * expected[:, at], rows[:, at])
+    np.testing.assert_array_equal(run(ab.vmap(smooth), engine, rows), expected[:, 1:])

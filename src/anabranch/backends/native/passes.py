@@ -2,6 +2,7 @@
 
 from anabranch.backends.native import pool
 from anabranch.ir.graph import Region
+from anabranch.transforms.batching.outer_products import stack_factors
 from anabranch.transforms.batching.strategy import batch_maps
 from anabranch.transforms.batching.tiling import tile_loops
 from anabranch.transforms.optimising.selecting import select_small_branches
@@ -14,5 +15,5 @@ def _tile_loops(program: Region) -> Region:
 
 
 def prepare(program: Region) -> Region:
-    batched = run_passes(program, [select_small_branches, batch_maps, _tile_loops])
+    batched = run_passes(program, [stack_factors, select_small_branches, batch_maps, _tile_loops])
     return run_passes(optimise(batched), [outline])

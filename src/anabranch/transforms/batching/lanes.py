@@ -13,7 +13,6 @@ from functools import partial
 from typing import Any
 
 from anabranch.ir.graph import Node, Region, Value
-from anabranch.ir.types import INT64
 from anabranch.ops.cells import Cell
 from anabranch.ops.primitives import elementwise, indexing, layout, reductions, regions
 from anabranch.ops.replay import Replay
@@ -22,7 +21,8 @@ from anabranch.ops.staging import stage_case, stage_loop, stage_map
 from anabranch.ops.tensor import Tensor
 from anabranch.ops.tracing import UNSET, bind, unwrap, wrap
 from anabranch.transforms.batching import rules
-from anabranch.transforms.batching.axis import Batch, any_of, both, permuted
+from anabranch.transforms.batching.axis import Batch, any_of, both, permuted, positions_of
+from anabranch.transforms.batching.picking import grouped_product
 from anabranch.transforms.batching.variation import Variation
 
 _UNGUARDED_NODES = 12  # a branch this short is quicker to run than to ask whether anyone needs it
@@ -88,6 +88,9 @@ class Lanes(Replay):
             return [UNSET]
         if not any(value in self.variation.varying for value in node.inputs):
             return super().node(node, inputs)
+        matrix = self.variation.picked_by(node)
+        if matrix and not self.batch.is_last and self.is_at_hand(self.variation.picks[matrix][0]):
+            return [grouped_product(self, node, matrix)]
         result = rules.apply(self.batch, node, [*map(self.operand, node.inputs)])
         return [result] * len(node.outputs)
 
@@ -152,7 +155,7 @@ class Lanes(Replay):
         return [UNSET if a is UNSET else self.batch.choose(mask, a, b) for a, b in pairs]
 
     def gathered(self, node: Node, region: Region, takes: Tensor, outputs: Any) -> list[Any]:
-        chosen = _positions_of(takes)
+        chosen = positions_of(takes)
         whole = {value: self[value] for value in region.captures if value in self.variation.varying}
         for value, tensor in whole.items():
             self.values[value] = unwrap(bind(indexing.gather, tensor, chosen, wrap=False))
@@ -241,13 +244,3 @@ def _takes(selector: Tensor, number: int, count: int) -> Tensor:
         return bind(elementwise.equal, index, number)
     is_negative = bind(elementwise.less, index, 0)
     return bind(elementwise.bitwise_or, is_negative, bind(elementwise.less_equal, number, index))
-
-
-def _positions_of(mask: Tensor) -> Tensor:
-    """Where a vector is true. A false element writes to the place that the next true one takes."""
-    ones, (length,) = bind(elementwise.convert, mask, dtype=INT64), sizes(mask)
-    places = bind(elementwise.subtract, bind(reductions.cumulate, ones, axis=0, kind="sum"), ones)
-    room = filled([length], 0, INT64)
-    packed = bind(indexing.scatter, room, bind(layout.iota, length), places, mode="set", wrap=False)
-    found = bind(reductions.reduce, ones, axes=(0,), kind="sum")
-    return bind(indexing.slice_, packed, 0, found, steps=(1,))

@@ -118,7 +118,7 @@ def summed_product(batch: Batch, a: Tensor, b: Tensor) -> Tensor:
     return bind(reductions.matmul, left, reshape_to(b, [terms, n]))
 
 
-def _fail_where(batch: Batch, bad: Tensor, fault: Fault, details: Sequence[Operand]) -> None:
+def fail_where(batch: Batch, bad: Tensor, fault: Fault, details: Sequence[Operand]) -> None:
     """Fails as the first element for which `bad` holds would have."""
     bad = both(batch.mask, bad)
 
@@ -132,7 +132,7 @@ def _fail_where(batch: Batch, bad: Tensor, fault: Fault, details: Sequence[Opera
 
 
 def _check(batch: Batch, node: Node, pred: Operand, *details: Operand) -> None:
-    _fail_where(batch, bind(elementwise.invert, full(batch, pred)), node.attrs["fault"], details)
+    fail_where(batch, bind(elementwise.invert, full(batch, pred)), node.attrs["fault"], details)
 
 
 def _require(batch: Batch, node: Node, value: Operand, *check: Operand) -> Tensor:
@@ -146,7 +146,7 @@ def _checked_index(batch: Batch, node: Node, index: Operand, size: Operand) -> T
         wrapped = bind(elementwise.add, at, size.tensor)
         at = bind(elementwise.select, bind(elementwise.less, at, 0), wrapped, at)
     inside = both(bind(elementwise.less_equal, 0, at), bind(elementwise.less, at, size.tensor))
-    _fail_where(batch, bind(elementwise.invert, inside), BAD_INDEX, [index, size])
+    fail_where(batch, bind(elementwise.invert, inside), BAD_INDEX, [index, size])
     return at
 
 

@@ -19,7 +19,7 @@ from anabranch.ops.staging import stage_map
 from anabranch.ops.tracing import bind, wrap
 from anabranch.transforms.batching.axis import Batch
 from anabranch.transforms.batching.lanes import Lanes
-from anabranch.transforms.batching.variation import Variation
+from anabranch.transforms.batching.variation import LARGE_PART, Variation
 from anabranch.transforms.dead_code import remove_dead_code
 
 _LANES = 16
@@ -30,6 +30,7 @@ _TRIPS = 16  # assumed, where a loop does not say
 _DIVERGENCE = 1.5
 _WORTHWHILE_WEIGHTS = 256  # a shared matrix this large is worth reading once for many elements
 _TILE_BYTES, _LARGEST_TILE, _SMALLEST_TILE = 1 << 20, 1024, 4
+_GROUP = 4  # the fewest elements of a tile for each matrix that they pick from
 _VIEWS = {"reshape", "transpose", "broadcast", "size", "windows"}
 _CHEAP = {
     "add", "subtract", "multiply", "negative", "abs", "select", "and", "or", "xor", "not", "less",
@@ -58,7 +59,23 @@ class _Model:
         if node.primitive.name != "matmul" or node.inputs[0].tensor_type.rank != 2:
             return False
         shared = [value for value in node.inputs if value not in self.varying]
-        return len(shared) == 1 and _count(shared[0]) >= _WORTHWHILE_WEIGHTS
+        is_picked = self.variation.picked_by(node) is not None
+        return is_picked or (len(shared) == 1 and _count(shared[0]) >= _WORTHWHILE_WEIGHTS)
+
+    def copies_large_parts(self, tile: int) -> bool:
+        """Whether a tile would copy what one element alone reads or adds to where it lies."""
+        variation = self.variation
+        for value, (read, *_) in variation.picks.items():
+            is_crowded = _GROUP * read.inputs[0].tensor_type.shape[0] <= tile  # type: ignore[operator]
+            if not (is_crowded and variation.is_only_multiplied(value)):
+                return True
+        return any(
+            node.primitive.name == "update_slice"
+            and node.outputs[0] in variation.totals
+            and _count(node.inputs[1]) >= LARGE_PART
+            and not self.varying.isdisjoint(node.inputs[2:])
+            for node in variation.nodes
+        )
 
     def is_heavy(self, node: Node) -> bool:
         inside = (each for region in node.regions for each in region.walk())
@@ -131,7 +148,11 @@ def _plan(model: _Model, count: int | None) -> tuple[int, bool] | None:
         return None
     if model.gains_from_products(variation.body):
         # A product that only goes into a total is never built for each element.
-        held = (v for v in variation.varying if not variation.is_only_summed(v))
+        held = (
+            v
+            for v in variation.varying
+            if not variation.is_only_summed(v) and v not in variation.picks
+        )
         largest = max(_count(value) * value.tensor_type.dtype.itemsize for value in held)
         tile = max(_SMALLEST_TILE, min(_LARGEST_TILE, _TILE_BYTES // max(largest, 1)))
         if count is None:
@@ -155,7 +176,7 @@ class _Batcher(Replay):
             return super().loop(node, count, initial)
         model = _Model(Variation(node))
         plan = _plan(model, None if count.constant is None else int(count.constant))
-        if plan is None:
+        if plan is None or model.copies_large_parts(plan[0]):
             return super().loop(node, count, initial)
         tile, is_last = plan
         tiles = bind(elementwise.floor_divide, wrap(count), tile)

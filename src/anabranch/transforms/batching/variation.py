@@ -11,6 +11,7 @@ from anabranch.transforms.queries import is_loop, reachable
 _SIZE_OPERANDS = {"broadcast": 1, "reshape": 1, "iota": 0, "windows": 1}
 _VIEWS = ("slice", "reshape", "transpose")
 _ADDS_INTO_FIRST = ("update_slice", "scatter")
+LARGE_PART = 512  # elements: too many to copy for each element of a map
 
 
 class Variation:
@@ -43,6 +44,43 @@ class Variation:
         for each in self.nodes:
             if each.primitive.name in _VIEWS and self._is_view(each):
                 self.views.add(each.outputs[0])
+        # Matrices that an element picks from a shared stack, with the slice and views that do it.
+        self.picks: dict[Value, list[Node]] = {}
+        for each in self.nodes:
+            if each.primitive.name == "slice" and self._is_pick(each):
+                self.picks[each.outputs[0]] = [each]
+            elif (
+                each.primitive.name in _VIEWS and each.inputs[0] in self.picks and not each.may_fail
+            ):
+                self.picks[each.outputs[0]] = [*self.picks[each.inputs[0]], each]
+
+    def _is_pick(self, node: Node) -> bool:
+        (stack, *bounds), part = node.inputs, node.outputs[0].tensor_type
+        return (
+            stack not in self.varying
+            and stack.tensor_type.count is not None
+            and (part.count or 0) >= LARGE_PART
+            and part.shape[0] == 1
+            and bounds[0] in self.varying
+            and node.outputs[0] not in self.views
+            and all(bound.constant is not None for bound in bounds[1:])
+        )
+
+    def picked_by(self, node: Node) -> Value | None:
+        """The picked matrix, if the node is a product with one."""
+        if node.primitive.name != "matmul" or node.outputs[0].tensor_type.count is None:
+            return None
+        picked = [value for value in node.inputs if value in self.picks]
+        return picked[0] if len(picked) == 1 and picked[0].tensor_type.rank == 2 else None
+
+    def is_only_multiplied(self, value: Value) -> bool:
+        """Whether it is picked, and need never be built for each element."""
+        return value in self.picks and all(
+            reader is not None
+            and len(reader.outputs) == 1
+            and (self.picked_by(reader) is value or self.is_only_multiplied(reader.outputs[0]))
+            for reader in self.read.get(value, ())
+        )
 
     def _is_view(self, node: Node) -> bool:
         source, *places = node.inputs

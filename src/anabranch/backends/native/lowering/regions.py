@@ -90,7 +90,8 @@ def _is_as_cheap_as_memory(expression: Expression) -> bool:
     """Whether computing it again reads no more than loading it would, in an instruction or two."""
     whole = [a for a in expression.arrays() if all(s.coefficient for s in a.strides)]
     is_large = guessed_count(expression.shape) > 64
-    return is_large and len(whole) <= 1 and cost(expression) <= 4 and not cuts(expression)
+    is_cheap = len(whole) <= 1 and cost(expression) <= (4 if whole else 6)
+    return is_large and is_cheap and not cuts(expression)
 
 
 def _stored(frame: Frame, value: Value, source: Expression) -> Expression:
