@@ -53,7 +53,10 @@ def prepare(
 
 
 def _find_sources(region: Region, sources: dict[Value, Value]) -> None:
-    """Maps the outputs and loop parameters that only repeat an earlier value to that value."""
+    """Maps the outputs and loop parameters that only repeat an earlier value to that value.
+
+    Unlike the simplifier's aliases, it never looks through a call, which may have its own rule.
+    """
 
     def source(value: Value) -> Value:
         return sources.get(value, value)

@@ -35,7 +35,7 @@ def _is_over_pairs(node: Node) -> bool:
     count, coordinates = node.inputs[0].tensor_type.count, shape_of(node.inputs[0])[-1]
     if not count or not 1 < coordinates <= _MOST_COORDINATES or count < _FEWEST_PAIRS * coordinates:
         return False
-    pending, seen = [node.inputs[0]], set()
+    pending, seen = [node.inputs[0]], set[Value]()
     while pending and len(seen) < _LARGEST_TREE:
         value = pending.pop()
         if value in seen or not shape_of(value):

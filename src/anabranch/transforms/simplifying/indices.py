@@ -11,6 +11,7 @@ from anabranch.ir.types import BOOL, INT64
 from anabranch.ops.primitives import elementwise as ew
 from anabranch.ops.primitives import indexing, layout, lists
 from anabranch.ops.primitives.regions import UNBOUNDED
+from anabranch.transforms.intervals import Interval, elementwise_bounds
 from anabranch.transforms.rewriting import apply, maker, scalar
 
 _DEPTH = 4
@@ -21,34 +22,26 @@ class Indices:
     def __init__(self) -> None:
         self.counts: dict[Value, Value] = {}  # the count of each loop, by its index
 
-    def bounds(self, value: Value, depth: int = _DEPTH) -> tuple[int, int]:
-        """The least and the greatest that an integer scalar can be."""
+    def bounds(self, value: Value, depth: int = _DEPTH) -> Interval:
+        """Of an integer scalar."""
         if value.constant is not None:
-            return int(value.constant), int(value.constant)
+            return Interval.around(value.constant)
         if value in self.counts:
             count = self.counts[value].constant
-            return 0, max((UNBOUNDED if count is None else int(count)) - 1, 0)
-        info, node = np.iinfo(value.tensor_type.dtype), value.node
+            return Interval(0, max((UNBOUNDED if count is None else int(count)) - 1, 0))
+        dtype, node, found = value.tensor_type.dtype, value.node, None
         if node is not None and node.primitive in (layout.size, lists.list_length):
-            return 0, info.max
-        if node is not None and depth and node.primitive in (ew.convert, ew.add, ew.subtract):
-            if not _are_integer_scalars(node.inputs):
-                return info.min, info.max
-            (low, high), *others = (self.bounds(operand, depth - 1) for operand in node.inputs)
-            for least, most in others:
-                low, high = (
-                    (low + least, high + most)
-                    if node.primitive is ew.add
-                    else (low - most, high - least)
-                )
-            if info.min <= low and high <= info.max:
-                return low, high
-        return info.min, info.max
+            return Interval.of(dtype).limited(low=0)
+        if node and depth and node.primitive.elementwise and _are_integer_scalars(node.inputs):
+            operands = [self.bounds(operand, depth - 1) for operand in node.inputs]
+            found = elementwise_bounds(node.primitive.name, operands, dtype)
+        return found.wrapped(dtype) if found else Interval.of(dtype)
 
     def is_below(self, index: Value, limit: Value) -> bool:
         """Whether 0 <= index < limit."""
-        low, high = self.bounds(index)
-        return self.counts.get(index) is limit or (low >= 0 and high < self.bounds(limit)[0])
+        bounds = self.bounds(index)
+        is_inside = bounds.low >= 0 and bounds.is_less(self.bounds(limit))
+        return is_inside or self.counts.get(index) is limit
 
     def decide(self, node: Node, inputs: list[Value]) -> Value | None:
         """The value of `node` on these inputs, if bounds make it simpler."""
@@ -60,11 +53,8 @@ class Indices:
             narrowing = maker(inputs[0], ew.convert)
             if narrowing is None or not _are_integer_scalars([*inputs, *narrowing.inputs]):
                 return None
-            (low, high), info = (
-                self.bounds(narrowing.inputs[0]),
-                np.iinfo(inputs[0].tensor_type.dtype),
-            )
-            is_exact = info.min <= low and high <= info.max
+            room = Interval.of(inputs[0].tensor_type.dtype)
+            is_exact = self.bounds(narrowing.inputs[0]).is_within(room)
             return apply(ew.convert, narrowing.inputs[0], **node.attrs) if is_exact else None
         if node.primitive not in _ORDERINGS or not _are_integer_scalars(inputs):
             return None
@@ -77,10 +67,10 @@ class Indices:
         return None
 
     def _ordered(self, first: Value, second: Value, *, strictly: bool) -> bool | None:
-        (low, high), (other_low, other_high) = self.bounds(first), self.bounds(second)
-        if high + strictly <= other_low or self.counts.get(first) is second:
+        a, b = self.bounds(first), self.bounds(second)
+        if a.high + strictly <= b.low or self.counts.get(first) is second:
             return True
-        return False if low + strictly > other_high else None
+        return False if a.low + strictly > b.high else None
 
     def _element_of_range(self, x: Value, start: Value, size: Value) -> Value | None:
         """arange(n)[i] is i."""

@@ -2,12 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
-
-import numpy as np
-
 from anabranch.ir.graph import Node, Region, Value
 from anabranch.ir.types import Extent, TensorType
+from anabranch.transforms.intervals import Interval, elementwise_bounds
 from anabranch.transforms.queries import is_loop
 
 Range = tuple[int, int]
@@ -37,8 +34,8 @@ class Ranges:
 
     @staticmethod
     def _limits(value: Value) -> Range:
-        dtype = value.tensor_type.dtype
-        return (0, 1) if dtype.kind == "b" else (int(np.iinfo(dtype).min), int(np.iinfo(dtype).max))
+        widest = Interval.of(value.tensor_type.dtype)
+        return widest.low, widest.high
 
     def __getitem__(self, value: Value) -> Range:
         if value.constant is not None:
@@ -59,34 +56,15 @@ class Ranges:
         if name in ("size", "list_length"):
             return 0, _LARGEST_SIZE if name == "size" else 2**63 - 1
         if name == "arg_reduce":
-            size = node.inputs[0].tensor_type.shape[0]
+            size = node.inputs[0].tensor_type.shape[node.attrs["axis"]]
             return 0, max(size - 1, 0) if isinstance(size, int) else _LARGEST_SIZE
-        operands: Sequence[Value] = node.inputs[:1] if name == "require" else node.inputs
-        if not operands or not all(map(_is_integer, operands)):
+        if name == "require":
+            return self[node.inputs[0]]
+        if not node.primitive.elementwise or not all(map(_is_integer, node.inputs)):
             return None
-        (a, b), (c, d) = self[operands[0]], self[operands[-1]]
-        match name:
-            case "convert" | "require":
-                return a, b
-            case "add":
-                return a + c, b + d
-            case "subtract":
-                return a - d, b - c
-            case "multiply":
-                return min(a * c, a * d, b * c, b * d), max(a * c, a * d, b * c, b * d)
-            case "maximum":
-                return max(a, c), max(b, d)
-            case "minimum":
-                return min(a, c), min(b, d)
-            case "select":
-                return min(self[operands[1]][0], c), max(self[operands[1]][1], d)
-            case "and" if a >= 0 or c >= 0:
-                return 0, min(high for low, high in ((a, b), (c, d)) if low >= 0)
-            case "remainder" if c >= 0:
-                return 0, d - 1
-            case "floor_divide" if c > 0:
-                return min(a // c, a // d), max(b // c, b // d)
-        return None
+        operands = [Interval(*self[value]) for value in node.inputs]
+        found = elementwise_bounds(name, operands, node.outputs[0].tensor_type.dtype)
+        return None if found is None else (found.low, found.high)
 
 
 def _is_integer(value: Value) -> bool:

@@ -5,16 +5,17 @@ from anabranch.backends.native.lowering.rules import (
     control,
     effects,
     elementwise,
+    gathering,
     indexing,
     layout,
     lists,
+    loops,
     products,
     reductions,
     sorting,
 )
 
 __all__ = [
-    "communication", "control", "effects", "elementwise", "indexing", "layout", "lists", "products",
-    "reductions",
-    "sorting",
+    "communication", "control", "effects", "elementwise", "gathering", "indexing", "layout",
+    "lists", "loops", "products", "reductions", "sorting",
 ]  # fmt: skip

@@ -1,52 +1,30 @@
-"""Branches, loops, maps and calls. Each region gets a frame of its own.
-
-Memory that dies at a branch or a call moves into it, and a loop takes over its initial values, so
-an update deep inside is still in place.
-"""
+"""Branches and calls. Each region gets a frame of its own, into which memory that dies moves."""
 
 from __future__ import annotations
 
-from collections.abc import Callable, Hashable, Sequence
-from functools import partial
-from typing import Any
+from collections.abc import Sequence
 
-from anabranch.backends.native.llvm.emitter import BOOL, I64, PTR, Function, Index, Val
-from anabranch.backends.native.lowering import views
+from anabranch.backends.native.llvm.emitter import BOOL, I64, PTR
 from anabranch.backends.native.lowering.code import Code, Outline
 from anabranch.backends.native.lowering.expressions import (
-    Array,
     Expression,
     Handle,
-    Splat,
     Storage,
-    dense_strides,
     storages,
 )
 from anabranch.backends.native.lowering.frame import Frame
-from anabranch.backends.native.lowering.kernels import share_out
 from anabranch.backends.native.lowering.regions import is_free_to_repeat, lower_nodes, rule
-from anabranch.backends.native.lowering.rules.products import pack_weights
 from anabranch.backends.native.lowering.slots import (
-    DATA,
-    OWNER,
-    SIZES,
     Slot,
     deliver,
     stack_array_to_take_over,
 )
-from anabranch.backends.native.runtime import heap
 from anabranch.ir.graph import Node, Region, Value
-from anabranch.ir.primitive import RAGGED_STACK
-from anabranch.ir.types import ListType, TensorType
+from anabranch.ir.types import TensorType
 from anabranch.ops.primitives import regions
 
-_UNPOLLED_WORK = 4096  # a loop that surely does less is charged for once, after it
-_SHORT_TRIP, _RUN_WORK = 100, 1 << 18
-_THREADED_WORK = 20_000
-_CHUNKS = 64
 
-
-def _prepare_captures(frame: Frame, node: Node) -> list[Value]:
+def prepare_captures(frame: Frame, node: Node) -> list[Value]:
     captures = list(dict.fromkeys(v for region in node.regions for v in region.captures))
     for value in captures:
         if isinstance(frame[value], Expression) and not is_free_to_repeat(frame[value]):
@@ -86,7 +64,7 @@ def _lower_into(inner: Frame, region: Region, slots: Sequence[Slot]) -> None:
 @rule(regions.case)
 def lower_case(frame: Frame, node: Node) -> list[Handle]:
     f, index = frame.f, frame[node.inputs[0]]
-    moved = _movable(frame, _prepare_captures(frame, node))
+    moved = _movable(frame, prepare_captures(frame, node))
     slots = _result_slots(frame, node)
     blocks, after = [f.block() for _ in node.regions], f.block()
     if index.type is BOOL:
@@ -112,7 +90,7 @@ def lower_case(frame: Frame, node: Node) -> list[Handle]:
 def lower_call(frame: Frame, node: Node) -> list[Handle]:
     """A function of its own. The outlining pass uses calls to bound the size of each function."""
     (region,), unit = node.regions, frame.code.unit
-    moved = _movable(frame, [*_prepare_captures(frame, node), *node.inputs])
+    moved = _movable(frame, [*prepare_captures(frame, node), *node.inputs])
     slots = _result_slots(frame, node)
     attributes = ["noinline", "optnone"] if node.attrs.get("cold") else ["noinline"]
     callee = unit.module.function(BOOL, [PTR], attributes=attributes)
@@ -127,194 +105,3 @@ def lower_call(frame: Frame, node: Node) -> list[Handle]:
     _lower_into(inner, region, [slot.transplanted(outline.copy) for slot in slots])
     frame.code.call(inner.code.finish(), *outline.arguments)
     return [slot.take(frame) for slot in slots]
-
-
-class _Rows:
-    """A stacked output. If its rows' size is not known, the first trip allocates it."""
-
-    def __init__(self, frame: Frame, type_: TensorType, trips: Index) -> None:
-        self.dtype, self.trips = type_.dtype, trips
-        self.slot: Slot | None = None
-        row: Any = type_.known_shape[1:]
-        if None not in row:
-            self.array = frame.allocate(type_.dtype, (trips, *row))
-            return
-        self.slot = Slot.make(frame, type_)
-        heap.retain(frame.code.context)
-        OWNER.set(self.slot.place, frame.code.context)
-        DATA.set(self.slot.place, frame.code.context)
-        for axis, size in enumerate([0, *row]):
-            SIZES.set(self.slot.place, size or 0, axis)
-
-    def target(self, inner: Frame, row: Expression) -> Array:
-        if self.slot is None:
-            return self.array
-        words, code, shape = self.slot.place, inner.code, (self.trips, *row.shape)
-        with inner.f.if_(SIZES.get(words) == 0, likely=False):
-            block = code.new_block(self.dtype, shape)
-            OWNER.set(words, block)
-            DATA.set(words, heap.contents(block))
-            for axis, size in enumerate(shape):
-                SIZES.set(words, size, axis)
-        for axis, size in enumerate(row.shape, 1):
-            code.require_equal(SIZES.get(words, axis), size, RAGGED_STACK)
-        return Array(self.dtype, shape, DATA.get(words), dense_strides(shape), Storage())
-
-    def take(self, frame: Frame) -> Handle:
-        return self.array if self.slot is None else self.slot.take(frame)
-
-
-def _trip(
-    inner: Frame,
-    body: Region,
-    index: Val,
-    invariants: dict[Hashable, Handle],
-    slots: Sequence[Slot],
-    targets: Sequence[Callable[[Frame, Expression], Array]],
-) -> None:
-    for key, handle in invariants.items():
-        inner.bind(key, handle)
-    inner.bind(body.params[0], index)
-    for param, slot in zip(body.params[1:], slots, strict=True):
-        inner.bind(param, slot.take(inner))
-    results = lower_nodes(inner, body)
-    rows = zip(body.results[len(slots) :], results[len(slots) :], targets, strict=True)
-    for value, row, target in rows:
-        row = Splat(value.tensor_type.dtype, (), row) if isinstance(row, Val) else row
-        assert isinstance(row, Expression)
-        inner.store(views.picked(target(inner, row), [index]), row)
-    deliver(inner, results[: len(slots)], slots)
-    inner.close()
-
-
-def _start_carrying(frame: Frame, node: Node, captures: Sequence[Value]) -> list[Slot]:
-    starts, params = node.inputs[1:], node.regions[0].params[1:]
-    frame.dying -= set(captures)
-    slots = []
-    for start, param in zip(starts, params, strict=True):
-        if start in frame.analysis.overwritten:
-            frame.evict_readers(start)
-        is_single = not isinstance(frame[start], Val) and starts.count(start) == 1
-        place = stack_array_to_take_over(frame, start, param.type) if is_single else None
-        slots.append(Slot(param.type, place) if place else Slot.make(frame, param.type))
-    handles = [frame[start] for start in starts]
-    for key in frame.dying.intersection(starts):
-        frame.unbind(key)
-    deliver(frame, handles, slots)
-    frame.sweep()
-    return slots
-
-
-@rule(regions.loop, regions.map_)
-def lower_loop(frame: Frame, node: Node) -> list[Handle]:
-    code, (body,) = frame.code, node.regions
-    trips, dying = frame.index(node.inputs[0]), set(frame.dying)
-    captures = _prepare_captures(frame, node)
-    packed = pack_weights(frame, node)
-    slots = _start_carrying(frame, node, captures)
-    frame.dying = dying | set(packed)
-    invariants = {key: frame[key] for key in (*captures, *packed)}
-    stacked = [_Rows(frame, output.tensor_type, trips) for output in node.outputs[len(slots) :]]
-    work = frame.analysis.work(node)
-
-    if code.may_use_threads and work >= _THREADED_WORK and _is_divisible(node, stacked):
-        _lower_on_threads(frame, body, trips, invariants, [rows.array for rows in stacked])
-    else:
-        pairs = zip(slots, body.params[1:], strict=True)
-        updated = [slot for slot, param in pairs if slot.is_boxed and param in frame.analysis.sole]
-        was_unshared = [slot.unshared for slot in slots]
-
-        def start() -> None:
-            for slot in updated:
-                slot.keep_unshared(code)
-            for slot in slots:
-                slot.unshared = slot.stays_unshared
-
-        def trip(done: Val) -> None:
-            index = trips - 1 - done if node.attrs.get("reverse") else done
-            _trip(Frame(code), body, index, invariants, slots, [rows.target for rows in stacked])
-
-        test = slots[0].place if node.attrs.get("tested") else None
-        _repeat(frame, node, trips, test, start, trip)
-        for slot, before in zip(slots, was_unshared, strict=True):
-            slot.unshared &= before  # there may have been no trip
-    return [slot.take(frame) for slot in slots] + [rows.take(frame) for rows in stacked]
-
-
-def _repeat(
-    frame: Frame,
-    node: Node,
-    trips: Index,
-    test: Val | None,
-    start: Callable[[], None],
-    trip: Callable[[Val], None],
-) -> None:
-    """Emits the trips, with `start` before the first. `test` points to whether to go on."""
-    f, code = frame.f, frame.code
-    work, steps = frame.analysis.work(node), len(node.regions[0].nodes) + 1
-    each = frame.analysis.trip_work(node)
-    counter = f.variable(I64, 0)
-    f.is_hot |= work > _UNPOLLED_WORK
-
-    def goes_on() -> Val:
-        is_unbounded = isinstance(trips, int) and trips == regions.UNBOUNDED
-        counts = f.value(BOOL, is_unbounded or counter.get() < trips)
-        return counts if test is None else counts & f.load(test, BOOL)
-
-    with f.if_(goes_on()):
-        start()
-        # The test comes last, next to the comparison that it reads.
-        with f.while_() as loop:
-            done = counter.get()
-            if work > _UNPOLLED_WORK and test is None and each <= _SHORT_TRIP:
-                # A poll in each trip would be a fair share of it, so they go in runs.
-                run = f.minimum(trips - done, _RUN_WORK // int(each))
-                code.poll(run * steps)
-                end = done + run
-                with f.while_() as inner:
-                    trip(counter.get())
-                    counter.set(counter.get() + 1)
-                    inner.leave_unless(counter.get() < end)
-            else:
-                if work > _UNPOLLED_WORK:
-                    code.poll(steps)
-                trip(done)
-                counter.set(done + 1)
-            loop.leave_unless(goes_on())
-    if work <= _UNPOLLED_WORK:
-        code.spend(int(work))
-
-
-def _is_divisible(node: Node, stacked: Sequence[_Rows]) -> bool:
-    """Whether threads can share a map. They must not print, or count references to one list."""
-    (body,) = node.regions
-    return (
-        node.primitive is regions.map_
-        and len(node.inputs) == 1
-        and all(rows.slot is None for rows in stacked)
-        and not any(isinstance(value.type, ListType) for value in body.captures)
-        and not any(n.primitive.effect and n.primitive.name != "check" for n in body.walk())
-    )
-
-
-def _lower_on_threads(
-    frame: Frame,
-    body: Region,
-    trips: Index,
-    invariants: dict[Hashable, Handle],
-    outputs: Sequence[Array],
-) -> None:
-    unit = frame.code.unit
-    outline = Outline(unit.module.function(BOOL, [PTR, I64, I64]))
-    code = Code(unit, outline.f, may_use_threads=False)
-    inside = {key: outline.copy(handle) for key, handle in invariants.items()}
-    targets = [partial(lambda array, *_: array, outline.copy(output)) for output in outputs]
-    with code.f.loop(code.f.params[1], code.f.params[2]) as index:
-        _trip(Frame(code), body, index, inside, [], targets)
-        code.poll(len(body.nodes) + 1)
-    kernel = code.finish()
-
-    def task(g: Function, context: Val, chunk: Val, *arguments: Val) -> None:
-        g.call(kernel, context, *arguments)
-
-    share_out(frame.code, trips, _CHUNKS, 1, task, outline.arguments)

@@ -1,0 +1,143 @@
+"""Reads and writes through tensors of indices, each of which is checked."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from anabranch.backends.native.llvm.emitter import I64, PTR, Index, Type, Val
+from anabranch.backends.native.lowering import views
+from anabranch.backends.native.lowering.expressions import (
+    ZERO,
+    Address,
+    Apply,
+    Array,
+    Expression,
+    Shape,
+    Storage,
+    count,
+    guessed_count,
+    static_count,
+)
+from anabranch.backends.native.lowering.frame import Frame
+from anabranch.backends.native.lowering.kernels import run_nest
+from anabranch.backends.native.lowering.points import element
+from anabranch.backends.native.lowering.regions import rule
+from anabranch.backends.native.lowering.rules.indexing import checked_position
+from anabranch.backends.native.lowering.rules.reductions import reduced
+from anabranch.backends.native.lowering.rules.shapes import agreed_shape, agreed_size
+from anabranch.backends.native.lowering.schedules import Job, Nest
+from anabranch.backends.native.runtime import heap
+from anabranch.ir.graph import Node, Value
+from anabranch.ops.primitives import indexing
+
+_MANY_LOOKUPS, _LOOKUP_COST = 64, 8
+_MISS = 4  # the work of an access that may miss the cache
+
+
+def _at_any_index(frame: Frame, value: Value) -> Expression:
+    """An expression that can be read at indices which are known only at run time."""
+    source = frame.expression(value)
+    return frame.array(value) if source.is_joined else source
+
+
+def _each_position(
+    frame: Frame,
+    table: Array,
+    indices: Sequence[Expression],
+    shape: Shape,
+    wrap: bool,
+    visit: Callable[[list[Index], Array], None],
+) -> None:
+    """Calls `visit(index, row)` for the row of `table` that `indices` name at each index."""
+    frame.flush()
+    with frame.code.each_index(shape, count(table.shape[len(indices) :]) + _MISS) as at:
+        found = [element(frame.f, index, at) for index in indices]
+        pairs = zip(found, table.shape, strict=False)
+        visit(at, views.picked(table, [checked_position(frame, *pair, wrap) for pair in pairs]))
+
+
+def _looked_up(frame: Frame, table: Array, index: Value, wrap: bool) -> Expression:
+    """Checks all the indices first, so that reading through them can fuse with what follows."""
+    given, maker = frame.expression(index), frame.analysis.makers.get(index)
+    if maker is not None and maker.primitive.name == "convert" and isinstance(given, Apply):
+        is_short = (static_count(table.shape) or 2**31) < 2**31
+        given = given.arguments[0] if is_short and given.arguments[0].dtype == np.int32 else given
+    if not isinstance(given, Array) or not given.is_dense or given.storage.on_stack:
+        given = frame.copy(given, on_heap=True)
+    positions = _positions(frame, given, table.shape[0], wrap)
+    start = Address(table.dtype, given.shape, table.base, (ZERO,) * len(given.shape), table.storage)
+    look_up = partial(_look_up, Type.of(table.dtype))
+    return Apply(table.dtype, given.shape, look_up, (start, positions), _LOOKUP_COST)
+
+
+def _positions(frame: Frame, indices: Array, size: Index, wrap: bool) -> Array:
+    """The indices themselves if all are positions, or else a copy without negative ones."""
+    f, code, shape, type_ = frame.f, frame.code, indices.shape, Type.of(indices.dtype)
+    unsigned = Apply(
+        np.dtype(f"u{type_.itemsize}"), shape, partial(_as, type_.unsigned), (indices,)
+    )
+    largest = f.cast(frame.scalar(reduced(frame, unsigned, range(len(shape)), "max")), I64)
+    data, owner = f.variable(PTR, indices.base), f.variable(PTR, frame.reference(indices.storage))
+    with f.if_(~f.value(I64.mask, code.below(largest, size)), likely=False):
+        block = code.new_block(indices.dtype, shape)
+        with code.each_index([count(shape)], _MISS) as (at,):
+            index = f.cast(f.load(indices.base, type_, at), I64)
+            position = checked_position(frame, index, size, wrap)
+            f.store(heap.contents(block), f.cast(position, type_), at)
+        heap.release(code.context, owner.get())
+        data.set(heap.contents(block))
+        owner.set(block)
+    return replace(indices, base=data.get(), storage=frame.own(Storage(owner.get())))
+
+
+def _as(type_: Type, x: Val) -> Val:
+    return x.function.cast(x, type_)
+
+
+def _look_up(type_: Type, start: Val, index: Val) -> Val:
+    """Plain loads, as the processors' own gathers are no quicker, and often far slower."""
+    f, lanes = start.function, index.type.lanes
+    result, start = f.const(type_.vector(lanes), 0), f.extract(start, 0)
+    for lane in range(lanes):
+        result = f.insert(result, lane, f.load(start, type_, f.extract(index, lane)))
+    return result
+
+
+@rule(indexing.gather)
+def lower_gather(frame: Frame, node: Node) -> Any:
+    x, *indices = node.inputs
+    shape, table = agreed_shape(frame, indices), frame.array(x)
+    if table.is_dense and len(table.shape) == 1 and guessed_count(shape) >= _MANY_LOOKUPS:
+        return _looked_up(frame, table, indices[0], node.attrs["wrap"])
+    sources = [_at_any_index(frame, index) for index in indices]
+    result = frame.allocate(table.dtype, shape + table.shape[len(indices) :])
+
+    def copy_row(at: list[Index], row: Array) -> None:
+        run_nest(frame.code, Nest(row.shape, [Job(views.picked(result, at), row)]))
+
+    _each_position(frame, table, sources, shape, node.attrs["wrap"], copy_row)
+    return result
+
+
+@rule(indexing.scatter)
+def lower_scatter(frame: Frame, node: Node) -> Any:
+    x, updates, *indices = node.inputs
+    rank = indices[0].tensor_type.rank
+    shape = tuple(
+        agreed_size(frame, *((value, axis) for value in (updates, *indices)))
+        for axis in range(rank)
+    )
+    for axis in range(len(indices), x.tensor_type.rank):
+        agreed_size(frame, (x, axis), (updates, axis - len(indices) + rank))
+    target = frame.writable(x, node.inputs[1:])
+    rows, *sources = (_at_any_index(frame, value) for value in node.inputs[1:])
+    kind = None if node.attrs["mode"] == "set" else node.attrs["mode"]
+
+    def write_row(at: list[Index], row: Array) -> None:
+        run_nest(frame.code, Nest(row.shape, [Job(row, views.picked(rows, at), kind)]))
+
+    _each_position(frame, target, sources, shape, node.attrs["wrap"], write_row)
+    return target
