@@ -2,7 +2,7 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
 
-.PHONY: run examples test test-peers test-gpu lint bench fuzz fuzz-files clean
+.PHONY: run examples test test-memory test-peers test-gpu lint bench fuzz fuzz-files clean
 
 run: $(VENV)/.core
 	$(BIN)/python examples/run_model.py
@@ -14,6 +14,10 @@ examples: $(VENV)/.peers
 
 test: $(VENV)/.test
 	$(BIN)/python -m pytest -q -n auto -m "not peers"
+
+# With every heap block between guard pages.
+test-memory: $(VENV)/.test
+	$(BIN)/python -m pytest -q -n auto -m "not peers" --guard-heap
 
 # Against TensorFlow, JAX, ONNX Runtime, MPI and Graphviz.
 test-peers: $(VENV)/.peers

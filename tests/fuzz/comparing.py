@@ -11,7 +11,7 @@ import anabranch as ab
 from anabranch import dataflow as df
 from anabranch.backends.reference import interpret
 from anabranch.ops.recording import recording
-from fuzz.memory import fenced, guarded_heap, references_left
+from fuzz.memory import fenced, full_stack, guarded_heap, references_left
 from fuzz.syntax import all_statements
 
 
@@ -91,7 +91,11 @@ def check(generator):
         traced = ab.function(generator.program(), input_signature=generator.specs()).trace()
     expected = outcome("reference", lambda: interpret(traced._region, inputs))
 
-    with guarded_heap() if generator.seed // 6 % 3 == 0 else nullcontext():
+    turn = generator.seed // 6 % 9
+    with (
+        guarded_heap() if turn < 3 else nullcontext(),
+        full_stack() if turn == 0 else nullcontext(),
+    ):
         native = outcome("native", lambda: traced(*inputs))
     if references_left():
         raise Mismatch("native: a block was leaked, or released too often")

@@ -10,6 +10,7 @@ import numpy as np
 
 from anabranch.backends.native.llvm import jit
 from anabranch.backends.native.llvm.emitter import I8, I32, I64, PTR
+from anabranch.backends.native.lowering import code
 from anabranch.backends.native.runtime import entry, heap
 from anabranch.backends.native.runtime.layout import Block, Context, call_c
 
@@ -74,6 +75,11 @@ def guarded_heap(lists_too=False):
 
     with mock.patch.multiple(heap, allocate=allocate, release=release):
         yield
+
+
+def full_stack():
+    """Code compiled inside finds no room on the stack, so its small tensors go on the heap too."""
+    return mock.patch.object(code, "_STACK_BYTES", -1)
 
 
 def _reserve(f, address, size, flags=0):

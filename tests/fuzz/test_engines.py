@@ -1,7 +1,18 @@
+import os
+import subprocess
+import sys
+from pathlib import Path
+
 import pytest
 
 import anabranch as ab
 from anabranch.backends import reference
+from anabranch.backends.native.llvm.emitter import Module
+from anabranch.backends.native.llvm.host import host
+from anabranch.backends.native.llvm.jit import assembly
+from anabranch.backends.native.lowering.program import lower_program
+from anabranch.backends.native.passes import prepare
+from anabranch.backends.native.runtime.layout import ROUTINES
 from anabranch.ir.primitive import PRIMITIVES
 from anabranch.ir.types import DTYPES
 from anabranch.ops.primitives import communication
@@ -9,6 +20,7 @@ from fuzz import comparing
 from fuzz.programs import Generator
 from fuzz.syntax import all_statements
 from support.effort import EFFORT
+from support.llvm import runnable_cpus
 
 PROGRAMS = 300
 # These need several devices. tests/devices/ places the same programs' ops on devices at random.
@@ -19,6 +31,29 @@ BETWEEN_DEVICES = {communication.collective, communication.send, communication.r
 def test_the_engines_agree_on_random_programs(first):
     for seed in range(first, first + 25):
         comparing.check(Generator(seed))
+
+
+@pytest.mark.parametrize("cpu", runnable_cpus()[1:])
+def test_they_agree_on_lesser_processors(cpu):
+    count = str(15 * EFFORT)
+    command = [sys.executable, Path(__file__).with_name("engines.py"), "--first", "1000"]
+    settings = {"ANABRANCH_CPU": cpu, "PYTHONPATH": str(Path(ab.__file__).parents[1])}
+    done = subprocess.run(
+        [*command, "--count", count], env=os.environ | settings, capture_output=True, text=True
+    )
+    assert done.stdout.startswith(f"{count} programs agree, 0 fail"), done.stdout + done.stderr
+
+
+@pytest.mark.parametrize(("cpu", "register"), [("aarch64", "x30"), ("avx512", "zmm")])
+def test_random_programs_and_the_runtime_compile_for_other_machines(cpu, register, monkeypatch):
+    monkeypatch.setenv("ANABRANCH_CPU", cpu)
+    modules = [Module()]
+    for routine in ROUTINES:
+        routine.define(modules[0])
+    for generator in map(Generator, range(2000, 2000 + 10 * EFFORT)):
+        traced = ab.function(generator.program(), input_signature=generator.specs()).trace()
+        modules.append(lower_program(prepare(traced._region)).module)
+    assert register in "".join(assembly(module.text(), True, host()) for module in modules)
 
 
 def test_those_programs_use_every_primitive_and_dtype():

@@ -1,6 +1,8 @@
 """Feeds, fetches, variables and the reuse of compiled programs."""
 
+import _thread
 import collections
+import threading
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
@@ -9,6 +11,7 @@ import pytest
 import anabranch as ab
 from anabranch import dataflow as df
 from anabranch.graphs.compiling import Compiler
+from anabranch.graphs.session import run_initializer
 from graphs.replaying import RECORDED, graph_path
 
 
@@ -116,6 +119,38 @@ def test_a_timeout_stops_an_endless_loop(graph, engine):
     assert session.run(y, {"x:0": 0}) == 0
     with pytest.raises(ab.ExecutionError, match="timed out"):
         session.run(y, {"x:0": 1}, timeout=0.05)
+
+
+def test_a_size_too_large_for_memory_is_an_error_of_ours_too(graph, engine):
+    size = df.placeholder(ab.int64, ())
+    totals = ab.cumulative_sum(ab.arange(size))
+    with pytest.raises(MemoryError) as raised:
+        df.Session(graph, engine).run(totals, {size: 2**50})
+    assert isinstance(raised.value, ab.ExecutionError)
+
+
+def test_an_initializer_may_be_a_long_ladder_of_groups(graph):
+    variable = ab.Variable(7)
+    rung = [variable.initializer]
+    for _ in range(2000):
+        rung = [df.group(*rung), df.group(*rung)]
+    session = df.Session(graph, "reference")
+    run_initializer(session, rung[0]._node)
+    assert session.run(variable) == 7
+
+
+@pytest.mark.parametrize("stop", ["Ctrl-C", "timeout"])
+def test_a_run_that_is_stopped_leaves_variables_as_they_were(graph, engine, stop):
+    trips, x = ab.Variable(0), df.placeholder(ab.int64, ())
+    [y] = ab.while_loop(lambda x: x > 0, lambda x: x * 3 % 7 + 0 * trips.assign_add(1), [x])
+    session = df.Session(graph, engine)
+    session.run(df.global_variables_initializer())
+    assert session.run(y, {x: 7}) == 0
+    if stop == "Ctrl-C":
+        threading.Timer(0.05, _thread.interrupt_main).start()
+    with pytest.raises(KeyboardInterrupt if stop == "Ctrl-C" else TimeoutError):
+        session.run(y, {x: 1}, timeout=None if stop == "Ctrl-C" else 0.05)
+    assert (session.run(trips), session.run(y, {x: 7}), session.run(trips)) == (1, 0, 2)
 
 
 def test_many_lengths_compile_a_few_times(graph, traces):

@@ -110,12 +110,21 @@ def test_many_temporaries_fit_a_small_stack():
     np.testing.assert_array_equal(results[0], expected)
 
 
-@posix
-def test_ctrl_c_stops_any_loop_and_the_function_works_afterwards(tmp_path):
+@linux
+def test_ctrl_c_stops_any_loop_within_a_fifth_of_a_second_and_the_function_works_afterwards(
+    tmp_path,
+):
     trips = run(
         tmp_path,
         """
-        import os, signal, threading
+        import os, signal, threading, time
+
+        # The calling thread's own clock, which a busy machine does not advance.
+        clock, sent = time.pthread_getcpuclockid(threading.get_ident()), []
+
+        def interrupt():
+            sent.append(time.clock_gettime(clock))
+            os.kill(os.getpid(), signal.SIGINT)
 
         def spin(x):
             return ab.while_loop(lambda x: x != 0, lambda x: x - 1, (x,))[0]
@@ -137,15 +146,16 @@ def test_ctrl_c_stops_any_loop_and_the_function_works_afterwards(tmp_path):
         ]:
             f = ab.function(fn)
             expected = f(np.ones(64))
-            threading.Timer(0.1, os.kill, [os.getpid(), signal.SIGINT]).start()
+            threading.Timer(0.1, interrupt).start()
             try:
                 f(endless)
             except KeyboardInterrupt:
+                print(time.clock_gettime(clock) - sent[-1] < 0.2)
                 print(np.array_equal(f(np.ones(64)), expected))
         """,
         ANABRANCH_NUM_THREADS="2",
     )
-    assert trips == ["True"] * 4
+    assert trips == ["True"] * 8
 
 
 def test_one_long_sort_gather_scatter_or_running_total_can_be_stopped(tmp_path):
@@ -231,6 +241,63 @@ def test_functions_work_after_fork_and_under_multiprocessing(tmp_path):
     assert totals == ["1000000", "7"] * 2
 
 
+@posix
+@pytest.mark.filterwarnings("ignore:.*fork")
+def test_a_child_can_call_a_function_that_a_thread_was_compiling_at_the_fork():
+    tracing, forked, parent = threading.Event(), threading.Event(), os.getpid()
+
+    def pause():
+        if os.getpid() == parent:
+            tracing.set()
+            forked.wait()
+
+    f = ab.function(lambda x: (pause(), x + 1)[1], engine="reference")
+    with ThreadPoolExecutor(1) as thread:
+        result = thread.submit(f, 1)
+        tracing.wait()
+        if (child := os.fork()) == 0:
+            signal.alarm(20)
+            os._exit(int(f(6)))
+        forked.set()
+    assert os.waitstatus_to_exitcode(os.waitpid(child, 0)[1]) == 7
+    assert int(result.result()) == 2
+
+
+@posix
+def test_a_file_that_cannot_be_finished_leaves_the_old_one_whole(tmp_path):
+    folder = tmp_path / "out"
+    folder.mkdir()
+    for name in "f.pb", "f.mlir", "graph.pbtxt":
+        (folder / name).write_text("old")
+    refused = run(
+        tmp_path,
+        """
+        import errno, os, resource
+        from anabranch import dataflow as df
+
+        weights = np.arange(5000.0)
+        f = ab.function(lambda x: x * weights).trace(weights)
+        with df.Graph() as graph:
+            ab.constant(weights)
+        os.chdir(os.environ["FOLDER"])
+        resource.setrlimit(resource.RLIMIT_FSIZE, (1000, 1000))
+        for write in [
+            lambda: ab.export(f, "f.pb"),
+            lambda: ab.export(f, "f.mlir"),
+            lambda: df.write_graph(graph, "graph.pbtxt", as_text=True),
+        ]:
+            try:
+                write()
+            except OSError as error:
+                print(errno.errorcode[error.errno])
+        """,
+        FOLDER=str(folder),
+        PYTHONDONTWRITEBYTECODE="1",
+    )
+    assert refused == ["EFBIG"] * 3
+    assert [path.read_text() for path in folder.iterdir()] == ["old"] * 3
+
+
 CACHED = """
 import os, sys
 
@@ -270,6 +337,22 @@ def test_the_disk_cache_serves_only_the_same_program_and_survives_damage(tmp_pat
     for path in folder.rglob("*.code"):
         path.write_bytes(path.read_bytes()[:-9])
     assert attempt("1")
+
+
+def test_processes_fill_one_disk_cache_at_once(tmp_path):
+    folder = tmp_path / "cache"
+    # Through exec, since a program's key holds the name of its file.
+    source = "exec('print(*(int(ab.function(lambda x: x + n)(1)) for n in range(12)))')"
+
+    def attempt(name):
+        (tmp_path / name).mkdir()
+        return run(tmp_path / name, source, ANABRANCH_CACHE_DIR=str(folder))
+
+    with ThreadPoolExecutor(3) as threads:
+        results = list(threads.map(attempt, "abc"))
+    entries = {path: path.stat().st_ino for path in folder.glob("*/*")}
+    assert [*results, attempt("later")] == [[str(n + 1) for n in range(12)]] * 4
+    assert entries and {path: path.stat().st_ino for path in folder.glob("*/*")} == entries
 
 
 MISUSE = """

@@ -6,7 +6,6 @@ only for fetches that need it.
 """
 
 import os
-import threading
 from collections.abc import Callable, Hashable, Mapping, Sequence
 from dataclasses import replace
 from typing import Any
@@ -30,6 +29,7 @@ from anabranch.graphs.pruning import argument_offset, result_bodies
 from anabranch.graphs.session import Session, run_initializer
 from anabranch.ir.errors import GraphError
 from anabranch.ir.limits import deep_recursion, enforce
+from anabranch.ir.locks import new_lock
 
 # TensorFlow gives this shared name to variables that share nothing.
 _ANONYMOUS = "cd2c89b7-88b7-44c8-ad83-06c2a9158347"
@@ -88,7 +88,7 @@ class _File:
         self._functions: dict[tuple[str, Hashable], Subgraph] = {}
         self._inlined_sizes: dict[Subgraph, int] = {}
         self._calling: dict[str, None] = {}
-        self._lock = threading.Lock()
+        self._lock = new_lock()
 
     def names(self) -> Any:
         return self._records.keys()

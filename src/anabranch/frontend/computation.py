@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import threading
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -14,6 +13,7 @@ from anabranch.distributed.resident import on_host, result_tensor
 from anabranch.distributed.running import is_distributed, runner_for
 from anabranch.ir.errors import UnsupportedError
 from anabranch.ir.graph import Region
+from anabranch.ir.locks import new_lock
 from anabranch.ir.types import TensorType
 from anabranch.ops import tree
 from anabranch.ops.arrays.arguments import declared_shape, may_be_equal, with_sizes
@@ -103,7 +103,7 @@ class Computation:
         self._bind_arguments = bind_arguments
         self._trace_for_xla = trace_for_xla
         self._cell_types = [cell.content.type for cell in program.reads]
-        self._lock = threading.RLock()
+        self._lock = new_lock()
         self._simplified: Region | None = None
         self._executable: Any = None
         self._is_distributed = is_distributed(program.region)

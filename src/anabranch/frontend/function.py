@@ -7,7 +7,6 @@ import functools
 import gc
 import inspect
 import sys
-import threading
 import types
 from collections.abc import Callable, Sequence
 from typing import Any, overload
@@ -19,6 +18,7 @@ from anabranch.frontend.arguments import Arguments
 from anabranch.frontend.capture import shorten_traceback
 from anabranch.frontend.computation import Computation, TensorSpec, check_engine
 from anabranch.frontend.repeating import repeater
+from anabranch.ir.locks import new_lock
 from anabranch.ir.types import TensorType
 from anabranch.ops import tree
 from anabranch.ops.control import flatten_operands
@@ -87,7 +87,7 @@ class Function:
             raise ValueError(f"{self._name} has no parameter {min(unknown)!r} to make static")
         self._specs = None if input_signature is None else _checked_specs(input_signature)
         self._computations: dict[Any, Computation] = {}
-        self._lock = threading.RLock()
+        self._lock = new_lock()
         self._repeats: tuple[Callable[..., Any], ...] = ()
         self._keyword_repeats: dict[tuple[str, ...], tuple[Callable[..., Any], ...]] = {}
         self._is_method = next(iter(self._signature.parameters), None) == "self"

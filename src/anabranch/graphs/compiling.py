@@ -5,7 +5,6 @@ axis whose size has varied becomes unknown. A small integer or bool feed that tu
 rank or an axis is compiled in, once for each value.
 """
 
-import threading
 from collections.abc import Callable, Hashable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -18,6 +17,7 @@ from anabranch.graphs.evaluation import MissingOpsError, Run, in_order
 from anabranch.graphs.nodes import Shape, Slot, Subgraph, communicates
 from anabranch.graphs.values import read
 from anabranch.ir.errors import UnsupportedError
+from anabranch.ir.locks import new_lock
 from anabranch.ops.cells import Cell
 from anabranch.ops.devices import placed_on
 from anabranch.ops.recording import unrecorded
@@ -52,7 +52,7 @@ class Compiler:
     ) -> None:
         self.passed, self.baked = list(passed), dict(baked)
         self._subgraph, self._feed, self._backend = subgraph, feed, backend
-        self._lock = threading.Lock()
+        self._lock = new_lock()
         self._compiled_in: tuple[int, ...] = ()
         self._by_shapes: dict[Hashable, _Program] = {}
         self._general: dict[Hashable, _Program | None] = {}  # None where sizes must be known

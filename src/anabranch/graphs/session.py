@@ -28,7 +28,7 @@ from anabranch.graphs.plans import Plan
 from anabranch.graphs.pruning import prune
 from anabranch.graphs.state import State
 from anabranch.ir.deadline import deadline
-from anabranch.ir.errors import UnsupportedError
+from anabranch.ir.errors import UnsupportedError, execution_error
 
 ENGINES = ("auto", "native", "reference")
 _KEPT_PLANS = 256
@@ -88,13 +88,16 @@ class Session:
         key = len(leaves), *[x if type(x) is str else _key(x) for x in (*leaves, *feed_dict)]
         call = self._plans.get(key) or self._plan(key, leaves, list(feed_dict))
         feeds = [feed_array(x, *how) for x, how in zip(feed_dict.values(), call.feeds, strict=True)]
-        if timeout is None:
-            results = call.plan.run(feeds)
-        else:
-            if not timeout > 0:
-                raise ValueError(f"timeout must be a positive number of seconds, found {timeout}")
-            with deadline(timeout):
+        if timeout is not None and not timeout > 0:
+            raise ValueError(f"timeout must be a positive number of seconds, found {timeout}")
+        try:
+            if timeout is None:
                 results = call.plan.run(feeds)
+            else:
+                with deadline(timeout):
+                    results = call.plan.run(feeds)
+        except MemoryError as error:  # a file chooses its own sizes
+            raise execution_error(MemoryError)(str(error) or "out of memory") from None
         return _rebuild(fetches, (at if at is None else results[at].copy() for at in call.places))
 
     def function(self, inputs: Any, outputs: Any) -> Function:
@@ -233,12 +236,18 @@ def run_initializer(session: Session, node: Node) -> None:
 
     Those set up tables, and a fetch that needs a table is refused in any case.
     """
-    is_group = node.kind is Kind.IDENTITY and not node.inputs
-    if find_missing(prune([], [], [node])):
-        for part in node.after if is_group else ():
-            run_initializer(session, part)
-    elif not is_group or node.after:
-        Plan([], [], [node], session._state, "reference").run([])
+    parts, seen, pending = [], set(), [node]
+    while pending:
+        if (part := pending.pop()) not in seen:
+            seen.add(part)
+            if part.kind is Kind.IDENTITY and not part.inputs:  # a mere group
+                pending += reversed(part.after)
+            else:
+                parts.append(part)
+    if find_missing(prune([], [], parts)):
+        parts = [part for part in parts if not find_missing(prune([], [], [part]))]
+    if parts:
+        Plan([], [], parts, session._state, "reference").run([])
 
 
 def missing_ops(session: Session, fetches: Any, fed: Sequence[Any] = ()) -> list[str]:

@@ -1,12 +1,12 @@
 """The values of a session's variables, which last between runs."""
 
-import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
 
 from anabranch.graphs.compiling import Array
 from anabranch.graphs.evaluation import constant_tensor
 from anabranch.graphs.nodes import Slot
+from anabranch.ir.locks import new_lock
 from anabranch.ops.cells import Cell
 from anabranch.ops.devices import placed_on
 from anabranch.ops.recording import unrecorded
@@ -21,7 +21,7 @@ class State:
         self.cells: dict[Slot, Cell] = {}
         self.changing: set[Slot] = set()  # those that compiled code must not take as constants
         self.version = 0  # changes with `changing`, and when a slot gets its first value
-        self.lock = threading.RLock()
+        self.lock = new_lock()
 
     def cell(self, slot: Slot) -> Cell | None:
         if slot not in self.cells and slot.initial is not None:

@@ -2,11 +2,11 @@
 
 import os
 import sys
-import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
 
 from anabranch.ir.errors import UnsupportedError
+from anabranch.ir.locks import new_lock
 
 _DEFAULTS = {
     "FILE_BYTES": 2**31,
@@ -33,7 +33,7 @@ def enforce(name: str, amount: int, what: str) -> None:
         )
 
 
-_lock = threading.Lock()
+_lock = new_lock()
 _saved_limits: list[int] = []
 
 

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import os
 import threading
 import weakref
 from collections.abc import Iterable
@@ -10,6 +9,7 @@ from typing import Any
 
 from anabranch.ir.errors import GraphError
 from anabranch.ir.graph import Value
+from anabranch.ir.locks import new_lock
 from anabranch.ir.primitive import locate
 from anabranch.ops.tracing import Scope, context, current_origin, scope_for, unwrap, wrap
 
@@ -74,21 +74,14 @@ class Cell:
 _locks: weakref.WeakKeyDictionary[Cell, threading.RLock] = weakref.WeakKeyDictionary()
 
 
-def _free_locks() -> None:
-    """The threads that held them are not in a forked process."""
-    for lock in list(_locks.values()):
-        lock._at_fork_reinit()  # type: ignore[attr-defined]
-
-
-if hasattr(os, "register_at_fork"):
-    os.register_at_fork(after_in_child=_free_locks)
-
-
 class Exclusive:
     """Makes threads that write the same cells take turns, so that no update is lost."""
 
     def __init__(self, cells: Iterable[Cell]) -> None:
-        self._locks = [_locks.setdefault(cell, threading.RLock()) for cell in sorted(cells, key=id)]
+        self._locks = [
+            _locks.get(cell) or _locks.setdefault(cell, new_lock())
+            for cell in sorted(cells, key=id)
+        ]
 
     def __enter__(self) -> None:
         held = 0
