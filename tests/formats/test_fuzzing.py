@@ -33,6 +33,19 @@ def test_a_seed_of_the_wrong_kind_is_refused(tmp_path):
         ab.load(tmp_path / "graph.pb").run("y:0")
 
 
+def test_a_count_of_outputs_that_the_inputs_contradict_is_refused(tmp_path, engine):
+    attrs = {"Tsplits": I32, "Tvalues": F32, "Tindices": I32, "PARAMS_RAGGED_RANK": 1}
+    nodes = (
+        const("splits", [0, 1], I32),
+        const("values", [5]),
+        const("rows", [0], I32),
+        node("y", "RaggedGather", "splits", "values", "rows", OUTPUT_RAGGED_RANK=0, **attrs),
+    )
+    write_model(Model(nodes), tmp_path / "graph.pb")
+    with pytest.raises(ab.GraphError, match=r"(?s)declares 0 .* make 1.*'y'"):
+        ab.load(tmp_path / "graph.pb", engine).run("y:0")
+
+
 @pytest.mark.parametrize(("engine", "count"), [("reference", 400), ("auto", 60)])
 def test_mutated_files_give_a_result_or_an_error(tmp_path, monkeypatch, engine, count):
     for name, value in LIMITS.items():

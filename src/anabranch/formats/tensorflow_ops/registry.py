@@ -177,11 +177,16 @@ class Kernel:
             arguments.append(values[0] if argument.count is None else values)
         returned = self.op.function(*arguments, **self._keywords, **context)
         groups = (returned,) if len(self._outputs) == 1 else returned or ()
-        return tuple(
-            value
-            for (argument, _), group in zip(self._outputs, groups, strict=True)
-            for value in ((group,) if argument.count is None else group)
-        )
+        outputs: list[Any] = []
+        for (argument, types), group in zip(self._outputs, groups, strict=True):
+            values = [group] if argument.count is None else group
+            if len(values) != len(types):
+                raise GraphError(
+                    f"{self.op.name} declares {len(types)} of {argument.name!r}, but its inputs"
+                    f" make {len(values)}"
+                )
+            outputs += values
+        return tuple(outputs)
 
     def _types(self, argument: Argument) -> list[DataType]:
         declared: Any = (_TYPES if argument.has_fixed_type else self.attrs)[argument.type]
