@@ -158,7 +158,7 @@ def test_ctrl_c_stops_any_loop_within_a_fifth_of_a_second_and_the_function_works
     assert trips == ["True"] * 8
 
 
-def test_one_long_sort_gather_scatter_or_running_total_can_be_stopped(tmp_path):
+def test_one_long_pass_over_an_array_can_be_stopped(tmp_path):
     stopped = run(
         tmp_path,
         """
@@ -168,17 +168,18 @@ def test_one_long_sort_gather_scatter_or_running_total_can_be_stopped(tmp_path):
         reporting._POLL_NANOSECONDS = 1  # so that the second poll of a call ends it
         long = np.arange(5_000_000)
         for fn, x in [
-            (lambda x: x, long),
+            (lambda x: x[0], long),
             (ab.argsort, long),
             (ab.cumulative_sum, long),
             (lambda x: ab.cumulative_sum(x, axis=0), long.reshape(-1, 2)),
             (lambda x: ab.cumulative_sum(x, axis=1), long.reshape(-1, 2)),
-            (lambda x: x[x], long),
+            (lambda x: x[x[x[x]]], long),
+            (lambda x: ab.sin(x[:, ::-1]), long.reshape(-1, 5)),
             (lambda x: x.at[x].add(1), long),
         ]:
             spec = ab.TensorSpec([None] * x.ndim, x.dtype)
             f = ab.function(lambda x: fn(x), input_signature=[spec])
-            f(x[:0])
+            assert np.allclose(f(x), fn(ab.asarray(x)), rtol=1e-12)
             try:
                 with deadline(1e-9):
                     f(x)
@@ -188,7 +189,7 @@ def test_one_long_sort_gather_scatter_or_running_total_can_be_stopped(tmp_path):
         """,
         ANABRANCH_NUM_THREADS="1",
     )
-    assert stopped == ["finished"] + ["stopped"] * 6
+    assert stopped == ["finished"] + ["stopped"] * 7
 
 
 def test_a_run_that_fails_or_times_out_leaves_variables_untouched(engine):

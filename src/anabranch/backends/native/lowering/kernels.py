@@ -40,9 +40,32 @@ def run_nest(code: Code, nest: Nest) -> None:
     if wants_chunks and not is_short and schedule.can_split:
         _run_in_chunks(code, nest, schedule, work // _WORK_PER_CHUNK)
         return
+    if isinstance(work, Val) and not code.is_worker and schedule.can_split:
+        outermost = schedule.loops[0]
+        if outermost.axis not in nest.reduced and static_count(outermost.sizes) is None:
+            _run_in_stretches(code, nest, schedule, work)
+            return
     outline = Outline(code.unit.module.function(None, []))
     emit_nest(outline.f, Schedule(nest.transplanted(outline.copy), vector_bytes))
     f.call(outline.f.finish(), *outline.arguments)
+
+
+def _run_in_stretches(code: Code, nest: Nest, schedule: Schedule, work: Val) -> None:
+    """Polls if a nest turns out to be long, at less cost than chunks if it does not."""
+    f, module, size = code.f, code.unit.module, schedule.loops[0].size
+    outline = Outline(module.function(None, [I64, I64]))
+    low, high = outline.f.params[:2]
+    inner = Schedule(nest.transplanted(outline.copy), module.target.vector_bytes)
+    emit_nest(outline.f, inner, (low, high))
+    kernel, done = outline.f.finish(), f.variable(I64, 0)
+    with f.if_(work > reporting.BUDGET, likely=False):
+        grain = schedule.lanes if schedule.vectorised == 0 else 1
+        stretch = (size // (work // reporting.BUDGET * grain) + 1) * grain
+        with f.loop(stretch, size, stretch) as end:
+            f.call(kernel, done.get(), end, *outline.arguments)
+            done.set(end)
+            code.stop_if(reporting.poll(code.context))
+    f.call(kernel, done.get(), size, *outline.arguments)
 
 
 def _run_in_chunks(code: Code, nest: Nest, schedule: Schedule, chunks: Index) -> None:
