@@ -15,6 +15,7 @@ from anabranch.backends.native.lowering.expressions import (
     cuts,
     guessed_count,
     is_interleaved,
+    static_count,
 )
 from anabranch.backends.native.lowering.frame import Frame
 from anabranch.ir.errors import UnsupportedError
@@ -27,6 +28,7 @@ RULES: dict[Primitive, Rule] = {}
 _LARGEST_EXPRESSION = 64
 _MOST_CUTS = 6
 _CHEAP_TO_REPEAT = 8
+_BEYOND_CACHE, _COST_OF_A_MISS = 1 << 21, 24  # bytes, and instructions for a vector from there
 
 
 def rule(*primitives: Primitive) -> Callable[[Rule], Rule]:
@@ -71,6 +73,8 @@ def lower_nodes(frame: Frame, region: Region) -> list[Handle]:
                 frame.bind(value, handle)
                 if isinstance(handle, Apply | Concat) and _needs_memory(handle, value in shared):
                     frame.bind(value, _stored(frame, value, handle))
+                elif isinstance(handle, Apply) and value in shared:
+                    handle.is_repeated |= handle.dtype.kind == "f"
         frame.sweep()
     results = [frame[value] for value in region.results]
     for value in region.results:
@@ -89,6 +93,9 @@ def _apply_rule(frame: Frame, node: Node) -> Sequence[Handle]:
 def _is_as_cheap_as_memory(expression: Expression) -> bool:
     """Whether computing it again reads no more than loading it would, in an instruction or two."""
     whole = [a for a in expression.arrays() if all(s.coefficient for s in a.strides)]
+    if (static_count(expression.shape) or 0) * expression.dtype.itemsize >= _BEYOND_CACHE:
+        is_one_array = len({array.storage for array in whole}) <= 1
+        return is_one_array and cost(expression) <= _COST_OF_A_MISS
     is_large = guessed_count(expression.shape) > 64
     is_cheap = len(whole) <= 1 and cost(expression) <= (4 if whole else 6)
     return is_large and is_cheap and not cuts(expression)
@@ -100,6 +107,9 @@ def _stored(frame: Frame, value: Value, source: Expression) -> Expression:
 
 
 def _needs_memory(expression: Expression, is_shared: bool) -> bool:
-    if is_shared and not is_free_to_repeat(expression) and not _is_as_cheap_as_memory(expression):
-        return True
+    if is_shared:
+        # A product with other readers fuses with a sum in some nests only, and all must agree.
+        may_differ = any(isinstance(p, Apply) and p.is_repeated for p in expression.walk()[1:])
+        if may_differ or not (is_free_to_repeat(expression) or _is_as_cheap_as_memory(expression)):
+            return True
     return len(expression.walk()) > _LARGEST_EXPRESSION or len(cuts(expression)) > _MOST_CUTS
