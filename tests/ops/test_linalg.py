@@ -25,6 +25,19 @@ def test_solvers_agree_with_numpy(run):
     assert_like_numpy(run, sources, 1e-11, a=GENERAL, s=DEFINITE, b=RIGHT)
 
 
+@pytest.mark.parametrize("size", [1, 2, 5, 7])
+def test_one_small_matrix_is_pivoted_too(jit, size):
+    a = np.random.default_rng(size).normal(size=(size, size))
+    a[0, 0] *= size == 1
+    sources = """
+    xp.linalg.cholesky(s + xp.triu(s * np.nan, k=1)) => np.linalg.cholesky(s)
+    xp.linalg.solve(a, s[0])
+    xp.linalg.solve(a, xp.stack([s, a])[..., :2])
+    xp.linalg.triangular_solve(s, a[0], False) => np.linalg.solve(np.triu(s), a[0])
+    """
+    assert_like_numpy(jit, sources, 1e-10, a=a, s=a @ a.T + np.eye(size))
+
+
 def test_other_forms_of_the_solvers_agree_with_numpy(jit):
     sources = """
     xp.linalg.cholesky(s[0], upper=True)
@@ -89,10 +102,11 @@ def test_a_bad_matrix_spoils_only_its_own_result(jit):
     [
         (linalg.cholesky, DEFINITE),
         (lambda a: linalg.solve(a, RIGHT[0]), GENERAL),
+        (lambda a: linalg.solve(linalg.cholesky(a @ a.T) + a, a[0]), GENERAL[0]),
         (lambda a: linalg.slogdet(a).logabsdet, GENERAL),
         (linalg.det, np.array([[[0.0, 1, 3], [0, 2, 1], [0, 5, 4]], GENERAL[0, :3, :3]])),
     ],
-    ids=["cholesky", "solve", "slogdet", "det-of-a-singular-matrix"],
+    ids=["cholesky", "solve", "one-small-matrix", "slogdet", "det-of-a-singular-matrix"],
 )
 def test_gradients_match_finite_differences(engine, fn, x):
     def loss(x):

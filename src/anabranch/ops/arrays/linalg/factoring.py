@@ -14,6 +14,7 @@ from anabranch.ops.arrays import arithmetic, reductions
 from anabranch.ops.arrays.arguments import as_matrices, least, static_int, with_sizes
 from anabranch.ops.arrays.creation import eye, positions, tril, triu, zeros
 from anabranch.ops.arrays.gathering import as_indices, take_along_axis
+from anabranch.ops.arrays.linalg import tiny
 from anabranch.ops.arrays.linalg.basics import diagonal
 from anabranch.ops.arrays.logic import where
 from anabranch.ops.arrays.slices import slice_axis, write_box
@@ -60,6 +61,8 @@ def _with_row(x: Tensor, index: Any, row: Tensor) -> Tensor:
 def cholesky(x: Any, /, *, upper: bool = False) -> Tensor:
     """The lower triangular L with L @ L.mT == x, or its transpose. It reads only that triangle."""
     x, size = _square(*_floats(x))
+    if tiny.is_tiny(x):
+        return tiny.cholesky(x.mT).mT if upper else tiny.cholesky(x)
     source, columns = x if upper else x.mT, positions(size)
 
     # The transpose is what is built, as its rows are contiguous.
@@ -88,6 +91,8 @@ def _solving(solver: Callable[[Tensor, Tensor], Tensor], a: Any, b: Any) -> Tens
 
 
 def _substitute(a: Tensor, b: Tensor, lower: bool, unit_diagonal: bool = False) -> Tensor:
+    if tiny.is_tiny(a):
+        return tiny.substitute(a, b, lower, unit_diagonal)
     size = sizes(a)[-1]
     off_diagonal = tril(a, -1) if lower else triu(a, 1)
 
@@ -205,6 +210,8 @@ def solve(x1: Any, x2: Any, /) -> Tensor:
     """The x with x1 @ x == x2. `x2` is one vector, or matrices whose columns are solved for."""
 
     def solver(a: Tensor, b: Tensor) -> Tensor:
+        if tiny.is_tiny(a):
+            return tiny.solve(a, b)
         done = _eliminate(a)
         return _solve_factored(_in_order(done.lower.mT, done.order), done.upper, done.order, b)
 
