@@ -340,3 +340,34 @@ def test_a_recurrence_along_long_rows_runs_in_lanes(engine):
     for at in range(300):
         expected[:, at + 1] = np.maximum(0.5 * expected[:, at], rows[:, at])
     np.testing.assert_array_equal(run(ab.vmap(smooth), engine, rows), expected[:, 1:])
+
+
+@pytest.mark.parametrize("unknown", [False, True])
+def test_lookups_at_computed_positions(unknown, engine):
+    def program(xp, x, table, shift):
+        places = xp.arange(x.shape[0])
+        best = xp.argmax(table, axis=1, keepdims=True)
+        return (
+            x[xp.maximum(places - shift, 0)] + x[(places + shift) % 75] + x[places - shift],
+            x[xp.clip(3 * places - 50, 0, 74)],
+            xp.take_along_axis(table, best, axis=1),
+            xp.searchsorted(xp.sort(x[:20]), table),
+        )
+
+    args = rng.standard_normal(75), rng.standard_normal((41, 7)), np.int64(11)
+    found = run(partial(program, ab), engine, *args, unknown=unknown)
+    for part, expected in zip(found, program(np, *args), strict=True):
+        np.testing.assert_array_equal(part, expected)
+
+
+@pytest.mark.parametrize("unknown", [False, True])
+def test_functions_of_a_sequence_are_computed_before_the_loop(unknown, engine):
+    def last(xs):
+        return ab.scan(lambda y, x: (0.5 * y + ab.sin(y) * ab.exp(x[0] - x[1]), None), 1.0, xs)[0]
+
+    xs, y = rng.standard_normal((70, 2)) / 4, 1.0
+    for a, b in xs:
+        y = 0.5 * y + np.sin(y) * np.exp(a - b)
+    loop = [node for node in prepared(last, xs).nodes if node.primitive.name == "loop"][-1]
+    assert "exp" not in [node.primitive.name for node in loop.regions[0].nodes]
+    np.testing.assert_allclose(run(last, engine, xs, unknown=unknown), y, rtol=1e-10)

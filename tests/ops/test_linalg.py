@@ -35,7 +35,7 @@ def test_one_small_matrix_is_pivoted_too(jit, size):
     xp.linalg.solve(a, xp.stack([s, a])[..., :2])
     xp.linalg.triangular_solve(s, a[0], False) => np.linalg.solve(np.triu(s), a[0])
     """
-    assert_like_numpy(jit, sources, 1e-10, a=a, s=a @ a.T + np.eye(size))
+    assert_like_numpy(lambda fn, x: jit(fn)(x), sources, 1e-10, a=a, s=a @ a.T + np.eye(size))
 
 
 def test_other_forms_of_the_solvers_agree_with_numpy(jit):
@@ -102,7 +102,7 @@ def test_a_bad_matrix_spoils_only_its_own_result(jit):
     [
         (linalg.cholesky, DEFINITE),
         (lambda a: linalg.solve(a, RIGHT[0]), GENERAL),
-        (lambda a: linalg.solve(linalg.cholesky(a @ a.T) + a, a[0]), GENERAL[0]),
+        (lambda a: linalg.solve(linalg.cholesky(a @ a.T) + 2 * a, a[0]), GENERAL[0]),
         (lambda a: linalg.slogdet(a).logabsdet, GENERAL),
         (linalg.det, np.array([[[0.0, 1, 3], [0, 2, 1], [0, 5, 4]], GENERAL[0, :3, :3]])),
     ],

@@ -5,6 +5,7 @@ from anabranch.ir.graph import Region
 from anabranch.transforms.batching.outer_products import stack_factors
 from anabranch.transforms.batching.strategy import batch_maps
 from anabranch.transforms.batching.tiling import tile_loops
+from anabranch.transforms.optimising.fission import compute_ahead
 from anabranch.transforms.optimising.selecting import select_small_branches
 from anabranch.transforms.outlining import outline
 from anabranch.transforms.pipeline import optimise, run_passes
@@ -15,5 +16,7 @@ def _tile_loops(program: Region) -> Region:
 
 
 def prepare(program: Region) -> Region:
-    batched = run_passes(program, [stack_factors, select_small_branches, batch_maps, _tile_loops])
+    batched = run_passes(
+        program, [compute_ahead, stack_factors, select_small_branches, batch_maps, _tile_loops]
+    )
     return run_passes(optimise(batched), [outline])

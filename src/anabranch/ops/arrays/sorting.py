@@ -35,6 +35,7 @@ from anabranch.ops.tensor import Tensor, to_tensor
 from anabranch.ops.tracing import bind
 
 _BLOCK = 16
+_SHORT_TABLE = 32  # which is quicker to compare with whole than to bisect
 
 
 @recordable
@@ -105,12 +106,17 @@ def searchsorted(x1: Any, x2: Any, /, side: str = "left", *, sorter: Any = None)
         table = take(table, with_sizes(as_indices(sorter), sizes(table)))
     table, values = stop_gradient(table), stop_gradient(values)
 
+    def is_beyond(probe: Tensor, wanted: Tensor) -> Tensor:
+        return _sorts_before(probe, wanted) if side == "left" else ~_sorts_before(wanted, probe)
+
+    if table.shape[0] is not None and table.shape[0] <= _SHORT_TABLE:
+        return reductions.sum(is_beyond(table, expand_dims(values, -1)), axis=-1, dtype=INT64)
+
     # Each answer lies between `low` and `low + width`, with one width for all of them.
     def halve(low: Tensor, width: Tensor) -> tuple[Tensor, Tensor]:
         half = (width + 1) >> 1
         probe = gather(table, [low + (half - 1)])
-        beyond = _sorts_before(probe, values) if side == "left" else ~_sorts_before(values, probe)
-        return where(beyond, low + half, low), width - half
+        return where(is_beyond(probe, values), low + half, low), width - half
 
     start = zeros(sizes(values), INT64), sizes(table)[0]
     return control.while_loop(lambda _, width: width > 0, halve, start)[0]

@@ -17,7 +17,7 @@ from anabranch.transforms.optimising.scalars import combined
 from anabranch.transforms.rewriting import apply, box, maker, shape_of
 
 _MOST_COORDINATES = 4
-_FEWEST_PAIRS = 256
+_FEWEST_PAIRS = 25
 _LARGEST_TREE = 64
 
 

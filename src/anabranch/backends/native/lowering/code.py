@@ -33,6 +33,7 @@ from anabranch.backends.native.lowering.expressions import (
     Transplant,
     count,
     dense_strides,
+    is_one,
     static_count,
 )
 from anabranch.backends.native.reports import Reporter
@@ -185,7 +186,17 @@ class Code:
         if shape and self._stack_bytes > _STACK_BYTES:
             return None
         self._stack_bytes += elements * dtype.itemsize
-        pointer = self.f.alloca(Type.of(dtype), max(elements, 1))
+        # Given a store of a whole vector, LLVM keeps that in registers however it is sliced. But
+        # between blocks it takes apart one that is neither one register nor a power of two.
+        type_, row = (
+            Type.of(dtype).stored,
+            static_count([n for n in shape if not is_one(n)][-1:]) or 1,
+        )
+        if row > self.unit.module.target.lanes(type_) and row & (row - 1):
+            row = elements = 1 << (elements - 1).bit_length()
+        pointer = self.f.alloca(type_, max(elements, 1))
+        for first in range(0, elements, row) if row > 1 else ():
+            self.f.store(pointer, self.f.literal(type_.vector(row), "undef"), first)
         return Array(dtype, shape, pointer, dense_strides(shape), Storage(on_stack=True))
 
     def partial_results(self, words: int) -> Val:

@@ -1,4 +1,4 @@
-"""The least and greatest value of integer scalars, which proves many bounds checks needless."""
+"""The least and greatest value of integers, which proves many bounds checks needless."""
 
 from __future__ import annotations
 
@@ -9,6 +9,7 @@ from anabranch.transforms.queries import is_loop
 
 Range = tuple[int, int]
 _LARGEST_SIZE = 2**60
+_KEEP_ELEMENTS = ("require", "reshape", "broadcast", "transpose", "slice", "gather")
 
 
 class Ranges:
@@ -39,7 +40,8 @@ class Ranges:
 
     def __getitem__(self, value: Value) -> Range:
         if value.constant is not None:
-            return int(value.constant), int(value.constant)
+            found = Interval.around(value.constant)
+            return found.low, found.high
         return self._found.get(value) or self._limits(value)
 
     def fits(self, start: Value, length: Extent, extent: Extent) -> bool:
@@ -58,7 +60,9 @@ class Ranges:
         if name == "arg_reduce":
             size = node.inputs[0].tensor_type.shape[node.attrs["axis"]]
             return 0, max(size - 1, 0) if isinstance(size, int) else _LARGEST_SIZE
-        if name == "require":
+        if name == "iota":
+            return 0, max(self[node.inputs[0]][1] - 1, 0)
+        if name in _KEEP_ELEMENTS:
             return self[node.inputs[0]]
         if not node.primitive.elementwise or not all(map(_is_integer, node.inputs)):
             return None
@@ -69,4 +73,4 @@ class Ranges:
 
 def _is_integer(value: Value) -> bool:
     type_ = value.type
-    return isinstance(type_, TensorType) and type_.rank == 0 and type_.dtype.kind != "f"
+    return isinstance(type_, TensorType) and type_.dtype.kind != "f"

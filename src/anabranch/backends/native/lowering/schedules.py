@@ -147,7 +147,8 @@ class Schedule:
         total = (self.cost + 2) * -(-length // self.lanes) / length + 1.5 * self._scattered(loop)
         if loop.axis in self.nest.reduced:
             terms = guessed_count([self.nest.shape[axis] for axis in self.nest.reduced])
-            total += _HORIZONTAL_COST / max(terms, 1)
+            is_search = any(job.kind in ("argmax", "argmin") for job in self.nest.jobs)
+            total += _HORIZONTAL_COST * (3 if is_search else 1) / max(terms, 1)
         return total
 
     def _fit_lanes(self, loop: Loop) -> None:

@@ -52,6 +52,8 @@ def _emit(name: str, x: Val, y: Operand | None = None) -> Val:
             return simple
         if args[0].type is F64 and has_fma and abs(args[1].known) <= LARGEST_EXPONENT:
             return fixed_power(args[0], args[1].known)
+        if (rooted := powers.rooted_power(args[0], args[1].known)) is not None:
+            return rooted
     if (
         name in _LIBM_ONLY
         or (name in _LIBM_FOR_SCALARS and args[0].type.lanes == 1)

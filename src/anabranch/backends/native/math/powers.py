@@ -6,7 +6,9 @@ hold exactly, such as 10 ** 3, comes out exactly.
 """
 
 import math
+import operator
 from fractions import Fraction
+from functools import reduce
 
 from anabranch.backends.native.llvm.emitter import F64, Val
 from anabranch.backends.native.math import coefficients
@@ -38,6 +40,19 @@ def simple_power(x: Val, exponent: float) -> Val | None:
         square = x * x
         return square if exponent == 2 else square * (x if exponent == 3 else square)
     return None
+
+
+def rooted_power(x: Val, exponent: float) -> Val | None:
+    """x to a small multiple of a half, such as a force law's, by a root and a division."""
+    if exponent not in (-0.5, -1.5, -2, -2.5, -3, 1.5, 2.5):
+        return None
+    f, whole = x.function, int(abs(exponent))
+    factors = [x] * whole if exponent % 1 == 0 else [abs(f.intrinsic("sqrt", x)), *[abs(x)] * whole]
+    product = reduce(operator.mul, factors)
+    limit = 2.0 ** (200 if x.type.bits == 64 else 40)  # beyond it, the product may leave the range
+    is_extreme = (abs(x) > limit) | ((abs(x) < 1 / limit) & (x != 0))
+    result = 1 / product if exponent < 0 else product
+    return libm_where(is_extreme, result, "pow", x, f.const(x.type, exponent))
 
 
 def power(x: Val, y: Val) -> Val:

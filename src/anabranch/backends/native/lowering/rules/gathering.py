@@ -16,10 +16,10 @@ from anabranch.backends.native.lowering.expressions import (
     Array,
     Expression,
     Shape,
+    Splat,
     Storage,
     count,
     guessed_count,
-    static_count,
 )
 from anabranch.backends.native.lowering.frame import Frame
 from anabranch.backends.native.lowering.kernels import run_nest
@@ -31,9 +31,10 @@ from anabranch.backends.native.lowering.rules.shapes import agreed_shape, agreed
 from anabranch.backends.native.lowering.schedules import Job, Nest
 from anabranch.backends.native.runtime import heap
 from anabranch.ir.graph import Node, Value
+from anabranch.ir.types import INT64
 from anabranch.ops.primitives import indexing
 
-_MANY_LOOKUPS, _LOOKUP_COST = 64, 8
+_MANY_LOOKUPS, _LOOKUP_COST = 32, 8
 _MISS = 4  # the work of an access that may miss the cache
 
 
@@ -59,18 +60,37 @@ def _each_position(
         visit(at, views.picked(table, [checked_position(frame, *pair, wrap) for pair in pairs]))
 
 
-def _looked_up(frame: Frame, table: Array, index: Value, wrap: bool) -> Expression:
+def _looked_up(frame: Frame, node: Node, table: Array, shape: Shape) -> Expression:
     """Checks all the indices first, so that reading through them can fuse with what follows."""
+    f, indices, type_ = frame.f, node.inputs[1:], Type.of(table.dtype)
+    extents = zip(indices, node.inputs[0].tensor_type.shape, strict=True)
+    proved = [frame.analysis.ranges.fits(index, 1, extent) for index, extent in extents]
+    positions = [
+        _at_any_index(frame, index)
+        if is_proved
+        else _positions(frame, _narrowest(frame, index, size), size, node.attrs["wrap"])
+        for index, size, is_proved in zip(indices, table.shape, proved, strict=True)
+    ]
+    sizes = [Splat(INT64, shape, f.value(I64, size)) for size in table.shape]
+    start = Address(table.dtype, shape, table.base, (ZERO,) * len(shape), table.storage)
+    # Indices computed from positions, as for a shift that is clipped or wraps, come in runs.
+    if len(indices) == 1 and (proved[0] or not frame.expression(indices[0]).arrays()):
+        operation, operands = partial(_look_up_runs, type_), (start, *positions, *sizes)
+        return Apply(table.dtype, shape, operation, operands, _LOOKUP_COST)
+    if len(positions) > 1:
+        positions = [frame.copy(Apply(INT64, shape, _offset, (*positions, *sizes[1:]), 4))]
+    return Apply(table.dtype, shape, partial(_look_up, type_), (start, *positions), _LOOKUP_COST)
+
+
+def _narrowest(frame: Frame, index: Value, size: Index) -> Array:
+    """The indices in a block of memory, as 32-bit integers if they were widened from those."""
     given, maker = frame.expression(index), frame.analysis.makers.get(index)
     if maker is not None and maker.primitive.name == "convert" and isinstance(given, Apply):
-        is_short = (static_count(table.shape) or 2**31) < 2**31
+        is_short = isinstance(size, int) and size < 2**31
         given = given.arguments[0] if is_short and given.arguments[0].dtype == np.int32 else given
-    if not isinstance(given, Array) or not given.is_dense or given.storage.on_stack:
-        given = frame.copy(given, on_heap=True)
-    positions = _positions(frame, given, table.shape[0], wrap)
-    start = Address(table.dtype, given.shape, table.base, (ZERO,) * len(given.shape), table.storage)
-    look_up = partial(_look_up, Type.of(table.dtype))
-    return Apply(table.dtype, given.shape, look_up, (start, positions), _LOOKUP_COST)
+    if isinstance(given, Array) and given.is_dense and not given.storage.on_stack:
+        return given
+    return frame.copy(given, on_heap=True)
 
 
 def _positions(frame: Frame, indices: Array, size: Index, wrap: bool) -> Array:
@@ -97,6 +117,15 @@ def _as(type_: Type, x: Val) -> Val:
     return x.function.cast(x, type_)
 
 
+def _offset(*numbers: Val) -> Val:
+    """From the positions along each axis, and the sizes of all but the first."""
+    rank = len(numbers) // 2 + 1
+    offset, *positions = (_as(I64, number) for number in numbers[:rank])
+    for position, size in zip(positions, numbers[rank:], strict=True):
+        offset = offset * size + position
+    return offset
+
+
 def _look_up(type_: Type, start: Val, index: Val) -> Val:
     """Plain loads, as the processors' own gathers are no quicker, and often far slower."""
     f, lanes = start.function, index.type.lanes
@@ -106,12 +135,31 @@ def _look_up(type_: Type, start: Val, index: Val) -> Val:
     return result
 
 
+def _look_up_runs(type_: Type, start: Val, index: Val, size: Val) -> Val:
+    """One load where the indices are consecutive."""
+    f, vector = start.function, type_.vector(index.type.lanes)
+    unsigned = index.type.unsigned  # the spare lanes may hold anything, so they are clipped
+    index = f.minimum(_as(unsigned, index), _as(unsigned, size - 1))
+    if vector.lanes == 1:
+        return _look_up(type_, start, index)
+    first, result = f.extract(index, 0), f.variable(vector)
+    with f.if_(f.all(index == f.iota(index.type) + first)):
+        result.set(f.load(f.extract(start, 0), vector, first))
+    with f.else_():
+        result.set(_look_up(type_, start, index))
+    return result.get()
+
+
 @rule(indexing.gather)
 def lower_gather(frame: Frame, node: Node) -> Any:
     x, *indices = node.inputs
     shape, table = agreed_shape(frame, indices), frame.array(x)
-    if table.is_dense and len(table.shape) == 1 and guessed_count(shape) >= _MANY_LOOKUPS:
-        return _looked_up(frame, table, indices[0], node.attrs["wrap"])
+    if (
+        table.is_dense
+        and len(table.shape) == len(indices)
+        and guessed_count(shape) >= _MANY_LOOKUPS
+    ):
+        return _looked_up(frame, node, table, shape)
     sources = [_at_any_index(frame, index) for index in indices]
     result = frame.allocate(table.dtype, shape + table.shape[len(indices) :])
 

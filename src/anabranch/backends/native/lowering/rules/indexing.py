@@ -1,17 +1,19 @@
 """Slices at computed positions, each behind a check unless it is proved in range."""
 
+import operator
 from collections.abc import Sequence
 from typing import Any
 
-from anabranch.backends.native.llvm.emitter import I64, Index
+from anabranch.backends.native.llvm.emitter import I64, Index, Type
 from anabranch.backends.native.lowering import views
-from anabranch.backends.native.lowering.arithmetic import COMBINERS
 from anabranch.backends.native.lowering.expressions import (
     Apply,
     Array,
     Concat,
     Expression,
     Shape,
+    Splat,
+    has_unknown_cuts,
     static_count,
 )
 from anabranch.backends.native.lowering.frame import Frame, reads_in_step
@@ -99,20 +101,25 @@ def lower_update_slice(frame: Frame, node: Node) -> Any:
         and reads_in_step(new, views.box(old, firsts, shape, steps))
     )
     kind = None if node.attrs["mode"] == "set" else node.attrs["mode"]
-    if not (is_in_step and x in frame.dying) and _is_most_of(new, old, firsts, steps):
-        if kind is not None:
-            new = Apply(new.dtype, shape, COMBINERS[kind][0], (views.box(old, firsts, shape), new))
-        return _framed(old, new, firsts)
+    if not (is_in_step and x in frame.dying) and _is_most_of(new, old, firsts, steps, kind):
+        if kind is None:
+            return _framed(old, new, firsts)
+        nothing = Splat(old.dtype, old.shape, frame.f.const(Type.of(old.dtype), -0.0))
+        return Apply(old.dtype, old.shape, operator.add, (old, _framed(nothing, new, firsts)))
     target = frame.writable(x, [update], [update] if is_in_step else [])
     frame.store(views.box(target, firsts, shape, steps), frame.expression(update), kind)
     frame.flush()
     return target
 
 
-def _is_most_of(part: Expression, whole: Expression, starts: Any, steps: Sequence[int]) -> bool:
+def _is_most_of(
+    part: Expression, whole: Expression, starts: Any, steps: Sequence[int], kind: str | None
+) -> bool:
     """Whether it is a known box, around which there is so little that copying that is quickest."""
     inside, total = static_count(part.shape), static_count(whole.shape)
-    if inside is None or total is None or total < _LARGE or part.is_joined or whole.is_joined:
+    if inside is None or total is None or total < _LARGE:
+        return False
+    if has_unknown_cuts(part) or has_unknown_cuts(whole) or (whole.is_joined and kind is None):
         return False
     fits = zip(starts, part.shape, whole.shape, strict=True)
     is_known = all(isinstance(at, int) and 0 <= at <= room - size for at, size, room in fits)  # type: ignore[operator]

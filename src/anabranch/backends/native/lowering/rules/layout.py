@@ -24,7 +24,7 @@ from anabranch.ir.primitive import BAD_RESHAPE, BAD_SLICE, SIZE_MISMATCH
 from anabranch.ir.types import INT64
 from anabranch.ops.primitives import layout
 
-_MANY_REPEATS, _LARGE = 8, 4096
+_FEW_REPEATS, _MANY_REPEATS, _LARGE = 4, 8, 4096
 
 
 def requested_shape(frame: Frame, sizes: Any) -> Shape:
@@ -66,7 +66,7 @@ def lower_broadcast(frame: Frame, node: Node) -> Any:
         return views.view(frame.planar_copy(source), shape, walks)
     if repeats > 1 and not is_free_to_repeat(source):
         frame.array(x)
-    elif repeats >= _MANY_REPEATS and x in frame.handles and _is_better_copied(frame, source):
+    elif repeats >= _FEW_REPEATS and x in frame.handles and _is_better_copied(frame, source):
         frame.bind(x, frame.copy(source))
         frame.flush()
     return viewed(frame, x, lambda source: views.view(source, shape, walks))
@@ -76,7 +76,7 @@ def _is_better_copied(frame: Frame, source: Expression) -> bool:
     """Whether vectors cannot load it, or it would keep a large array from being overwritten."""
     if not isinstance(source, Array) or not source.shape:
         return False
-    if guessed_count(source.shape[-1:]) >= _MANY_REPEATS and source.strides[-1].known not in (
+    if guessed_count(source.shape[-1:]) > _FEW_REPEATS and source.strides[-1].known not in (
         0,
         1,
         None,
