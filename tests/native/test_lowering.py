@@ -371,3 +371,21 @@ def test_functions_of_a_sequence_are_computed_before_the_loop(unknown, engine):
     loop = [node for node in prepared(last, xs).nodes if node.primitive.name == "loop"][-1]
     assert "exp" not in [node.primitive.name for node in loop.regions[0].nodes]
     np.testing.assert_allclose(run(last, engine, xs, unknown=unknown), y, rtol=1e-10)
+
+
+@pytest.mark.parametrize("count", [0, 1, 777])
+def test_threads_each_sum_their_share_of_a_gradient(count, engine):
+    def gradient(w, b, scale, xs):
+        def loss(w, b, scale):
+            return ab.sum(ab.vmap(lambda x: scale * ab.sum(ab.sin(w @ x + b)))(xs)) + ab.sum(w * w)
+
+        return ab.grad(loss, argnums=(0, 1, 2))(w, b, scale)
+
+    w, b, xs = rng.standard_normal((20, 24)), rng.standard_normal(20), rng.random((count, 24))
+    specs = [ab.TensorSpec(shape, float) for shape in (w.shape, b.shape, (), (None, 24))]
+    found = ab.function(gradient, engine=engine, input_signature=specs)(w, b, np.float64(3), xs)
+    slopes = 3 * np.cos(xs @ w.T + b)
+    expected = slopes.T @ xs + 2 * w, slopes.sum(0), np.sin(xs @ w.T + b).sum()
+    for part, wanted in zip(found, expected, strict=True):
+        np.testing.assert_allclose(part, wanted, atol=1e-10)
+    assert not references_left()

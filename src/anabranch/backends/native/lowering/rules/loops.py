@@ -2,17 +2,23 @@
 
 from __future__ import annotations
 
+import operator
 from collections.abc import Callable, Hashable, Sequence
 from functools import partial
 from typing import Any
 
+import numpy as np
+
+from anabranch.backends.native import pool
 from anabranch.backends.native.llvm.emitter import BOOL, I64, PTR, Function, Index, Val
 from anabranch.backends.native.lowering import views
 from anabranch.backends.native.lowering.code import Code, Outline
 from anabranch.backends.native.lowering.expressions import (
+    Apply,
     Array,
     Expression,
     Handle,
+    ListRef,
     Splat,
     Storage,
     dense_strides,
@@ -22,6 +28,7 @@ from anabranch.backends.native.lowering.kernels import share_out
 from anabranch.backends.native.lowering.regions import lower_nodes, rule
 from anabranch.backends.native.lowering.rules.control import prepare_captures
 from anabranch.backends.native.lowering.rules.products import pack_weights
+from anabranch.backends.native.lowering.rules.reductions import reduced
 from anabranch.backends.native.lowering.slots import (
     DATA,
     OWNER,
@@ -39,7 +46,7 @@ from anabranch.ops.primitives import regions
 _UNPOLLED_WORK = 4096  # a loop that surely does less is charged for once, after it
 _SHORT_TRIP = 100  # a poll in each would be a fair share of it
 _THREADED_WORK = 20_000
-_CHUNKS = 64
+_CHUNKS, _SMALL_TOTALS = 64, 256
 
 
 class _Rows:
@@ -93,8 +100,7 @@ def _trip(
     results = lower_nodes(inner, body)
     rows = zip(body.results[len(slots) :], results[len(slots) :], targets, strict=True)
     for value, row, target in rows:
-        row = Splat(value.tensor_type.dtype, (), row) if isinstance(row, Val) else row
-        assert isinstance(row, Expression)
+        row = _tensor(row, value.tensor_type.dtype)
         inner.store(views.picked(target(inner, row), [index]), row)
     deliver(inner, results[: len(slots)], slots)
     inner.close()
@@ -128,10 +134,10 @@ def lower_loop(frame: Frame, node: Node) -> list[Handle]:
     frame.dying = dying | set(packed)
     invariants = {key: frame[key] for key in (*captures, *packed)}
     stacked = [_Rows(frame, output.tensor_type, trips) for output in node.outputs[len(slots) :]]
-    work = frame.analysis.work(node)
 
-    if code.may_use_threads and work >= _THREADED_WORK and _is_divisible(node, stacked):
-        _lower_on_threads(frame, body, trips, invariants, [rows.array for rows in stacked])
+    if chunks := _chunks_for_threads(frame, node, stacked):
+        outputs = [rows.array for rows in stacked]
+        _lower_on_threads(frame, body, trips, chunks, invariants, slots, outputs)
     else:
         pairs = zip(slots, body.params[1:], strict=True)
         updated = [slot for slot, param in pairs if slot.is_boxed and param in frame.analysis.sole]
@@ -192,36 +198,69 @@ def _repeat(
         code.spend(int(work))
 
 
-def _is_divisible(node: Node, stacked: Sequence[_Rows]) -> bool:
-    """Whether threads can share a map. They must not print, or count references to one list."""
-    (body,) = node.regions
-    return (
-        node.primitive is regions.map_
-        and len(node.inputs) == 1
-        and all(rows.slot is None for rows in stacked)
-        and not any(isinstance(value.type, ListType) for value in body.captures)
-        and not any(n.primitive.effect and n.primitive.name != "check" for n in body.walk())
-    )
+def _chunks_for_threads(frame: Frame, node: Node, stacked: Sequence[_Rows]) -> int:
+    """Into how many parts to cut a map, or 0. Threads must not print, or share a list's count."""
+    (body,), totals = node.regions, [value.type for value in node.outputs[: len(node.inputs) - 1]]
+    counts = [type_.count if isinstance(type_, TensorType) else None for type_ in totals]
+    if (
+        node.primitive is not regions.map_
+        or not frame.code.may_use_threads
+        or None in counts
+        or any(rows.slot is not None for rows in stacked)
+        or any(isinstance(value.type, ListType) for value in body.captures)
+        or any(n.primitive.effect and n.primitive.name != "check" for n in body.walk())
+    ):
+        return 0
+    elements = sum(count or 0 for count in counts)
+    chunks = _CHUNKS if elements <= _SMALL_TOTALS else pool.thread_count()
+    return chunks if frame.analysis.work(node) >= _THREADED_WORK + 4 * chunks * elements else 0
 
 
 def _lower_on_threads(
     frame: Frame,
     body: Region,
     trips: Index,
+    chunks: int,
     invariants: dict[Hashable, Handle],
+    totals: Sequence[Slot],
     outputs: Sequence[Array],
 ) -> None:
-    unit = frame.code.unit
-    outline = Outline(unit.module.function(BOOL, [PTR, I64, I64]))
-    code = Code(unit, outline.f, may_use_threads=False)
+    """Each chunk sums from zero, and those sums are then added to the `totals` in order."""
+    unit, types = frame.code.unit, [param.tensor_type for param in body.params[1:]]
+    shapes: list[Any] = [type_.shape for type_ in types]
+    sums = [frame.allocate(t.dtype, (chunks, *s)) for t, s in zip(types, shapes, strict=True)]
+    outline = Outline(unit.module.function(BOOL, [PTR, I64, I64, I64]))
+    code, (chunk, low, high) = Code(unit, outline.f, may_use_threads=False), outline.f.params[1:]
     inside = {key: outline.copy(handle) for key, handle in invariants.items()}
     targets = [partial(lambda array, *_: array, outline.copy(output)) for output in outputs]
-    with code.f.loop(code.f.params[1], code.f.params[2]) as index:
-        _trip(Frame(code), body, index, inside, [], targets)
+    own = Frame(code)
+    slots = [Slot.make(own, type_) for type_ in types]
+    zeros = [
+        code.constant(np.broadcast_to(t.dtype.type(0), s))
+        for t, s in zip(types, shapes, strict=True)
+    ]
+    deliver(own, zeros, slots)
+    for slot in slots:
+        slot.unshared = False
+    with code.f.loop(low, high) as index:
+        _trip(Frame(code), body, index, inside, slots, targets)
         code.poll(len(body.nodes) + 1)
+    for slot, rows in zip(slots, sums, strict=True):
+        own.store(views.picked(outline.copy(rows), [chunk]), _tensor(slot.take(own), rows.dtype))
+    own.close()
     kernel = code.finish()
 
-    def task(g: Function, context: Val, chunk: Val, *arguments: Val) -> None:
-        g.call(kernel, context, *arguments)
+    def task(g: Function, *arguments: Val) -> None:
+        g.call(kernel, *arguments)
 
-    share_out(frame.code, trips, _CHUNKS, 1, task, outline.arguments)
+    made = frame.f.value(I64, share_out(frame.code, trips, chunks, 1, task, outline.arguments))
+    for slot, rows, shape in zip(totals, sums, shapes, strict=True):
+        added = reduced(frame, views.box(rows, [0] * len(rows.shape), (made, *shape)), [0], "sum")
+        terms = _tensor(slot.take(frame), rows.dtype), added
+        total = Apply(rows.dtype, shape, operator.add, terms)
+        deliver(frame, [total if shape else frame.scalar(total)], [slot])
+
+
+def _tensor(handle: Handle, dtype: np.dtype[Any]) -> Expression:
+    assert not isinstance(handle, ListRef)
+    return Splat(dtype, (), handle) if isinstance(handle, Val) else handle
