@@ -67,7 +67,12 @@ def outlined(build: Callable[..., Val], *args: Val) -> Val:
         return build(*params)
 
     f, types = _function_of(args), tuple(arg.type for arg in args)
-    return f.call(f.module.helper((build, types), types[0], types, body), *args)
+    # A call would spill a scalar loop's state. In line, a sine and a cosine also share their work.
+    attributes = ["alwaysinline"] if types[0].lanes == 1 and f.is_hot else []
+    helper = f.module.helper(
+        (build, types, *attributes), types[0], types, body, attributes=attributes
+    )
+    return f.call(helper, *args)
 
 
 def libm(name: str, *args: Val) -> Val:
