@@ -85,7 +85,8 @@ def _plan(region: Region, position: int, threads: int) -> _Tiling | None:
     elif split.partial or any(split.axes.get(output) for output in loop.outputs):
         return None  # putting the results together would cost what the cache saves
     else:
-        tile = _tile_for_cache(sum(_bytes(v) for v in loop.reads() if v in split.axes), size)
+        touched = (*loop.outputs, *loop.regions[0].captures)
+        tile = _tile_for_cache(sum(_bytes(v) for v in touched if v in split.axes), size)
     if tile == size:
         return None
     plan = _Tiling(size, tile, split, [loop], loop)
