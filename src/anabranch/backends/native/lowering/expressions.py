@@ -18,7 +18,7 @@ from anabranch.backends.native.llvm.emitter import Index, Val
 
 Shape = tuple[Index, ...]
 _TYPICAL_SIZE = 1000
-_SHORT_ROW_BYTES = 32
+_SHORT_ROW_BYTES = 56
 
 
 def index_key(index: Index) -> Hashable:

@@ -31,7 +31,8 @@ from anabranch.backends.native.lowering.expressions import (
 _UNROLLED_STEPS = 8
 _UNROLLED_COST = 160
 _HORIZONTAL_COST = 10  # of combining a vector's lanes
-_LIGHT_COST = 12
+_LIGHT_COST = 16
+_SEARCH_COST = 5
 
 
 @dataclass
@@ -48,6 +49,10 @@ class Job:
     reduces: bool = False
     extreme: Array | None = None
 
+    @property
+    def is_search(self) -> bool:
+        return self.kind in ("argmax", "argmin")
+
 
 @dataclass
 class Nest:
@@ -56,7 +61,8 @@ class Nest:
     reduced: tuple[int, ...] = ()
 
     def cost(self) -> int:
-        return cost(*(job.source for job in self.jobs)) + len(self.jobs)
+        searches = sum(job.is_search for job in self.jobs)
+        return cost(*(job.source for job in self.jobs)) + len(self.jobs) + _SEARCH_COST * searches
 
     def transplanted(self, copy: Transplant) -> Nest:
         jobs = [
@@ -147,7 +153,7 @@ class Schedule:
         total = (self.cost + 2) * -(-length // self.lanes) / length + 1.5 * self._scattered(loop)
         if loop.axis in self.nest.reduced:
             terms = guessed_count([self.nest.shape[axis] for axis in self.nest.reduced])
-            is_search = any(job.kind in ("argmax", "argmin") for job in self.nest.jobs)
+            is_search = any(job.is_search for job in self.nest.jobs)
             total += _HORIZONTAL_COST * (3 if is_search else 1) / max(terms, 1)
         return total
 
@@ -185,7 +191,7 @@ class Schedule:
         if not self.loops:
             return False
         axis = self.loops[0].axis
-        kinds = [job.kind for job in self.nest.jobs if job.reduces]
-        if axis in self.nest.reduced and (len(kinds) > 1 or kinds[0] in ("argmax", "argmin")):
+        totals = [job for job in self.nest.jobs if job.reduces]
+        if axis in self.nest.reduced and (len(totals) > 1 or totals[0].is_search):
             return False
         return all(target.strides[axis].known != 0 for target in self._stores)

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import partial
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 
@@ -34,6 +34,8 @@ from anabranch.ir.graph import Node, Value
 from anabranch.ir.types import INT64
 from anabranch.ops.primitives import indexing
 
+E = TypeVar("E", bound=Expression)
+_FEW = 4  # a table this many times larger than what is read of it is not computed whole
 _MANY_LOOKUPS, _LOOKUP_COST = 32, 8
 _MISS = 4  # the work of an access that may miss the cache
 
@@ -44,27 +46,38 @@ def _at_any_index(frame: Frame, value: Value) -> Expression:
     return frame.array(value) if source.is_joined else source
 
 
+def _indices(node: Node) -> Sequence[Value]:
+    return node.inputs[1 + (node.primitive is indexing.scatter) :]
+
+
+def _proved(frame: Frame, node: Node) -> list[bool]:
+    """For each tensor of indices, whether all are known to be positions."""
+    extents = zip(_indices(node), node.inputs[0].tensor_type.shape, strict=False)
+    return [frame.analysis.ranges.fits(index, 1, extent) for index, extent in extents]
+
+
 def _each_position(
-    frame: Frame,
-    table: Array,
-    indices: Sequence[Expression],
-    shape: Shape,
-    wrap: bool,
-    visit: Callable[[list[Index], Array], None],
+    frame: Frame, node: Node, table: E, shape: Shape, visit: Callable[[list[Index], E], None]
 ) -> None:
-    """Calls `visit(index, row)` for the row of `table` that `indices` name at each index."""
+    """Calls `visit(index, row)` for the row of `table` that the node names at each index."""
+    indices, proved = (
+        [_at_any_index(frame, index) for index in _indices(node)],
+        _proved(frame, node),
+    )
     frame.flush()
     with frame.code.each_index(shape, count(table.shape[len(indices) :]) + _MISS) as at:
         found = [element(frame.f, index, at) for index in indices]
-        pairs = zip(found, table.shape, strict=False)
-        visit(at, views.picked(table, [checked_position(frame, *pair, wrap) for pair in pairs]))
+        positions = [
+            index if is_proved else checked_position(frame, index, size, node.attrs["wrap"])
+            for index, size, is_proved in zip(found, table.shape, proved, strict=False)
+        ]
+        visit(at, views.picked(table, positions))
 
 
 def _looked_up(frame: Frame, node: Node, table: Array, shape: Shape) -> Expression:
     """Checks all the indices first, so that reading through them can fuse with what follows."""
     f, indices, type_ = frame.f, node.inputs[1:], Type.of(table.dtype)
-    extents = zip(indices, node.inputs[0].tensor_type.shape, strict=True)
-    proved = [frame.analysis.ranges.fits(index, 1, extent) for index, extent in extents]
+    proved = _proved(frame, node)
     positions = [
         _at_any_index(frame, index)
         if is_proved
@@ -153,20 +166,19 @@ def _look_up_runs(type_: Type, start: Val, index: Val, size: Val) -> Val:
 @rule(indexing.gather)
 def lower_gather(frame: Frame, node: Node) -> Any:
     x, *indices = node.inputs
-    shape, table = agreed_shape(frame, indices), frame.array(x)
-    if (
-        table.is_dense
-        and len(table.shape) == len(indices)
-        and guessed_count(shape) >= _MANY_LOOKUPS
-    ):
-        return _looked_up(frame, node, table, shape)
-    sources = [_at_any_index(frame, index) for index in indices]
-    result = frame.allocate(table.dtype, shape + table.shape[len(indices) :])
+    shape, table = agreed_shape(frame, indices), frame.expression(x)
+    whole = shape + table.shape[len(indices) :]
+    is_sampled = _FEW * guessed_count(whole) <= guessed_count(table.shape)
+    if not (isinstance(table, Apply) and is_sampled and not table.is_joined):
+        table = frame.array(x)
+        if table.is_dense and len(whole) == len(shape) and guessed_count(shape) >= _MANY_LOOKUPS:
+            return _looked_up(frame, node, table, shape)
+    result = frame.allocate(table.dtype, whole)
 
-    def copy_row(at: list[Index], row: Array) -> None:
+    def copy_row(at: list[Index], row: Expression) -> None:
         run_nest(frame.code, Nest(row.shape, [Job(views.picked(result, at), row)]))
 
-    _each_position(frame, table, sources, shape, node.attrs["wrap"], copy_row)
+    _each_position(frame, node, table, shape, copy_row)
     return result
 
 
@@ -181,11 +193,11 @@ def lower_scatter(frame: Frame, node: Node) -> Any:
     for axis in range(len(indices), x.tensor_type.rank):
         agreed_size(frame, (x, axis), (updates, axis - len(indices) + rank))
     target = frame.writable(x, node.inputs[1:])
-    rows, *sources = (_at_any_index(frame, value) for value in node.inputs[1:])
+    rows = _at_any_index(frame, updates)
     kind = None if node.attrs["mode"] == "set" else node.attrs["mode"]
 
     def write_row(at: list[Index], row: Array) -> None:
         run_nest(frame.code, Nest(row.shape, [Job(row, views.picked(rows, at), kind)]))
 
-    _each_position(frame, target, sources, shape, node.attrs["wrap"], write_row)
+    _each_position(frame, node, target, shape, write_row)
     return target

@@ -62,7 +62,7 @@ def lower_broadcast(frame: Frame, node: Node) -> Any:
             walks.append((axis, 1 if isinstance(old, int) else frame.f.cast(old != 1, I64)))
     source = frame.expression(x)
     repeats = guessed_count(shape) // max(guessed_count(source.shape), 1)
-    if repeats >= _MANY_REPEATS and is_interleaved(source):
+    if repeats >= _FEW_REPEATS and is_interleaved(source):
         return views.view(frame.planar_copy(source), shape, walks)
     if repeats > 1 and not is_free_to_repeat(source):
         frame.array(x)
