@@ -2,6 +2,7 @@
 
 import argparse
 import json
+import math
 import statistics
 from pathlib import Path
 
@@ -12,7 +13,10 @@ def ratios(path):
         ours = records.pop("anabranch")
         finished = {peer: record["run"] for peer, record in records.items() if "run" in record}
         best = min(finished, key=finished.get)
-        yield name, ours["run"], best, finished[best], ours["compile"], records["jax"]["compile"]
+        # A compile time is a difference of two calls, so it is lost where those are much longer.
+        jax = records["jax"]
+        compiling = jax["compile"] if jax["compile"] > jax["run"] else math.nan
+        yield name, ours["run"], best, finished[best], ours["compile"], compiling
 
 
 def print_table(rows):
@@ -22,7 +26,7 @@ def print_table(rows):
         times = f"{1e3 * ours:.2f} | {1e3 * theirs:.2f} ({peer}) | {ours / theirs:.2f}"
         print(f"| {name} | {times} | {1e3 * compiling:.0f} | {compiling / jax:.2f} |")
     run = statistics.geometric_mean(row[1] / row[3] for row in rows)
-    compiling = statistics.geometric_mean(row[4] / row[5] for row in rows)
+    compiling = statistics.geometric_mean(row[4] / row[5] for row in rows if not math.isnan(row[5]))
     print(f"| **geometric mean** | | | **{run:.2f}** | | **{compiling:.2f}** |")
 
 
