@@ -137,12 +137,21 @@ def test_ctrl_c_stops_any_loop_within_a_fifth_of_a_second_and_the_function_works
             step = lambda n, v: (n - 1, ab.cumulative_sum(v) / 100)
             return ab.while_loop(lambda n, _: n != 0, step, (x, ab.ones(100)))[1]
 
+        def long_elements(x):
+            large = lambda x: ab.broadcast_to(ab.arange(4000.0) + x, (4000, 4000))
+            product = lambda x: ab.sum(large(x) @ large(x))
+            waves = lambda x: ab.sum(ab.sin(large(x) * large(x).T) ** ab.cos(large(x).T))
+            slow = lambda x: [lambda: product(x), lambda: waves(x), lambda: x]
+            return ab.vmap(lambda x: ab.switch_case(ab.astype(4 * x - 1, ab.int64), slow(x)))(x)
+
         last_only = np.array([1.0] * 63 + [0.5])
         for fn, endless in [
             (lambda x: spin(x[0]), np.full(64, 0.5)),
             (products, np.full(64, 0.5)),
             (ab.vmap(spin), last_only),
             (ab.vmap(heavy), last_only),
+            (long_elements, np.full(64, 0.25)),
+            (long_elements, np.full(64, 0.5)),
         ]:
             f = ab.function(fn)
             expected = f(np.ones(64))
@@ -155,7 +164,7 @@ def test_ctrl_c_stops_any_loop_within_a_fifth_of_a_second_and_the_function_works
         """,
         ANABRANCH_NUM_THREADS="2",
     )
-    assert trips == ["True"] * 8
+    assert trips == ["True"] * 12
 
 
 def test_one_long_pass_over_an_array_can_be_stopped(tmp_path):
@@ -176,6 +185,8 @@ def test_one_long_pass_over_an_array_can_be_stopped(tmp_path):
             (lambda x: x[x[x[x]]], long),
             (lambda x: ab.sin(x[:, ::-1]), long.reshape(-1, 5)),
             (lambda x: x.at[x].add(1), long),
+            (lambda x: ab.argmax(ab.atan(x * 1e-9)), long),
+            (lambda x: ab.sum(ab.atan(x)), long),
         ]:
             spec = ab.TensorSpec([None] * x.ndim, x.dtype)
             f = ab.function(lambda x: fn(x), input_signature=[spec])
@@ -189,7 +200,7 @@ def test_one_long_pass_over_an_array_can_be_stopped(tmp_path):
         """,
         ANABRANCH_NUM_THREADS="1",
     )
-    assert stopped == ["finished"] + ["stopped"] * 7
+    assert stopped == ["finished"] + ["stopped"] * 9
 
 
 def test_a_run_that_fails_or_times_out_leaves_variables_untouched(engine):

@@ -7,7 +7,7 @@ from anabranch.backends.native.links.records import Event, Header, Link, Room, S
 from anabranch.backends.native.llvm.emitter import BOOL, I32, I64, PTR, Function, Val
 from anabranch.backends.native.pool import pause
 from anabranch.backends.native.runtime import reporting
-from anabranch.backends.native.runtime.layout import Context, call_c
+from anabranch.backends.native.runtime.layout import call_c
 from anabranch.ops.primitives.communication import RECEIVE, ROLES, SEND
 
 # A partner on another core answers within the spins. One that shares ours needs the yields.
@@ -22,7 +22,7 @@ def tell_owner(context: Val, link: Val, event: Event) -> None:
 
 
 def has_failed(context: Val) -> Val:
-    return reporting.is_cancelled(Context.ROOT.get(context))
+    return reporting.is_cancelled(context)
 
 
 def relax(f: Function, turn: Val) -> None:

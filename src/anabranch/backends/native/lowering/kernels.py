@@ -36,11 +36,10 @@ def run_nest(code: Code, nest: Nest) -> None:
     is_short = isinstance(work, int) and work < 2 * _WORK_PER_CHUNK
     code.poll(work) if is_long else code.spend(work)
     # On one thread too, chunks let Ctrl-C into a long nest.
-    wants_chunks = code.may_use_threads or (is_long and not code.is_worker)
-    if wants_chunks and not is_short and schedule.can_split:
+    if (code.may_use_threads or is_long) and not is_short and schedule.can_split:
         _run_in_chunks(code, nest, schedule, work // _WORK_PER_CHUNK)
         return
-    if isinstance(work, Val) and not code.is_worker and schedule.can_split:
+    if isinstance(work, Val) and schedule.can_split:
         outermost = schedule.loops[0]
         if outermost.axis not in nest.reduced and static_count(outermost.sizes) is None:
             _run_in_stretches(code, nest, schedule, work)

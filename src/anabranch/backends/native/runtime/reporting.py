@@ -27,7 +27,8 @@ def python_object(f: Function, name: str) -> Val:
     return f.address(f.module.external_data(name))
 
 
-def is_cancelled(root: Val) -> Val:
+def is_cancelled(context: Val) -> Val:
+    root = Context.ROOT.get(context)
     return root.function.atomic_load(Context.CANCELLED.address(root), I64, "monotonic") != 0
 
 

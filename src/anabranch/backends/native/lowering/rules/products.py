@@ -134,8 +134,7 @@ def lower_matmul(frame: Frame, node: Node) -> Any:
     b = packed or frame.array(right)
 
     products = static_count([m, n, k])
-    is_brief = products is not None and products < _BRIEF_PRODUCT
-    interruptible = not is_brief and not code.is_worker
+    interruptible = products is None or products >= _BRIEF_PRODUCT
     work: Index = count([m, n, k]) // 16
     with code.each_index(batch) as at:
         matmul.emit_matmul(
