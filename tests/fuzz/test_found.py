@@ -59,3 +59,13 @@ def test_sizing_the_rows_of_a_scan_in_a_graph_runs_nothing(engine, count):
     session.run(initializer)
     assert session.run(stacked, {xs: np.ones((count, 3))}).shape == (count, 6)
     assert session.run(trips) == count
+
+
+def test_each_element_of_a_vmap_may_read_its_own_entry_of_a_shared_array(engine):
+    def lookup(table, indices):
+        array = ab.TensorArray(ab.float64, 3).unstack(table)
+        return ab.vmap(lambda at: ab.sin(ab.exp(array.read(at))))(indices)
+
+    table, indices = np.array([0.1, 0.2, 0.3]), np.arange(40) % 3
+    found = ab.function(lookup, engine=engine)(table, indices)
+    np.testing.assert_allclose(found, np.sin(np.exp(table[indices])))

@@ -25,6 +25,10 @@ class Operand(NamedTuple):
     is_index: bool = False  # the map's own index
 
 
+def has_rule(node: Node) -> bool:
+    return node.primitive.elementwise or node.primitive.name in _RULES
+
+
 def apply(batch: Batch, node: Node, operands: Sequence[Operand]) -> Tensor | None:
     rule = _elementwise if node.primitive.elementwise else _RULES[node.primitive.name]
     return rule(batch, node, *operands)

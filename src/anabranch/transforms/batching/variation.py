@@ -6,6 +6,7 @@ from collections import defaultdict
 
 from anabranch.ir.graph import Node, Value
 from anabranch.ir.types import TensorType
+from anabranch.transforms.batching.rules import has_rule
 from anabranch.transforms.queries import is_loop, reachable
 
 _SIZE_OPERANDS = {"broadcast": 1, "reshape": 1, "iota": 0, "windows": 1}
@@ -123,6 +124,8 @@ class Variation:
             outputs = [value for value in node.outputs if value not in self.totals]
             is_ragged = any(getattr(value.type, "count", None) is None for value in outputs)
             return not (self.diverges(node) and is_ragged)
+        if not has_rule(node) and not self.varying.isdisjoint(inputs):
+            return False
         if any(value in self.totals for value in inputs):
             into_first = name in _ADDS_INTO_FIRST and node.attrs["mode"] == "add"
             own = [at for at, value in enumerate(inputs) if value in self.totals]
