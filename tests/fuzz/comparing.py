@@ -13,6 +13,7 @@ from anabranch.backends.reference import interpret
 from anabranch.ops.recording import recording
 from fuzz.memory import fenced, full_stack, guarded_heap, references_left
 from fuzz.syntax import all_statements
+from fuzz.thresholds import low_thresholds
 
 
 class Mismatch(AssertionError):
@@ -95,6 +96,7 @@ def check(generator):
     with (
         guarded_heap() if turn < 3 else nullcontext(),
         full_stack() if turn == 0 else nullcontext(),
+        low_thresholds() if 2 <= turn < 5 else nullcontext(),
     ):
         native = outcome("native", lambda: traced(*inputs))
     if references_left():

@@ -1,0 +1,43 @@
+"""Random programs are small, and many optimisations wait for large ones. This makes them eager."""
+
+from contextlib import ExitStack
+from unittest import mock
+
+from anabranch.backends.native.lowering import kernels, regions
+from anabranch.backends.native.lowering.rules import gathering, indexing, layout, loops, quotients
+from anabranch.transforms.batching import outer_products, strategy, tiling, variation
+from anabranch.transforms.optimising import bundles, fission, loop_products, planes, vectors
+
+_LOWERED = {
+    bundles: {"_FEWEST_LANES": 2},
+    fission: {"_FEWEST_TRIPS": 0},
+    gathering: {"_MANY_LOOKUPS": 2},
+    indexing: {"_LARGE": 2},
+    kernels: {"_WORK_PER_CHUNK": 8},
+    layout: {"_LARGE": 2},
+    loop_products: {"_SMALLEST_MATRIX": 1, "_FEWEST_TRIPS": 0},
+    loops: {"_THREADED_WORK": 0, "_UNPOLLED_WORK": 8},
+    outer_products: {"_SMALLEST": 2},
+    planes: {"_FEWEST_PAIRS": 1},
+    quotients: {"_FEWEST_ELEMENTS": 2},
+    regions: {"_BEYOND_CACHE": 64},
+    strategy: {"_WORTHWHILE_WEIGHTS": 4, "_GROUP": 0},
+    tiling: {
+        "_CACHE_BYTES": 1,
+        "_TILE_BYTES": 64,
+        "_FEWEST_TRIPS": 1,
+        "_SMALLEST_PROBLEM": 0,
+        "_SHARED_WEIGHTS": 64,
+        "_THREADED_PRODUCTS": 1,
+        "_FEWEST_ROWS": 1,
+    },
+    variation: {"LARGE_PART": 2},
+    vectors: {"_WORTHWHILE": 100},
+}
+
+
+def low_thresholds():
+    patches = ExitStack()
+    for module, numbers in _LOWERED.items():
+        patches.enter_context(mock.patch.multiple(module, **numbers))
+    return patches
