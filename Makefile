@@ -2,7 +2,7 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
 
-.PHONY: run examples test test-memory test-peers test-gpu lint bench fuzz fuzz-files clean
+.PHONY: run examples test test-memory test-peers test-gpu lint bench bench-survey fuzz fuzz-files clean
 
 run: $(VENV)/.core
 	$(BIN)/python examples/run_model.py
@@ -42,7 +42,14 @@ PEERS ?= numba jax jax-tuned jax-flags
 bench: $(VENV)/.peers
 	$(BIN)/python bench/run.py --one-core -c $(PEERS) anabranch --json $(VENV)/workloads.json
 	$(BIN)/python bench/run.py --one-core -c $(PEERS) anabranch --json $(VENV)/programs.json -m bench/programs.py
-	$(BIN)/python bench/report.py $(VENV)/workloads.json $(VENV)/programs.json --chart docs/performance.svg
+	$(BIN)/python bench/run.py --one-core -c $(PEERS) anabranch --json $(VENV)/unseen.json -m bench/survey/unseen.py
+	$(BIN)/python bench/report.py $(VENV)/workloads.json $(VENV)/unseen.json $(VENV)/programs.json --chart docs/performance.svg
+
+# 68 more programs. JAX takes seconds for a call of some, so try PEERS=numba first.
+bench-survey: $(VENV)/.peers
+	for set in classics cousins idioms; do \
+	  $(BIN)/python bench/run.py --one-core -c $(PEERS) anabranch -m bench/survey/$$set.py || exit; \
+	done
 
 # For example: make fuzz SECONDS=3600 FIRST=20000 JOBS=8
 SECONDS ?= 60

@@ -39,7 +39,7 @@ def simplify(program: Region) -> Region:
 
 
 def optimise(program: Region) -> Region:
-    """Prepares a simplified program for native code. Only matrix products may round differently."""
+    """Prepares a simplified program for native code. Only sums and products may be reordered."""
     passes = [
         find_only_read_places,
         split_coordinates,
