@@ -15,7 +15,12 @@ _LOWERED = {
     indexing: {"_LARGE": 2},
     kernels: {"_WORK_PER_CHUNK": 8},
     layout: {"_LARGE": 2},
-    loop_products: {"_SMALLEST_MATRIX": 1, "_FEWEST_TRIPS": 0},
+    loop_products: {
+        "_SMALLEST_MATRIX": 1,
+        "_FEWEST_TRIPS": 0,
+        "_BLOCK_ELEMENTS": 1,
+        "_FEWEST_IN_BLOCK": 2,
+    },
     loops: {"_THREADED_WORK": 0, "_UNPOLLED_WORK": 8},
     outer_products: {"_SMALLEST": 2},
     planes: {"_FEWEST_PAIRS": 1},

@@ -184,3 +184,19 @@ def test_a_few_places_of_a_sorted_order_need_no_sort(dtype, shape, engine):
     found = ab.function(f, engine=engine)(x)
     for part, expected in zip(found, [order[..., 1:7], order[..., -5:], largest], strict=True):
         np.testing.assert_array_equal(part, expected)
+
+
+@pytest.mark.parametrize("reverse", [False, True])
+@pytest.mark.parametrize("known", [False, True])
+def test_a_long_loops_inputs_are_multiplied_a_block_at_a_time(reverse, known, engine):
+    def f(w, xs):
+        return ab.scan(lambda h, x: ((h + x @ w) % 5,) * 2, ab.zeros(512), xs, reverse=reverse)[1]
+
+    w = integers(8, 512)
+    for steps in [300] if known else [0, 1, 128, 129, 300]:
+        xs, specs = integers(steps, 8), [ab.TensorSpec(s, float) for s in (w.shape, (None, 8))]
+        order = slice(None, None, -1 if reverse else 1)
+        found = ab.function(f, engine=engine, input_signature=None if known else specs)(w, xs)
+        np.testing.assert_array_equal(found, np.cumsum(xs[order] @ w, axis=0)[order] % 5)
+    products = [n for n in rewritten(f, w, xs, native=True).walk() if n.primitive.name == "matmul"]
+    assert {node.outputs[0].type.shape for node in products} == {(128, 512)}

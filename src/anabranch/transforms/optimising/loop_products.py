@@ -3,7 +3,7 @@
 A product with a few rows is bound by reading its matrix, and one with a short inner axis by
 writing its result. Many of them side by side run at the speed of arithmetic.
 
-    x[t] @ w, or concat([x[t], h]) @ w      x @ w before the loop; likewise w @ x[t]
+    x[t] @ w, or concat([x[t], h]) @ w      x @ w for a block of trips; likewise w @ x[t]
     total += a @ b                          the loop stacks a and b, and one product follows
 """
 
@@ -17,7 +17,7 @@ from typing import Any
 from anabranch.ir.graph import Node, Region, Value
 from anabranch.ops.primitives import elementwise, indexing, layout, reductions, regions
 from anabranch.ops.replay import loop_widths
-from anabranch.ops.staging import stage_loop, stage_map
+from anabranch.ops.staging import stage_case, stage_loop, stage_map
 from anabranch.ops.tracing import standing_for, unwrap
 from anabranch.transforms.dead_code import remove_dead_code
 from anabranch.transforms.queries import is_loop, use_counts
@@ -29,6 +29,7 @@ _FEWEST_TRIPS = 8
 # What is kept for all trips is at most this many elements, or else this many times the input.
 _SPARE_ELEMENTS = 1 << 22
 _GROWTH = 32
+_BLOCK_ELEMENTS, _FEWEST_IN_BLOCK = 1 << 16, 32  # so that a long loop needs no more memory
 
 
 @dataclass(frozen=True)
@@ -39,6 +40,53 @@ class _Early:
     parts: Sequence[Value]
     position: int
     sequence: Value
+
+
+class _Block:
+    """The products of `length` trips from `first` on. A map or a short loop has just one."""
+
+    def __init__(self, loop: Node, count: Value, inputs: Value, weights: Value) -> None:
+        self.count, self.inputs, self.weights = count, inputs, weights
+        self.reverse = loop.attrs.get("reverse", False)
+        most = max(
+            _FEWEST_IN_BLOCK, _BLOCK_ELEMENTS // (shape_of(inputs)[1] * shape_of(weights)[1])
+        )
+        is_short = count.constant is not None and count.constant <= most
+        is_whole = is_short or loop.primitive is regions.map_
+        self.length = None if is_whole else apply(elementwise.minimum, count, most)
+        self.first = self.start_for(count if self.reverse else unwrap(0))
+        self.rows = self.product(self.first)
+
+    def start_for(self, index: Value) -> Value:
+        """Where the block starts in which the trip `index` comes first, or as early as it can."""
+        if self.length is None:
+            return unwrap(0)
+        if self.reverse:
+            index = apply(elementwise.subtract, apply(elementwise.add, index, 1), self.length)
+        latest = apply(elementwise.subtract, self.count, self.length)
+        return apply(elementwise.minimum, apply(elementwise.maximum, index, 0), latest)
+
+    def product(self, first: Value) -> Value:
+        (_, m, depth), length = shape_of(self.inputs), self.length or self.count
+        part = _rows_together(box(self.inputs, (first, 0, 0), (length, m, depth)), length)
+        rows = apply(reductions.matmul, part, self.weights)
+        return apply(layout.reshape, rows, length, m, shape_of(self.weights)[1])
+
+    def refill(self, index: Value, first: Value, rows: Value) -> list[Value]:
+        """Moves on to the next block if this trip is past the last."""
+
+        def following() -> list[Value]:
+            start = self.start_for(index)
+            return [start, self.product(start)]
+
+        end = apply(elementwise.add, first, self.length)
+        is_past = (
+            apply(elementwise.less, index, first)
+            if self.reverse
+            else apply(elementwise.less_equal, end, index)
+        )
+        self.first, self.rows = map(unwrap, stage_case(is_past, [lambda: [first, rows], following]))
+        return [self.first, self.rows]
 
 
 def move_products_out_of_loops(program: Region) -> Region:
@@ -81,23 +129,30 @@ class _Mover(Rewrite):
 
     def loop(self, node: Node, count: Value, initial: list[Value]) -> Sequence[Any]:
         (body,), late = node.regions, self.late.get(node, {})
+        own, blocks = len(initial), []
         for product, early in self.early.get(node, {}).items():
             with standing_for(product):
-                self.replacements[product] = self.before_loop(product, early, count, body.params[0])
+                blocks.append(self.before_loop(node, product, early, count))
+        refilled = [block for block in blocks if block.length is not None]
 
         def trip(index: Any, carried: Sequence[Any]) -> list[Any]:
-            results: list[Any] = self.region(body, [index, *carried])
+            state = iter(map(unwrap, carried[own:]))
+            kept = [v for b in refilled for v in b.refill(unwrap(index), next(state), next(state))]
+            results: list[Any] = self.region(body, [index, *carried[:own]])
             for at, product in late.items():
                 a, b = (self[operand] for operand in product.inputs)
                 results[at] = carried[at]
                 results += [_transposed(a), b]
-            return results
+            return results[:own] + kept + results[own:]
 
         if node.primitive is regions.map_:
             outputs = stage_map(count, initial, trip, site=node)
         else:
-            widths = loop_widths(node)
-            outputs = stage_loop(count, initial, trip, widths=widths, site=node, **node.attrs)
+            widths, starts = loop_widths(node), [v for b in refilled for v in (b.first, b.rows)]
+            outputs = stage_loop(
+                count, initial + starts, trip, widths=widths, site=node, **node.attrs
+            )
+            del outputs[own : own + len(starts)]
         stacked = map(unwrap, outputs[len(node.outputs) :])
         for at in late:
             a, b = _rows_together(next(stacked), count), _rows_together(next(stacked), count)
@@ -105,8 +160,8 @@ class _Mover(Rewrite):
             outputs[at] = apply(elementwise.add, initial[at], summed)
         return outputs[: len(node.outputs)]
 
-    def before_loop(self, product: Node, early: _Early, count: Value, index: Value) -> Any:
-        """Stages the large product, and gives a function that stages what is left for a trip."""
+    def before_loop(self, loop: Node, product: Node, early: _Early, count: Value) -> _Block:
+        """Stages the first large product, and notes what is left of `product` for a trip."""
 
         def leftwards(x: Value) -> Value:
             return _transposed(x) if early.side else x
@@ -115,10 +170,8 @@ class _Mover(Rewrite):
         m, n = shape_of(product.inputs[early.side])[early.side], shape_of(weights)[1]
         depths = [math.prod(shape_of(part)) // m for part in early.parts]
         first, depth = sum(depths[: early.position]), depths[early.position]
-        all_rows = apply(elementwise.multiply, count, m) if m > 1 else count
-        inputs = apply(layout.reshape, self[early.sequence], all_rows, depth)
-        ahead = apply(reductions.matmul, inputs, box(weights, (first, 0), (depth, n)))
-        ahead = apply(layout.reshape, ahead, count, m, n)
+        inputs = apply(layout.reshape, self[early.sequence], count, m, depth)
+        block = _Block(loop, count, inputs, box(weights, (first, 0), (depth, n)))
         others = [
             (parts, leftwards(box(weights, (start, 0), (stop - start, n))))
             for parts, start, stop in (
@@ -132,9 +185,8 @@ class _Mover(Rewrite):
             row = self[early.parts[early.position]]
             reshaped = maker(row, layout.reshape)
             self.proved.add(maker(reshaped.inputs[0] if reshaped else row, indexing.slice_))
-            total = leftwards(
-                apply(layout.reshape, box(ahead, (self[index], 0, 0), (1, m, n)), m, n)
-            )
+            at = apply(elementwise.subtract, self[loop.regions[0].params[0]], block.first)
+            total = leftwards(apply(layout.reshape, box(block.rows, (at, 0, 0), (1, m, n)), m, n))
             for parts, matrix in others:
                 rows = [
                     apply(layout.reshape, self[part], m, math.prod(shape_of(part)) // m)
@@ -145,7 +197,8 @@ class _Mover(Rewrite):
                 total = apply(elementwise.add, total, apply(reductions.matmul, *operands))
             return total
 
-        return in_trip
+        self.replacements[product] = in_trip
+        return block
 
 
 def _transposed(x: Value) -> Value:
