@@ -13,10 +13,15 @@ from anabranch.transforms.queries import is_loop
 def remove_dead_code(program: Region, keep: Callable[[Node], bool] | None = None) -> Region:
     """The parameters all stay. The result shares its values with `program`.
 
-    `keep` picks other nodes that stay. A pass that only one engine runs must not lose a failure.
+    `keep` picks other nodes that stay.
     """
     liveness = _Liveness(program, keep)
     return Region(program.params, liveness.prune(program), program.results)
+
+
+def remove_harmless_dead_code(program: Region) -> Region:
+    """For a pass that only one engine runs, which must not lose a failure."""
+    return remove_dead_code(program, lambda node: node.may_fail)
 
 
 class _Liveness:

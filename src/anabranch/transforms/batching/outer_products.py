@@ -13,7 +13,7 @@ from anabranch.ops.primitives import elementwise, layout, reductions, regions
 from anabranch.ops.replay import Replay
 from anabranch.ops.staging import stage_map
 from anabranch.ops.tracing import unwrap
-from anabranch.transforms.dead_code import remove_dead_code
+from anabranch.transforms.dead_code import remove_harmless_dead_code
 from anabranch.transforms.rewriting import apply, maker, scalar, shape_of
 
 _SMALLEST = 256
@@ -22,7 +22,7 @@ _SMALLEST = 256
 def stack_factors(program: Region) -> Region:
     if not any(map(_outer_products, program.walk())):
         return program
-    return remove_dead_code(_Mover().program(program), lambda node: node.may_fail)
+    return remove_harmless_dead_code(_Mover().program(program))
 
 
 def _outer_products(node: Node) -> dict[int, Node]:

@@ -76,7 +76,8 @@ def _plan(region: Region, position: int, threads: int) -> _Tiling | None:
     products = [node for node in loop.regions[0].walk() if node.primitive is reductions.matmul]
     if sum(map(_bytes, loop.reads())) < _CACHE_BYTES and not (products and threads > 1):
         return None
-    split, size = Ties(loop).split({state: 0}), shape_of(state)[0]
+    ties, size = Ties(loop), shape_of(state)[0]
+    split = ties.split({state: 0})
     if split is None:
         return None
     weights = [v for node in products for v in node.inputs if v not in split.axes]
@@ -90,7 +91,7 @@ def _plan(region: Region, position: int, threads: int) -> _Tiling | None:
     if tile == size:
         return None
     plan = _Tiling(size, tile, split, [loop], loop)
-    _extend(plan, region, position, may_sum=bool(weights))
+    _extend(plan, region, position, ties.values - split.axes.keys(), may_sum=bool(weights))
     return plan
 
 
@@ -110,10 +111,12 @@ def _tile_for_cache(touched: int, size: int) -> int:
     return size if touched < size * _SMALLEST_PROBLEM and tile < most // 4 else tile
 
 
-def _extend(plan: _Tiling, region: Region, position: int, may_sum: bool) -> None:
-    """Adds the nodes that read the tiles' results. Those that do not can run first."""
+def _extend(plan: _Tiling, region: Region, position: int, whole: set[Value], may_sum: bool) -> None:
+    """Adds the nodes that read the tiles' results. Those that do not can run first.
+
+    `whole` are the values so far that have no batch axis, and so may not be given one.
+    """
     axes, made, late = plan.split.axes, set(plan.members[0].outputs), set(plan.split.partial)
-    whole = Ties(plan.members[0]).values - axes.keys()
     for node in region.nodes[position + 1 : position + _REACH]:
         reads = set(node.reads())
         if node.has_effects:

@@ -16,7 +16,7 @@ from anabranch.ops.replay import Replay
 from anabranch.ops.shapes import row
 from anabranch.ops.staging import stage_map
 from anabranch.ops.tracing import unwrap, wrap
-from anabranch.transforms.dead_code import remove_dead_code
+from anabranch.transforms.dead_code import remove_dead_code, remove_harmless_dead_code
 
 _COSTLY = {"exp", "expm1", "log", "log1p", "sin", "cos", "tan", "tanh", "erf", "pow", "atan2"}
 _FEWEST_TRIPS = 32
@@ -34,7 +34,7 @@ def compute_ahead(program: Region) -> Region:
             pending += [inner for region in node.regions for inner in region.nodes]
     if not plans:
         return program
-    return remove_dead_code(_Mover(plans).program(program), lambda node: node.may_fail)
+    return remove_harmless_dead_code(_Mover(plans).program(program))
 
 
 def _is_small(value: Value) -> bool:

@@ -12,7 +12,7 @@ from typing import Any
 from anabranch.ir.graph import Node, Region, Value
 from anabranch.ops.primitives import layout, reductions
 from anabranch.ops.replay import Replay
-from anabranch.transforms.dead_code import remove_dead_code
+from anabranch.transforms.dead_code import remove_harmless_dead_code
 from anabranch.transforms.optimising.scalars import combined
 from anabranch.transforms.rewriting import apply, box, maker, shape_of
 
@@ -25,7 +25,7 @@ def split_coordinates(program: Region) -> Region:
     sums = {node for node in program.walk() if _is_over_pairs(node)}
     if not sums:
         return program
-    return remove_dead_code(_Splitter(sums).program(program), lambda node: node.may_fail)
+    return remove_harmless_dead_code(_Splitter(sums).program(program))
 
 
 def _is_over_pairs(node: Node) -> bool:

@@ -13,11 +13,12 @@ import numpy as np
 
 from anabranch.ir.graph import Node, Region, Value
 from anabranch.ir.types import INT64
+from anabranch.ops.arrays.manipulation import flip
 from anabranch.ops.primitives import elementwise as ew
 from anabranch.ops.primitives import indexing, layout, reductions
 from anabranch.ops.replay import Replay
 from anabranch.ops.staging import stage_loop
-from anabranch.ops.tracing import unwrap
+from anabranch.ops.tracing import unwrap, wrap
 from anabranch.transforms.rewriting import apply, scalar, shape_of
 
 _MOST_PLACES = 32
@@ -79,15 +80,9 @@ class _Ranker(Replay):
         if places.start == 0:
             parts = _least(keys, len(places)), zeros
         else:  # of equal elements the last comes last
-            found = _least(_flipped(apply(ew.negative, keys)), len(places))
-            parts = zeros, apply(ew.subtract, size - 1, _flipped(found))
+            found = _least(unwrap(flip(wrap(apply(ew.negative, keys)), -1)), len(places))
+            parts = zeros, apply(ew.subtract, size - 1, flip(wrap(found), -1))
         return [apply(layout.concat, *parts, axis=len(rows))]
-
-
-def _flipped(x: Value) -> Value:
-    *rows, size = shape_of(x)
-    steps = (*[1] * len(rows), -1)
-    return apply(indexing.slice_, x, *[0] * len(rows), size - 1, *rows, size, steps=steps)
 
 
 def _keys(x: Value) -> Value:

@@ -19,7 +19,7 @@ from anabranch.ops.replay import loop_widths
 from anabranch.ops.staging import stage_case, stage_loop
 from anabranch.ops.tensor import constant_value
 from anabranch.ops.tracing import standing_for, unwrap
-from anabranch.transforms.dead_code import remove_dead_code
+from anabranch.transforms.dead_code import remove_harmless_dead_code
 from anabranch.transforms.rewriting import Rewrite, apply, box, scalar, shape_of
 from anabranch.transforms.simplifying.algebra import simplified
 
@@ -51,7 +51,7 @@ def scalarise(program: Region) -> Region:
         for value in node.outputs
     ):
         return program
-    return remove_dead_code(_Scalariser(program).program(program), lambda node: node.may_fail)
+    return remove_harmless_dead_code(_Scalariser(program).program(program))
 
 
 def _is_tiny(value: Value) -> bool:

@@ -20,7 +20,7 @@ from anabranch.ops.replay import Replay, loop_widths
 from anabranch.ops.staging import stage_case, stage_loop
 from anabranch.ops.tensor import constant_value
 from anabranch.ops.tracing import standing_for, unwrap
-from anabranch.transforms.dead_code import remove_dead_code
+from anabranch.transforms.dead_code import remove_harmless_dead_code
 from anabranch.transforms.optimising.bundles import Bundle, Bundles, column, is_uniform
 from anabranch.transforms.queries import is_loop
 from anabranch.transforms.rewriting import apply, box, maker, shape_of, size_operands
@@ -34,7 +34,7 @@ def pack_scalars(program: Region) -> Region:
     bundles = Bundles(program)
     if not bundles.outputs:
         return program
-    packed = remove_dead_code(_Packer(bundles).program(program), lambda node: node.may_fail)
+    packed = remove_harmless_dead_code(_Packer(bundles).program(program))
     return packed if _instructions(packed) < _WORTHWHILE * _instructions(program) else program
 
 

@@ -83,7 +83,6 @@ class Code:
     def __init__(self, unit: Unit, f: Function, *, may_use_threads: bool = True) -> None:
         self.unit, self.f, self.context = unit, f, f.params[0]
         self.may_use_threads = may_use_threads and pool.thread_count() > 1
-        self.is_worker = not may_use_threads
         self.origin = ""
         self.floored: dict[Val, Val] = {}  # for each max(i, 0), its i
         self.reciprocals: dict[Expression, Expression] = {}
@@ -188,10 +187,8 @@ class Code:
         self._stack_bytes += elements * dtype.itemsize
         # Given a store of a whole vector, LLVM keeps that in registers however it is sliced. But
         # between blocks it takes apart one that is neither one register nor a power of two.
-        type_, row = (
-            Type.of(dtype).stored,
-            static_count([n for n in shape if not is_one(n)][-1:]) or 1,
-        )
+        type_ = Type.of(dtype).stored
+        row = static_count([size for size in shape if not is_one(size)][-1:]) or 1
         if row > self.unit.module.target.lanes(type_) and row & (row - 1):
             row = elements = 1 << (elements - 1).bit_length()
         pointer = self.f.alloca(type_, max(elements, 1))

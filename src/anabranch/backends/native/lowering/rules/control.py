@@ -95,7 +95,7 @@ def lower_call(frame: Frame, node: Node) -> list[Handle]:
     attributes = ["noinline", "optnone"] if node.attrs.get("cold") else ["noinline"]
     callee = unit.module.function(BOOL, [PTR], attributes=attributes)
     outline = Outline(callee, owners=True)
-    inner = Frame(Code(unit, callee, may_use_threads=not frame.code.is_worker))
+    inner = Frame(Code(unit, callee, may_use_threads=frame.code.may_use_threads))
     sources = [*zip(region.params, node.inputs, strict=True), *((v, v) for v in region.captures)]
     for key, value in sources:
         inner.bind(key, outline.copy(frame[value]))

@@ -60,10 +60,8 @@ def _each_position(
     frame: Frame, node: Node, table: E, shape: Shape, visit: Callable[[list[Index], E], None]
 ) -> None:
     """Calls `visit(index, row)` for the row of `table` that the node names at each index."""
-    indices, proved = (
-        [_at_any_index(frame, index) for index in _indices(node)],
-        _proved(frame, node),
-    )
+    indices = [_at_any_index(frame, index) for index in _indices(node)]
+    proved = _proved(frame, node)
     frame.flush()
     with frame.code.each_index(shape, count(table.shape[len(indices) :]) + _MISS) as at:
         found = [element(frame.f, index, at) for index in indices]

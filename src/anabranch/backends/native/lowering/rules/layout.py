@@ -76,11 +76,8 @@ def _is_better_copied(frame: Frame, source: Expression) -> bool:
     """Whether vectors cannot load it, or it would keep a large array from being overwritten."""
     if not isinstance(source, Array) or not source.shape:
         return False
-    if guessed_count(source.shape[-1:]) > _FEW_REPEATS and source.strides[-1].known not in (
-        0,
-        1,
-        None,
-    ):
+    is_strided = source.strides[-1].known not in (0, 1, None)
+    if is_strided and guessed_count(source.shape[-1:]) > _FEW_REPEATS:
         return True
     if source.storage not in frame.owns:
         return False

@@ -118,14 +118,10 @@ def _search(frame: Frame, node: Node, source: Expression, axis: int) -> Expressi
         frame.dying.add(node)
         return frame[node]
     source = _unless_costly(frame, source) if len(source.shape) == 1 else source
-    shape, partner = (
-        source.shape[:axis] + source.shape[axis + 1 :],
-        frame.analysis.extremes.get(node),
-    )
-    found = [
-        frame.allocate(INT64, shape),
-        *([frame.allocate(source.dtype, shape)] if partner else []),
-    ]
+    shape = source.shape[:axis] + source.shape[axis + 1 :]
+    found = [frame.allocate(INT64, shape)]
+    if partner := frame.analysis.extremes.get(node):
+        found.append(frame.allocate(source.dtype, shape))
     position, *extreme = (views.spread(each, source.shape, [axis]) for each in found)
     job = Job(position, source, "arg" + node.attrs["kind"], True, *extreme)
     frame.queue(job, source.shape, (axis,))
