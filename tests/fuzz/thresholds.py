@@ -5,6 +5,7 @@ from unittest import mock
 
 from anabranch.backends.native.lowering import kernels, regions
 from anabranch.backends.native.lowering.rules import gathering, indexing, layout, loops, quotients
+from anabranch.backends.native.runtime import reporting
 from anabranch.transforms.batching import outer_products, strategy, tiling, variation
 from anabranch.transforms.optimising import bundles, fission, loop_products, planes, vectors
 
@@ -25,6 +26,7 @@ _LOWERED = {
     outer_products: {"_SMALLEST": 2},
     planes: {"_FEWEST_PAIRS": 1},
     quotients: {"_FEWEST_ELEMENTS": 2},
+    reporting: {"BUDGET": 24},
     regions: {"_BEYOND_CACHE": 64},
     strategy: {"_WORTHWHILE_WEIGHTS": 4, "_GROUP": 0},
     tiling: {

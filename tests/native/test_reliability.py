@@ -144,6 +144,31 @@ def test_ctrl_c_stops_any_loop_within_a_fifth_of_a_second_and_the_function_works
             slow = lambda x: [lambda: product(x), lambda: waves(x), lambda: x]
             return ab.vmap(lambda x: ab.switch_case(ab.astype(4 * x - 1, ab.int64), slow(x)))(x)
 
+        def repeated(step, *start):
+            trip = lambda n, *state: (n - 1, *step(*state))
+            return lambda x: ab.while_loop(lambda n, *_: n != 0, trip, (x[0], *start))[1:]
+
+        def keeping_the_best(x, best):  # so that each update has to copy
+            return x.at[0].add(1), ab.cond(x[0] >= 0, lambda: x, lambda: best)
+
+        def long_branch(x):
+            def waves(x=x):
+                for _ in range(30):
+                    for _ in range(30):
+                        x = ab.sin(x) + 1
+                return x
+
+            return (ab.cond(x > -5, waves, lambda: x),)
+
+        def copied_lists(x):
+            items = ab.TensorArray(ab.float64, 100_000).unstack(ab.ones(100_000))
+            step = lambda new, old: (new.write(0, old.read(1) + 1), new)
+            return repeated(step, items, items)(x)[0].read(0)
+
+        def taped(x):
+            loop = lambda v: ab.sum(repeated(lambda v: (ab.sin(v),), v)(x)[0])
+            return ab.grad(loop)(ab.ones(400))
+
         last_only = np.array([1.0] * 63 + [0.5])
         for fn, endless in [
             (lambda x: spin(x[0]), np.full(64, 0.5)),
@@ -152,6 +177,11 @@ def test_ctrl_c_stops_any_loop_within_a_fifth_of_a_second_and_the_function_works
             (ab.vmap(heavy), last_only),
             (long_elements, np.full(64, 0.25)),
             (long_elements, np.full(64, 0.5)),
+            (repeated(keeping_the_best, ab.ones(100_000), ab.ones(100_000)), last_only[::-1]),
+            (repeated(long_branch, 1.0), last_only[::-1]),
+            (repeated(lambda v: (ab.sin(v) * 1e200 + 1e201,), ab.ones(32)), last_only[::-1]),
+            (copied_lists, last_only[::-1]),
+            (taped, last_only[::-1]),
         ]:
             f = ab.function(fn)
             expected = f(np.ones(64))
@@ -164,7 +194,7 @@ def test_ctrl_c_stops_any_loop_within_a_fifth_of_a_second_and_the_function_works
         """,
         ANABRANCH_NUM_THREADS="2",
     )
-    assert trips == ["True"] * 12
+    assert trips == ["True"] * 22
 
 
 def test_one_long_pass_over_an_array_can_be_stopped(tmp_path):
@@ -187,6 +217,11 @@ def test_one_long_pass_over_an_array_can_be_stopped(tmp_path):
             (lambda x: x.at[x].add(1), long),
             (lambda x: ab.argmax(ab.atan(x * 1e-9)), long),
             (lambda x: ab.sum(ab.atan(x)), long),
+            (ab.argmax, long),
+            (ab.sum, long),
+            (lambda x: ab.sum(x[:, None] ^ x), long[:3000]),
+            (lambda x: ab.max(x, axis=1), long.reshape(1, -1)),
+            (lambda x: x.T @ x, long.reshape(-1, 20) % 3.0),
         ]:
             spec = ab.TensorSpec([None] * x.ndim, x.dtype)
             f = ab.function(lambda x: fn(x), input_signature=[spec])
@@ -200,7 +235,7 @@ def test_one_long_pass_over_an_array_can_be_stopped(tmp_path):
         """,
         ANABRANCH_NUM_THREADS="1",
     )
-    assert stopped == ["finished"] + ["stopped"] * 9
+    assert stopped == ["finished"] + ["stopped"] * 14
 
 
 def test_a_run_that_fails_or_times_out_leaves_variables_untouched(engine):

@@ -41,6 +41,7 @@ class _Interpreter:
     def region(self, region: Region, arguments: Sequence[Any]) -> list[Any]:
         self.define(region.params, arguments)
         for node in region.nodes:
+            check_deadline()
             try:
                 self.define(node.outputs, self.node(node, self.read(node.inputs)))
             except Failure as failure:

@@ -6,6 +6,7 @@ import math
 from collections import Counter, defaultdict
 from typing import Any
 
+from anabranch.backends.native.lowering.arithmetic import operation_cost
 from anabranch.backends.native.lowering.contractions import Contractions
 from anabranch.backends.native.lowering.expressions import guessed_count
 from anabranch.backends.native.lowering.ranges import Ranges
@@ -14,6 +15,7 @@ from anabranch.ir.types import ListType, TensorType, Type
 from anabranch.transforms.queries import is_loop, reachable
 
 UPDATES = {"update_slice", "scatter", "list_set", "list_clear", "list_resize"}
+_IN_LINE_WORK = 16  # a node that does more has loops of its own
 
 
 class Analysis:
@@ -27,6 +29,8 @@ class Analysis:
         self.slice_starts: set[Value] = set()
         self.divisions: Counter[Value] = Counter()  # by each divisor
         self._work: dict[Region, float] = {}
+        # At most the work in a region that is too finely spread to be charged for where it is done.
+        self.uncharged: dict[Region, int] = {}
         nodes = list(program.walk())
         self.contractions = Contractions(nodes, program)
         for node in reversed(nodes):
@@ -44,6 +48,7 @@ class Analysis:
                 self.overwritten.update(start for start, p in pairs if p in self.overwritten)
             for region in node.regions:
                 self._work[region] = sum(map(self.work, region.nodes))
+                self.uncharged[region] = 1 + sum(map(self._uncharged_work, region.nodes))
         self.total_work = sum(map(self.work, program.nodes))
         self.extremes = _extremes_with_positions([program, *self._work])
         self.sole = _updated_and_never_kept(nodes, self.overwritten)
@@ -67,6 +72,11 @@ class Analysis:
         if node.primitive.name == "matmul":
             return counts[0] * guessed_count(types[1].shape[-1:]) / 16 + 1 if counts[0] else 1
         return max(counts, default=0) / 8 + 1
+
+    def _uncharged_work(self, node: Node) -> int:
+        if node.regions:
+            return max(self.uncharged[region] for region in node.regions)
+        return int(min(self.work(node), _IN_LINE_WORK)) * operation_cost(node.primitive.name)
 
     def trip_work(self, node: Node) -> float:
         return max(self._work[region] for region in node.regions) + 1

@@ -44,6 +44,7 @@ from anabranch.ir.primitive import NEGATIVE_SIZE, SIZE_MISMATCH, Fault
 SMALL_BYTES = 512  # a tensor of known size up to this lives on the stack
 _STACK_BYTES = 16_384  # and no function keeps more of them than this
 _EMBEDDED_BYTES = 256
+_LITTLE_WORK = 4096  # even a huge program of such steps is over before Ctrl-C could be missed
 
 
 @dataclass
@@ -158,10 +159,14 @@ class Code:
     # Letting Ctrl-C in
 
     def spend(self, work: Index) -> None:
-        self._budget.set(self._budget.get() - self.f.minimum(work, reporting.BUDGET + 1))
+        """Polls, unless `work` is so little that the next poll will do."""
+        if isinstance(work, int) and work <= _LITTLE_WORK:
+            self._budget.set(self._budget.get() - work)
+        else:
+            self.poll(work)
 
     def poll(self, work: Index) -> None:
-        self.spend(work)
+        self._budget.set(self._budget.get() - self.f.minimum(work, reporting.BUDGET + 1))
         with self.f.if_(self._budget.get() < 0, likely=False):
             self.stop_if(reporting.poll(self.context))
             self._budget.set(reporting.BUDGET)
@@ -169,11 +174,17 @@ class Code:
     def save_budget(self) -> None:
         Context.BUDGET.set(self.context, self._budget.get())
 
-    def call(self, symbol: Symbol, *arguments: Index) -> None:
-        """Calls a function that another `Code` made."""
+    @contextmanager
+    def lending_budget(self) -> Iterator[None]:
+        """Around calls of functions that spend from the context."""
         self.save_budget()
-        self.stop_if(self.f.call(symbol, self.context, *arguments))
+        yield
         self._budget.set(Context.BUDGET.get(self.context))
+
+    def call(self, symbol: Symbol, *arguments: Index) -> None:
+        """Calls a function that takes the context first, and returns whether it failed."""
+        with self.lending_budget():
+            self.stop_if(self.f.call(symbol, self.context, *arguments))
 
     # Memory
 
@@ -184,13 +195,13 @@ class Code:
             return None
         if shape and self._stack_bytes > _STACK_BYTES:
             return None
-        self._stack_bytes += elements * dtype.itemsize
         # Given a store of a whole vector, LLVM keeps that in registers however it is sliced. But
         # between blocks it takes apart one that is neither one register nor a power of two.
         type_ = Type.of(dtype).stored
         row = static_count([size for size in shape if not is_one(size)][-1:]) or 1
         if row > self.unit.module.target.lanes(type_) and row & (row - 1):
             row = elements = 1 << (elements - 1).bit_length()
+        self._stack_bytes += elements * dtype.itemsize
         pointer = self.f.alloca(type_, max(elements, 1))
         for first in range(0, elements, row) if row > 1 else ():
             self.f.store(pointer, self.f.literal(type_.vector(row), "undef"), first)
@@ -248,24 +259,30 @@ class Code:
             yield [first, *rest]
 
     @contextmanager
-    def polled_loop(self, start: Index, stop: Index, work: Index) -> Iterator[Val]:
+    def polled_loop(self, start: Index, stop: Index, work: Index, step: int = 1) -> Iterator[Val]:
         """A loop that lets Ctrl-C in: between stretches of trips, if each one's `work` is known."""
-        f, total = self.f, (stop - start) * work
-        if isinstance(total, int) and total <= reporting.BUDGET:
-            with f.loop(start, stop) as at:
-                yield at
-            self.spend(total)
-        elif isinstance(work, int):
-            stretch = reporting.BUDGET // max(work, 1) + 1
-            with f.loop(start, stop, stretch) as first:
-                end = f.minimum(first + stretch, stop)
-                with f.loop(first, end) as at:
-                    yield at
-                self.poll((end - first) * work)
-        else:
-            with f.loop(start, stop) as at:
+        f = self.f
+        if not isinstance(work, int):
+            with f.loop(start, stop, step) as at:
                 yield at
                 self.poll(work + 1)
+            return
+        stretch = (reporting.BUDGET // max(work, 1) + 1) * step
+        if isinstance(start, int) and isinstance(stop, int) and stop - start <= stretch:
+            with f.loop(start, stop, step) as at:
+                yield at
+            self.spend((stop - start) // step * work)
+            return
+        reached = f.variable(I64, start)
+        with f.while_() as stretches:
+            first = reached.get()
+            end = f.minimum(first + stretch, stop)
+            with f.loop(first, end, step) as at:
+                yield at
+            # An empty loop costs something too, as it may be inside a long one.
+            self.poll((end - first) // step * work + 1)
+            reached.set(end)
+            stretches.leave_if(end >= stop, likely=True)
 
 
 def _refuse_sizes(f: Function, context: Val, site: Val, limit: Val, *sizes: Val) -> Val:

@@ -37,7 +37,7 @@ from anabranch.backends.native.lowering.expressions import (
 from anabranch.backends.native.lowering.kernels import run_nest
 from anabranch.backends.native.lowering.points import element
 from anabranch.backends.native.lowering.schedules import Job, Nest
-from anabranch.backends.native.runtime import heap
+from anabranch.backends.native.runtime import heap, reporting
 from anabranch.ir.graph import Value
 
 _NEST_COST = 300  # beyond this, one more job would only spill registers
@@ -251,7 +251,7 @@ class Frame:
             block.set(self.code.new_block(source.dtype, source.shape))
             data.set(heap.contents(block.get()))
             size = self.code.checked_count(source.shape) * source.dtype.itemsize
-            f.copy_bytes(data.get(), source.base, size)
+            self.code.call(reporting.copy_bytes.symbol(f.module), data.get(), source.base, size)
             heap.release(self.code.context, owner)
         del self.owns[source.storage]
         storage = self.own(Storage(block.get(), unshared=True))

@@ -2,15 +2,24 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
 
 from anabranch.backends.native import pool
-from anabranch.backends.native.llvm.emitter import I64, PTR, Function, Index, Type, Val
+from anabranch.backends.native.llvm.emitter import (
+    BOOL,
+    I64,
+    PTR,
+    Function,
+    Index,
+    Symbol,
+    Type,
+    Val,
+)
 from anabranch.backends.native.lowering import views
 from anabranch.backends.native.lowering.code import Code, Outline
 from anabranch.backends.native.lowering.expressions import UNIT, Array, Storage, count, static_count
-from anabranch.backends.native.lowering.nests import emit_nest
+from anabranch.backends.native.lowering.nests import emit_long_nest, emit_nest
 from anabranch.backends.native.lowering.schedules import Job, Nest, Schedule
 from anabranch.backends.native.runtime import heap, reporting
 
@@ -32,65 +41,45 @@ def run_nest(code: Code, nest: Nest) -> None:
         emit_nest(f, schedule)
         return
     work = count(nest.shape) * schedule.cost // schedule.lanes
-    is_long = isinstance(work, int) and work > reporting.BUDGET
     is_short = isinstance(work, int) and work < 2 * _WORK_PER_CHUNK
-    code.poll(work) if is_long else code.spend(work)
-    # On one thread too, chunks let Ctrl-C into a long nest.
-    if (code.may_use_threads or is_long) and not is_short and schedule.can_split:
+    if code.may_use_threads and not is_short and schedule.can_split:
         _run_in_chunks(code, nest, schedule, work // _WORK_PER_CHUNK)
-        return
-    if isinstance(work, Val) and schedule.can_split:
-        outermost = schedule.loops[0]
-        if outermost.axis not in nest.reduced and static_count(outermost.sizes) is None:
-            _run_in_stretches(code, nest, schedule, work)
-            return
-    outline = Outline(code.unit.module.function(None, []))
-    emit_nest(outline.f, Schedule(nest.transplanted(outline.copy), vector_bytes))
-    f.call(outline.f.finish(), *outline.arguments)
-
-
-def _run_in_stretches(code: Code, nest: Nest, schedule: Schedule, work: Val) -> None:
-    """Polls if a nest turns out to be long, at less cost than chunks if it does not."""
-    f, module, size = code.f, code.unit.module, schedule.loops[0].size
-    outline = Outline(module.function(None, [I64, I64]))
-    low, high = outline.f.params[:2]
-    inner = Schedule(nest.transplanted(outline.copy), module.target.vector_bytes)
-    emit_nest(outline.f, inner, (low, high))
-    kernel, done = outline.f.finish(), f.variable(I64, 0)
-    with f.if_(work > reporting.BUDGET, likely=False):
-        grain = schedule.lanes if schedule.vectorised == 0 else 1
-        stretch = (size // (work // reporting.BUDGET * grain) + 1) * grain
-        with f.loop(stretch, size, stretch) as end:
-            f.call(kernel, done.get(), end, *outline.arguments)
-            done.set(end)
-            code.stop_if(reporting.poll(code.context))
-    f.call(kernel, done.get(), size, *outline.arguments)
+    elif isinstance(work, int) and work <= reporting.BUDGET:
+        outline = Outline(code.unit.module.function(None, []))
+        emit_nest(outline.f, Schedule(nest.transplanted(outline.copy), vector_bytes))
+        f.call(outline.f.finish(), *outline.arguments)
+        code.spend(work)
+    else:
+        outline = Outline(code.unit.module.function(BOOL, [PTR]))
+        kernel = Code(code.unit, outline.f)
+        emit_long_nest(kernel, Schedule(nest.transplanted(outline.copy), vector_bytes))
+        code.call(kernel.finish(), *outline.arguments)
 
 
 def _run_in_chunks(code: Code, nest: Nest, schedule: Schedule, chunks: Index) -> None:
     """Where the chunks divide a reduction, each leaves a partial result, and those are combined."""
     f, module, last = code.f, code.unit.module, nest.jobs[-1]
-    outline = Outline(module.function(None, [I64, I64, I64]))
-    chunk, low, high = outline.f.params[:3]
+    outline = Outline(module.function(BOOL, [PTR, I64, I64, I64]))
+    kernel, (chunk, low, high) = Code(code.unit, outline.f), outline.f.params[1:]
     inner, partials = nest.transplanted(outline.copy), None
     if schedule.loops[0].axis in nest.reduced:
         type_ = Type.of(last.target.dtype)
         partials = code.partial_results(_MOST_CHUNKS)
         place = outline.f.offset(outline.bring(partials), chunk, type_)
         inner.jobs[-1] = replace(inner.jobs[-1], target=replace(inner.jobs[-1].target, base=place))
-    emit_nest(outline.f, Schedule(inner, module.target.vector_bytes), (low, high))
-    kernel = outline.f.finish()
-
-    def task(g: Function, context: Val, *arguments: Val) -> None:
-        g.call(kernel, *arguments)
-
+    emit_long_nest(kernel, Schedule(inner, module.target.vector_bytes), (low, high))
     grain = schedule.lanes if schedule.vectorised == 0 else 1
-    made = share_out(code, schedule.loops[0].size, chunks, grain, task, outline.arguments)
-    if partials is not None:
-        source = Array(last.target.dtype, (f.value(I64, made),), partials, (UNIT,), Storage())
-        total = views.view(last.target, source.shape, [(None, 1)])
-        combining = Nest(source.shape, [Job(total, source, last.kind, reduces=True)], (0,))
-        emit_nest(f, Schedule(combining, module.target.vector_bytes))
+    size, symbol = schedule.loops[0].size, kernel.finish()
+    with f.if_(chunks < 2):  # dealing the work out would cost more than the work
+        direct = [last.target.base if value is partials else value for value in outline.arguments]
+        code.call(symbol, 0, 0, size, *direct)
+    with f.else_():
+        made = f.value(I64, share_out(code, size, chunks, grain, symbol, outline.arguments))
+        if partials is not None:
+            source = Array(last.target.dtype, (made,), partials, (UNIT,), Storage())
+            total = views.view(last.target, source.shape, [(None, 1)])
+            combining = Nest(source.shape, [Job(total, source, last.kind, reduces=True)], (0,))
+            emit_nest(f, Schedule(combining, module.target.vector_bytes))
 
 
 def share_out(
@@ -98,10 +87,10 @@ def share_out(
     size: Index,
     chunks: Index,
     grain: int,
-    task: Callable[..., None],
+    kernel: Symbol,
     arguments: Sequence[Val],
 ) -> Index:
-    """Has threads run `task(f, context, chunk, low, high, *arguments)` from 0 to `size`.
+    """Has threads run `kernel(context, chunk, low, high, *arguments)` from 0 to `size`.
 
     Gives the number of chunks, which is at most `chunks`.
     """
@@ -118,16 +107,15 @@ def share_out(
     root, end, stride, *unpacked = (
         g.load(g.offset(packed, at, I64), value.type) for at, value in enumerate(values)
     )
-    with g.if_(chunk != 0):  # most small nests have just the one chunk, and no time for a clock
-        reporting.poll_worker(root, worker)
     with g.if_(~reporting.is_cancelled(root)):
         high = g.minimum(chunk * stride + stride, end)
-        task(g, heap.worker_context(root, worker), chunk, chunk * stride, high, *unpacked)
+        g.call(kernel, heap.worker_context(root, worker), chunk, chunk * stride, high, *unpacked)
 
     def poll(h: Function, packed: Val) -> None:
         reporting.poll(h.load(packed, PTR))
 
     made = (size + step - 1) // step
-    pool.parallel_for(f, g.finish(), record, made, module.helper("waiting", None, [PTR], poll))
+    with code.lending_budget():
+        pool.parallel_for(f, g.finish(), record, made, module.helper("waiting", None, [PTR], poll))
     code.stop_if(reporting.is_cancelled(code.context))
     return made

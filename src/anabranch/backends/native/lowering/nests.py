@@ -1,34 +1,47 @@
 """Emits a scheduled nest.
 
 The vectorised loop takes whole vectors and then a shorter one, or a masked one if its size is not
-known. Reductions keep their totals in registers.
+known. Reductions keep their totals in registers. In a nest that may be long, the outermost loop
+whose trips are known to be short polls for Ctrl-C.
 """
 
 from __future__ import annotations
 
 import itertools
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from typing import Any
 
 from anabranch.backends.native.llvm.emitter import F32, F64, I32, I64, Function, Index, Type, Val
 from anabranch.backends.native.lowering.arithmetic import COMBINERS
+from anabranch.backends.native.lowering.code import Code
 from anabranch.backends.native.lowering.expressions import static_count
 from anabranch.backends.native.lowering.points import Lanes, Point
 from anabranch.backends.native.lowering.schedules import Job, Schedule
+from anabranch.backends.native.runtime import reporting
 from anabranch.ops.primitives.reductions import identity
 
 # Past this many terms a float32 sum is kept in float64, as its rounding errors would show.
 _LONG_SUM = 16_384
 
 
-def emit_nest(f: Function, schedule: Schedule, share: tuple[Val, Val] | None = None) -> None:
-    """Emits the loops; with `share`, only that range of the outermost one."""
-    _Emitter(f, schedule, share).level(0, Lanes())
+def emit_nest(f: Function, schedule: Schedule) -> None:
+    _Emitter(f, schedule).level(0, Lanes())
+
+
+def emit_long_nest(code: Code, schedule: Schedule, share: tuple[Val, Val] | None = None) -> None:
+    """Emits loops that poll; with `share`, only that range of the outermost one."""
+    _Emitter(code.f, schedule, code, share).level(0, Lanes())
 
 
 class _Emitter:
-    def __init__(self, f: Function, schedule: Schedule, share: tuple[Val, Val] | None) -> None:
-        self.f, self.schedule, self.share = f, schedule, share
+    def __init__(
+        self,
+        f: Function,
+        schedule: Schedule,
+        polling: Code | None = None,
+        share: tuple[Val, Val] | None = None,
+    ) -> None:
+        self.f, self.schedule, self.polling, self.share = f, schedule, polling, share
         self.nest, self.loops = schedule.nest, schedule.loops
         self.unrolled = schedule.is_unrolled
         self.index: list[Index] = [0] * len(self.nest.shape)
@@ -46,9 +59,9 @@ class _Emitter:
             axis = self.loops[depth].axis
             for start, stop in self.segments(depth):
                 if depth == self.schedule.vectorised:
-                    self.in_vectors(axis, start, stop, lambda each: self.level(depth + 1, each))
+                    self.in_vectors(depth, start, stop)
                 else:
-                    self.repeat(axis, start, stop, 1, lambda: self.level(depth + 1, lanes))
+                    self.repeat(depth, start, stop, 1, lanes)
             self.index[axis] = self.origin[axis] = 0
         if reducing:
             for total in self.totals:
@@ -66,28 +79,31 @@ class _Emitter:
                 low = self.f.maximum(self.share[0], start)
                 yield low, self.f.maximum(low, self.f.minimum(self.share[1], stop))
 
-    def repeat(self, axis: int, start: Any, stop: Any, step: int, body: Callable[[], None]) -> None:
-        known = isinstance(start, int) and isinstance(stop, int)
+    def repeat(self, depth: int, start: Any, stop: Any, step: int, lanes: Lanes) -> None:
+        axis, known = self.loops[depth].axis, isinstance(start, int) and isinstance(stop, int)
         if known and (self.unrolled or stop - start <= step):
             for self.index[axis] in range(start, stop, step):
-                body()
-        else:
-            with self.f.loop(start, stop, step) as self.index[axis]:
-                body()
+                self.level(depth + 1, lanes)
+            return
+        polling, work = self.polling, self.schedule.trip_work(depth)
+        loop = self.f.loop(start, stop, step)
+        if polling and work is not None and work <= reporting.BUDGET:
+            loop, self.polling = polling.polled_loop(start, stop, work, step), None
+        with loop as self.index[axis]:
+            self.level(depth + 1, lanes)
+        self.polling = polling
 
-    def in_vectors(
-        self, axis: int, start: Index, stop: Index, body: Callable[[Lanes], None]
-    ) -> None:
-        f, width, length = self.f, self.schedule.lanes, stop - start
+    def in_vectors(self, depth: int, start: Index, stop: Index) -> None:
+        f, axis, width, length = self.f, self.loops[depth].axis, self.schedule.lanes, stop - start
         whole = start + (length & -width)
-        self.repeat(axis, start, whole, width, lambda: body(Lanes(axis, width)))
+        self.repeat(depth, start, whole, width, Lanes(axis, width))
         self.index[axis] = whole
         if isinstance(length, int):
             if length % width:
-                body(Lanes(axis, length % width))
+                self.level(depth + 1, Lanes(axis, length % width))
         elif width > 1:
             with f.if_(f.value(I64, whole) < stop):
-                body(Lanes(axis, width, f.first_lanes(stop - whole, width)))
+                self.level(depth + 1, Lanes(axis, width, f.first_lanes(stop - whole, width)))
 
     def step(self, lanes: Lanes) -> None:
         point, totals = Point(self.f, self.index, self.origin, lanes), iter(self.totals)

@@ -172,6 +172,13 @@ class Schedule:
             elif length >= 8 * self.lanes:
                 self.lanes *= 2
 
+    def trip_work(self, depth: int) -> int | None:
+        """Roughly the instructions in one trip of `loops[depth]`, if the sizes inside are known."""
+        inside = static_count([size for loop in self.loops[depth + 1 :] for size in loop.sizes])
+        if inside is None:
+            return None
+        return -(-inside * self.cost // (self.lanes if depth < self.vectorised else 1))
+
     @property
     def is_unrolled(self) -> bool:
         if any(not isinstance(edge, int) for loop in self.loops for edge in loop.edges):

@@ -57,8 +57,8 @@ def emit_matmul(
 ) -> None:
     """Emits `out[m, n] = a[m, k] @ b[k, n]`, or `+=`. The rows of `out` are contiguous.
 
-    `out` overlaps neither operand. A long product calls `interrupted(context, worker)` between
-    its chunks, on any of the pool's threads, and skips those for which that is true.
+    `out` overlaps neither operand. A long product calls `interrupted(context, worker)` now
+    and then, on any of the pool's threads, and skips what is left if that is true.
     """
     m, n, k = _plain(m), _plain(n), _plain(k)
     if 0 in (known(m), known(n)):

@@ -33,6 +33,7 @@ _REUSES_WORTH_A_COPY = 3
 # Hardware prefetchers follow about this many rows of a matrix that is larger than L2.
 _STREAMED_DEPTH = 16
 _CACHED_BYTES = 1 << 20
+_SLABS_BETWEEN_POLLS = 4
 
 
 @dataclass(frozen=True)
@@ -122,6 +123,8 @@ def _chunk(
         fill_offsets(f, row_offsets, a.rows, top, bottom)
 
     with f.loop(0, slabs) as slab:
+        if not isinstance(slabs, int) or slabs > _SLABS_BETWEEN_POLLS:
+            product.leave_if_interrupted((slab + 1) % _SLABS_BETWEEN_POLLS == 0)
         front = f.minimum(slab * slab_depth, k)
         depth = f.minimum(k - front, slab_depth)
         accumulate = product.accumulate or slab > 0

@@ -79,6 +79,14 @@ class Product:
     context: Val
     interrupted: Symbol | None
     threads: int
+    worker: Index = 0
+
+    def leave_if_interrupted(self, is_time_to_ask: Val) -> None:
+        """Returns from the function of a chunk."""
+        f = self.context.function
+        if self.interrupted:
+            with f.if_(is_time_to_ask), f.if_(f.call(self.interrupted, self.context, self.worker)):
+                f.ret()
 
     @property
     def matrices(self) -> tuple[Matrix, Matrix]:
@@ -116,22 +124,26 @@ def run_chunks(
     argument, chunk, worker = task.params
     arrived = (task.load(argument, val.type, i) for i, val in enumerate(travelling))
     product, *others = _map_vals(values, lambda _: next(arrived))
+    product = replace(product, worker=worker)
     if known(count) == 1:
         body(task, 0, product, *others)
         f.call(task.finish(), record, 0, 0)
         return
-    if product.interrupted:
-        with task.if_(chunk > 0), task.if_(task.call(product.interrupted, product.context, worker)):
-            task.ret()
+    product.leave_if_interrupted(chunk > 0)
     body(task, chunk, product, *others)
-    symbol = task.finish()
+    symbol, waiting = task.finish(), None
+    if product.interrupted:
+        caller = f.module.function(None, [PTR])
+        at = next(i for i, val in enumerate(travelling) if val is values[0].context)
+        caller.call(product.interrupted, caller.load(caller.params[0], PTR, at), 0)
+        waiting = caller.finish()
 
     def serially() -> None:
         with f.loop(0, count) as each:
             f.call(symbol, record, each, 0)
 
     shared = f.value(BOOL, threads > 1)
-    when(shared, lambda: pool.parallel_for(f, symbol, record, count))
+    when(shared, lambda: pool.parallel_for(f, symbol, record, count, waiting))
     when(~shared, serially)
 
 

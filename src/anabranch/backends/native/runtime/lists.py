@@ -5,7 +5,7 @@ suits every element type. No flag is set at or past the length.
 """
 
 from anabranch.backends.native.llvm.emitter import BOOL, I8, I64, PTR, Function, Index, Val
-from anabranch.backends.native.runtime import heap
+from anabranch.backends.native.runtime import heap, reporting
 from anabranch.backends.native.runtime.layout import Block, Field, call_c, routine
 
 LENGTH, CAPACITY, SLOT_BYTES, FLAGS = Field(8), Field(9), Field(10), Field(11, PTR)
@@ -52,7 +52,10 @@ def erase(f: Function, context: Val, items: Val, start: Val, stop: Val) -> None:
 def writable_copy(
     f: Function, context: Val, items: Val, last: Val, slot_bytes: Val, holds: Val
 ) -> Val:
-    """Trades a reference to `items` for an unshared list with a slot at `last`, or for null."""
+    """Trades a reference to `items` for an unshared list with a slot at `last`.
+
+    Gives null if memory has run out, or the call must stop.
+    """
     old, length = CAPACITY.get(items), LENGTH.get(items)
     wanted = f.maximum(f.minimum(last, heap.LARGEST_BYTES) + 1, f.maximum(2 * old, 4))
     copy = new_list(context, f.select(last < old, old, wanted), slot_bytes)
@@ -61,7 +64,10 @@ def writable_copy(
     used = f.minimum(length, old)
     LENGTH.set(copy, length)
     Block.HOLDS_REFERENCES.set(copy, holds)
-    f.copy_bytes(slot(copy, 0, 0), slot(items, 0, 0), used * slot_bytes)
+    with f.if_(
+        reporting.copy_bytes(context, slot(copy, 0, 0), slot(items, 0, 0), used * slot_bytes)
+    ):
+        f.ret(0)
     f.copy_bytes(FLAGS.get(copy), FLAGS.get(items), used)
     with f.if_(heap.is_unshared(items) & (Block.CAPACITY.get(items) >= _RETURNED_BYTES)):
         call_c(f, "free", None, heap.disown(context, items))

@@ -11,8 +11,10 @@ from anabranch.backends.native.runtime.layout import Context, Plan, call_c, rout
 from anabranch.ir import deadline
 
 OUT_OF_MEMORY_SITE, DEADLINE_SITE, CALLBACK_SITE = range(3)
-# Work between two looks at the clock, in elements and simple instructions: about a millisecond.
-BUDGET = 1 << 21
+# Work between two looks at the clock, in simple instructions. It is some 50 microseconds, so an
+# estimate may be a thousand times too low, as for subnormal numbers, before anyone could notice.
+BUDGET = 1 << 17
+_BYTES_FOR_ONE_WORK = 8
 _POLL_NANOSECONDS = 40_000_000
 _TIME_UTC = 1
 
@@ -105,3 +107,17 @@ def poll(f: Function, context: Val) -> Val:
 def poll_worker(f: Function, root: Val, worker: Val) -> Val:
     """`poll`, for the tasks of the thread pool."""
     return poll(heap.worker_context(root, worker))
+
+
+@routine(BOOL, PTR, PTR, PTR, I64)
+def copy_bytes(f: Function, context: Val, to: Val, source: Val, size: Val) -> Val:
+    """A copy that is charged to the context's budget. True if the call must stop."""
+    piece = BUDGET * _BYTES_FOR_ONE_WORK
+    with f.loop(0, size, piece) as done:
+        length = f.minimum(size - done, piece)
+        f.copy_bytes(f.offset(to, done), f.offset(source, done), length)
+        left = Context.BUDGET.get(context) - length // _BYTES_FOR_ONE_WORK
+        Context.BUDGET.set(context, f.select(left < 0, BUDGET, left))
+        with f.if_(left < 0), f.if_(poll(context)):
+            f.ret(True)
+    return f.const(BOOL, False)

@@ -51,3 +51,4 @@ def lower_require(frame: Frame, node: Node) -> Any:
 def lower_print(frame: Frame, node: Node) -> None:
     frame.flush()
     frame.code.stop_if(_report(frame, node.inputs, partial(effects.print_.evaluate, **node.attrs)))
+    frame.code.poll(reporting.BUDGET + 1)  # printing may block, and the clock is cheap beside it

@@ -65,6 +65,7 @@ def _writable(frame: Frame, node: Node, index: Index | None = None) -> ListRef:
             size = _inline_bytes(frame, element)
             layout = (index, 8 * boxed_words(element), 1) if size is None else (index, size, 0)
         items.set(frame.code.allocated(runtime.writable_copy(frame.code.context, old, *layout)))
+        frame.code.poll(runtime.CAPACITY.get(items.get()))
     return ListRef(frame.own(Storage(items.get())))
 
 

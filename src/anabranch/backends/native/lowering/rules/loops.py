@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from anabranch.backends.native import pool
-from anabranch.backends.native.llvm.emitter import BOOL, I64, PTR, Function, Index, Val
+from anabranch.backends.native.llvm.emitter import BOOL, I64, PTR, Index, Val
 from anabranch.backends.native.lowering import views
 from anabranch.backends.native.lowering.code import Code, Outline
 from anabranch.backends.native.lowering.expressions import (
@@ -170,7 +170,7 @@ def _repeat(
 ) -> None:
     """Emits the trips, with `start` before the first. `test` points to whether to go on."""
     f, code = frame.f, frame.code
-    work, steps = frame.analysis.work(node), len(node.regions[0].nodes) + 1
+    work, steps = frame.analysis.work(node), frame.analysis.uncharged[node.regions[0]]
     each = frame.analysis.trip_work(node)
     counter = f.variable(I64, 0)
     f.is_hot |= work > _UNPOLLED_WORK
@@ -183,7 +183,7 @@ def _repeat(
     with f.if_(goes_on()):
         start()
         if work > _UNPOLLED_WORK and test is None and each <= _SHORT_TRIP:
-            with code.polled_loop(0, trips, int(each)) as done:
+            with code.polled_loop(0, trips, max(int(each), steps)) as done:
                 trip(done)
             return
         # The test comes last, next to the comparison that it reads.
@@ -195,7 +195,7 @@ def _repeat(
             counter.set(done + 1)
             loop.leave_unless(goes_on())
     if work <= _UNPOLLED_WORK:
-        code.spend(int(work))
+        code.spend(max(int(work), steps))
 
 
 def _chunks_for_threads(frame: Frame, node: Node, stacked: Sequence[_Rows]) -> int:
@@ -244,16 +244,13 @@ def _lower_on_threads(
         slot.unshared = False
     with code.f.loop(low, high) as index:
         _trip(Frame(code), body, index, inside, slots, targets)
-        code.poll(len(body.nodes) + 1)
+        code.poll(frame.analysis.uncharged[body])
     for slot, rows in zip(slots, sums, strict=True):
         own.store(views.picked(outline.copy(rows), [chunk]), _tensor(slot.take(own), rows.dtype))
     own.close()
-    kernel = code.finish()
-
-    def task(g: Function, *arguments: Val) -> None:
-        g.call(kernel, *arguments)
-
-    made = frame.f.value(I64, share_out(frame.code, trips, chunks, 1, task, outline.arguments))
+    made = frame.f.value(
+        I64, share_out(frame.code, trips, chunks, 1, code.finish(), outline.arguments)
+    )
     for slot, rows, shape in zip(totals, sums, shapes, strict=True):
         added = reduced(frame, views.box(rows, [0] * len(rows.shape), (made, *shape)), [0], "sum")
         terms = _tensor(slot.take(frame), rows.dtype), added

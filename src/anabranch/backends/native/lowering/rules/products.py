@@ -153,7 +153,7 @@ def lower_matmul(frame: Frame, node: Node) -> Any:
         )
         if interruptible:
             code.stop_if(reporting.is_cancelled(code.context))
-        code.poll(work) if batch else code.spend(work)
+        code.poll(work + 1) if batch else code.spend(work)
     return result
 
 

@@ -29,7 +29,6 @@ from anabranch.ops.primitives import reductions
 
 # A reduction of this few elements is an elementwise expression, which fuses with its readers.
 _WRITTEN_OUT_ACROSS_ROWS, _WRITTEN_OUT_ALONG_ROWS, _WRITTEN_OUT_COST = 9, 4, 48
-_COSTLY = 20  # instructions, as for an elementary function
 _LONG_ROW, _IN_CACHE = 256, 1 << 16
 
 
@@ -89,18 +88,7 @@ def lower_reduce(frame: Frame, node: Node) -> Any:
         return _neutral(frame, source.dtype, tuple(kept), node.attrs["kind"])
     if node in frame.analysis.extremes:
         return _search(frame, node, source, node.attrs["axes"][0])
-    is_one_pass = not frame.code.may_use_threads and not node.outputs[0].tensor_type.rank
-    if is_one_pass and static_count(source.shape) is None:
-        source = _unless_costly(frame, source)
     return reduced(frame, source, node.attrs["axes"], node.attrs["kind"])
-
-
-def _unless_costly(frame: Frame, source: Expression) -> Expression:
-    """For a pass that Ctrl-C cannot stop, which must therefore be as quick as reading memory."""
-    if cost(source) > _COSTLY:
-        source = frame.copy(source)
-        frame.flush()
-    return source
 
 
 @rule(reductions.arg_reduce)
@@ -117,7 +105,6 @@ def _search(frame: Frame, node: Node, source: Expression, axis: int) -> Expressi
     if node in frame.handles:
         frame.dying.add(node)
         return frame[node]
-    source = _unless_costly(frame, source) if len(source.shape) == 1 else source
     shape = source.shape[:axis] + source.shape[axis + 1 :]
     found = [frame.allocate(INT64, shape)]
     if partner := frame.analysis.extremes.get(node):
