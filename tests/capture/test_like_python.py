@@ -1,11 +1,14 @@
 """Each function gives, compiled, what it gives as plain Python on numbers and NumPy arrays."""
 
+import argparse
+import collections
 import contextlib
 import dataclasses
 import enum
 import functools
 import itertools
 import math
+import typing
 import warnings
 
 import numpy as np
@@ -477,6 +480,57 @@ def integers_that_compound_and_fit(n):
         a, b = b, a + b
         state = (state * 6364136223846793005 + 1) & 0xFFFFFFFF
     return product, ones, a, state
+
+
+@on(0, 1)
+def a_bool_indexes_a_list(n):
+    return [10, 20][n > 0], (1.5, 2.5)[bool(n)]
+
+
+@on(V, np.zeros(0))
+def extremes_with_a_default(x):
+    return max(x, default=3.0), min(x[x > 9], default=-7.0)
+
+
+@on(np.array([2**30, 2**29], np.int32))
+def sum_keeps_the_dtype(x):
+    return sum(x).dtype == np.int32, sum(x > 0), sum(x, 0.5)
+
+
+@on((-(2**63), 2**63 - 1, 2**62), (5, -(2**63), -(2**62)), (9, -4, -3), (-4, 9, 3), (3, 3, 2))
+def ranges_of_any_width(start, stop, step):
+    trips, first = 0, 0
+    for _ in range(start, stop, step):
+        trips += 1
+    for i in range(start, 2**63 - 1):
+        first = i
+        break
+    return trips, first
+
+
+@on(0, 3)
+def containers_of_the_standard_library(n):
+    items, options = collections.UserList([0]), argparse.Namespace(total=0)
+    for i in range(n):
+        items[0] += 1
+        options.total += i
+    return items[0], options.total
+
+
+class Halving(typing.NamedTuple):
+    x: float
+
+    @property
+    def is_done(self):
+        return self.x < 1 or self.x > 100
+
+
+@on(7.0, 0.5)
+def a_property_with_a_branch(x):
+    state = Halving(x)
+    while not state.is_done:
+        state = Halving(state.x / 2)
+    return state.x
 
 
 @pytest.mark.parametrize(("fn", "calls"), CASES)

@@ -1,5 +1,6 @@
 """What cannot mean what it means in Python is refused at its line, with the remedy."""
 
+import array
 import contextlib
 import heapq
 import inspect
@@ -40,6 +41,32 @@ def append_in_a_loop_over_a_tensor(v, n):
     for x in v:
         found += [x]  # here
     return found
+
+
+@refused("cannot change a NumPy array")
+def a_library_writes_an_array(v, n):
+    totals = np.zeros(2)
+    if n > 0:  # here
+        np.add(totals, 1, totals)
+    return totals
+
+
+@refused("items of this array")
+def an_item_of_a_library_container(v, n):
+    counts = array.array("d", [0.0])
+    for _ in range(n):
+        counts[0] += 1  # here
+    return counts[0]
+
+
+@refused("only a `for` statement")
+def truth_of_a_range(v, n):
+    return 1 if range(n) else 0  # here
+
+
+@refused("can only be printed")
+def padding_the_text_of_a_tensor(v, n):
+    print(f"{n!r:>4}")  # here
 
 
 @refused("`heap` changes size")
@@ -299,14 +326,13 @@ class Signed:
     def __init__(self, x):
         self.x = x
 
-    @property
-    def sign(self):
-        return 1 if self.x > 0 else -1
+    def __neg__(self):
+        return -1 if self.x > 0 else 1
 
 
-def test_a_property_is_not_rewritten_and_the_error_says_so():
-    with pytest.raises(TypeError, match=r"called sign, as a property.*@ab\.function"):
-        ab.function(lambda x: Signed(x).sign).trace(1)
+def test_an_operator_is_not_rewritten_and_the_error_says_so():
+    with pytest.raises(TypeError, match=r"called __neg__, as an operator.*@ab\.function"):
+        ab.function(lambda x: -Signed(x)).trace(1)
 
 
 @refused("Use ==")

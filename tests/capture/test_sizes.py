@@ -124,3 +124,88 @@ def test_a_size_is_printed_and_may_stand_in_a_declared_shape(engine, capsys):
     found = ab.function(doubled, engine=engine, input_signature=signature)(np.ones(3))
     np.testing.assert_array_equal(found, np.ones((2, 3)))
     assert capsys.readouterr().out == "(3,) 3 3 rows\n"
+
+
+class Bag:
+    def __init__(self, items):
+        self.items = items
+        self.count = items.shape[0]
+
+    @property
+    def rows(self):
+        return self.items.shape[0]
+
+    @property
+    def total(self):
+        if self.count == 0:
+            return -1.0
+        return self.items.sum()
+
+
+def through_objects(x):
+    bag, noted, counts = Bag(x[x > 9]), {}, []
+    noted["n"] = x[x > 2].shape[0]
+    counts.append(x[x > 1].shape[0])
+    bag.spare = x[x > 0].shape[0]
+    tests = bag.rows == 0, bag.count == 1, noted["n"] == 2, counts[0] == 1, bag.spare == 4
+    return bag.total, *(1 if test else 0 for test in tests)
+
+
+def test_a_size_that_is_kept_and_then_computed_with_is_the_size(engine):
+    test_it_gives_what_numpy_gives(through_objects, engine)
+
+
+def test_whole_shapes_compare_rightly_without_source(engine):
+    names = {}
+    exec("def alike(a, b): return a.shape == b.shape, a.shape == (None,)", names)
+    exec("def branches(a, b): return 1 if a.shape == b.shape else 0", names)
+    options = {"engine": engine, "input_signature": [ab.TensorSpec((None,), float)] * 2}
+    alike = ab.function(names["alike"], **options)
+    assert alike(np.ones(2), np.ones(2)) == (True, True)
+    assert alike(np.ones(2), np.ones(3)) == (False, True)
+    with pytest.raises(TypeError, match="source of branches is not available"):
+        ab.function(names["branches"], **options)(np.ones(2), np.ones(3))
+
+
+def in_every_way(x, limit=None):
+    kept, log = x[x > 2], []
+    if limit is None:
+        limit = kept.shape[0]
+    n = kept.shape[0]
+    m = n
+    *lead, _ = kept[:, None].shape
+    counts = [y.shape[0] for y in (kept, x)]
+
+    def note(size=kept.shape[0]):
+        log.append(size == 2)
+
+    def generate():
+        yield kept.shape[0]
+
+    note()
+    note(kept.shape[0])
+    tests = [m == 2, lead[0] == 2, counts[0] == counts[1], next(generate()) == 2, *log]
+    tests += [next(iter(kept.shape)) == 2, (kept.shape * 2)[1] == 2]
+    return x[limit:].sum(), *(1 if test else 0 for test in tests)
+
+
+def test_a_size_stays_the_size_however_it_is_handed_on(engine):
+    test_it_gives_what_numpy_gives(in_every_way, engine)
+
+
+def test_none_is_found_through_names_and_helpers():
+    seen, noted, last = [], {}, 0
+
+    def is_known(shape):
+        return all(size is not None for size in shape) or shape[0] is not None
+
+    def inspect_sizes(x):
+        nonlocal last
+        rows, columns = x.shape
+        listed = list(x.shape)
+        seen.extend([is_known(x.shape), rows, columns, rows is None, listed == [None, 3]])
+        noted["rows"] = rows
+        last = x.shape[0]
+
+    ab.function(inspect_sizes).trace(ab.TensorSpec((None, 3), float))
+    assert (seen, noted, last) == ([False, None, 3, True, True], {"rows": None}, None)

@@ -291,3 +291,49 @@ def test_a_faulty_rule_is_refused(f, error, message):
 def test_a_backward_rule_refuses_forward_mode():
     with pytest.raises(TypeError, match="reverse mode only"):
         ab.jvp(lambda x: clip_gradient(1.0, x), (1.0,), (1.0,))
+
+
+def doubling(tangent):
+    """2 * x, with `tangent(x, d)` for its rule."""
+    f = ab.custom_jvp(lambda x: 2 * x)
+    f.defjvp(lambda primals, tangents: (2 * primals[0], tangent(primals[0], tangents[0])))
+    return f
+
+
+def overwriting(x, d):
+    for i in range(len(x)):
+        x = x.at[i].set(2 * d[i])
+    return x
+
+
+def summed_in_a_loop(x, d):
+    return ab.fori_loop(0, 2, lambda _, total: total + d, ab.zeros_like(x))
+
+
+@pytest.mark.parametrize(
+    "tangent", [lambda x, d: x, lambda x, d: 2 * d + 1, lambda x, d: ab.where(x > 1, x, d)]
+)
+@pytest.mark.parametrize("around", [lambda f: f, ab.vmap, ab.checkpoint])
+def test_a_rule_with_a_term_that_has_no_tangent_is_refused(tangent, around, engine):
+    f = around(doubling(tangent))
+    with pytest.raises(TypeError, match="not multiplied by any"):
+        ab.grad(ab.function(lambda x: ab.sum(f(x)), engine=engine))(np.array([1.0, 2.0]))
+
+
+@pytest.mark.parametrize(
+    ("tangent", "slope", "is_checked"),
+    [
+        (lambda x, d: ab.zeros_like(x), 0, False),
+        (lambda x, d: 0 * x, 0, False),
+        (lambda x, d: ab.where(x > 0, d, 0) * x / (x / 2), 2, False),
+        (lambda x, d: ab.linalg.solve(ab.eye(2) * x / (2 * x), d), 2, False),
+        (summed_in_a_loop, 2, False),
+        (overwriting, 2, True),
+        (lambda x, d: 2 * d + (x - x), 2, True),
+    ],
+)
+def test_a_term_that_is_zero_is_allowed(tangent, slope, is_checked, engine):
+    f, x = doubling(tangent), np.array([1.0, 2.0])
+    gradient = ab.grad(ab.function(lambda x: ab.sum(f(x)), engine=engine))
+    np.testing.assert_allclose(gradient(x), [slope, slope])
+    assert ("require" in str(gradient.trace(x))) == is_checked

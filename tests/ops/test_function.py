@@ -1,6 +1,8 @@
 import collections
 import concurrent.futures
+import gc
 import pickle
+import weakref
 
 import numpy as np
 import pytest
@@ -146,3 +148,35 @@ def test_structures_that_differ_are_not_mapped_together():
     assert ab.tree.map(max, {"a": [1, None, "s"]}, {"a": [2, None, "s"]}) == {"a": [2, None, "s"]}
     with pytest.raises(ValueError, match=r"differ at \['a'\]: \[tensor\] against \(tensor,\)"):
         ab.tree.map(max, {"a": [1]}, {"a": (2,)})
+
+
+def test_a_python_number_equals_no_sequence(engine):
+    def compare(n, x):
+        return n == (3,), n != (3,), n == (), n == [], n == range(3, 4), n == "3", x == (3, 4)
+
+    *found, items = ab.function(compare, engine=engine)(3, np.int64(3))
+    assert found == [False, True, False, False, False, False]
+    assert items.tolist() == [True, False]
+    with pytest.raises(TypeError, match="never equals a list"):
+        ab.function(lambda n: n == [3], engine=engine)(3)
+    with pytest.raises(TypeError, match="compared with a complex"):
+        ab.function(lambda n: n == 3 + 0j, engine=engine)(3)
+
+
+def test_an_instance_that_is_dropped_takes_its_programs_and_variables_along(engine):
+    class Model:
+        def __init__(self):
+            self.weights = ab.Variable(np.ones(3))
+
+        @ab.function(engine=engine)
+        def step(self, x):
+            return self.weights.assign_add(x)
+
+    kept, dropped = Model(), Model()
+    for model in kept, dropped, dropped:
+        model.step(1.0)
+    held = weakref.ref(dropped.weights._cell), weakref.ref(Model.step.trace(dropped, 1.0))
+    del model, dropped
+    gc.collect()
+    assert [each() for each in held] == [None, None]
+    assert kept.step(1.0).tolist() == [3, 3, 3]

@@ -1,4 +1,6 @@
+import contextlib
 import copy
+import sys
 
 import numpy as np
 import pytest
@@ -114,3 +116,24 @@ def test_a_variable_stands_in_for_a_tensor_but_is_not_replaced_by_one():
     assert repr(v) == "Variable([2., 3.], dtype=float64)"
     with pytest.raises(TypeError, match="assign_add"):
         v += 1
+
+
+def test_an_interrupt_at_any_line_leaves_all_variables_old_or_all_new(engine):
+    first, second = ab.Variable(0), ab.Variable(0)
+    both = ab.function(lambda: first.assign_add(1) + second.assign_add(1), engine=engine)
+    both()
+
+    def interrupt(frame, event, arg):
+        nonlocal lines
+        lines -= event == "line" and "__exit__" not in frame.f_code.co_name
+        if lines == 0:
+            raise KeyboardInterrupt
+        return interrupt if frame.f_code.co_name in ("run", "_run", "store_all") else None
+
+    for count in range(1, 20):
+        lines, before = count, sys.gettrace()
+        sys.settrace(interrupt)
+        with contextlib.suppress(KeyboardInterrupt):
+            both()
+        sys.settrace(before)
+        assert first.read_value() == second.read_value()

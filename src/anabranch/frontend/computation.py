@@ -17,7 +17,7 @@ from anabranch.ir.locks import new_lock
 from anabranch.ir.types import TensorType
 from anabranch.ops import tree
 from anabranch.ops.arrays.arguments import declared_shape, may_be_equal, with_sizes
-from anabranch.ops.cells import Exclusive
+from anabranch.ops.cells import Exclusive, contents_of, store_all
 from anabranch.ops.effects import escape
 from anabranch.ops.packing import pack_lists
 from anabranch.ops.promotion import adopt, weak_fits
@@ -25,7 +25,7 @@ from anabranch.ops.recording import recordable
 from anabranch.ops.replay import replay
 from anabranch.ops.shapes import sizes
 from anabranch.ops.staging import Program, as_operand, trace_program
-from anabranch.ops.tensor import Tensor, constant_value, to_dtype, to_tensor, type_of
+from anabranch.ops.tensor import Tensor, to_dtype, to_tensor, type_of
 from anabranch.ops.tracing import scope_for
 from anabranch.transforms.pipeline import simplify
 
@@ -109,6 +109,7 @@ class Computation:
         self._is_distributed = is_distributed(program.region)
         self._runners: dict[str, Any] = {}
         self._repeat: Callable[..., Any] | None = None
+        self._watches: list[Any] = []  # on the objects that it was traced for
 
     @property
     def _input_names(self) -> list[str]:
@@ -181,9 +182,8 @@ class Computation:
         program, own = self._program, len(self._weak_results)
         # Programs that meet in a collective must be free to run at the same time.
         with Exclusive(() if self._is_distributed else program.writes):
-            results = self._execute(arrays + [cell.content.constant for cell in program.reads])
-            for cell, array in zip(program.writes, results[own:], strict=True):
-                cell.content = constant_value(on_host(array))
+            results = self._execute(arrays + contents_of(program.reads))
+            store_all(program.writes, map(on_host, results[own:]))
         return tree.unflatten(self._result, map(result_tensor, results, self._weak_results))
 
     def _execute(self, arrays: list[Array]) -> list[Array]:

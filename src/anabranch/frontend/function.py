@@ -8,6 +8,7 @@ import gc
 import inspect
 import sys
 import types
+import weakref
 from collections.abc import Callable, Sequence
 from typing import Any, overload
 
@@ -195,18 +196,14 @@ class Function:
         with self._lock:
             computation = self._computations.pop(key, None)
             if computation is None or not computation._fits_variables():
-                self._forget_the_dead()
                 computation = self._trace(call, kinds)
+                forget = functools.partial(_forget, weakref.ref(self), key)
+                computation._watches = [each.watch(forget) for _, each in call.key.identities]
             self._computations[key] = computation  # now the most recently used
             if len(self._computations) > _CACHED_COMPUTATIONS:
-                del self._computations[next(iter(self._computations))]
+                oldest, *_ = self._computations.copy()
+                self._computations.pop(oldest, None)
         return computation
-
-    def _forget_the_dead(self) -> None:
-        """Drops the programs for instances and variables that no longer exist."""
-        for key in list(self._computations):
-            if any(identity.item() is None for _, identity in key[0].identities):
-                del self._computations[key]
 
     def _trace(self, call: Arguments, kinds: Sequence[tuple[Any, Any, bool]]) -> Computation:
         results: list[Any] = []
@@ -260,6 +257,13 @@ class Function:
         """By name if it decorates a function or a method, and else by the function it wraps."""
         options = self._specs, tuple(self._static), self._engine
         return global_name(self) or (Function, (self._fn, *options))
+
+
+def _forget(owner: Callable[[], Function | None], key: Any, _: Any) -> None:
+    """Drops the program for an instance or a Variable that has died. It may run at any moment."""
+    function = owner()
+    if function is not None and function._computations.pop(key, None) is not None:
+        function._repeats, function._keyword_repeats = (), {}
 
 
 def function_behind(fn: Any) -> Any:

@@ -18,6 +18,10 @@ class Identity:
         except TypeError:
             self.item = lambda: item
 
+    def watch(self, on_death: Callable[[Any], None]) -> Any:
+        """An object that, for as long as it is kept, has `on_death` called when the item dies."""
+        return weakref.ref(self.item(), on_death) if isinstance(self.item, weakref.ref) else None
+
     def __hash__(self) -> int:
         return self._id
 

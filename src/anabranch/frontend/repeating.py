@@ -11,8 +11,7 @@ from typing import TYPE_CHECKING, Any
 
 from anabranch.frontend.keys import Identity, static_key
 from anabranch.ops import tree
-from anabranch.ops.cells import Exclusive
-from anabranch.ops.tensor import constant_value
+from anabranch.ops.cells import Exclusive, contents_of, store_all
 from anabranch.ops.variables import Variable
 
 if TYPE_CHECKING:
@@ -134,14 +133,13 @@ def repeater(
     match, build, exclusive = _sequence(tuple, parts), _builder(result), Exclusive(writes)
 
     def run(leaves: list[Any]) -> Any:
-        for cell in reads:
-            leaves.append(cell.content.constant)
+        if reads:
+            leaves += contents_of(reads)
         results = entry(*leaves)
         if results is NotImplemented:
             return results
         if writes:
-            for cell, tensor in zip(writes, results[own:], strict=True):
-                cell.content = constant_value(tensor._array)
+            store_all(writes, [tensor._array for tensor in results[own:]])
         return build(iter(results))
 
     def repeat(*args: Any) -> Any:

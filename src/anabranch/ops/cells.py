@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import itertools
+import operator
 import threading
 import weakref
 from collections.abc import Iterable
@@ -11,6 +13,7 @@ from anabranch.ir.errors import GraphError
 from anabranch.ir.graph import Value
 from anabranch.ir.locks import new_lock
 from anabranch.ir.primitive import locate
+from anabranch.ops.tensor import constant_value
 from anabranch.ops.tracing import Scope, context, current_origin, scope_for, unwrap, wrap
 
 
@@ -71,6 +74,19 @@ class Cell:
         return scope
 
 
+# Each of these is one call of C code, which neither Ctrl-C nor another thread can split.
+def contents_of(cells: Iterable[Cell]) -> list[Any]:
+    """The arrays that lasting cells hold, all at one moment."""
+    return list(map(_ARRAY, cells))
+
+
+def store_all(cells: Iterable[Cell], arrays: Iterable[Any]) -> None:
+    """Puts an array in each lasting cell, or else in none."""
+    values = [constant_value(array) for array in arrays]
+    list(map(setattr, cells, itertools.repeat("content"), values))
+
+
+_ARRAY = operator.attrgetter("content.constant")
 _locks: weakref.WeakKeyDictionary[Cell, threading.RLock] = weakref.WeakKeyDictionary()
 
 

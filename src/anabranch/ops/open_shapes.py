@@ -1,16 +1,23 @@
-"""`OpenShape`: a shape that shows None for some sizes, and still knows what they are."""
+"""Shapes that show None for some sizes, and still know what those are."""
 
 from __future__ import annotations
 
 import functools
 import operator
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from types import FrameType
 from typing import Any
 
 from anabranch.ops import tree
-from anabranch.ops.shapes import SizeLike, as_size, same_size
+from anabranch.ops.shapes import SizeLike, as_size, same_size, sizes
 from anabranch.ops.tensor import Tensor, is_symbolic_tensor
-from anabranch.ops.tracing import is_tracing
+from anabranch.ops.tracing import PACKAGE_FOLDER, is_tracing
+
+
+class OpenSize(Tensor):
+    """An entry of a shape, in the place of a None."""
+
+    __slots__ = ()
 
 
 class OpenShape(tuple[int | None, ...]):
@@ -18,27 +25,45 @@ class OpenShape(tuple[int | None, ...]):
 
     _sizes: tuple[SizeLike, ...]
 
+    @classmethod
+    def of(cls, sizes: Iterable[Any]) -> tuple[Any, ...]:
+        """A plain tuple, unless these are sizes of which some are unknown."""
+        entries = tuple(sizes)
+        if not all(isinstance(size, int) or _is_integer_scalar(size) for size in entries):
+            return entries
+        entries = tuple(map(as_size, entries))
+        if not any(map(is_symbolic_tensor, entries)):
+            return entries
+        shape = cls(size if isinstance(size, int) else None for size in entries)
+        shape._sizes = tuple(map(_as_entry, entries))
+        return shape
+
     def __getitem__(self, index: Any) -> Any:
         if isinstance(index, slice):
-            return open_shape(self._sizes[index])
+            return self.of(self._sizes[index])
         return super().__getitem__(index)
 
     def __add__(self, other: Any) -> Any:
         if not isinstance(other, tuple):
             return NotImplemented
-        return open_shape(self._sizes + with_real_sizes(other))
+        return self.of(self._sizes + with_real_sizes(other))
 
     def __radd__(self, other: Any) -> Any:
-        return open_shape(other + self._sizes) if isinstance(other, tuple) else NotImplemented
+        return self.of(other + self._sizes) if isinstance(other, tuple) else NotImplemented
+
+    def __mul__(self, count: Any) -> Any:
+        return self.of(self._sizes * count)
+
+    __rmul__ = __mul__
 
     def __eq__(self, other: object) -> Any:
         """A None that the user wrote asks whether that size is unknown."""
         if not is_tracing() or not isinstance(other, tuple) or len(other) != len(self):
             return super().__eq__(other)
         tests = []
-        for shown, size, wanted in zip(self, self._sizes, with_real_sizes(other), strict=True):
+        for size, wanted in zip(self._sizes, with_real_sizes(other), strict=True):
             if wanted is None:
-                tests.append(shown is None)
+                tests.append(not isinstance(size, int))
             elif not (isinstance(wanted, int | Tensor) and same_size(size, wanted)):
                 tests.append(size == wanted)
         if any(test is False for test in tests):
@@ -53,29 +78,46 @@ class OpenShape(tuple[int | None, ...]):
     __hash__ = tuple.__hash__
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return tuple, (tuple(self),)
+        return tuple, (tuple(super().__iter__()),)
 
 
-def open_shape(sizes: Iterable[Any]) -> tuple[Any, ...]:
-    """A plain tuple, unless these are sizes of which some are unknown."""
-    entries = tuple(sizes)
-    if not all(isinstance(size, int) or _is_integer_scalar(size) for size in entries):
-        return entries
-    entries = tuple(map(as_size, entries))
-    if not any(map(is_symbolic_tensor, entries)):
-        return entries
-    shape = OpenShape(size if isinstance(size, int) else None for size in entries)
-    shape._sizes = entries
-    return shape
+class LiveShape(OpenShape):
+    """Under a trace its entries are the sizes. For code whose tests for None are rewritten."""
+
+    def __getitem__(self, index: Any) -> Any:
+        is_live = is_tracing() and not isinstance(index, slice)
+        return self._sizes[index] if is_live else super().__getitem__(index)
+
+    def __iter__(self) -> Iterator[Any]:
+        return iter(self._sizes) if is_tracing() else super().__iter__()
 
 
 def _is_integer_scalar(size: Any) -> bool:
     return isinstance(size, Tensor) and size.ndim == 0 and size.dtype.kind == "i"
 
 
+def _as_entry(size: SizeLike) -> SizeLike:
+    if isinstance(size, int):
+        return size
+    entry = object.__new__(OpenSize)
+    entry._array, entry._value, entry._weak = None, size._value, True
+    return entry
+
+
+def shape_for(reader: FrameType, x: Any, shape: tuple[int | None, ...]) -> tuple[Any, ...]:
+    """Our own code asks what is known when compiling. Any other means the sizes themselves."""
+    is_ours = reader.f_code.co_filename.startswith(PACKAGE_FOLDER)
+    return shape if is_ours or not is_tracing() else OpenShape.of(sizes(x))
+
+
 def with_real_sizes(value: Any) -> Any:
     """An OpenShape with its sizes in place of its Nones, and anything else as it is."""
-    return value._sizes if type(value) is OpenShape else value
+    return value._sizes if isinstance(value, OpenShape) else value
 
 
-tree.register(OpenShape, lambda shape: (shape._sizes, None), lambda _, sizes: open_shape(sizes))
+def _register(kind: type[OpenShape]) -> None:
+    tree.register(kind, lambda shape: (shape._sizes, None), lambda _, sizes: kind.of(sizes))
+
+
+_register(OpenShape)
+_register(LiveShape)

@@ -4,6 +4,8 @@ from __future__ import annotations
 
 import importlib
 import math
+import numbers
+import sys
 from collections.abc import Callable, Iterator
 from functools import cache
 from typing import TYPE_CHECKING, Any
@@ -58,6 +60,26 @@ def _times(reflected: bool) -> Callable[[Any, Any], Any]:
                 " in static_argnames."
             )
         return other * int(count)
+
+    return method
+
+
+def _equality(name: str) -> Callable[[Any, Any], Any]:
+    """What Python makes of NotImplemented here is "unequal", and not an error."""
+    compare = _operator(name)
+
+    def method(self: Any, other: Any) -> Any:
+        if isinstance(other, numbers.Number) and not _is_operand(other):
+            raise TypeError(f"a tensor cannot be compared with a {type(other).__name__}")
+        stands_for_a_number = getattr(self, "_weak", False) and _module("tracing").is_tracing()
+        if not (stands_for_a_number and isinstance(other, list | tuple | range)):
+            return compare(self, other)
+        if isinstance(other, list) and other:
+            raise TypeError(
+                "a Python number never equals a list, but a tensor is compared with its items."
+                " Write np.array([...]) for that, or use `in`."
+            )
+        return NotImplemented
 
     return method
 
@@ -125,8 +147,8 @@ class Operators:
     __le__ = _operator("less_equal")
     __gt__ = _operator("greater")
     __ge__ = _operator("greater_equal")
-    __eq__ = _operator("equal")  # type: ignore[assignment]
-    __ne__ = _operator("not_equal")  # type: ignore[assignment]
+    __eq__ = _equality("equal")  # type: ignore[assignment]
+    __ne__ = _equality("not_equal")  # type: ignore[assignment]
     __hash__ = object.__hash__
     __neg__ = _method("negative")
     __pos__ = _method("positive")
@@ -160,6 +182,12 @@ class Operators:
     std = _numpy_method("std")
     swapaxes = _numpy_method("swapaxes")
     var = _numpy_method("var")
+
+    def _shown(self, shape: tuple[int | None, ...]) -> tuple[int | None, ...]:
+        """What the property `shape` returns to the code that reads it."""
+        if None not in shape:
+            return shape
+        return _module("open_shapes").shape_for(sys._getframe(2), self, shape)
 
     def _known(self, purpose: str) -> np.ndarray[Any, Any]:
         return self._as_tensor()._concrete(purpose)
@@ -226,6 +254,11 @@ class Operators:
         return self.shape[0]
 
     def __iter__(self) -> Iterator[Tensor]:
+        if self.shape and self.shape[0] is None:
+            raise TypeError(
+                "the length of this tensor is known only at run time, so Python cannot unpack it"
+                " or list its items. Use a `for` statement, ab.map_fn or an array function."
+            )
         return (self[index] for index in range(len(self)))
 
     def __contains__(self, item: Any) -> bool:

@@ -33,7 +33,7 @@ class Tensor(Operators):
         """The sizes, with None for one known only at run time."""
         if self._array is not None:
             return self._array.shape
-        return type_of(self).known_shape
+        return self._shown(type_of(self).known_shape)
 
     @property
     def dtype(self) -> np.dtype[Any]:

@@ -39,7 +39,7 @@ class Variable(Operators):
 
     @property
     def shape(self) -> tuple[int | None, ...]:
-        return self._cell.content.tensor_type.known_shape
+        return self._shown(self._cell.content.tensor_type.known_shape)
 
     @property
     def dtype(self) -> np.dtype[Any]:

@@ -11,7 +11,15 @@ import traceback
 import weakref
 from collections import deque
 from collections.abc import Callable
-from types import BuiltinFunctionType, CellType, CodeType, FunctionType, MethodType, TracebackType
+from types import (
+    BuiltinFunctionType,
+    CellType,
+    CodeType,
+    FunctionType,
+    MethodType,
+    SimpleNamespace,
+    TracebackType,
+)
 from typing import Any
 
 import numpy as np
@@ -25,17 +33,27 @@ from anabranch.frontend.capture.activity import (
     is_symbolic,
 )
 from anabranch.frontend.capture.aliases import check_copies
-from anabranch.frontend.capture.containers import ARRAY_WRITE, overwritten
+from anabranch.frontend.capture.containers import overwritten
 from anabranch.frontend.capture.exceptions import Suppressing, Unreachable, needed_a_value
 from anabranch.frontend.capture.iterables import IN_HEADER
-from anabranch.frontend.capture.state import ABSENT, RESIZED, Snapshot, cells_of, is_library
+from anabranch.frontend.capture.state import (
+    ABSENT,
+    ARRAY_WRITE,
+    RESIZED,
+    Snapshot,
+    cells_of,
+    is_library,
+)
 from anabranch.frontend.capture.statements import rewrite
 from anabranch.frontend.capture.substitutes import SUBSTITUTES
 from anabranch.frontend.capture.syntax import RUNTIME
 from anabranch.ir.primitive import locate
 from anabranch.ops import control, devices, effects, tree
+from anabranch.ops.open_shapes import LiveShape
+from anabranch.ops.shapes import sizes
 from anabranch.ops.tensor import Tensor
 from anabranch.ops.tracing import PACKAGE_FOLDER, context
+from anabranch.ops.variables import Variable
 
 Function = Callable[..., Any]
 _SUSPENDS = inspect.CO_COROUTINE | inspect.CO_ASYNC_GENERATOR
@@ -46,7 +64,7 @@ _NO_SOURCE = (
     " so its `if` and `while` cannot be compiled. Put it in a file, or use those explicit forms."
 )
 _CALLED_BY_OTHERS = (
-    " Python or a library called {}, as a property, an operator or a callback, so its `if` and"
+    " Python or a library called {}, as an operator or a callback, so its `if` and"
     " `while` are not compiled. Move them into a function under @ab.function, and call that."
 )
 _RANDOM_DRAW = (
@@ -99,7 +117,7 @@ def _check_what_outlasts(before: Snapshot, fn: Any, args: tuple[Any, ...], resul
     # Containers among the arguments are the trace's own copies, but an instance is the caller's.
     copied = Snapshot(None, [arg for arg in args[:1] if tree.flatten(arg)[1].children])
     class_attributes = {p.key: v for p, v in before.values.items() if isinstance(p.holder, type)}
-    for place, value in before.changes(allow_resizing=True).items():
+    for place, value in before.changes(lenient=True).items():
         old = before.values[place]
         old = class_attributes.get(place.key) if old is ABSENT else old
         is_state = isinstance(old, int | float | np.ndarray | np.generic | Tensor)
@@ -182,6 +200,22 @@ def _construct(kind: type, /, *args: Any, **kwargs: Any) -> Any:
 def header_callee(fn: Any) -> Any:
     """`callee` for a call in the header of a `for`."""
     return IN_HEADER[fn] if context.scope and type(fn) is type and fn in IN_HEADER else callee(fn)
+
+
+def with_property(owner: Any, name: str) -> Any:
+    """What to read `name` from in place of `owner`, for shapes and for the user's properties."""
+    kind = type(owner)
+    if context.scope is None:
+        return owner
+    if name == "shape" and isinstance(owner, Tensor | Variable) and None in owner.shape:
+        return SimpleNamespace(shape=LiveShape.of(sizes(owner)))
+    if is_library(kind.__module__):
+        return owner
+    member = inspect.getattr_static(kind, name, None)
+    intercepts = isinstance(kind.__getattribute__, FunctionType) or hasattr(kind, "__getattr__")
+    if type(member) is not property or member.fget is None or intercepts:
+        return owner
+    return SimpleNamespace(**{name: callee(member.fget)(owner)})
 
 
 def _is_generator(value: Any) -> bool:

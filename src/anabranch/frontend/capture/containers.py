@@ -16,7 +16,8 @@ from anabranch.frontend.capture.activity import (
 )
 from anabranch.frontend.capture.branches import and_, either, not_
 from anabranch.frontend.capture.iterables import stacked
-from anabranch.frontend.capture.state import RESIZED, Frame, cells_of
+from anabranch.frontend.capture.state import ARRAY_WRITE, RESIZED, Frame, cells_of, is_opaque
+from anabranch.ir.types import BOOL, INT64
 from anabranch.ops import arrays, tree
 from anabranch.ops.open_shapes import OpenShape, with_real_sizes
 from anabranch.ops.operators import Operators
@@ -24,17 +25,13 @@ from anabranch.ops.tensor import Tensor, to_tensor, with_weakness
 from anabranch.ops.tracing import context
 
 _NUMBERS = (int, float, np.number, np.bool_, Operators)
-ARRAY_WRITE = (
-    "compiled code cannot change a NumPy array in place. Make it a tensor with ab.asarray, and"
-    " write `x = x.at[i].set(v)` for `x[i] = v`, or `x = x + v` for `x += v`."
-)
 
 
 def holds_symbolic(value: Any) -> bool:
     if isinstance(value, slice):
         value = value.start, value.stop, value.step
     if isinstance(value, tuple | list):
-        return type(value) is OpenShape or any(map(holds_symbolic, value))
+        return isinstance(value, OpenShape) or any(map(holds_symbolic, value))
     return is_symbolic(value)
 
 
@@ -60,7 +57,7 @@ class _Items:
                 " a list or tuple whose items have one structure, dtype and shape. Choose with"
                 " `match`, or among functions with ab.switch_case."
             )
-        return row_at(index)
+        return row_at(arrays.astype(index, INT64) if index.dtype == BOOL else index)
 
 
 class _AssignableItems(_Items):
@@ -94,8 +91,17 @@ def indexable(container: Any) -> Any:
 
 
 def assignable(container: Any) -> Any:
-    is_known = isinstance(container, np.ndarray | list | dict | Tensor)
-    return _AssignableItems(container) if is_known and context.scope else container
+    if context.scope is None:
+        return container
+    if isinstance(container, np.ndarray | list | dict | Tensor):
+        return _AssignableItems(container)
+    if is_opaque(type(container)) and not isinstance(container, Operators):
+        reason = (
+            f"a compiled loop or branch cannot change the items of this {type(container).__name__}."
+            " Use a list or a dict, or a tensor and `x = x.at[i].set(v)`."
+        )
+        about_to_change(container, reason)
+    return container
 
 
 def overwritten(value: Any) -> Any:
@@ -184,7 +190,7 @@ def _contains(item: Any, container: Any) -> Any:
         return with_weakness((first <= item) & (item <= last) & is_a_step, True)
     if isinstance(item, _NUMBERS) and (is_symbolic(item) or holds_symbolic(container)):
         return is_among(item, container)
-    if type(item) is OpenShape:
+    if isinstance(item, OpenShape):
         tests = [item == each for each in container]
         unknown = [test for test in tests if not isinstance(test, bool)]
         return any(test is True for test in tests) or (either(unknown) if unknown else False)

@@ -5,7 +5,7 @@ from __future__ import annotations
 import ast
 from typing import Any
 
-from anabranch.frontend.capture.sizes import is_marked, is_shape
+from anabranch.frontend.capture.sizes import is_marked
 from anabranch.frontend.capture.syntax import FRAME, at, call, load, thunk, tuple_of, walk_scope
 
 _IDENTITY_AND_MEMBERSHIP = (ast.Is, ast.IsNot, ast.In, ast.NotIn)
@@ -26,7 +26,7 @@ class ExpressionRewriter(ast.NodeTransformer):
 
     def visit(self, node: ast.AST) -> Any:
         rewritten = super().visit(node)
-        return call("with_real_sizes", node, rewritten) if is_marked(node) else rewritten
+        return call("as_declared", node, rewritten) if is_marked(node) else rewritten
 
     def frame(self) -> ast.expr:
         return load(FRAME) if self.has_frame else ast.Constant(None)
@@ -112,7 +112,9 @@ class ExpressionRewriter(ast.NodeTransformer):
 
     def visit_Attribute(self, node: ast.Attribute) -> ast.AST:
         self.generic_visit(node)
-        return call("shape_of", node, node.value) if is_shape(node) else node
+        if isinstance(node.ctx, ast.Load):
+            node.value = call("with_property", node, node.value, ast.Constant(node.attr))
+        return node
 
     def visit_Subscript(self, node: ast.Subscript) -> ast.AST:
         self.generic_visit(node)

@@ -41,6 +41,22 @@ class Items:
         return reversed(list(self))
 
 
+class Range:
+    """A `range` with a symbolic argument."""
+
+    def __init__(self, items: Items) -> None:
+        self.items = items
+
+    def _refuse(self, *others: Any, **options: Any) -> Any:
+        raise Refusal(
+            "how many items this range has is known only at run time, so only a `for` statement"
+            " and `len` take it. Write a comprehension as a loop, or use ab.map_fn or ab.arange."
+        )
+
+    __iter__ = __reversed__ = __getitem__ = __contains__ = _refuse
+    __bool__ = __eq__ = __array__ = _refuse
+
+
 def _weak(index: Any) -> Tensor:
     return with_weakness(to_tensor(index), True)
 
@@ -65,15 +81,25 @@ def range_(*args: Any) -> Any:
     plain = [bound if is_symbolic(bound) else int(bound) for bound in bounds]
     start, stop, step = (0, *plain, 1) if len(plain) == 1 else (*plain, 1)[:3]
     check_as(ValueError, step != 0, "range() arg 3 must not be zero")
-    if len(plain) == 1:
-        length = arrays.maximum(stop, 0)
-    elif isinstance(step, int) and abs(step) == 1:
-        low, high = (start, stop) if step == 1 else (stop, start)
-        length = arrays.maximum(low, high) - low
+    length = _weak(_length(start, stop, step))
+    return Range(Items(length, lambda: _progression(start, step), lambda: iter(()), True))
+
+
+def _length(start: Any, stop: Any, step: Any) -> Any:
+    """That of a range, whose bounds may be further apart than an int64 can say."""
+    if isinstance(step, int):
+        low, high = (start, stop) if step > 0 else (stop, start)
     else:
-        span = arrays.where(step > 0, stop - start, start - stop)
-        length = arrays.where(span > 0, (span - 1) // arrays.maximum(abs(step), 1) + 1, 0)
-    return Items(_weak(length), lambda: _progression(start, step), lambda: iter(()), True)
+        low, high = arrays.where(step > 0, start, stop), arrays.where(step > 0, stop, start)
+    high = arrays.maximum(low, high)
+    if not isinstance(step, int) or abs(step) > 1:
+        stride = arrays.maximum(abs(arrays.maximum(step, -UNBOUNDED)), 1)
+        length = high // stride - low // stride + (high % stride > low % stride)
+    elif isinstance(low, int) and low >= 0:
+        return high - low if low else high
+    else:
+        length = high - low
+    return arrays.where(length < 0, UNBOUNDED, length)
 
 
 def stacked(items: Sequence[Any]) -> Callable[[Any], Any] | None:
@@ -109,6 +135,8 @@ def items_of(iterable: Any) -> Items | None:
     """None for an iterable that can only be run through in Python."""
     if isinstance(iterable, Items):
         return iterable
+    if isinstance(iterable, Range):
+        return iterable.items
     if isinstance(iterable, Operators) or (type(iterable) is np.ndarray and iterable.ndim):
         is_tensor = isinstance(iterable, Operators)
         source: Any = to_tensor(iterable) if is_tensor else iterable

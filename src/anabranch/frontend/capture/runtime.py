@@ -16,7 +16,7 @@ from anabranch.frontend.capture.branches import (
     then,
     truth,
 )
-from anabranch.frontend.capture.calls import callee, header_callee
+from anabranch.frontend.capture.calls import callee, header_callee, with_property
 from anabranch.frontend.capture.containers import (
     Attributes,
     assign,
@@ -31,18 +31,17 @@ from anabranch.frontend.capture.exceptions import Catching, raised, uncatchable
 from anabranch.frontend.capture.loops import for_, while_
 from anabranch.frontend.capture.matching import FALSE, TRUE, match_
 from anabranch.frontend.capture.merging import read
-from anabranch.frontend.capture.sizes import shape_of
+from anabranch.frontend.capture.sizes import as_declared
 from anabranch.frontend.capture.state import Frame
 from anabranch.frontend.capture.substitutes import power
 from anabranch.frontend.capture.text import sealed, shown
-from anabranch.ops.open_shapes import with_real_sizes
 
 __all__ = [
-    "BROKE", "CONTINUED", "FALSE", "TRUE", "Attributes", "Catching", "Frame", "and_", "assign",
-    "assignable", "augment", "callee", "choose", "compare", "filter_", "for_", "header_callee",
-    "if_", "indexable", "match_", "not_", "or_", "overwritten", "power", "raised", "read", "result",
-    "returned", "sealed", "shape_of", "shown", "then", "truth", "uncatchable", "unread", "while_",
-    "with_real_sizes",
+    "BROKE", "CONTINUED", "FALSE", "TRUE", "Attributes", "Catching", "Frame", "and_", "as_declared",
+    "assign", "assignable", "augment", "callee", "choose", "compare", "filter_", "for_",
+    "header_callee", "if_", "indexable", "match_", "not_", "or_", "overwritten", "power", "raised",
+    "read", "result", "returned", "sealed", "shown", "then", "truth", "uncatchable", "unread",
+    "while_", "with_property",
 ]  # fmt: skip
 
 

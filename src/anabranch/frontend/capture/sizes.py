@@ -1,164 +1,127 @@
-"""Gives code that computes with a shape the sizes themselves, where they would be None.
+"""Shows a size that is known only at run time as None, to the code that looks for that.
 
-Otherwise `x.shape[0] == 0` would be quietly false, and `y[x.shape[0]:]` all of `y`. Each `x.shape`
-becomes an `OpenShape`, which compares rightly as a whole. Its entries cannot, as None is None, so
-the text decides: an entry is a size if it is an operand, an index, a slice's bound, a test, a
-returned or printed value or an argument of a call whose result is used, directly or through a
-name. Code that asks whether a size is None, or only stores it, keeps seeing None.
+Rewritten code gets a `LiveShape`, whose entries are the sizes themselves. Otherwise
+`x.shape[0] == 0` would be quietly false, and `y[x.shape[0]:]` all of `y`. But `x.shape` promises
+None, so the text is searched for the two uses that do not compute with a size: a test for None or
+for a class, and a note that is left for code outside the function. Those go through `as_declared`.
 """
 
 from __future__ import annotations
 
 import ast
+from collections import Counter
 from collections.abc import Iterator
 from typing import Any
 
-from anabranch.frontend.capture.syntax import walk
-from anabranch.ops.open_shapes import open_shape
-from anabranch.ops.shapes import sizes
-from anabranch.ops.tensor import Tensor
-from anabranch.ops.tracing import is_tracing
-from anabranch.ops.variables import Variable
+from anabranch.frontend.capture.syntax import walk, walk_scope
+from anabranch.ops.open_shapes import OpenShape, OpenSize
 
-_MARK = "has_entries_computed_with"
-_ITERATING = ("enumerate", "reversed", "zip")
-_REDUCING = ("all", "any", "max", "min", "prod", "sum")
+_MARK = "sees_declared_sizes"
+_LONGEST_SHAPE = 64
 
 
-def shape_of(x: Any) -> Any:
-    """What `x.shape` stands for."""
-    is_open = type(x) in (Tensor, Variable) and None in x.shape and is_tracing()
-    return open_shape(sizes(x)) if is_open else x.shape
-
-
-def is_shape(node: ast.AST) -> bool:
-    is_read = isinstance(node, ast.Attribute) and isinstance(node.ctx, ast.Load)
-    return is_read and node.attr == "shape"  # type: ignore[attr-defined]
+def as_declared(value: Any) -> Any:
+    """`value` with None for each entry of a shape that is not known when compiling."""
+    if type(value) is OpenSize:
+        return None
+    is_short = type(value) in (list, tuple) and len(value) <= _LONGEST_SHAPE
+    if is_short and OpenSize in map(type, value):
+        return type(value)(None if type(item) is OpenSize else item for item in value)
+    return OpenShape.of(value._sizes) if isinstance(value, OpenShape) else value
 
 
 def is_marked(node: ast.AST) -> bool:
     return hasattr(node, _MARK)
 
 
-def mark_shapes(definition: ast.AST) -> bool:
-    """Marks whatever may be a shape whose entries are computed with. False if there is no shape."""
+def mark_observers(definition: ast.AST) -> None:
+    """Marks the expressions whose values are to go through `as_declared`."""
     nodes = walk([definition])
-    unused = {
-        node.value for node in nodes if isinstance(node, ast.Expr) and not _prints(node.value)
-    }
-    numbers = _spread(
-        [operand for node in nodes if node not in unused for operand in _numbers(node)]
-    )
-    sequences = _sequences(numbers) + [each for node in nodes for each in _reduced(node)]
-    inspected = [operand for node in nodes for operand in _inspected(node)]
-    computed = _names([*numbers, *sequences]) - _names(inspected)
-    for node in nodes:
-        for target, value in _assignments(node):
-            if computed.isdisjoint(_names(_spread([target]))):
-                continue
-            if isinstance(node, ast.For | ast.comprehension):
-                sequences += _iterated(value)
-            elif isinstance(target, ast.Name):
-                sequences += _sequences(_spread([value]))
-            else:
-                sequences.append(value)
-    for sequence in sequences:
-        setattr(sequence, _MARK, True)
-    return bool(sequences) or any(map(is_shape, nodes))
-
-
-def _prints(node: ast.AST) -> bool:
-    match node:
-        case ast.Call(ast.Name(name) | ast.Attribute(_, name)):
-            return name in ("print", "check")
-    return False
-
-
-def _sequences(numbers: list[Any]) -> list[ast.AST]:
-    """What these expressions take entries from."""
-    found: list[ast.AST] = []
-    for node in numbers:
-        match node:
-            case ast.Subscript(value, index) if not isinstance(index, ast.Slice):
-                found.append(value)
-            case ast.Starred(value):
-                found.append(value)
-            case ast.Call(ast.Name("list"), [value]):
-                found.append(value)
-    return found
-
-
-def _reduced(node: ast.AST) -> list[ast.AST]:
-    match node:
-        case ast.Call(ast.Name(name) | ast.Attribute(_, name), [value]) if name in _REDUCING:
-            return _iterated(value)
-    return []
-
-
-def _iterated(node: ast.AST) -> list[ast.AST]:
-    if isinstance(node, ast.Call) and getattr(node.func, "id", None) in _ITERATING:
-        return [part for arg in node.args for part in _iterated(arg)]
-    return [] if isinstance(node, ast.Starred) else [node]
+    optional = _optional_names(nodes)
+    tested = [operand for node in nodes for operand in _tested(node)]
+    for node in [each for each in tested if _may_be_a_size(each, optional)] + _noted(nodes):
+        if not isinstance(node, ast.Constant):
+            setattr(node, _MARK, True)
 
 
 def _spread(nodes: list[Any]) -> list[Any]:
-    """The nodes, with the items of tuples, lists and dicts, and the choices of `a if c else b`."""
+    """The nodes, and the items of those that are tuples, lists and dicts."""
     found = list(nodes)
     for node in found:
         if isinstance(node, ast.Tuple | ast.List):
             found += node.elts
         elif isinstance(node, ast.Dict):
             found += node.values
-        elif isinstance(node, ast.IfExp):
-            found += [node.body, node.orelse]
-    return found
+    return [node for node in found if not isinstance(node, ast.Starred)]
 
 
-def _names(nodes: list[Any]) -> set[str]:
-    return {node.id for node in nodes if isinstance(node, ast.Name)}
+def _has_none(nodes: list[Any]) -> bool:
+    return any(isinstance(node, ast.Constant) and node.value is None for node in _spread(nodes))
 
 
-def _numbers(node: ast.AST) -> list[Any]:
-    """The children that `node` treats as numbers."""
+def _tested(node: ast.AST) -> list[Any]:
+    """The children that `node` compares with None, or asks for the class of."""
     match node:
-        case ast.BinOp(left, _, right) | ast.AugAssign(left, _, right):
-            return [left, right]
-        case ast.UnaryOp(_, only) | ast.If(only) | ast.IfExp(only) | ast.While(only):
-            return [only]
-        case ast.Assert(only) | ast.Match(only) | ast.Return(only) | ast.Lambda(_, only):
-            return [only]
-        case ast.Subscript(_, only) | ast.FormattedValue(only):
-            return [only]
-        case ast.BoolOp(_, values):
-            return values
-        case ast.Compare(left, _, others) if not _inspected(node):
-            return [left, *others]
-        case ast.Slice(lower, upper, step):
-            return [lower, upper, step]
-        case ast.Call(_, args, keywords) if not _inspected(node):
-            return [*args, *(keyword.value for keyword in keywords)]
+        case ast.Call(ast.Name("isinstance" | "type"), [first, *_]):
+            return _spread([first])
+        case ast.Compare(left, _, others) if _has_none([left, *others]):
+            return _spread([left, *others])
     return []
 
 
-def _inspected(node: ast.AST) -> list[Any]:
-    """The children that `node` compares with None, or asks for the class of."""
-    if isinstance(node, ast.Call) and getattr(node.func, "id", None) in ("isinstance", "type"):
-        return node.args
-    if not isinstance(node, ast.Compare):
-        return []
-    operands = _spread([node.left, *node.comparators])
-    has_none = any(isinstance(n, ast.Constant) and n.value is None for n in operands)
-    return operands if has_none else []
+def _may_be_a_size(node: ast.AST, optional: set[str]) -> bool:
+    """False for what Python code sets to None for reasons of its own, as in `limit=None`."""
+    match node:
+        case ast.Name(name):
+            return name not in optional
+        case ast.Attribute(_, name):
+            return name == "shape"
+        case ast.Call(ast.Name(name)):
+            return name in ("list", "tuple")
+        case ast.IfExp(_, first, second):
+            return _may_be_a_size(first, optional) and _may_be_a_size(second, optional)
+    return not isinstance(node, ast.Call | ast.Constant)
 
 
-def _assignments(node: ast.AST) -> Iterator[tuple[ast.AST, ast.AST]]:
-    if isinstance(node, ast.AnnAssign | ast.NamedExpr) and node.value is not None:
-        yield node.target, node.value
-    elif isinstance(node, ast.For | ast.comprehension):
-        yield node.target, node.iter
-    elif isinstance(node, ast.Assign):
-        for target in node.targets:
-            if isinstance(target, ast.Tuple) and isinstance(node.value, ast.Tuple):
-                yield from zip(target.elts, node.value.elts, strict=False)
-            else:
-                yield target, node.value
+def _optional_names(nodes: list[ast.AST]) -> set[str]:
+    """Parameters, names that may be set to None, and names that only calls or attributes set."""
+    optional = {node.arg for node in nodes if isinstance(node, ast.arg)}
+    opaque, plain = set[str](), set[str]()
+    for node in nodes:
+        if isinstance(node, ast.Assign):
+            names = {n.id for n in _spread(node.targets) if isinstance(n, ast.Name)}
+            if _has_none([node.value]):
+                optional |= names
+            (plain if _may_be_a_size(node.value, set()) else opaque).update(names)
+    return optional | (opaque - plain)
+
+
+def _noted(nodes: list[ast.AST]) -> list[Any]:
+    """What is stored in a variable or a container from outside that the function never reads."""
+    own = {node.arg for node in nodes if isinstance(node, ast.arg)}
+    own |= {n.id for n in nodes if isinstance(n, ast.Name) and isinstance(n.ctx, ast.Store)}
+    body = getattr(nodes[0], "body", [])
+    for node in walk_scope(body if isinstance(body, list) else []):
+        if isinstance(node, ast.Global | ast.Nonlocal):
+            own.difference_update(node.names)
+    stores = [(_root(place), values) for node in nodes for place, values in _stores(node)]
+    uses = Counter(node.id for node in nodes if isinstance(node, ast.Name))
+    uses.subtract(name for name, _ in stores if name)
+    notes = [values for name, values in stores if name and name not in own and not uses[name]]
+    return _spread([value for values in notes for value in values])
+
+
+def _stores(node: ast.AST) -> Iterator[tuple[ast.AST, list[Any]]]:
+    match node:
+        case ast.Call(ast.Attribute(container, "append" | "extend"), [value]):
+            yield container, [value]  # np.append, which computes, takes two
+        case ast.Expr(ast.Call(ast.Attribute(container, "add" | "update"), args, keywords)):
+            yield container, [*args, *(keyword.value for keyword in keywords)]
+        case ast.Assign([target], value):
+            yield target, [value]
+
+
+def _root(node: ast.AST) -> str | None:
+    while isinstance(node, ast.Attribute | ast.Subscript):
+        node = node.value
+    return node.id if isinstance(node, ast.Name) else None

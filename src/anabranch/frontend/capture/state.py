@@ -5,7 +5,8 @@ either, a `Snapshot` walks what that code can reach by name and notes the conten
 lists, dicts, sets and objects. A `Place` that holds something else afterwards becomes a result of
 the branch or a variable of the loop. Any other change, such as a longer list, is refused.
 
-The walk stops at libraries, and after `_MOST_OBJECTS` objects, nearest first.
+The walk stops at libraries, and after `_MOST_OBJECTS` objects, nearest first. It copies small NumPy
+arrays; of larger ones, only the writes that `calls` and `containers` know by name are noticed.
 """
 
 from __future__ import annotations
@@ -25,7 +26,6 @@ from types import (
     MemberDescriptorType,
     MethodType,
     ModuleType,
-    SimpleNamespace,
 )
 from typing import Any
 
@@ -36,13 +36,20 @@ from anabranch.frontend.capture.syntax import PREFIX
 from anabranch.ops.tensor import Tensor
 
 _MOST_OBJECTS = 5_000
+_LARGEST_COPIED_BYTES = 65_536
 _ATOMS = frozenset([bool, bytes, complex, float, int, range, str, type(None), Tensor])
 _LIBRARIES = {
     *("anabranch", "numpy", "scipy", "jax", "tensorflow", "torch", "onnx", "numba", "pandas"),
     *("matplotlib", "rich", "click", "IPython", "pytest", "_pytest", "hypothesis"),
 }
+# The classes of these modules keep all that they hold in plain attributes.
+_TRANSPARENT = {"argparse", "collections", "queue", "types"}
 ABSENT: Any = object()
 
+ARRAY_WRITE = (
+    "compiled code cannot change a NumPy array in place. Make it a tensor with ab.asarray, and"
+    " write `x = x.at[i].set(v)` for `x[i] = v`, or `x = x + v` for `x += v`."
+)
 RESIZED = (
     "{} changes size in a compiled loop or branch, whose Python code does not run once for each"
     " time that control gets there. Collect the values with ab.scan, an ab.TensorArray or"
@@ -58,6 +65,11 @@ def is_library(module_name: str | None) -> bool:
         return package in _LIBRARIES
     path = getattr(sys.modules.get(package), "__file__", None)
     return path is None or path.startswith(sys.base_prefix)
+
+
+def is_opaque(kind: type) -> bool:
+    """Whether a snapshot leaves the attributes of this class's instances alone."""
+    return kind.__module__ not in _TRANSPARENT and is_library(kind.__module__)
 
 
 @dataclass(frozen=True)
@@ -132,6 +144,7 @@ class Snapshot:
         self.is_spoilt = False  # whether something has happened since that cannot be undone
         self.names_an_iterator = False
         self._containers: list[tuple[Any, Any, str]] = []
+        self._arrays: list[tuple[Any, Any]] = []
         self._seen: dict[int, Any] = {}
         self._pending = deque((root, "", frozenset[str]()) for root in self.roots)
         while self._pending and len(self._seen) < _MOST_OBJECTS:
@@ -178,7 +191,10 @@ class Snapshot:
             self._visit_class(value, names)
         elif isinstance(value, property):
             self._follow((value.fget, value.fset), label, names)
-        elif not is_library(kind.__module__) or kind is SimpleNamespace:
+        elif kind is np.ndarray:
+            if value.flags.writeable and value.nbytes <= _LARGEST_COPIED_BYTES:
+                self._arrays.append((value, value.copy()))
+        elif not is_opaque(kind):
             self._visit_instance(value, label, names)
         else:  # a compiled function, a static method or a list's `append` leads to the user's again
             self._follow(getattr(value, "__wrapped__", None), label, names)
@@ -230,8 +246,16 @@ class Snapshot:
     def has_changed(self) -> bool:
         return not all(_same(value, old) for value, old, _ in self._containers)
 
-    def changes(self, *, allow_resizing: bool = False) -> dict[Place, Any]:
-        """The places that hold something else now, with what they hold."""
+    def _changed_arrays(self) -> list[tuple[Any, Any]]:
+        return [(array, old) for array, old in self._arrays if array.tobytes() != old.tobytes()]
+
+    def changes(self, *, lenient: bool = False) -> dict[Place, Any]:
+        """The places that hold something else now, with what they hold.
+
+        Any other change is refused, unless `lenient`.
+        """
+        if not lenient and self._changed_arrays():
+            raise Refusal(ARRAY_WRITE)
         now = ((place, place.get(), old) for place, old in self.values.items())
         found = {place: new for place, new, old in now if new is not old}
         for value, old, label in self._containers:
@@ -242,7 +266,7 @@ class Snapshot:
                 old = {key: old.get(key, ABSENT) for key in keys}
             elif isinstance(value, list) and len(value) == len(old):
                 keys = range(len(old))
-            elif allow_resizing:
+            elif lenient:
                 continue
             else:
                 raise Refusal(RESIZED.format(f"`{label.removesuffix('[{!r}]')}`"))
@@ -254,6 +278,8 @@ class Snapshot:
         return found
 
     def restore(self) -> None:
+        for array, old in self._changed_arrays():
+            array[...] = old
         for value, old, _ in self._containers:
             if not _same(value, old):
                 value.clear()

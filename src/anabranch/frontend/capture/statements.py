@@ -22,12 +22,12 @@ from typing import Any
 
 from anabranch.frontend.capture import syntax, updates
 from anabranch.frontend.capture.expressions import ExpressionRewriter
-from anabranch.frontend.capture.sizes import mark_shapes
+from anabranch.frontend.capture.sizes import mark_observers
 from anabranch.frontend.capture.syntax import at, call, load, runtime, thunk, tuple_of, walk_scope
 
 _CONTROL = (ast.If, ast.While, ast.For, ast.Match, ast.Assert)
 _REWRITTEN = (*_CONTROL, ast.Call, ast.BoolOp, ast.IfExp, ast.Not, ast.Compare, ast.Subscript)
-_ALSO_REWRITTEN = (ast.Raise, ast.Try, ast.AugAssign, ast.JoinedStr)
+_ALSO_REWRITTEN = (ast.Raise, ast.Try, ast.AugAssign, ast.JoinedStr, ast.Attribute)
 _SEES_LOCALS = {"eval", "exec", "locals"}
 _ITEM, _OUTCOME = f"{syntax.PREFIX}item", f"{syntax.PREFIX}outcome"
 
@@ -35,7 +35,7 @@ _ITEM, _OUTCOME = f"{syntax.PREFIX}item", f"{syntax.PREFIX}outcome"
 def rewrite(definition: ast.FunctionDef | ast.Lambda) -> bool:
     """Rewrites it in place. False if it is to run as it is."""
     needs_it = any(isinstance(n, _REWRITTEN + _ALSO_REWRITTEN) for n in syntax.walk([definition]))
-    needs_it |= mark_shapes(definition)
+    mark_observers(definition)
     if not (needs_it and FunctionRewriter(definition, set()).run()):
         return False
     syntax.fill_positions(definition)

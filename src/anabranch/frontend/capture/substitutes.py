@@ -20,7 +20,7 @@ from anabranch.frontend.capture.activity import (
 )
 from anabranch.frontend.capture.branches import choose, not_, truth
 from anabranch.frontend.capture.containers import holds_symbolic
-from anabranch.frontend.capture.iterables import Items, range_
+from anabranch.frontend.capture.iterables import Range, range_
 from anabranch.frontend.capture.text import formatting, print_
 from anabranch.ir.types import DTYPES, FLOAT64, INT64
 from anabranch.ops import arrays, tree
@@ -78,7 +78,17 @@ def _round(value: Any, digits: Any = None) -> Tensor:
 
 @_for_symbolic(sum)
 def _sum(values: Any, start: Any = 0) -> Any:
-    return start + arrays.sum(values, axis=0) if is_symbolic(values) else sum(values, start)
+    if not is_symbolic(values):
+        return sum(values, start)
+    dtype = arrays.add(start, values.dtype.type()).dtype
+    return start + arrays.sum(values, axis=0, dtype=dtype)
+
+
+@_for_symbolic(pow)
+def _pow(base: Any, exponent: Any, modulus: Any = None) -> Any:
+    if modulus is not None:
+        raise Refusal("pow with a modulus is not compiled. Square and multiply in a loop.")
+    return power(base, exponent)
 
 
 _for_symbolic(bool)(lambda value: _python(truth(value)))
@@ -123,13 +133,14 @@ for _dtype in DTYPES:
 
 
 def _len(value: Any) -> Any:
-    if isinstance(value, Items):
-        return value.length
+    if isinstance(value, Range):
+        return value.items.length
     return sizes(value)[0] if is_symbolic(value) and value.ndim else len(value)
 
 
 def _isinstance(value: Any, classes: Any) -> bool:
     """A weak tensor stands for a Python number."""
+    value = range(0) if isinstance(value, Range) else value
     is_number = isinstance(value, Tensor) and value._weak
     return isinstance(value, classes) or (
         is_number and isinstance(value.dtype.type(0).item(), classes)
@@ -145,6 +156,9 @@ def _extreme(name: str, beats: Function, *args: Any, key: Any = None, **default:
     """As in Python, the first of equals wins, and so does a NaN that comes first."""
     if len(args) == 1 and is_symbolic(args[0]) and key is None and args[0].ndim == 1:
         vector = to_tensor(args[0])
+        if default:
+            found = functools.partial(_extreme, name, beats, vector)
+            return choose(None, _len(vector), found, lambda: default["default"], _extreme)
         if vector.dtype.kind == "f" and vector.shape != (0,):
             vector = arrays.where(vector != vector, vector[0], vector)
         return getattr(arrays, name)(vector)
@@ -189,7 +203,7 @@ def _any(values: Iterable[Any], decisive: bool = True) -> Any:
 
 SUBSTITUTES |= {
     len: _len,
-    tuple: lambda items=(), /: items if type(items) is OpenShape else tuple(items),
+    tuple: lambda items=(), /: items if isinstance(items, OpenShape) else tuple(items),
     isinstance: _isinstance,
     next: _next,
     min: functools.partial(_extreme, "min", operator.lt),

@@ -29,7 +29,7 @@ class _Field:
         return f"<symbolic tensor #{len(activity.fields) - 1}>"
 
     def __repr__(self) -> str:
-        return format(self)
+        return _Unfinished(format(self))
 
     def __index__(self) -> int:
         raise Refusal("% cannot format a symbolic tensor as a number. Use an f-string.")
@@ -45,6 +45,9 @@ class _Unfinished(str):
 
     def __bool__(self) -> bool:
         return True
+
+    def __format__(self, spec: str) -> str:
+        return self._refuse() if spec else self
 
     def __add__(self, other: str) -> str:
         return sealed("".join([self, other]))

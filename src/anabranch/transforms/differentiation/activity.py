@@ -27,8 +27,13 @@ def flows(node: Node) -> Iterator[tuple[Value, Value]]:
         sources = (
             node.reads() if node.regions else [node.inputs[i] for i in passing_positions(node)]
         )
-        yield from ((source, output) for source in sources for output in node.outputs)
-    elif is_loop(node):
+        return ((source, output) for source in sources for output in node.outputs)
+    return region_flows(node)
+
+
+def region_flows(node: Node) -> Iterator[tuple[Value, Value]]:
+    """Each (source, target) along which a value enters, goes round or leaves the node's regions."""
+    if is_loop(node):
         (body,) = node.regions
         params = body.params[1:]
         yield from zip(node.inputs[1:], params, strict=True)

@@ -17,7 +17,8 @@ from anabranch.ops.staging import stage_loop
 from anabranch.ops.tracing import Scope, context, unwrap, wrap
 from anabranch.transforms.differentiation import markers
 from anabranch.transforms.differentiation.activity import Activity, has_rule
-from anabranch.transforms.differentiation.custom import expect_linear, rule_of
+from anabranch.transforms.differentiation.custom import rule_of
+from anabranch.transforms.differentiation.linearity import RuleTrace
 from anabranch.transforms.differentiation.rules import derivative_of
 
 
@@ -140,7 +141,11 @@ class _Preparation(markers.KeepingMarkers):
             assert context.scope is not None
             seeds, start = [markers.seed(x)[0] for x in inputs], len(context.scope.nodes)
             results, tangents = rule.jvp(_held(inputs), seeds)
-            expect_linear(rule, context.scope.nodes[start:], [unwrap(seed) for seed in seeds])
+            trace = RuleTrace(rule.name, context.scope.nodes[start:], list(map(unwrap, seeds)))
+            tangents = [
+                trace.without_offset(tangent) if output in self.activity else tangent
+                for tangent, output in zip(tangents, node.outputs, strict=True)
+            ]
             return [markers.joined(*pair)[0] for pair in zip(tangents, results, strict=True)]
         assert rule.forward is not None
         results, residuals, pull = rule.forward(_held(inputs))
