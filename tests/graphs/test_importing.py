@@ -14,19 +14,11 @@ from anabranch.formats.records import (
     FunctionName,
     FunctionRecord,
     Model,
-    NodeRecord,
 )
 from anabranch.formats.writing import write_model
+from formats.records import F32, I32, const, node
 
-F32, I32, BOOL = np.dtype("float32"), np.dtype("int32"), np.dtype(bool)
-
-
-def node(name, op, *inputs, **attrs):
-    return NodeRecord(name, op, inputs, attrs)
-
-
-def const(name, value, dtype=F32):
-    return node(name, "Const", value=np.array(value, dtype), dtype=dtype)
+BOOL = np.dtype(bool)
 
 
 def feed(name, dtype):
@@ -47,6 +39,19 @@ def load(tmp_path, engine):
         return ab.load(tmp_path / "graph.pb", engine)
 
     return load
+
+
+def test_an_update_of_nan_leaves_a_maximum_as_it_was(load):
+    """As TensorFlow 2.22 answers."""
+    session = load(
+        node("v", "VariableV2", dtype=F32, shape=(3,)),
+        const("start", [np.nan, 1, 1]),
+        node("set", "Assign", "v", "start", T=F32),
+        const("at", [0, 1, 2, 2], I32),
+        const("updates", [5, np.nan, np.nan, 2]),
+        node("y", "ScatterMax", "set", "at", "updates", T=F32, Tindices=I32),
+    )
+    np.testing.assert_equal(session.run("y:0"), [np.nan, 1, 2])
 
 
 def test_missing_ops_are_listed_together_and_only_where_needed(load):

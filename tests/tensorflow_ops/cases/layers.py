@@ -136,6 +136,22 @@ for padding, positions in (("SAME", (3, 2)), ("VALID", (2, 1))):
     case("AvgPoolGrad", [2, 5, 6, 4], dy, **pool)
     case("MaxPoolGrad", image, dy, dy, **pool)
 case("MaxPoolWithArgmax", np.round(image), **pool, include_batch_in_index=True)
+# NaN is passed over, and a maximum starts from the lowest finite number.
+spotted = np.where(data(*image.shape, salt=3) > 0.5, np.nan, image)
+spotted[1, :3, :3] = [np.nan, -np.inf, np.nan, -np.inf]
+overlapping = {"ksize": [1, 3, 3, 1], "strides": [1, 2, 2, 1], "padding": "SAME"}
+case("MaxPool MaxPoolWithArgmax", spotted, **overlapping)
+case("MaxPoolGrad", spotted, data(2, 3, 3, 4), data(2, 3, 3, 4), **overlapping)
+case("AvgPoolGrad", [2, 5, 6, 4], spotted[:, 2:, 3:].copy(), **overlapping)
+case(
+    "AvgPoolGrad",
+    [2, 5, 6, 4],
+    spotted[:, 3:, 4:].copy(),
+    ksize=[1, 2, 2, 1],
+    strides=[1, 3, 3, 1],
+    padding="VALID",
+)
+case("Dilation2D", spotted, weights(2, 2, 4), strides=uneven, rates=[1, 1, 2, 1], padding="SAME")
 case("MaxPoolV2", image, [1, 2, 2, 1], uneven, padding="SAME")
 case("MaxPoolGradV2", image, dy, dy, pool["ksize"], uneven, padding="VALID")
 case("MaxPool", image, ksize=[1, 2, 3, 1], strides=uneven, **explicit)

@@ -25,6 +25,7 @@ from anabranch.ops.tensor import Tensor, from_value, known_value, value_of
 Size = Any  # int | Tensor
 
 _LONGEST_SHAPE = 8
+_MOST_ENTRIES = 128  # two paddings for each of NumPy's 64 axes
 _SIZE_TYPES = (np.dtype(np.int32), np.dtype(np.int64))
 _KEEPS_SIGN = (
     *(elementwise.add, elementwise.multiply, elementwise.floor_divide, elementwise.minimum),
@@ -75,6 +76,21 @@ def extremes(dtype: np.dtype[Any]) -> tuple[Any, Any]:
     return reductions.identity("max", dtype), reductions.identity("min", dtype)
 
 
+def passing_over_nan(x: Tensor, mode: str) -> Tensor:
+    """Operands for a `max` or a `min` that compares as TensorFlow's do, so that NaN never wins."""
+    if mode not in ("max", "min") or not is_float(x):
+        return x
+    return xp.where(xp.isnan(x), reductions.identity(mode, x.dtype), x)
+
+
+def above_lowest(x: Tensor) -> Tensor:
+    """Operands for a maximum that starts from the lowest finite number, and that NaN never wins."""
+    if not is_float(x):
+        return x
+    lowest = np.finfo(x.dtype).min
+    return xp.where(x > lowest, x, lowest)
+
+
 def one_past(indices: Tensor) -> Size:
     """The least size that holds these indices."""
     return most(scalar(xp.reduce(indices, "max", None)), -1) + 1
@@ -105,6 +121,7 @@ def entries(x: Tensor) -> list[Size]:
     expect_rank(x, 1, "a list of sizes")
     if x.shape[0] is None:
         raise UnknownInputError("the length of a shape must be known when compiling")
+    expect(x.shape[0] <= _MOST_ENTRIES, f"a list of {x.shape[0]} sizes is too long for any rank")
     return known_entries(x)
 
 

@@ -10,6 +10,7 @@ from typing import Any, Literal
 
 from anabranch.formats.tensorflow_ops.common import (
     Size,
+    above_lowest,
     ensure,
     ensure_sizes,
     entries,
@@ -328,4 +329,4 @@ def dilate(
     axes = geometry(sizes(x), filter.shape[:2], "NHWC", strides, padding, dilations=rates)
     inside = patches(xp.ones((1, *sizes(x)[1:3], 1), dtype=xp.bool), axes, False)
     raised = xp.where(inside, patches(x, axes) + filter, extremes(x.dtype)[0])
-    return xp.max(raised, axis=window_axes(axes))
+    return xp.max(above_lowest(raised), axis=window_axes(axes))

@@ -12,6 +12,7 @@ from anabranch.formats.tensorflow_ops.common import (
     expect_rank,
     is_size_vector,
     one_past,
+    passing_over_nan,
     scalar,
     take,
     vector,
@@ -74,8 +75,8 @@ def scatter_nd(x: Tensor, indices: Tensor, updates: Tensor, mode: str) -> Tensor
     """`mode` is set, add, mul, min or max."""
     target, coordinates = _coordinates(x, indices)
     wanted = (*sizes(indices)[:-1], *sizes(target)[len(coordinates) :])
-    result = xp.scatter(target, coordinates, ensure_sizes(updates, wanted, "the updates"), mode)
-    return xp.reshape(result, sizes(x))
+    updates = passing_over_nan(ensure_sizes(updates, wanted, "the updates"), mode)
+    return xp.reshape(xp.scatter(target, coordinates, updates, mode), sizes(x))
 
 
 def _scatter_op(name: str, mode: str, prepare: Callable[[Tensor], Tensor] = lambda x: x) -> None:

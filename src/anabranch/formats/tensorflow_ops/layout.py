@@ -24,7 +24,7 @@ from anabranch.ops import arrays as xp
 from anabranch.ops.arrays.arguments import product
 from anabranch.ops.arrays.creation import positions
 from anabranch.ops.arrays.slices import slice_axis
-from anabranch.ops.shapes import sizes
+from anabranch.ops.shapes import known_entries, sizes
 from anabranch.ops.tensor import Tensor
 
 Mirror = Literal["REFLECT", "SYMMETRIC"]
@@ -80,8 +80,8 @@ def split(axis: int, x: Tensor, *, num_split: int) -> list[Tensor]:
 @op("SplitV", "value: T, size_splits: Tlen=int64, split_dim: known int32 -> output: num_split*T")
 def split_unevenly(x: Tensor, size_splits: Tensor, axis: int, *, num_split: int) -> list[Tensor]:
     axis = axis_of(axis, x.ndim)
-    length, given = sizes(x)[axis], entries(size_splits)
-    expect(len(given) == num_split, f"{num_split} sizes are needed, not {len(given)}")
+    size_splits = ensure_sizes(size_splits, (num_split,), "size_splits")
+    length, given = sizes(x)[axis], known_entries(size_splits)
     rest = length - sum(given) - 1  # what a size of -1 stands for
     parts = [checked_size(or_else(part, rest), "a size") for part in given]
     message = "the sizes {} do not add up to {}"

@@ -5,16 +5,20 @@ from typing import Any
 
 from anabranch.formats.tensorflow_ops.common import (
     Size,
+    above_lowest,
     ensure_sizes,
     entries,
     expect,
     extremes,
+    is_float,
+    pad_axis,
+    passing_over_nan,
+    take,
 )
 from anabranch.formats.tensorflow_ops.convolution import (
     AnyPadding,
     Layout3D,
     Padding,
-    correlate_transposed,
 )
 from anabranch.formats.tensorflow_ops.layout import Layout, channels_last, restore_channels
 from anabranch.formats.tensorflow_ops.registry import op
@@ -71,7 +75,7 @@ def max_pool(x: Tensor, **attrs: Any) -> Tensor:
         expect(width > 0, "the window must be positive")
         return xp.max(xp.reshape(x, (*sizes(x)[:-1], sizes(x)[-1] // width, width)), axis=-1)
     axes = _axes(sizes(x), **attrs)
-    pooled = xp.max(patches(x, axes, extremes(x.dtype)[0]), axis=window_axes(axes))
+    pooled = xp.max(patches(above_lowest(x), axes, extremes(x.dtype)[0]), axis=window_axes(axes))
     return restore_channels(pooled, attrs["data_format"])
 
 
@@ -112,29 +116,49 @@ def average_pool_gradient(input_shape: Tensor, dy: Tensor, **attrs: Any) -> Tens
     if attrs["data_format"].startswith("NC"):
         shape.append(shape.pop(1))
     axes = _axes(shape, **attrs)
-    batch, *counts, channels = sizes(dy)
-    # Each channel is spread alike, so the channels join the batch.
-    shares = xp.moveaxis(dy / _covered(axes, dy.dtype), -1, 1)
-    shares = xp.reshape(shares, (batch * channels, *counts, 1))
-    ones = xp.ones((*(axis.width for axis in axes), 1, 1), dtype=dy.dtype)
-    dx = correlate_transposed(shares, ones, axes, 1)
-    dx = xp.moveaxis(xp.reshape(dx, (batch, channels, *shape[1:-1])), 1, -1)
-    return restore_channels(ensure_sizes(dx, shape, "the result"), attrs["data_format"])
-
-
-def _winners(x: Tensor, axes: list[Axis], across_batch: bool) -> Tensor:
-    """The row-major position in `x` of each window's first largest element."""
-    view = patches(x, axes, extremes(x.dtype)[0])
-    widths = [axis.width for axis in axes]
-    flat = xp.reshape(view, (*sizes(view)[: x.ndim - 1], product(widths), sizes(x)[-1]))
-    tap = xp.argmax(flat, axis=-2)
-    place: Any = positions(sizes(x)[0], x.ndim - 1) if across_batch else 0
+    dy = ensure_sizes(dy, (shape[0], *(axis.count for axis in axes), shape[-1]), "the gradient")
+    dx = dy / _covered(axes, dy.dtype)
     for position, axis in enumerate(axes, start=1):
-        start = positions(axis.count, x.ndim - 1 - position) * axis.stride - axis.before
-        # Padding wins only where it ties with every element, and then the first one stands in.
-        along = xp.maximum(start + tap // product(widths[position:]) % axis.width, 0)
-        place = place * axis.size + along
-    return place * sizes(x)[-1] + positions(sizes(x)[-1])
+        dx = _spread(dx, position, axis)
+    return restore_channels(dx, attrs["data_format"])
+
+
+def _spread(shares: Tensor, position: int, axis: Axis) -> Tensor:
+    """For each place along one axis, the sum of the shares of the windows that hold it."""
+    place = positions(axis.size, 1) + axis.before
+    window = place // axis.stride - positions(-(-axis.width // axis.stride))
+    holds = (window >= 0) & (window < axis.count) & (place - window * axis.stride < axis.width)
+    padded = pad_axis(shares, position, 0, 1)
+    return xp.sum(take(padded, xp.where(holds, window, axis.count), position), axis=position + 1)
+
+
+def _winners(x: Tensor, axes: list[Axis]) -> Tensor:
+    """The row-major position in `x` of each window's first largest element.
+
+    A NaN wins only as a window's first element, since nothing compares as larger than that.
+    """
+    widths = [axis.width for axis in axes]
+
+    def place_of(tap: Any) -> Tensor:
+        place = positions(sizes(x)[0], x.ndim - 1)
+        for position, axis in enumerate(axes, start=1):
+            start = positions(axis.count, x.ndim - 1 - position) * axis.stride - axis.before
+            # Padding wins only where it ties with every element, and then the first one stands in.
+            along = xp.maximum(start + tap // product(widths[position:]) % axis.width, 0)
+            place = place * axis.size + along
+        return place * sizes(x)[-1] + positions(sizes(x)[-1])
+
+    view = patches(passing_over_nan(x, "max"), axes, extremes(x.dtype)[0])
+    flat = xp.reshape(view, (*sizes(view)[: x.ndim - 1], product(widths), sizes(x)[-1]))
+    winners = place_of(xp.argmax(flat, axis=-2))
+    if not is_float(x):
+        return winners
+    first = place_of(0)
+    return xp.where(xp.isnan(_at(x, first)), first, winners)
+
+
+def _at(x: Tensor, places: Tensor) -> Tensor:
+    return take(xp.reshape(x, (product(sizes(x)),)), places, 0)
 
 
 @op("MaxPoolWithArgmax", "input: T -> output: T, argmax: Targmax=int64")
@@ -147,9 +171,9 @@ def max_pool_with_positions(
     include_batch_in_index: bool = False,
     Targmax: Any = xp.int64,
 ) -> tuple[Tensor, Tensor]:
-    attrs: dict[str, Any] = {"strides": strides, "padding": padding, "data_format": "NHWC"}
-    winners = _winners(x, _axes(sizes(x), ksize, **attrs), include_batch_in_index)
-    return max_pool(x, ksize=ksize, **attrs), xp.astype(winners, Targmax)
+    winners = _winners(x, _axes(sizes(x), ksize, "NHWC", strides=strides, padding=padding))
+    images = 0 if include_batch_in_index else positions(sizes(x)[0], 3) * product(sizes(x)[1:])
+    return _at(x, winners), xp.astype(winners - images, Targmax)
 
 
 @op(
@@ -159,7 +183,7 @@ def max_pool_with_positions(
 )
 def max_pool_gradient(x: Tensor, pooled: Tensor, dy: Tensor, **attrs: Any) -> Tensor:
     x, dy = channels_last(x, attrs["data_format"]), channels_last(dy, attrs["data_format"])
-    winners = _winners(x, _axes(sizes(x), **attrs), across_batch=True)
+    winners = _winners(x, _axes(sizes(x), **attrs))
     zeros = xp.zeros((product(sizes(x)),), dtype=dy.dtype)
     dx = xp.scatter(zeros, [winners], ensure_sizes(dy, sizes(winners), "the gradient"), "add")
     return restore_channels(xp.reshape(dx, sizes(x)), attrs["data_format"])

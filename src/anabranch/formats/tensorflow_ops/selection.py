@@ -10,13 +10,13 @@ from anabranch.formats.tensorflow_ops.common import (
     scalar,
     take,
 )
-from anabranch.formats.tensorflow_ops.registry import UnknownInputError, op
+from anabranch.formats.tensorflow_ops.registry import op
 from anabranch.formats.tensorflow_ops.segments import combine
 from anabranch.ops import arrays as xp
 from anabranch.ops.arrays.arguments import product
 from anabranch.ops.arrays.creation import positions
 from anabranch.ops.arrays.slices import slice_axis
-from anabranch.ops.control import map_fn
+from anabranch.ops.control import fori_loop, map_fn
 from anabranch.ops.shapes import sizes
 from anabranch.ops.tensor import Tensor
 
@@ -67,12 +67,13 @@ def _distinct(x: Tensor, axis: int, index_type: Any) -> tuple[Tensor, Tensor, Te
     """The distinct slices in order of first appearance, each slice's number, and their counts."""
     count = sizes(x)[axis]
     others = product([size for i, size in enumerate(sizes(x)) if i != axis])
-    if not isinstance(others, int):
-        raise UnknownInputError("the size of a slice must be known when compiling")
     rows = xp.reshape(xp.moveaxis(x, axis, 0), (count, others))
+
+    def sort_by(column: Any, order: Tensor) -> Tensor:
+        return take(order, xp.argsort(take(rows[:, column], order, 0), stable=True), 0)
+
     order = positions(count)
-    for column in xp.unstack(rows, axis=1):
-        order = take(order, xp.argsort(take(column, order, 0), stable=True), 0)
+    order = sort_by(0, order) if x.ndim == 1 else fori_loop(0, others, sort_by, order)
     ranked = take(rows, order, 0)
     previous = slice_axis(pad_axis(ranked, 0, 1, 0), 0, 0, count)
     opens = xp.any(ranked != previous, axis=1) | (positions(count) == 0)

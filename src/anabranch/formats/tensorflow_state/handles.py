@@ -134,7 +134,9 @@ class Array(Handle):
     def scatter(self, indices: Tensor, value: Tensor) -> None:
         elements.each_row(value, indices, lambda index, x, _: self.write(index, x), None)
         known = known_value(indices)
-        if known is not None and np.array_equal(known, range(self._known_size or 0)) and known.size:
+        if known is None or not known.size or known.size != self._known_size:
+            return
+        if np.array_equal(known, np.arange(known.size)):
             self.keep_rows(value)
 
     def keep_rows(self, value: Tensor) -> None:

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from anabranch.formats.records import VARIANT, Shape, is_complete
+from anabranch.formats.tensorflow_ops.common import entries
 from anabranch.formats.tensorflow_state import elements
 from anabranch.formats.tensorflow_state.declaring import state_op
 from anabranch.formats.tensorflow_state.variants import (
@@ -32,7 +33,7 @@ _LENGTH = ("length",)
 
 
 def _sizes(shape: Tensor | None) -> Sizes:
-    return None if shape is None or shape.ndim == 0 else known_entries(shape)
+    return None if shape is None or shape.ndim == 0 else entries(shape)
 
 
 class _Rows(Composite):

@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 
 from anabranch.formats.tensorflow_ops import indexing, slices
+from anabranch.formats.tensorflow_ops.common import passing_over_nan
 from anabranch.formats.tensorflow_ops.registry import OPS
 from anabranch.formats.tensorflow_state.declaring import state_op
 from anabranch.graphs.values import Reference, Store, fit_shape
@@ -129,7 +130,8 @@ def _rows(old: Tensor, indices: Tensor, updates: Tensor) -> Tensor:
 
 def _scatters(name: str, mode: str, prepare: Callable[[Tensor], Tensor] = lambda x: x) -> None:
     def by_rows(old: Tensor, indices: Tensor, updates: Tensor) -> Tensor:
-        return scatter(old, [indices], _rows(old, indices, prepare(updates)), mode)
+        updates = passing_over_nan(prepare(updates), mode)
+        return scatter(old, [indices], _rows(old, indices, updates), mode)
 
     def by_coordinates(
         old: Tensor, indices: Tensor, updates: Tensor, *, bad_indices_policy: indexing.Policy = ""
