@@ -11,6 +11,7 @@ import pytest
 
 import anabranch as ab
 from anabranch import dataflow as df
+from formats.records import write_with_init_op
 
 SAVED_MODEL = Path(__file__).parents[1] / "formats" / "models" / "v2"
 
@@ -203,12 +204,12 @@ def test_a_string_feed_that_looks_like_a_number_stays_text(anabranch, text):
     )
 
 
-def test_the_timeout_also_ends_an_init_op(anabranch):
+def test_an_endless_init_op_is_timed_out_by_run_and_left_alone_by_inspect(anabranch):
     with df.Graph() as graph:
-        df.identity(ab.while_loop(lambda x: x >= 0, abs, ab.constant(1.0)), name="init")
-        df.identity(ab.constant(2.0), name="y")
-    df.write_graph(graph, "endless.pbtxt")
-    init = 'collection_def { key: "legacy_init_op" value { node_list { value: "init" } } }'
-    text = Path("endless.pbtxt").read_text()
-    Path("saved_model.pbtxt").write_text(f"meta_graphs {{ graph_def {{ {text} }} {init} }}")
+        v = ab.Variable(0.0)
+        df.assign(v, ab.while_loop(lambda x: x >= 0, abs, ab.constant(1.0)), name="init")
+        df.identity(v * 2, name="y")
+    write_with_init_op(graph, Path())
+    facts = json.loads(anabranch("inspect", ".", "--fetch", "y", "--json").stdout)
+    assert (facts["compiles"], facts["variables_without_values"]) == (True, [])
     assert "time" in refusal(anabranch("run", ".", "--fetch", "y", "--timeout", 0.1))

@@ -9,8 +9,17 @@ import numpy as np
 import pytest
 
 import anabranch as ab
-from anabranch.formats.records import Argument, FunctionName, FunctionRecord, Model, NodeRecord
+from anabranch.formats.records import (
+    Argument,
+    AttributeName,
+    FunctionName,
+    FunctionRecord,
+    Model,
+    NodeRecord,
+)
 from anabranch.formats.writing import write_model
+from anabranch.graphs import evaluation
+from formats.records import F32, const, node
 
 pytest.importorskip("resource")
 
@@ -28,24 +37,30 @@ except ab.Error as error:
 """
 
 
-def call(name, function, argument):
-    attrs = {"f": FunctionName(function), "Tin": [INT32], "Tout": [INT32]}
+def call(name, called, argument, **passed):
+    attrs = {"f": FunctionName(called, passed), "Tin": [INT32], "Tout": [INT32]}
     return NodeRecord(name, "PartitionedCall", (argument,), attrs)
 
 
-def write_calls(path, depth, calls_in_each):
+def function(name, result, *nodes):
+    signature = (Argument("x", INT32),), (Argument("y", INT32),)
+    return {name: FunctionRecord(name, *signature, nodes, {"y": result})}
+
+
+def chain_of_calls(depth, calls_in_each, **passed):
     """Each function calls the next one so many times, and the last one negates."""
-    functions = {}
-    for level in range(depth + 1):
+    functions = function(f"f{depth}", "negated:y:0", node("negated", "Neg", "x", T=INT32))
+    for level in range(depth):
         nodes, last = [], "x"
-        for at in range(calls_in_each if level < depth else 0):
-            nodes.append(call(f"call{at}", f"f{level + 1}", last))
+        for at in range(calls_in_each):
+            nodes.append(call(f"call{at}", f"f{level + 1}", last, **passed))
             last = f"call{at}:output:0"
-        if not nodes:
-            nodes, last = [NodeRecord("negated", "Neg", ("x",), {"T": INT32})], "negated:y:0"
-        signature = (Argument("x", INT32),), (Argument("y", INT32),)
-        functions[f"f{level}"] = FunctionRecord(f"f{level}", *signature, tuple(nodes), {"y": last})
-    write_model(Model((ONE, call("y", "f0", "one")), functions), path)
+        functions |= function(f"f{level}", last, *nodes)
+    return functions
+
+
+def write_calls(path, depth, calls_in_each):
+    write_model(Model((ONE, call("y", "f0", "one")), chain_of_calls(depth, calls_in_each)), path)
 
 
 def huge_file(path):
@@ -125,3 +140,91 @@ def test_limits_hold_under_a_cap_on_memory_and_time(tmp_path, write, expected):
     (tmp_path / "graph.pb").unlink()
     assert child.returncode == 0, child.stderr[-2000:]
     assert expected in child.stdout
+
+
+def summed(nodes, output=0):
+    return (
+        *nodes,
+        node("y", "AddN", *(f"{x.name}:{output}" for x in nodes), T=INT32, N=len(nodes)),
+    )
+
+
+PAIR = FunctionName("pair", {"first": AttributeName("A"), "second": AttributeName("A")})
+EXPANDING = {
+    "calls": Model(
+        (ONE, *summed([call(f"n{at}", "f0", "one") for at in range(50)])), chain_of_calls(7, 2)
+    ),
+    "outputs": Model(
+        (
+            ONE,
+            *summed(
+                [node(f"n{k}", "Split", "one", "one", T=INT32, num_split=999) for k in range(50)]
+            ),
+        )
+    ),
+    "outputs of missing ops": Model(summed([node(f"n{at}", "Warp") for at in range(50)], 999)),
+    "attributes": Model((ONE, call("y", "f0", "one", A=1)), chain_of_calls(40, 1, A=PAIR)),
+}
+
+
+@pytest.mark.parametrize("parts", EXPANDING)
+def test_parts_that_are_each_within_the_limit_on_nodes_count_together(tmp_path, monkeypatch, parts):
+    monkeypatch.setenv("ANABRANCH_MAX_NODES", "5000")
+    write_model(EXPANDING[parts], tmp_path / "graph.pb")
+    session = ab.load(tmp_path / "graph.pb")
+    with pytest.raises(ab.UnsupportedError, match=r"expands to .*ANABRANCH_MAX_NODES"):
+        session.run("y:0")
+    if parts != "outputs of missing ops":
+        assert session.run("one:0") == 1
+
+
+def test_constants_that_repeat_a_value_count_together(tmp_path, monkeypatch):
+    monkeypatch.setenv("ANABRANCH_MAX_CONSTANT_BYTES", "1000")
+    tensor = "tensor { dtype: DT_INT32 tensor_shape { dim { size: 200 } } int_val: 1 }"
+    attrs = 'attr { key: "dtype" value { type: DT_INT32 } }'
+    attrs += f'attr {{ key: "value" value {{ {tensor} }} }}'
+    text = "".join(f'node {{ name: "{name}" op: "Const" {attrs} }}' for name in "ab")
+    (tmp_path / "graph.pbtxt").write_text(text)
+    session = ab.load(tmp_path / "graph.pbtxt")
+    assert session.run("a:0").sum() == 200
+    with pytest.raises(ab.UnsupportedError, match=r"'b'.*ANABRANCH_MAX_CONSTANT_BYTES"):
+        session.run("b:0")
+
+
+@pytest.fixture
+def loops_in_tests(tmp_path):
+    """Loops of no trips, each in the test of another, which is traced twice: 2**25 in all."""
+
+    def loop(name, test, start):
+        return node(
+            name, "While", start, T=[INT32], cond=FunctionName(test), body=FunctionName("f0")
+        )
+
+    functions = chain_of_calls(0, 0) | function("test25", "x")
+    for level in range(25):
+        functions |= function(f"test{level}", "w:output:0", loop("w", f"test{level + 1}", "x"))
+    start = node("start", "Cast", "x", SrcT=F32, DstT=INT32)
+    nodes = node("x", "Placeholder", dtype=F32), start, loop("y", "test0", "start")
+    write_model(Model(nodes, functions), tmp_path / "graph.pb")
+    return tmp_path / "graph.pb"
+
+
+def test_a_graph_that_would_be_traced_too_often_is_interpreted(loops_in_tests, monkeypatch):
+    monkeypatch.setenv("ANABRANCH_MAX_NODES", "500")
+    with pytest.warns(RuntimeWarning, match="ANABRANCH_MAX_NODES"):
+        assert ab.load(loops_in_tests).run("y:0", {"x:0": 0}) == 0
+
+
+def test_a_timeout_ends_a_long_trace(loops_in_tests, monkeypatch):
+    session = ab.load(loops_in_tests, "native")
+    monkeypatch.setattr(evaluation, "_SECONDS_TO_TRACE", 0)
+    with pytest.raises(TimeoutError):
+        session.run("y:0", {"x:0": 0}, timeout=0.05)
+
+
+def test_a_shape_of_millions_of_sizes_is_refused_before_it_is_taken_apart(tmp_path, engine):
+    sizes = node("sizes", "Fill", "count", "one", T=INT32)
+    nodes = ONE, const("count", [10**7], INT32), sizes, node("y", "Fill", "sizes", "one", T=INT32)
+    write_model(Model(nodes), tmp_path / "graph.pb")
+    with pytest.raises(ab.ExecutionError, match="too long for any rank"):
+        ab.load(tmp_path / "graph.pb", engine).run("y:0")

@@ -50,7 +50,7 @@ def test_an_init_op_writes_no_file(tmp_path):
         }}
         collection_def {{ key: "legacy_init_op" value {{ node_list {{ value: "init" }} }} }}
     }}""")
-    ab.load(tmp_path)
+    assert ab.load(tmp_path).run("path:0") == target.as_posix().encode()
     assert not target.exists()
 
 

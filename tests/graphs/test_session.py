@@ -2,6 +2,7 @@
 
 import _thread
 import collections
+import itertools
 import threading
 from concurrent.futures import ThreadPoolExecutor
 
@@ -11,7 +12,8 @@ import pytest
 import anabranch as ab
 from anabranch import dataflow as df
 from anabranch.graphs.compiling import Compiler
-from anabranch.graphs.session import run_initializer
+from anabranch.graphs.plans import run_initializer
+from anabranch.graphs.state import State
 from graphs.replaying import RECORDED, graph_path
 
 
@@ -135,7 +137,7 @@ def test_an_initializer_may_be_a_long_ladder_of_groups(graph):
     for _ in range(2000):
         rung = [df.group(*rung), df.group(*rung)]
     session = df.Session(graph, "reference")
-    run_initializer(session, rung[0]._node)
+    run_initializer(rung[0]._node, session._state)
     assert session.run(variable) == 7
 
 
@@ -151,6 +153,48 @@ def test_a_run_that_is_stopped_leaves_variables_as_they_were(graph, engine, stop
     with pytest.raises(KeyboardInterrupt if stop == "Ctrl-C" else TimeoutError):
         session.run(y, {x: 1}, timeout=None if stop == "Ctrl-C" else 0.05)
     assert (session.run(trips), session.run(y, {x: 7}), session.run(trips)) == (1, 0, 2)
+
+
+def test_a_ctrl_c_while_variables_are_written_does_not_leave_some_of_them_old(
+    graph, engine, monkeypatch
+):
+    variables = [ab.Variable(0) for _ in range(3)]
+    step, session = [v.assign_add(1) for v in variables], df.Session(graph, engine)
+    session.run(df.global_variables_initializer())
+    calls, plain = itertools.count(), State.set
+
+    def interrupted(*arguments):
+        if next(calls) == 1:
+            raise KeyboardInterrupt
+        plain(*arguments)
+
+    monkeypatch.setattr(State, "set", interrupted)
+    with pytest.raises(KeyboardInterrupt):
+        session.run(step)
+    assert session.run(variables) == [1, 1, 1]
+
+
+def test_a_timeout_bounds_the_wait_for_another_thread(graph, engine):
+    v = ab.Variable(0)
+    step, session = v.assign_add(1), df.Session(graph, engine)
+    session.run(v.initializer)
+    with ThreadPoolExecutor(1) as pool, session._state.locked():
+        error = pool.submit(session.run, step, timeout=0.05).exception(timeout=30)
+    assert isinstance(error, TimeoutError)
+    assert session.run(step, timeout=30) == 1
+
+
+def test_a_short_timeout_lets_a_small_graph_compile(graph):
+    x = df.placeholder(ab.int64, ())
+    assert df.Session(graph, "native").run(x * 2, {x: 3}, timeout=1e-9) == 6
+
+
+def test_a_timeout_stops_the_interpreter_between_nodes(graph):
+    x = ab.ones((300, 300))
+    for _ in range(200):
+        x = ab.tanh(x @ x)
+    with pytest.raises(TimeoutError):
+        df.Session(graph, "reference").run(x, timeout=0.02)
 
 
 def test_many_lengths_compile_a_few_times(graph, traces):

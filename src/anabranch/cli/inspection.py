@@ -19,7 +19,8 @@ from anabranch.graphs.frames import analyse
 from anabranch.graphs.functionalizing import functionalize
 from anabranch.graphs.graph import model_of
 from anabranch.graphs.missing import find_missing
-from anabranch.graphs.nodes import Kind, Node, Output, Shape, Subgraph, all_subgraphs
+from anabranch.graphs.nodes import Kind, Node, Output, Shape, Slot, Subgraph, all_subgraphs
+from anabranch.graphs.pruning import prune
 from anabranch.ir.errors import Error, UnsupportedError
 from anabranch.ir.types import DTYPES
 
@@ -37,7 +38,7 @@ def inspect_model(interface: Interface, shapes: Mapping[Port, Shape]) -> Facts:
     # A missing op cannot tell the dtype of its output, but what reads that can.
     dtypes = dict(zip(shapes, dtypes_taken(needed), strict=True))
     dtypes |= {port: port.tensor.dtype for port in inputs if port.tensor.dtype is not None}
-    nodes = [node for part in all_subgraphs(needed) for node in part.nodes]
+    nodes = _all_nodes(needed)
     unset = _fill_variables(interface, nodes)
     missing = find_missing(needed)
     computation = None
@@ -78,14 +79,27 @@ def inspect_model(interface: Interface, shapes: Mapping[Port, Shape]) -> Facts:
 
 
 def _fill_variables(interface: Interface, nodes: list[Node]) -> list[str]:
-    """Names the variables that the file has no values for. Zeros will do to try compiling."""
-    slots = dict.fromkeys(node.operation.slot for node in nodes if node.kind is Kind.VARIABLE)
-    state = interface.session._state
-    unset = [slot for slot in slots if slot and state.cell(slot) is None]
+    """Names the variables that the file has no values for. Zeros will do to try compiling.
+
+    They also stand in for what an init op computes, as that may never end.
+    """
+    session = interface.session
+    initialized = _variables(_all_nodes(prune([], [], session._init_ops)))
+    session._init_ops.clear()
+    unset = [slot for slot in _variables(nodes) if session._state.cell(slot) is None]
     for slot in unset:
         if slot.dtype in DTYPES and slot.shape is not None:
-            state.set(slot, np.zeros([size or 0 for size in slot.shape], slot.dtype))
-    return [slot.name for slot in unset]
+            session._state.set(slot, np.zeros([size or 0 for size in slot.shape], slot.dtype))
+    return [slot.name for slot in unset if slot not in initialized]
+
+
+def _all_nodes(subgraph: Subgraph) -> list[Node]:
+    return [node for part in all_subgraphs(subgraph) for node in part.nodes]
+
+
+def _variables(nodes: list[Node]) -> dict[Slot, None]:
+    slots = (node.operation.slot for node in nodes if node.kind is Kind.VARIABLE)
+    return dict.fromkeys(slot for slot in slots if slot)
 
 
 def _port(port: Port, dtype: Any, shape: Shape) -> Facts:

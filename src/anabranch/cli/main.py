@@ -21,7 +21,6 @@ from anabranch.cli.terminal import say, working
 from anabranch.formats.loading import load
 from anabranch.graphs.nodes import Shape
 from anabranch.graphs.session import ENGINES
-from anabranch.ir.deadline import deadline
 from anabranch.ir.errors import Error
 from anabranch.ir.files import write_whole
 
@@ -114,14 +113,9 @@ _timeout_option = click.option(
 
 
 def _open(
-    model: str,
-    signature: str | None,
-    fetches: Sequence[str],
-    engine: str = "auto",
-    timeout: float | None = None,
+    model: str, signature: str | None, fetches: Sequence[str], engine: str = "auto"
 ) -> Interface:
-    """`timeout` bounds a SavedModel's init op, which runs while loading."""
-    with working("Reading"), deadline(timeout):
+    with working("Reading"):
         return Interface(load(model, engine), signature, fetches)
 
 
@@ -151,7 +145,7 @@ def main() -> None:
 @_timeout_option
 def run(feeds: Pairs, output: str | None, timeout: float | None, **selection: Any) -> None:
     """Runs a model once, and prints or saves its outputs."""
-    interface = _open(**selection, timeout=timeout)
+    interface = _open(**selection)
     runner = _runner(interface, feeds, timeout)
     with working("Compiling and running"):
         results = dict(zip((port.name for port in interface.outputs), runner(), strict=False))
@@ -239,4 +233,4 @@ def bench(feeds: Pairs, timeout: float | None, seconds: float, **selection: Any)
     """Times a model's first run, which compiles it, and the runs after that."""
     from anabranch.cli.timing import benchmark
 
-    say(benchmark(_runner(_open(**selection, timeout=timeout), feeds, timeout), seconds))
+    say(benchmark(_runner(_open(**selection), feeds, timeout), seconds))

@@ -111,7 +111,20 @@ def array_from_bytes(
     return _frozen(little_endian.astype(dtype, copy=False)).reshape(shape)
 
 
-def decode_tensor(message: Any, where: str) -> np.ndarray:
+class Repeats:
+    """Counts the bytes that one file's constants get by repeating their last value."""
+
+    def __init__(self) -> None:
+        self._bytes = 0
+
+    def add(self, count: int, where: str) -> None:
+        total = self._bytes + count
+        what = f"{where}: with it, the constants that repeat a value need {total:,} bytes"
+        limits.enforce("CONSTANT_BYTES", total, what)
+        self._bytes = total
+
+
+def decode_tensor(message: Any, where: str, repeats: Repeats) -> np.ndarray:
     dtype, shape = array_type(message.dtype, message.tensor_shape, where)
     if content := message.tensor_content:
         return array_from_bytes(content, dtype, shape, where)
@@ -122,6 +135,8 @@ def decode_tensor(message: Any, where: str) -> np.ndarray:
             f"{where}: {count} values expected for the shape {list(shape)}, {len(values)} found"
         )
     # The last value repeats to the end, and with none the tensor is all zeros.
+    if len(values) < count:
+        repeats.add((count - len(values)) * dtype.itemsize, where)
     array = np.full(count, b"", dtype) if dtype == STRING else np.zeros(count, dtype)
     if len(values):
         array[: len(values)] = values
@@ -165,17 +180,18 @@ def encode_tensor(array: np.ndarray, message: Any) -> None:
 class StoredAttributes(Mapping[str, Any]):
     """The attributes of a node or function in a file, each decoded when it is first read."""
 
-    __slots__ = ("_decoded", "_message", "_where")
+    __slots__ = ("_decoded", "_message", "_repeats", "_where")
 
-    def __init__(self, message: Any, where: str) -> None:
+    def __init__(self, message: Any, where: str, repeats: Repeats) -> None:
         self._message = message
+        self._repeats = repeats
         self._where = where
         self._decoded: dict[str, Any] = {}
 
     def __getitem__(self, name: str) -> Any:
         if name not in self._decoded:
             where = f"{self._where}, attribute {name!r}"
-            self._decoded[name] = _decode_attribute(self.undecoded(name), where)
+            self._decoded[name] = _decode_attribute(self.undecoded(name), where, self._repeats)
         return self._decoded[name]
 
     def undecoded(self, name: str) -> Any:
@@ -194,19 +210,19 @@ class StoredAttributes(Mapping[str, Any]):
         return len(self._message.attr)
 
 
-def _decode_attribute(message: Any, where: str) -> Any:
+def _decode_attribute(message: Any, where: str, repeats: Repeats) -> Any:
     kind = message.WhichOneof("kind")
     if kind is None:  # how old files spell an empty list
         return []
     if kind != "list":
-        return _decode_item(kind, getattr(message, kind), where)
+        return _decode_item(kind, getattr(message, kind), where, repeats)
     fields = message.list.ListFields()
     if len(fields) > 1:
         raise GraphError(f"{where}: the list mixes values of different kinds")
-    return [_decode_item(field.name, item, where) for field, items in fields for item in items]
+    return [_decode_item(field.name, x, where, repeats) for field, items in fields for x in items]
 
 
-def _decode_item(kind: str, item: Any, where: str) -> Any:
+def _decode_item(kind: str, item: Any, where: str, repeats: Repeats) -> Any:
     match kind:
         case "s":
             return item.decode(errors="surrogateescape")
@@ -215,9 +231,9 @@ def _decode_item(kind: str, item: Any, where: str) -> Any:
         case "shape":
             return decode_shape(item, where)
         case "tensor":
-            return decode_tensor(item, where)
+            return decode_tensor(item, where, repeats)
         case "func":
-            return FunctionName(item.name, StoredAttributes(item, where))
+            return FunctionName(item.name, StoredAttributes(item, where, repeats))
         case "placeholder":
             return AttributeName(item)
     return item

@@ -23,26 +23,33 @@ from anabranch.formats.records import (
     NodeRecord,
     source_name,
 )
-from anabranch.graphs.graph import find_node, graph_from
+from anabranch.graphs.graph import graph_from
 from anabranch.graphs.nodes import PARAMETER, Kind, Node, Output, Slot, Subgraph
 from anabranch.graphs.pruning import argument_offset, result_bodies
-from anabranch.graphs.session import Session, run_initializer
+from anabranch.graphs.session import Session, out_of_memory
 from anabranch.ir.errors import GraphError
-from anabranch.ir.limits import deep_recursion, enforce
+from anabranch.ir.limits import deep_recursion, enforce, limit
 from anabranch.ir.locks import new_lock
 
 # TensorFlow gives this shared name to variables that share nothing.
 _ANONYMOUS = "cd2c89b7-88b7-44c8-ad83-06c2a9158347"
 _MOST_OUTPUTS = 100_000
+_EDGES_PER_NODE = 100  # a node with more counts once for each, toward the limit on nodes
 
 
 def load_session(path: str | os.PathLike[str], engine: str) -> Session:
-    model = read_model(path)
-    session = Session(graph_from(_File(model)), engine)
-    for name in model.init_ops:
-        if name.partition(":")[0] not in session.graph._source.names():  # type: ignore[union-attr]
-            raise GraphError(f"{model.path} is initialised by {name!r}, which is not in its graph")
-        run_initializer(session, find_node(session.graph, name.partition(":")[0]))
+    try:
+        model = read_model(path)
+        file = _File(model)
+        session = Session(graph_from(file), engine)
+        for name in model.init_ops:
+            if (node := file.node(name)) is None:
+                raise GraphError(
+                    f"{model.path} is initialised by {name!r}, which is not in its graph"
+                )
+            session._init_ops.append(node)
+    except MemoryError as error:
+        raise out_of_memory(error) from None
     return session
 
 
@@ -87,6 +94,8 @@ class _File:
         }
         self._functions: dict[tuple[str, Hashable], Subgraph] = {}
         self._inlined_sizes: dict[Subgraph, int] = {}
+        self._size = 0  # of what has been built, with each call standing for its function's nodes
+        self._most = 0
         self._calling: dict[str, None] = {}
         self._lock = new_lock()
 
@@ -96,8 +105,23 @@ class _File:
     def node(self, name: str) -> Node | None:
         if name in self._records and name not in self._nodes:
             with self._lock, deep_recursion():
-                self._build_with_ancestors(name)
+                size, self._most = self._size, limit("NODES")
+                try:
+                    self._build_with_ancestors(name)
+                except BaseException:
+                    self._size = size
+                    raise
         return self._nodes.get(name)
+
+    def _count(self, nodes: int, origin: str) -> None:
+        """A few functions that each call the next twice stand for billions of nodes."""
+        self._size += nodes
+        if self._size > self._most:
+            enforce(
+                "NODES",
+                self._size,
+                f"at node {origin!r}, the graph expands to {self._size:,} nodes",
+            )
 
     def _build_with_ancestors(self, name: str) -> None:
         built: dict[str, tuple[Node, Meaning]] = {}
@@ -114,7 +138,7 @@ class _File:
 
         def tensor(text: str, where: str) -> Output:
             name, colon, index = text.partition(":")
-            return _output(find(name), _index(index, where) if colon else 0, where)
+            return self._output(find(name), _index(index, where) if colon else 0, where)
 
         for node, meaning in built.values():
             _wire(node, meaning, tensor, find)
@@ -132,11 +156,14 @@ class _File:
         except GraphError as error:
             is_named = repr(record.name) in str(error)
             raise GraphError(str(error) if is_named else f"node {origin!r}: {error}") from None
+        kernel = meaning.kernel
+        edges = len(kernel.input_types) + len(kernel.output_types) if kernel else 0
+        self._count(edges if edges > _EDGES_PER_NODE else 1, origin)
         if meaning.fields["kind"] is Kind.VARIABLE:
             meaning.fields["slot"] = self._slot(record, meaning, origin)
         bodies = [self._function(called, origin) for called in meaning.bodies]
-        dtypes = meaning.kernel.output_types if meaning.kernel else ()
-        if bodies and not meaning.kernel:
+        dtypes = kernel.output_types if kernel else ()
+        if bodies and not kernel:
             dtypes = tuple(result.dtype for result in bodies[0].results)
         node = Node(record.name, meaning.operation(record), (), dtypes, (), bodies, record.device)
         node.origin = origin
@@ -172,21 +199,45 @@ class _File:
             cycle = " -> ".join(map(repr, [*chain[chain.index(name) :], name]))
             raise GraphError(f"recursion is not supported, but functions form the cycle {cycle}")
         attrs = {key: called.attrs[key] for key in called.attrs if not key.startswith("_")}
-        key = name, _hashable(attrs)
-        if key not in self._functions:
-            depth = len(self._calling) + 1
-            enforce("NESTING", depth, f"the function {name!r} is nested {depth:,} deep")
-            self._calling[name] = None
-            try:
-                body = self._instantiate(self.model.functions[name], attrs)
-            finally:
-                del self._calling[name]
-            # A few functions that each call the next twice stand for billions of nodes.
-            inner = (self._inlined_sizes[each] for node in body.nodes for each in node.bodies)
-            size = self._inlined_sizes[body] = len(body.nodes) + sum(inner)
-            enforce("NODES", size, f"the function {name!r} and those it calls have {size:,} nodes")
-            self._functions[key] = body
-        return self._functions[key]
+        key = name, self._hashable(attrs, caller)
+        if key in self._functions:
+            self._count(self._inlined_sizes[self._functions[key]], caller)
+            return self._functions[key]
+        depth, before = len(self._calling) + 1, self._size
+        enforce("NESTING", depth, f"the function {name!r} is nested {depth:,} deep")
+        self._calling[name] = None
+        try:
+            body = self._instantiate(self.model.functions[name], attrs)
+        finally:
+            del self._calling[name]
+        self._inlined_sizes[body], self._functions[key] = self._size - before, body
+        return body
+
+    def _hashable(self, value: Any, caller: str) -> Hashable:
+        """Equal only for attributes that are the same in every digit."""
+        match value:
+            case Mapping():
+                return tuple((key, self._hashable(value[key], caller)) for key in sorted(value))
+            case FunctionName():
+                # Each generic function may pass on an attribute that holds its own one twice.
+                self._count(len(value.attrs), caller)
+                return value.name, self._hashable(value.attrs, caller)
+            case list():
+                return tuple(self._hashable(item, caller) for item in value)
+            case np.ndarray():
+                content = tuple(value.flat) if value.dtype == object else value.tobytes()
+                return value.dtype.str, value.shape, content
+        return repr(value)
+
+    def _output(self, node: Node, index: int, where: str) -> Output:
+        if node.kind is Kind.MISSING and index < _MOST_OUTPUTS:
+            if index > _EDGES_PER_NODE:
+                self._count(max(index - len(node.outputs), 0), node.origin)
+            return node.output_of_missing(index)
+        if index >= len(node.outputs):
+            count = f"{len(node.outputs)} output" + "s" * (len(node.outputs) != 1)
+            raise GraphError(f"{where}, but {node.name!r} has {count}")
+        return node.outputs[index]
 
     def _instantiate(self, function: FunctionRecord, attrs: Mapping[str, Any]) -> Subgraph:
         place = f"the function {function.name!r}"
@@ -196,6 +247,7 @@ class _File:
         }
         if len(params) < len(function.inputs):
             raise GraphError(f"{place} has two parameters of one name")
+        self._count(len(params), function.name)
         records = _by_name(function.nodes, place, list(params))
         built = {
             name: self._make(_with_attrs(record, attrs) if attrs else record, function.name)
@@ -223,9 +275,9 @@ class _File:
                     raise GraphError(f"{where}, but {error}") from None
             if node.bodies:
                 outputs = [x.name for x in self.model.functions[node.type].outputs]
-                return _output(node, [*outputs, rest[0]].index(rest[0]), where)
+                return self._output(node, [*outputs, rest[0]].index(rest[0]), where)
             numbers = missing_outputs.setdefault(name, {})
-            return _output(node, numbers.setdefault(f"{rest[0]}:{index}", len(numbers)), where)
+            return self._output(node, numbers.setdefault(f"{rest[0]}:{index}", len(numbers)), where)
 
         for node, meaning in built.values():
             _wire(node, meaning, tensor, find)
@@ -242,21 +294,6 @@ class _File:
         targets = [find(name) for name in function.control_returns]
         outputs = [node.outputs[0] for node in params.values()]
         return Subgraph(function.name, nodes, outputs, results, targets, function)
-
-
-def _hashable(value: Any) -> Hashable:
-    """Equal only for attributes that are the same in every digit."""
-    match value:
-        case Mapping():
-            return tuple((key, _hashable(value[key])) for key in sorted(value))
-        case FunctionName():
-            return value.name, _hashable(value.attrs)
-        case list():
-            return tuple(map(_hashable, value))
-        case np.ndarray():
-            content = tuple(value.flat) if value.dtype == object else value.tobytes()
-            return value.dtype.str, value.shape, content
-    return repr(value)
 
 
 def _variable_key(record: NodeRecord, origin: str) -> tuple[str, str]:
@@ -280,15 +317,6 @@ def _with_attrs(record: NodeRecord, attrs: Mapping[str, Any]) -> NodeRecord:
         return attrs.get(value.name, value) if isinstance(value, AttributeName) else value
 
     return replace(record, attrs={key: filled(record.attrs[key]) for key in record.attrs})
-
-
-def _output(node: Node, index: int, where: str) -> Output:
-    if node.kind is Kind.MISSING and index < _MOST_OUTPUTS:
-        return node.output_of_missing(index)
-    if index >= len(node.outputs):
-        count = f"{len(node.outputs)} output" + "s" * (len(node.outputs) != 1)
-        raise GraphError(f"{where}, but {node.name!r} has {count}")
-    return node.outputs[index]
 
 
 def _wire(

@@ -11,6 +11,7 @@ from pathlib import Path, PureWindowsPath
 from typing import Any
 
 from anabranch.formats.attributes import (
+    Repeats,
     StoredAttributes,
     decode_shape,
     decode_tensor,
@@ -44,7 +45,7 @@ def read_model(path: str | os.PathLike[str]) -> Model:
             return _saved_model(message, file)
         case "MetaGraphDef":
             return _meta_graph(message, file, _checkpoint_prefix(file))
-    return _graph(message, file)
+    return _graph(message, file, Repeats())
 
 
 def _graph_file(path: Path) -> Path:
@@ -125,14 +126,15 @@ def _saved_model(message: Any, file: Path) -> Model:
 
 
 def _meta_graph(message: Any, file: Path, prefix: Path | None) -> Model:
-    model = _graph(message.graph_def, file)
+    repeats = Repeats()
+    model = _graph(message.graph_def, file, repeats)
     variables = {}
     if prefix and any(node.op in VARIABLE_OPS for node in model.nodes):
         checkpoint = Checkpoint(prefix, partial(_member, beside=file))
         restore_op = message.saver_def.restore_op_name
         variables = restore_variables(model.nodes, model.functions, restore_op, checkpoint)
     signatures = {
-        name: _signature(message.signature_def[name], f"{file}, signature {name!r}")
+        name: _signature(message.signature_def[name], f"{file}, signature {name!r}", repeats)
         for name in sorted(message.signature_def)
         if not name.startswith("__saved_model_")
     }
@@ -149,7 +151,7 @@ def _init_ops(message: Any) -> tuple[str, ...]:
     return tuple(name.partition(":")[0] for name in names)
 
 
-def _signature(message: Any, where: str) -> Signature:
+def _signature(message: Any, where: str, repeats: Repeats) -> Signature:
     def tensors(infos: Any) -> dict[str, TensorInfo]:
         return {
             key: TensorInfo(
@@ -160,11 +162,11 @@ def _signature(message: Any, where: str) -> Signature:
             for key, info in sorted(infos.items())
         }
 
-    defaults = {key: decode_tensor(value, where) for key, value in message.defaults.items()}
+    defaults = {key: decode_tensor(x, where, repeats) for key, x in message.defaults.items()}
     return Signature(tensors(message.inputs), tensors(message.outputs), defaults)
 
 
-def _graph(message: Any, file: Path) -> Model:
+def _graph(message: Any, file: Path, repeats: Repeats) -> Model:
     if not message.node:
         raise GraphError(f"{file} has no nodes" + ("" if file.stat().st_size else ": it is empty"))
     count = len(message.node) + sum(len(each.node_def) + 1 for each in message.library.function)
@@ -175,25 +177,25 @@ def _graph(message: Any, file: Path) -> Model:
         name = function.signature.name
         if originals.setdefault(name, function) != function:
             raise GraphError(f"{file} has two different functions called {name!r}")
-        functions[name] = _function(function)
+        functions[name] = _function(function, repeats)
     producer = message.versions.producer or message.version
-    return Model(_nodes(message.node, ""), functions, producer=producer, path=str(file))
+    return Model(_nodes(message.node, "", repeats), functions, producer=producer, path=str(file))
 
 
-def _nodes(messages: Iterable[Any], scope: str) -> tuple[NodeRecord, ...]:
+def _nodes(messages: Iterable[Any], scope: str, repeats: Repeats) -> tuple[NodeRecord, ...]:
     return tuple(
         NodeRecord(
             node.name,
             node.op,
             tuple(node.input),
-            StoredAttributes(node, f"node {node.name!r}{scope}"),
+            StoredAttributes(node, f"node {node.name!r}{scope}", repeats),
             node.device,
         )
         for node in messages
     )
 
 
-def _function(message: Any) -> FunctionRecord:
+def _function(message: Any, repeats: Repeats) -> FunctionRecord:
     def arguments(declared: Iterable[Any]) -> tuple[Argument, ...]:
         return tuple(
             Argument(each.name, decode_type(each.type) if each.type else None, each.type_attr)
@@ -206,9 +208,9 @@ def _function(message: Any) -> FunctionRecord:
         signature.name,
         arguments(signature.input_arg),
         arguments(signature.output_arg),
-        _nodes(message.node_def, f" of {where}"),
+        _nodes(message.node_def, f" of {where}", repeats),
         dict(message.ret),
         tuple(sorted(message.control_ret.values())),
-        StoredAttributes(message, where),
+        StoredAttributes(message, where, repeats),
         signature.is_stateful,
     )

@@ -1,5 +1,6 @@
 """What one node does with its inputs. The executor and the compiler both call this."""
 
+import time
 from collections.abc import Callable, Hashable, Mapping, Sequence
 from functools import cache, partial
 from typing import Any, TypeVar
@@ -8,12 +9,14 @@ from anabranch.distributed.placement import device_of_field
 from anabranch.graphs.nodes import BOOL, Kind, Node, Slot, Subgraph
 from anabranch.graphs.structured import run_branches, run_loop
 from anabranch.graphs.values import Reference, Store, read
+from anabranch.ir.deadline import check_deadline
 from anabranch.ir.errors import (
     Error,
     ExecutionError,
     UnsupportedError,
     execution_error,
 )
+from anabranch.ir.limits import enforce, limit
 from anabranch.ir.primitive import locate
 from anabranch.ops.cells import Cell
 from anabranch.ops.effects import require
@@ -22,6 +25,9 @@ from anabranch.ops.tracing import UNSET, context, is_tracing
 
 T = TypeVar("T")
 Engine = Callable[["Run", Subgraph, Sequence[Any]], list[Any]]
+
+# A trace that is given up starts again from nothing, so a short timeout must not end it.
+_SECONDS_TO_TRACE = 2
 
 
 class MissingOpsError(UnsupportedError):
@@ -39,6 +45,8 @@ class Run:
         self._place = cache(partial(device_of_field, has_collectives=communicates))
         self._calls: tuple[Any, ...] = ()  # tells apart the uses of a body that several share
         self._by_site: dict[Hashable, Any] = {}
+        self._traced, self._most_traced = 0, limit("NODES")
+        self._patient_until = time.monotonic() + _SECONDS_TO_TRACE
 
     def execute(self, subgraph: Subgraph, arguments: Sequence[Any]) -> list[Any]:
         return self._engine(self, subgraph, arguments)
@@ -67,6 +75,7 @@ class Run:
         return self._by_site[site]
 
     def evaluate(self, node: Node, inputs: list[Any]) -> Sequence[Any]:
+        self._check_limits()
         outer = context.origin, context.device
         if node.device:
             context.device = self._place(node.device, context.device)
@@ -81,6 +90,16 @@ class Run:
             raise _named(error, context.origin, inputs) from error
         finally:
             context.origin, context.device = outer
+
+    def _check_limits(self) -> None:
+        """A loop's test and body may be traced several times, and nesting multiplies that."""
+        if is_tracing():
+            self._traced += 1
+            if self._traced > self._most_traced:
+                enforce("NODES", self._traced, f"compiling has traced {self._traced:,} nodes")
+            if time.monotonic() < self._patient_until:
+                return
+        check_deadline()
 
     def _evaluate(self, node: Node, inputs: list[Any]) -> Sequence[Any]:
         operation = node.operation

@@ -11,15 +11,18 @@ from anabranch.graphs.compiling import Array, Compiler, fetched
 from anabranch.graphs.evaluation import MissingOpsError, Run, constant_tensor, in_order
 from anabranch.graphs.executor import Executor
 from anabranch.graphs.functionalizing import functionalize
-from anabranch.graphs.missing import missing_error
+from anabranch.graphs.missing import find_missing, missing_error
 from anabranch.graphs.nodes import Kind, Node, Output, Slot, Subgraph, all_subgraphs
 from anabranch.graphs.pruning import prune
 from anabranch.graphs.state import State, outside_traces
 from anabranch.graphs.values import Reference, Store
+from anabranch.ir.deadline import check_deadline
 from anabranch.ir.errors import UnsupportedError, execution_error
 from anabranch.ir.limits import deep_recursion
 from anabranch.ops.cells import Cell
 from anabranch.ops.tensor import Tensor
+
+_UNLOCKED = nullcontext()
 
 
 class Plan:
@@ -44,8 +47,7 @@ class Plan:
             # The executor has one thread, in which the members could never meet.
             self._engine, self._backend = "native", backend if engine != "reference" else engine
         self._writes = any(x.writes for x in operations)
-        changes_state = self._writes or any(slot.hidden for slot in self._slots)
-        self._lock = state.lock if changes_state else nullcontext()
+        self._changes_state = self._writes or any(slot.hidden for slot in self._slots)
         self._unfed = [node.name for node in self.subgraph.nodes if node.kind is Kind.PLACEHOLDER]
         self._executor = Executor()
         self._structured: Subgraph | None = None
@@ -56,13 +58,13 @@ class Plan:
         """Variables change only if the whole run succeeds."""
         self._expect_feeds()
         try:
-            with self._lock:
+            with self._state.locked() if self._changes_state else _UNLOCKED:
                 if self._engine == "reference":
                     results, changes = self._interpret(feeds)
                 else:
                     results, changes = self._run_compiled(feeds)
-                for slot, value in changes.items():
-                    self._state.set(slot, value)
+                if changes:
+                    self._state.set_all(changes)
         except MissingOpsError as error:
             raise missing_error(self.subgraph, error) from None
         return results
@@ -139,7 +141,7 @@ class Plan:
     def _choose_compiler(self) -> None:
         """A variable that has kept its first value is compiled in, so weights are constants."""
         state = self._state
-        with state.lock:
+        with state.locked():
             cells = {slot: cell for slot in self._slots if (cell := state.cell(slot))}
             passed = [x for x in cells if self._writes or x.hidden or x in state.changing]
             baked = {x: cells[x].content.constant for x in cells.keys() - passed}
@@ -150,3 +152,27 @@ class Plan:
                     self._structure(), self._feed, passed, tensors, self._backend
                 )
             self._version = state.version
+
+
+def run_initializer(node: Node, state: State) -> None:
+    """Runs what a file says to run once, less the parts that need ops which are missing.
+
+    Those set up tables, and a fetch that needs a table is refused in any case.
+    """
+
+    def can_run(parts: list[Node]) -> bool:
+        check_deadline()
+        return not find_missing(prune([], [], parts))
+
+    parts, seen, pending = [], set(), [node]
+    while pending:
+        if (part := pending.pop()) not in seen:
+            seen.add(part)
+            if part.kind is Kind.IDENTITY and not part.inputs:  # a mere group
+                pending += reversed(part.after)
+            else:
+                parts.append(part)
+    if not can_run(parts):
+        parts = [part for part in parts if can_run([part])]
+    if parts:
+        Plan([], [], parts, state, "reference").run([])

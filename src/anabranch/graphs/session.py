@@ -24,7 +24,7 @@ from anabranch.graphs.graph import (
 )
 from anabranch.graphs.missing import find_missing
 from anabranch.graphs.nodes import Kind, Names, Node, Output, Shape
-from anabranch.graphs.plans import Plan
+from anabranch.graphs.plans import Plan, run_initializer
 from anabranch.graphs.pruning import prune
 from anabranch.graphs.state import State
 from anabranch.ir.deadline import deadline
@@ -49,6 +49,7 @@ class Session:
             raise ValueError(f"engine must be 'auto', 'native' or 'reference', found {engine!r}")
         self._graph, self._engine = graph, engine
         self._state = State()
+        self._init_ops: list[Node] = []  # those of a file, which wait for the first use
         self._plans: dict[Hashable, _Call] = {}
         self._version = graph._version
 
@@ -86,19 +87,21 @@ class Session:
         leaves: list[Any] = []
         _collect(fetches, leaves)
         key = len(leaves), *[x if type(x) is str else _key(x) for x in (*leaves, *feed_dict)]
-        call = self._plans.get(key) or self._plan(key, leaves, list(feed_dict))
-        feeds = [feed_array(x, *how) for x, how in zip(feed_dict.values(), call.feeds, strict=True)]
         if timeout is not None and not timeout > 0:
             raise ValueError(f"timeout must be a positive number of seconds, found {timeout}")
         try:
-            if timeout is None:
+            call = self._plans.get(key) or self._plan(key, leaves, list(feed_dict))
+            given = zip(feed_dict.values(), call.feeds, strict=True)
+            feeds = [feed_array(x, *how) for x, how in given]
+            if timeout is None and not self._init_ops:
                 results = call.plan.run(feeds)
             else:
                 with deadline(timeout):
+                    self._initialize()
                     results = call.plan.run(feeds)
-        except MemoryError as error:  # a file chooses its own sizes
-            raise execution_error(MemoryError)(str(error) or "out of memory") from None
-        return _rebuild(fetches, (at if at is None else results[at].copy() for at in call.places))
+            return _rebuild(fetches, (x if x is None else results[x].copy() for x in call.places))
+        except MemoryError as error:
+            raise out_of_memory(error) from None
 
     def function(self, inputs: Any, outputs: Any) -> Function:
         """An `ab.function` from the tensors `inputs`, one argument each, to the nested `outputs`.
@@ -110,6 +113,7 @@ class Session:
         leaves: list[Any] = []
         _collect(outputs, leaves)
         fetches = [self._tensor(leaf) for leaf in leaves]
+        self._initialize()
         evaluate = Plan(fed, fetches, [], self._state, "native").as_function()
         names = Names()
         parameters = [names.unique(_identifier(tensor)) for tensor in fed]
@@ -129,6 +133,7 @@ class Session:
 
     def weights(self) -> dict[str, Array]:
         """The floating-point constants and the initialised variables, by tensor name."""
+        self._initialize()
         found = {}
         for node in nodes_of(self._graph):
             value = None
@@ -142,6 +147,7 @@ class Session:
 
     def with_weights(self, mapping: Mapping[Any, Any]) -> Session:
         """A session on a copy of the graph, in which these constants or variables are replaced."""
+        self._initialize()
         values = {slot: cell.content.constant for slot, cell in self._state.cells.items()}
         constants: dict[str, Array] = {}
         for key, given in mapping.items():
@@ -157,6 +163,14 @@ class Session:
 
     def __repr__(self) -> str:
         return f"<Session on {self._graph!r}, engine {self._engine!r}>"
+
+    def _initialize(self) -> None:
+        """An init op that fails or is stopped has changed nothing, and is run again next time."""
+        if self._init_ops:
+            with self._state.locked():
+                while self._init_ops:
+                    run_initializer(self._init_ops[0], self._state)
+                    del self._init_ops[0]
 
     def _plan(self, key: Hashable, leaves: list[Any], feed_keys: list[Any]) -> _Call:
         fed = feedable([self._tensor(item) for item in feed_keys])
@@ -231,23 +245,9 @@ class Signature:
         return f"<signature {self._name}({', '.join(self.inputs)}) -> {', '.join(self.outputs)}>"
 
 
-def run_initializer(session: Session, node: Node) -> None:
-    """Runs what a file says to run once, less the parts that need ops which are missing.
-
-    Those set up tables, and a fetch that needs a table is refused in any case.
-    """
-    parts, seen, pending = [], set(), [node]
-    while pending:
-        if (part := pending.pop()) not in seen:
-            seen.add(part)
-            if part.kind is Kind.IDENTITY and not part.inputs:  # a mere group
-                pending += reversed(part.after)
-            else:
-                parts.append(part)
-    if find_missing(prune([], [], parts)):
-        parts = [part for part in parts if not find_missing(prune([], [], [part]))]
-    if parts:
-        Plan([], [], parts, session._state, "reference").run([])
+def out_of_memory(error: MemoryError) -> Exception:
+    """A file chooses its own sizes, so running out of memory is an `ab.Error` too."""
+    return execution_error(MemoryError)(str(error) or "out of memory")
 
 
 def missing_ops(session: Session, fetches: Any, fed: Sequence[Any] = ()) -> list[str]:

@@ -1,17 +1,21 @@
 """The values of a session's variables, which last between runs."""
 
-from collections.abc import Iterator
-from contextlib import contextmanager
+from collections.abc import Iterator, Mapping
+from contextlib import AbstractContextManager, contextmanager
+from typing import Any
 
 from anabranch.graphs.compiling import Array
 from anabranch.graphs.evaluation import constant_tensor
 from anabranch.graphs.nodes import Slot
+from anabranch.ir.deadline import check_deadline, time_limit
 from anabranch.ir.locks import new_lock
 from anabranch.ops.cells import Cell
 from anabranch.ops.devices import placed_on
 from anabranch.ops.recording import unrecorded
 from anabranch.ops.tensor import constant_value
 from anabranch.ops.tracing import context
+
+_POLL_SECONDS = 0.04
 
 
 class State:
@@ -21,7 +25,20 @@ class State:
         self.cells: dict[Slot, Cell] = {}
         self.changing: set[Slot] = set()  # those that compiled code must not take as constants
         self.version = 0  # changes with `changing`, and when a slot gets its first value
-        self.lock = new_lock()
+        self._lock = new_lock()
+
+    def locked(self) -> AbstractContextManager[Any]:
+        """Makes threads take turns. The time limit also bounds the wait for one."""
+        return self._lock if time_limit.end is None else self._locked_in_time()
+
+    @contextmanager
+    def _locked_in_time(self) -> Iterator[None]:
+        while not self._lock.acquire(timeout=_POLL_SECONDS):
+            check_deadline()
+        try:
+            yield
+        finally:
+            self._lock.release()
 
     def cell(self, slot: Slot) -> Cell | None:
         if slot not in self.cells and slot.initial is not None:
@@ -41,6 +58,16 @@ class State:
             with outside_traces():
                 self.cells[slot] = Cell(constant_tensor(value), f"the variable {slot.name!r}")
             self.version += 1
+
+    def set_all(self, values: Mapping[Slot, Array]) -> None:
+        """A Ctrl-C that comes in the middle must not leave some new and others old."""
+        try:
+            for slot, value in values.items():
+                self.set(slot, value)
+        except KeyboardInterrupt:
+            self.version += 1  # it may have come just before `set` counted a change
+            self.set_all(values)
+            raise
 
     def mark_changing(self, slot: Slot) -> None:
         if slot not in self.changing:
