@@ -197,7 +197,7 @@ class Function:
             computation = self._computations.pop(key, None)
             if computation is None or not computation._fits_variables():
                 computation = self._trace(call, kinds)
-                forget = functools.partial(_forget, weakref.ref(self), key)
+                forget = functools.partial(_forget_the_dead, weakref.ref(self))
                 computation._watches = [each.watch(forget) for _, each in call.key.identities]
             self._computations[key] = computation  # now the most recently used
             if len(self._computations) > _CACHED_COMPUTATIONS:
@@ -259,11 +259,13 @@ class Function:
         return global_name(self) or (Function, (self._fn, *options))
 
 
-def _forget(owner: Callable[[], Function | None], key: Any, _: Any) -> None:
-    """Drops the program for an instance or a Variable that has died. It may run at any moment."""
-    function = owner()
-    if function is not None and function._computations.pop(key, None) is not None:
+def _forget_the_dead(owner: Callable[[], Function | None], _: Any) -> None:
+    """Drops the programs for instances and Variables that are gone. It may run at any moment."""
+    if (function := owner()) is not None:
         function._repeats, function._keyword_repeats = (), {}
+        for key in function._computations.copy():
+            if any(identity.item() is None for _, identity in key[0].identities):
+                function._computations.pop(key, None)
 
 
 def function_behind(fn: Any) -> Any:
