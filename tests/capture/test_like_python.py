@@ -677,3 +677,59 @@ def test_a_plain_loop_with_a_huge_integer_is_unrolled(engine):
 def test_transforms_capture_too():
     np.testing.assert_allclose(ab.grad(newton)(4.0, 1.0), 0.25)
     np.testing.assert_array_equal(ab.vmap(collatz)(np.array([1, 6, 27])), [0, 8, 111])
+
+
+def generated(x, multiplier, modulus):
+    total, state = 0.0, 12345
+    for _ in range(70):
+        state = (state * multiplier + 1) % modulus
+        total += x * state
+    return total
+
+
+def written_by_position(x):
+    counts, total = np.zeros(50_000), 0.0
+    for _ in range(40):
+        np.add(counts, 1, counts)
+        total += counts[0] * x
+    return total
+
+
+def summed(term):
+    def total(x):
+        found = 0.0
+        for i in range(70):
+            found += x * term(i)
+        return found
+
+    return total
+
+
+@pytest.mark.parametrize(
+    ("fn", "unrolls"),
+    [
+        (summed(lambda i: 1 / (1 << i)), True),
+        (summed(lambda i: i**20 / 1e30), True),
+        (summed(lambda i: i * 10**18 / 1e18 if i % 2 else 0.0), True),
+        (summed(lambda i: i**9 / 1e16), False),
+        (summed(lambda i: i * 6364136223846793005 & 0xFFFF), False),
+        (lambda x: generated(x, 6364136223846793005, 1000003), True),
+        (lambda x: generated(x, 6364136223846793005, 2**32), False),
+        (lambda x: generated(x, 48271, 2**31 - 1), False),
+        (written_by_position, True),
+    ],
+)
+def test_a_plain_loop_is_compiled_only_if_that_changes_nothing(fn, unrolls, engine):
+    with warnings.catch_warnings(record=True, action="always") as caught:
+        found = ab.function(fn, engine=engine)(3.0)
+    assert found == pytest.approx(fn(3.0), rel=1e-12)
+    assert bool(caught) == unrolls
+
+
+def test_a_power_of_python_integers_fails_and_does_not_wrap(engine):
+    halved = ab.function(lambda n: 1 / 2**n, engine=engine)
+    power = ab.function(lambda base, n: base**n, engine=engine)
+    assert (halved(62), power(-3, 39), power(0, 99)) == (2.0**-62, (-3) ** 39, 0)
+    for call in lambda: halved(63), lambda: power(3, 40), lambda: power(7, 10**6):
+        with pytest.raises(OverflowError, match="Make the base a float"):
+            call()

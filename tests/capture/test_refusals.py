@@ -47,7 +47,7 @@ def append_in_a_loop_over_a_tensor(v, n):
 def a_library_writes_an_array(v, n):
     totals = np.zeros(2)
     if n > 0:  # here
-        np.add(totals, 1, totals)
+        totals.flat[0] = 1
     return totals
 
 
@@ -67,6 +67,14 @@ def truth_of_a_range(v, n):
 @refused("can only be printed")
 def padding_the_text_of_a_tensor(v, n):
     print(f"{n!r:>4}")  # here
+
+
+@refused("never raises the ZeroDivisionError")
+def catching_a_division_of_floats(v, n):
+    try:  # here
+        return 1 / n
+    except (KeyError, ZeroDivisionError):
+        return -1.0
 
 
 @refused("`heap` changes size")

@@ -277,3 +277,10 @@ def test_dynamic_slices_clamp_their_starts(run):
 def test_a_huge_unsigned_start_clamps_to_the_end(jit):
     cut = jit(lambda start: ab.dynamic_slice(np.arange(5), [start], [2]))
     assert_same(cut(np.uint64(2**64 - 1)), np.array([3, 4]))
+
+
+def test_arange_counts_between_bounds_that_are_far_apart(engine):
+    bounds = -(2**63), 2**63 - 1, 2**62
+    assert ab.function(ab.arange, engine=engine)(*bounds).tolist() == list(range(*bounds))
+    bounds = 0, 2**64 - 1, 2**62
+    assert ab.arange(*bounds, dtype=ab.uint64).tolist() == list(range(*bounds))

@@ -137,3 +137,8 @@ def test_an_interrupt_at_any_line_leaves_all_variables_old_or_all_new(engine):
             both()
         sys.settrace(before)
         assert first.read_value() == second.read_value()
+
+
+def test_a_loop_goes_over_the_value_that_a_variable_had():
+    v = ab.Variable([1, 2])
+    assert [(int(item), v.assign(v * 10))[0] for item in v] == [1, 2]

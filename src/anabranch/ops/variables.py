@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import weakref
+from collections.abc import Iterator
 from typing import Any, NoReturn
 
 import numpy as np
@@ -92,6 +93,9 @@ class Variable(Operators):
     def _literal(self, delta: Any) -> Any:
         is_list = isinstance(delta, list | tuple)
         return of_dtype(delta, self.dtype, f"a value for {self._cell.name}") if is_list else delta
+
+    def __iter__(self) -> Iterator[Tensor]:
+        return iter(self.read_value())
 
     def __setitem__(self, key: Any, value: Any) -> None:
         raise TypeError("a variable is assigned whole. Write v.assign(v.at[index].set(value)).")

@@ -9,7 +9,8 @@ symbolic tensor it traces the pieces and stages a case or a loop. In reading ord
     calls                                     which functions get rewritten, as they are called
     state, activity, aliases                  finding, and undoing, what traced code changed
     merging, branches, matching               joining the paths through a function
-    iterables, loops, carrying, growth        unrolling a loop or compiling it
+    iterables, loops, carrying                unrolling a loop or compiling it
+    exactness, growth                         Python's integers, in a loop that has only 64 bits
     substitutes, containers, text, exceptions built-in functions, indexing, printing, raising
 
 The rule throughout: the result is what Python would give, or a `Refusal` that names the line.

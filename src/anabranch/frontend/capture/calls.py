@@ -233,6 +233,8 @@ def _library_method(fn: Any) -> Any:
         about_to_change(owner, ARRAY_WRITE)
     elif isinstance(owner, np.ufunc) and name == "at":
         return _writing_first(fn)
+    elif isinstance(fn, np.ufunc):
+        return lambda *args, **kwargs: fn(*args[: fn.nin], *overwritten(args[fn.nin :]), **kwargs)
     elif _is_generator(owner):
         about_to_change(owner, _RANDOM_DRAW)
     return fn

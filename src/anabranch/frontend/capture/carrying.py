@@ -18,6 +18,7 @@ from anabranch.frontend.capture import merging
 from anabranch.frontend.capture.activity import Refusal, activity, current_scope, staging
 from anabranch.frontend.capture.aliases import note_copy
 from anabranch.frontend.capture.branches import either, not_
+from anabranch.frontend.capture.exactness import first_overflow
 from anabranch.frontend.capture.exceptions import Unreachable, stage_raise
 from anabranch.frontend.capture.growth import checked_integers
 from anabranch.frontend.capture.merging import Exit, Guarded, Layout, Mismatch, Unusable, Way
@@ -25,7 +26,7 @@ from anabranch.frontend.capture.state import ABSENT, RESIZED, Frame, Place, Snap
 from anabranch.ir.types import INDEX
 from anabranch.ops.primitives.regions import UNBOUNDED
 from anabranch.ops.staging import Kind, kind_of, meet, stage_loop, to_operand
-from anabranch.ops.tensor import Tensor
+from anabranch.ops.tensor import Tensor, value_of
 from anabranch.ops.tracing import UNSET, current_origin
 
 _RETURNED = Place.of({}, None, "the returned value")
@@ -140,7 +141,7 @@ class CompiledLoop:
         nexts = [flags.get(Way.ON, False)] * self.is_tested
         nexts += [flags.get(way, False) for way in _JUMPS] * self.facts.may_leave
         guess = self.guess()
-        nexts += self.next_carried()
+        nexts += self.next_carried(index)
         nexts += self.next_results()
         if self.guess() != guess:
             raise _GuessAgain
@@ -149,7 +150,7 @@ class CompiledLoop:
     def guess(self) -> tuple[Any, ...]:
         return list(self.carried), list(self.dropped), dict(self.results)
 
-    def next_carried(self) -> list[Any]:
+    def next_carried(self, index: Tensor) -> list[Any]:
         nexts: dict[Place, list[Any]] = {}
         for place, value in self.after.items():
             if place in self.carried:
@@ -171,10 +172,10 @@ class CompiledLoop:
                 where = f" at {path}" if path else ""
                 self.drop(place, f"it enters{where} as {old} and comes back as {new}")
         if settled:
-            self.check_growth(nexts)
+            self.check_growth(index, nexts)
         return [item for place in self.carried for item in nexts.get(place, ())]
 
-    def check_growth(self, nexts: dict[Place, list[Any]]) -> None:
+    def check_growth(self, index: Tensor, nexts: dict[Place, list[Any]]) -> None:
         """For the variables that start as Python ints, and meet nothing that is not one."""
         integers = {
             place: (self.params[place][0], found[0])
@@ -183,6 +184,13 @@ class CompiledLoop:
             and type(self.before.values[place]) is int
             and kind_of(self.params[place][0]) == kind_of(found[0]) == Kind(INDEX, weak=True)
         }
+        if activity.prefers_exact and isinstance(self.count, int):
+            carried = {
+                value_of(old): (self.before.values[place], value_of(new))
+                for place, (old, new) in integers.items()
+            }
+            if node := first_overflow(current_scope().nodes, value_of(index), self.count, carried):
+                raise Refusal("an integer outgrows an int64. Compute it in floats.", node.origin)
         for place, checked in checked_integers(integers).items():
             if activity.prefers_exact and not self.is_tested and isinstance(self.count, int):
                 raise Refusal(f"`{place.label}` may outgrow an int64. Start it as a float.")

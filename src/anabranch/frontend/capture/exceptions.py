@@ -17,13 +17,20 @@ from anabranch.frontend.capture.activity import Refusal
 from anabranch.frontend.capture.text import shown, template_of
 from anabranch.ir.errors import ExecutionError, UnsupportedError, execution_error
 from anabranch.ir.graph import Node, Region
-from anabranch.ir.primitive import has_unknown_sizes
+from anabranch.ir.primitive import Primitive, has_unknown_sizes
+from anabranch.ir.types import FLOAT64, TensorType
 from anabranch.ops.effects import check_as
 from anabranch.ops.primitives import elementwise
 from anabranch.ops.tensor import Tensor
 from anabranch.ops.tracing import Scope, context, current_origin, located
 
 _MARK = "_anabranch_raised_in"
+_MISSED: dict[Primitive, type[BaseException]] = {
+    elementwise.divide: ZeroDivisionError,
+    elementwise.floor_divide: ZeroDivisionError,
+    elementwise.remainder: ZeroDivisionError,
+    elementwise.exp: OverflowError,
+}
 
 
 class Unreachable(BaseException):
@@ -91,11 +98,22 @@ def _failures(node: Node) -> Iterator[type[BaseException]]:
             yield execution_error(ZeroDivisionError)
 
 
+def _missed(node: Node) -> type[BaseException] | None:
+    """What Python's floats may raise here, where compiled code goes on with an infinity or NaN."""
+    type_ = node.outputs[0].type if node.primitive in _MISSED else None
+    is_number = type_ == TensorType(FLOAT64, ()) and node.inputs[-1].constant is None
+    return _MISSED[node.primitive] if is_number else None
+
+
 class Catching:
     """Encloses the body of a `try`. `classes` gives what its handlers name."""
 
     def __init__(self, classes: Callable[[], Sequence[Any]]) -> None:
         self.classes = classes
+
+    def named(self) -> list[Any]:
+        groups = [each if isinstance(each, tuple) else [each] for each in self.classes()]
+        return [kind for group in groups for kind in group]
 
     def __enter__(self) -> None:
         self.scope = context.scope
@@ -105,6 +123,11 @@ class Catching:
         if self.scope is None or isinstance(error, UnsupportedError):
             return
         for node in Region((), self.scope.nodes[self.start :], ()).walk():
+            if (missed := _missed(node)) and {missed, ArithmeticError} & {*self.named()}:
+                raise Refusal(
+                    f"compiled code gives an infinity or NaN at {node.origin}, and never raises"
+                    f" the {missed.__name__} that this would catch. Test for the case with `if`."
+                )
             for failure in _failures(node):
                 if issubclass(failure, tuple(self.classes())):
                     name = "error" if failure is ExecutionError else failure.__name__

@@ -13,6 +13,7 @@ import numpy as np
 from anabranch.frontend.capture.activity import Refusal, is_symbolic
 from anabranch.frontend.capture.merging import Layout, Mismatch
 from anabranch.ops import arrays, tree
+from anabranch.ops.arrays.creation import range_length
 from anabranch.ops.effects import check_as
 from anabranch.ops.operators import Operators
 from anabranch.ops.primitives.regions import UNBOUNDED
@@ -81,25 +82,8 @@ def range_(*args: Any) -> Any:
     plain = [bound if is_symbolic(bound) else int(bound) for bound in bounds]
     start, stop, step = (0, *plain, 1) if len(plain) == 1 else (*plain, 1)[:3]
     check_as(ValueError, step != 0, "range() arg 3 must not be zero")
-    length = _weak(_length(start, stop, step))
+    length = _weak(range_length(start, stop, step))
     return Range(Items(length, lambda: _progression(start, step), lambda: iter(()), True))
-
-
-def _length(start: Any, stop: Any, step: Any) -> Any:
-    """That of a range, whose bounds may be further apart than an int64 can say."""
-    if isinstance(step, int):
-        low, high = (start, stop) if step > 0 else (stop, start)
-    else:
-        low, high = arrays.where(step > 0, start, stop), arrays.where(step > 0, stop, start)
-    high = arrays.maximum(low, high)
-    if not isinstance(step, int) or abs(step) > 1:
-        stride = arrays.maximum(abs(arrays.maximum(step, -UNBOUNDED)), 1)
-        length = high // stride - low // stride + (high % stride > low % stride)
-    elif isinstance(low, int) and low >= 0:
-        return high - low if low else high
-    else:
-        length = high - low
-    return arrays.where(length < 0, UNBOUNDED, length)
 
 
 def stacked(items: Sequence[Any]) -> Callable[[Any], Any] | None:

@@ -27,7 +27,7 @@ from anabranch.frontend.capture.syntax import at, call, load, runtime, thunk, tu
 
 _CONTROL = (ast.If, ast.While, ast.For, ast.Match, ast.Assert)
 _REWRITTEN = (*_CONTROL, ast.Call, ast.BoolOp, ast.IfExp, ast.Not, ast.Compare, ast.Subscript)
-_ALSO_REWRITTEN = (ast.Raise, ast.Try, ast.AugAssign, ast.JoinedStr, ast.Attribute)
+_ALSO_REWRITTEN = (ast.Raise, ast.Try, ast.AugAssign, ast.JoinedStr, ast.Attribute, ast.Pow)
 _SEES_LOCALS = {"eval", "exec", "locals"}
 _ITEM, _OUTCOME = f"{syntax.PREFIX}item", f"{syntax.PREFIX}outcome"
 

@@ -97,12 +97,25 @@ _for_symbolic(np.isscalar)(lambda value: value.ndim == 0)
 
 
 def power(base: Any, exponent: Any) -> Any:
-    """In `for k in range(100)`, 2**k leaves int64 and 2**-k is a float: only Python has those."""
+    """A power of Python integers with a run-time exponent fails, and does not wrap.
+
+    In `for k in range(100)`, 2**k leaves int64 and 2**-k is a float, so that loop is unrolled.
+    """
     if activity.prefers_exact and is_symbolic(exponent):
         is_index = to_tensor(exponent)._weak and exponent.dtype == INT64
         if is_index and isinstance(base, int) and abs(base) > 1:
             raise Refusal(f"a power of {base} may not be an int64. Write {base}.0 for a float.")
-    return base**exponent
+    result = base**exponent
+    if not (is_symbolic(exponent) and getattr(result, "_weak", False) and result.dtype == INT64):
+        return result
+    if isinstance(base, int) and abs(base) <= 1:
+        return result
+    if isinstance(base, int):
+        fits = exponent <= max(n for n in range(63) if abs(base) ** n < 2**63)
+    else:
+        fits = abs(_float(base) ** exponent - _float(result)) < 2.0**63
+    message = "{} ** {} outgrows the 64 bits of a compiled integer. Make the base a float."
+    return require(fits, result, message, base, exponent, also=OverflowError)
 
 
 def _for_nested_symbolic(original: Function, symbolic: Function) -> None:

@@ -11,9 +11,10 @@ from anabranch.ops.arrays.dtypes import astype
 from anabranch.ops.arrays.logic import where
 from anabranch.ops.arrays.manipulation import stack
 from anabranch.ops.primitives import layout
+from anabranch.ops.primitives.regions import UNBOUNDED
 from anabranch.ops.promotion import adopt, weak_fits
 from anabranch.ops.recording import recordable
-from anabranch.ops.shapes import SizeLike, as_size, broadcast_to, reshape_to, sizes
+from anabranch.ops.shapes import SizeLike, as_size, broadcast_to, reshape_to, same_size, sizes
 from anabranch.ops.tensor import (
     Tensor,
     check_device,
@@ -147,12 +148,30 @@ def arange(
     else:
         start, stop, step = (as_size(astype(b, INT64) if b.dtype != INT64 else b) for b in bounds)
         step = demand(step != 0, step, "the step of arange cannot be 0")
-        if isinstance(step, int) and step == 1:
-            values = positions(_at_least_zero(minus(stop, start)))
+        if all(bound._array is not None for bound in bounds):  # exact for uint64 bounds too
+            count = len(range(*map(int, bounds))[:UNBOUNDED])
+        elif same_size(step, 1):
+            count = _at_least_zero(minus(stop, start))
         else:
-            values = positions(most(-((start - stop) // step), 0)) * step
+            count = range_length(start, stop, step)
+        values = positions(count) if same_size(step, 1) else positions(count) * step
         values = values if isinstance(start, int) and start == 0 else values + start
     return values if dtype is None else astype(values, dtype)
+
+
+def range_length(start: SizeLike, stop: SizeLike, step: SizeLike) -> Tensor:
+    """That of a range, whose bounds may be further apart than an int64 can say."""
+    if isinstance(step, int):
+        low, high = (start, stop) if step > 0 else (stop, start)
+    else:
+        low, high = where(step > 0, start, stop), where(step > 0, stop, start)
+    high = arithmetic.maximum(low, high)
+    if not isinstance(step, int) or abs(step) > 1:
+        stride = arithmetic.maximum(abs(arithmetic.maximum(step, -UNBOUNDED)), 1)
+        length = high // stride - low // stride + (high % stride > low % stride)
+    else:
+        length = minus(high, low)
+    return length if isinstance(low, int) and low >= 0 else where(length < 0, UNBOUNDED, length)
 
 
 def _at_least_zero(count: SizeLike) -> SizeLike:
