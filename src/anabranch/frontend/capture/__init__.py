@@ -5,8 +5,8 @@ each `if`, loop and call goes through `runtime`. On plain values that does what 
 symbolic tensor it traces the pieces and stages a case or a loop. In reading order:
 
     source, syntax, expressions, statements   the rewrite, done once for each code object
-    sizes, updates                            what the text says about shapes, and about `+=`
-    calls                                     which functions get rewritten, as they are called
+    sizes, updates                            where the text looks for None, and what `+=` means
+    entry, calls                              which functions get rewritten, as they are called
     state, activity, aliases                  finding, and undoing, what traced code changed
     merging, branches, matching               joining the paths through a function
     iterables, loops, carrying                unrolling a loop or compiling it
@@ -16,6 +16,6 @@ symbolic tensor it traces the pieces and stages a case or a loop. In reading ord
 The rule throughout: the result is what Python would give, or a `Refusal` that names the line.
 """
 
-from anabranch.frontend.capture.calls import capture, shorten_traceback
+from anabranch.frontend.capture.entry import capture, shorten_traceback
 
 __all__ = ["capture", "shorten_traceback"]

@@ -149,12 +149,12 @@ def arange(
         start, stop, step = (as_size(astype(b, INT64) if b.dtype != INT64 else b) for b in bounds)
         step = demand(step != 0, step, "the step of arange cannot be 0")
         if all(bound._array is not None for bound in bounds):  # exact for uint64 bounds too
-            count = len(range(*map(int, bounds))[:UNBOUNDED])
+            length: SizeLike = len(range(*map(int, bounds))[:UNBOUNDED])
         elif same_size(step, 1):
-            count = _at_least_zero(minus(stop, start))
+            length = _at_least_zero(minus(stop, start))
         else:
-            count = range_length(start, stop, step)
-        values = positions(count) if same_size(step, 1) else positions(count) * step
+            length = range_length(start, stop, step)
+        values = positions(length) if same_size(step, 1) else positions(length) * step
         values = values if isinstance(start, int) and start == 0 else values + start
     return values if dtype is None else astype(values, dtype)
 
