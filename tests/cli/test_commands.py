@@ -11,7 +11,9 @@ import pytest
 
 import anabranch as ab
 from anabranch import dataflow as df
-from formats.records import write_with_init_op
+from anabranch.formats.records import Model
+from anabranch.formats.writing import write_model
+from formats.records import F32, node, write_with_init_op
 
 SAVED_MODEL = Path(__file__).parents[1] / "formats" / "models" / "v2"
 
@@ -78,6 +80,7 @@ def test_a_missing_or_misspelt_feed_lists_the_inputs(anabranch, collatz, feeds):
         (["--feed", "n=[[1], []]"], 1, "neither a .npy file nor a literal"),
         (["--feed", "n=absent.npy"], 1, "absent.npy: No such file"),
         (["--feed", "n=empty.npy"], 1, "not an array saved by numpy.save"),
+        (["--feed", "n=torn.npy"], 1, "not an array saved by numpy.save"),
         (["--feed", "n=1", "--feed", "n:0=1"], 1, "fed twice"),
         (["--feed", "n=0", "--timeout", "0.1"], 1, "timed out"),
         (["--feed", "n=1", "--fetch", "stepz"], 1, "Did you mean 'steps'"),
@@ -90,6 +93,7 @@ def test_a_missing_or_misspelt_feed_lists_the_inputs(anabranch, collatz, feeds):
 )
 def test_run_refuses_with_the_cause(anabranch, collatz, words, status, cause):
     Path("empty.npy").touch()
+    Path("torn.npy").write_bytes(b"\x93NUMPY\1\0\4\0{((\n")
     assert cause in refusal(anabranch("run", collatz, "--fetch", "steps", *words), status)
 
 
@@ -98,6 +102,17 @@ def test_a_bad_file_gets_one_message(anabranch, command):
     Path("notes.pb").write_text("not a graph")
     for path in ("notes.pb", "absent.pb"):
         assert path in refusal(anabranch(*command.split(), path))
+
+
+def test_a_size_past_64_bits_is_a_wrong_call(anabranch, roman):
+    result = anabranch("convert", roman, "-o", "a.mlir", "--input", f"numbers={2**64}")
+    assert "is not a shape" in refusal(result, 2)
+
+
+def test_a_cycle_is_named_though_it_hides_the_outputs(anabranch):
+    nodes = node("y", "Neg", "z", T=F32), node("z", "Neg", "y", T=F32)
+    write_model(Model(nodes), "cycle.pb")
+    assert "'y', 'z' form a cycle" in refusal(anabranch("run", "cycle.pb"))
 
 
 def test_a_saved_model_goes_by_its_signature(anabranch):

@@ -7,6 +7,7 @@ import io
 import json
 import zipfile
 from collections.abc import Mapping, Sequence
+from tokenize import TokenError
 from typing import Any
 
 import numpy as np
@@ -39,7 +40,7 @@ def _value(port: Port, text: str) -> Any:
         with open(text, "rb") as file:
             try:
                 return np.lib.format.read_array(file, allow_pickle=False)
-            except ValueError as error:
+            except (ValueError, SyntaxError, TokenError, OverflowError) as error:
                 raise ValueError(f"{text} is not an array saved by numpy.save: {error}") from None
     takes_text = port.tensor.dtype == np.dtype(object)
     for parse in (json.loads, ast.literal_eval, float):

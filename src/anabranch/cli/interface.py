@@ -109,6 +109,7 @@ class Interface:
 
     def expect_outputs(self) -> None:
         if not self.outputs and not self.targets:
+            analyse(nodes_of(self.graph))  # a cycle is the likelier cause, and this names it
             raise ValueError("no tensor of this graph looks like an output. Name one with --fetch.")
 
 

@@ -53,7 +53,7 @@ def _pairs(ctx: click.Context, param: click.Parameter, texts: Sequence[str]) -> 
 def _shapes(ctx: click.Context, param: click.Parameter, texts: Sequence[str]) -> Pairs:
     def shape(text: str) -> Shape:
         sizes = [size.strip() for size in text.split(",")] if text else []
-        if not all(size == "?" or size.isdecimal() for size in sizes):
+        if not all(size == "?" or (size.isdecimal() and len(size) < 19) for size in sizes):
             raise click.BadParameter(f"{text!r} is not a shape such as 1,?,3 (empty for a scalar)")
         return tuple(None if size == "?" else int(size) for size in sizes)
 
