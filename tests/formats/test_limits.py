@@ -18,7 +18,7 @@ from anabranch.formats.records import (
     NodeRecord,
 )
 from anabranch.formats.writing import write_model
-from anabranch.graphs import evaluation
+from anabranch.graphs import patience
 from formats.records import F32, const, node
 
 pytest.importorskip("resource")
@@ -217,9 +217,23 @@ def test_a_graph_that_would_be_traced_too_often_is_interpreted(loops_in_tests, m
 
 def test_a_timeout_ends_a_long_trace(loops_in_tests, monkeypatch):
     session = ab.load(loops_in_tests, "native")
-    monkeypatch.setattr(evaluation, "_SECONDS_TO_TRACE", 0)
+    monkeypatch.setattr(patience, "_SECONDS", 0)
     with pytest.raises(TimeoutError):
         session.run("y:0", {"x:0": 0}, timeout=0.05)
+
+
+def test_switches_that_nest_past_the_limit_are_interpreted(tmp_path, monkeypatch):
+    monkeypatch.setenv("ANABRANCH_MAX_NESTING", "20")
+    nodes = [node("s0", "Placeholder", dtype=F32)]
+    for at in range(21):
+        nodes += [
+            const(f"k{at}", at),
+            node(f"p{at}", "Less", "s0", f"k{at}", T=F32),
+            node(f"s{at + 1}", "Switch", f"s{at}", f"p{at}", T=F32),
+        ]
+    write_model(Model(tuple(nodes)), tmp_path / "graph.pb")
+    with pytest.warns(RuntimeWarning, match="21 deep.*ANABRANCH_MAX_NESTING"):
+        assert ab.load(tmp_path / "graph.pb").run("s21:0", {"s0:0": 50}) == 50
 
 
 def test_a_shape_of_millions_of_sizes_is_refused_before_it_is_taken_apart(tmp_path, engine):

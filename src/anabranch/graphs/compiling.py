@@ -21,7 +21,7 @@ from anabranch.ir.locks import new_lock
 from anabranch.ops.cells import Cell
 from anabranch.ops.devices import placed_on
 from anabranch.ops.recording import unrecorded
-from anabranch.ops.tensor import Tensor, to_tensor
+from anabranch.ops.tensor import Tensor, known_value, to_tensor
 
 Array = np.ndarray[Any, Any]
 Feed = Callable[[int, Any], Any]
@@ -35,7 +35,7 @@ _SMALL_FEED = 16
 class _Program:
     computation: Computation
     fixed: dict[int, Array]  # results that are strings, by position
-    written: list[Slot]
+    written: dict[Slot, bool]  # for each, whether a further result says if it has a value
     compiled_in: tuple[int, ...]
 
 
@@ -66,8 +66,8 @@ class Compiler:
             arguments = [x for at, x in enumerate(arguments) if at not in program.compiled_in]
         results = [tensor._array for tensor in program.computation._run(arguments)]
         changes = {}
-        for slot in reversed(program.written):
-            is_set, value = results.pop(), results.pop()
+        for slot, has_flag in reversed(program.written.items()):
+            is_set, value = not has_flag or results.pop(), results.pop()
             if is_set:
                 changes[slot] = value
         for at, value in program.fixed.items():
@@ -150,7 +150,7 @@ class Compiler:
         self, arguments: Sequence[Array], shapes: Sequence[Any], compiled_in: tuple[int, ...]
     ) -> _Program:
         fixed: dict[int, Array] = {}
-        written: list[Slot] = []
+        written: dict[Slot, bool] = {}
         constants = {at: arguments[at] for at in sorted(compiled_in)}
 
         def graph(*tensors: Tensor) -> list[Tensor]:
@@ -169,8 +169,11 @@ class Compiler:
             results = [x for x in results if isinstance(x, Tensor)]
             for store in run.stores.values():
                 if store.is_written:
-                    written.append(store.slot)
-                    results += [store.cell.read(), store.is_initialized()]
+                    results.append(store.cell.read())
+                    is_set = store.is_initialized()
+                    written[store.slot] = not known_value(is_set)
+                    if written[store.slot]:
+                        results.append(is_set)
             return results
 
         specs = [

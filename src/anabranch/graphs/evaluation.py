@@ -1,12 +1,12 @@
 """What one node does with its inputs. The executor and the compiler both call this."""
 
-import time
 from collections.abc import Callable, Hashable, Mapping, Sequence
 from functools import cache, partial
 from typing import Any, TypeVar
 
 from anabranch.distributed.placement import device_of_field
 from anabranch.graphs.nodes import BOOL, Kind, Node, Slot, Subgraph
+from anabranch.graphs.patience import check_while_compiling
 from anabranch.graphs.structured import run_branches, run_loop
 from anabranch.graphs.values import Reference, Store, read
 from anabranch.ir.deadline import check_deadline
@@ -26,9 +26,6 @@ from anabranch.ops.tracing import UNSET, context, is_tracing
 T = TypeVar("T")
 Engine = Callable[["Run", Subgraph, Sequence[Any]], list[Any]]
 
-# A trace that is given up starts again from nothing, so a short timeout must not end it.
-_SECONDS_TO_TRACE = 2
-
 
 class MissingOpsError(UnsupportedError):
     """An op that no engine has, so that interpreting the graph would not help."""
@@ -46,7 +43,6 @@ class Run:
         self._calls: tuple[Any, ...] = ()  # tells apart the uses of a body that several share
         self._by_site: dict[Hashable, Any] = {}
         self._traced, self._most_traced = 0, limit("NODES")
-        self._patient_until = time.monotonic() + _SECONDS_TO_TRACE
 
     def execute(self, subgraph: Subgraph, arguments: Sequence[Any]) -> list[Any]:
         return self._engine(self, subgraph, arguments)
@@ -93,13 +89,13 @@ class Run:
 
     def _check_limits(self) -> None:
         """A loop's test and body may be traced several times, and nesting multiplies that."""
-        if is_tracing():
-            self._traced += 1
-            if self._traced > self._most_traced:
-                enforce("NODES", self._traced, f"compiling has traced {self._traced:,} nodes")
-            if time.monotonic() < self._patient_until:
-                return
-        check_deadline()
+        if not is_tracing():
+            check_deadline()
+            return
+        self._traced += 1
+        if self._traced > self._most_traced:
+            enforce("NODES", self._traced, f"compiling has traced {self._traced:,} nodes")
+        check_while_compiling()
 
     def _evaluate(self, node: Node, inputs: list[Any]) -> Sequence[Any]:
         operation = node.operation

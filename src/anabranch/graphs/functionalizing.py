@@ -32,6 +32,7 @@ from anabranch.graphs.nodes import (
     node_like,
     without_record,
 )
+from anabranch.graphs.patience import check_while_compiling
 from anabranch.graphs.pruning import copy_whole
 from anabranch.graphs.references import reference_tensors
 from anabranch.ir.limits import deep_recursion
@@ -110,6 +111,7 @@ class Converter:
         )
 
     def add(self, statements: Statements, member: Node | Frame) -> None:
+        check_while_compiling()
         if isinstance(member, Frame):
             self._add_loop(statements, member)
         elif self._starts_loop(member):

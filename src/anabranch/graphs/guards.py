@@ -9,6 +9,7 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
 from anabranch.graphs.nodes import Output
+from anabranch.ir.limits import enforce
 
 Literal = tuple["Predicate", bool]
 _SPLITS = 2_000
@@ -38,6 +39,8 @@ class Guard:
         if (literal[0], not literal[1]) in self.literals:
             return NEVER
         if literal not in self._children:
+            depth = len(self.literals) + 1
+            enforce("NESTING", depth, f"Switch nodes nest {depth:,} deep")
             self._children[literal] = Guard(self, literal)
         return self._children[literal]
 

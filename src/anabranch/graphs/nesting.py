@@ -31,6 +31,7 @@ from anabranch.graphs.nodes import (
     constant_node,
     node_like,
 )
+from anabranch.graphs.patience import check_while_compiling
 
 # A tensor, or a node, which stands for the fact that it has run.
 Variable = Output | Node
@@ -266,6 +267,7 @@ class _Block:
         return node
 
     def _emit_if(self, choice: _Choice) -> None:
+        check_while_compiling()
         predicate = self.value(choice.predicate.variable)
         name = self._names.unique(f"{predicate.node.origin}/if")
         blocks = [_Block(self, self._names, self._fallbacks) for _ in choice.sides]

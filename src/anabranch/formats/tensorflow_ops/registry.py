@@ -148,10 +148,12 @@ class Kernel:
 
     def output_index(self, name: str, index: int) -> int:
         """The position of what a function body calls `node:name:index`."""
-        positions = [i for i, output in enumerate(self.output_arguments) if output.name == name]
-        if not 0 <= index < len(positions):
-            raise GraphError(f"{self.op.name} has no output '{name}:{index}'")
-        return positions[index]
+        start = 0
+        for argument, types in self._outputs:
+            if argument.name == name and 0 <= index < len(types):
+                return start + index
+            start += len(types)
+        raise GraphError(f"{self.op.name} has no output '{name}:{index}'")
 
     @cached_property
     def refusal(self) -> str | None:
