@@ -88,15 +88,17 @@ def on_the_dataflow_executor(generator, inputs):
 def check(generator):
     """Raises Mismatch. A third of the programs have a guarded heap, and the rest the real one."""
     inputs = [fenced(x, at_end=generator.seed % 5 > 0) for x in generator.inputs.values()]
-    with blaming("tracing"):
+    turn = generator.seed // 6 % 9
+    thresholds = low_thresholds if 2 <= turn < 5 else nullcontext
+    # The dataflow graph traces its transforms anew, and so checks those that thresholds steer.
+    with blaming("tracing"), thresholds():
         traced = ab.function(generator.program(), input_signature=generator.specs()).trace()
     expected = outcome("reference", lambda: interpret(traced._region, inputs))
 
-    turn = generator.seed // 6 % 9
     with (
         guarded_heap() if turn < 3 else nullcontext(),
         full_stack() if turn == 0 else nullcontext(),
-        low_thresholds() if 2 <= turn < 5 else nullcontext(),
+        thresholds(),
     ):
         native = outcome("native", lambda: traced(*inputs))
     if references_left():

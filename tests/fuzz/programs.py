@@ -15,36 +15,14 @@ import numpy as np
 
 import anabranch as ab
 from anabranch.ops.arrays import windows
+from fuzz.forms import EXACT_BOOL, EXACT_FLOAT, EXACT_INTEGER, SMOOTH_FUNCTIONS, SMOOTH_PAIRS
+from fuzz.idioms import HELPERS, Idioms
 from fuzz.syntax import FLOATS, INTEGERS, Block, Kind, Statement, literal, random_array, render
 
 SIZES = [0, 1, 1, 2, 2, 3, 3, 4, 5, 8, 9, 17, 40]
-SMOOTH_FUNCTIONS = [
-    "ab.sin({})", "ab.cos({})", "ab.tanh({})", "ab.atan({})", "ab.erf({})", "ab.asinh({})",
-    "ab.exp({}) / 3", "ab.expm1({}) / 2", "ab.log({} + 3)", "ab.log1p({} / 2)", "ab.log2({} + 3)",
-    "ab.log10({} + 3)", "ab.sqrt({} + 3) - 1", "ab.tan({} / 2)", "ab.sinh({} / 2)", "-{}",
-    "ab.cosh({}) / 2", "ab.asin({} / 3)", "ab.acos({} / 3) / 2", "ab.atanh({} / 3)",
-    "ab.acosh({} + 3) / 2", "ab.lgamma({} + 3) / 2", "ab.sigmoid({})", "({} + 3) ** 0.3 - 1",
-    "ab.erfc({}) / 2", "ab.stop_gradient({})",
-]  # fmt: skip
-SMOOTH_PAIRS = [
-    "({} + {}) / 2", "({} - {}) / 2", "ab.tanh({} * {})", "{} / ({} + 3)", "ab.atan2({}, {} + 3)",
-    "ab.hypot({}, {} + 3) / 4", "({} + 3) ** ({} / 3) - 1",
-]  # fmt: skip
-EXACT_FLOAT = [
-    "{} + {}", "{} - {}", "{} / {}", "ab.maximum({}, {}) + 0", "ab.minimum({}, {}) + 0", "{} // {}",
-    "{} % {}", "ab.floor({})", "ab.ceil({})", "ab.round({})", "ab.trunc({})", "ab.sqrt({})",
-    "abs({})", "ab.sign({})", "-{}", "ab.copysign({}, ab.where(ab.isnan({1}), 1, {1}))",
-    "ab.nextafter({}, {})",
-]  # fmt: skip
-EXACT_INTEGER = [
-    "{} + {}", "{} - {}", "{} * {}", "{} & {}", "{} | {}", "{} ^ {}", "{} << {}", "{} >> {}",
-    "{} // ({} | 1)", "{} % ({} | 1)", "{} // 4", "{} % 3", "{} ** ({} & 3)", "ab.maximum({}, {})",
-    "ab.minimum({}, {})", "~{}", "-{}", "abs({})", "ab.sign({})",
-]  # fmt: skip
-EXACT_BOOL = ["{} & {}", "{} | {}", "{} ^ {}", "~{}"]
 
 
-class Generator:
+class Generator(Idioms):
     """`block` is the program, `inputs` its arguments and `outputs` the kinds of its results.
 
     Axes whose size is in `unknown` are to be compiled for any size.
@@ -75,7 +53,7 @@ class Generator:
         return "\n".join(render(self.block)) + "\n"
 
     def program(self, whole=lambda compute: compute()):
-        namespace = {"ab": ab, "windows": windows, "whole": whole}
+        namespace = {"ab": ab, "windows": windows, "whole": whole, **HELPERS}
         exec(compile(self.source(), f"<program {self.seed}>", "exec"), namespace)
         return namespace["program"]
 
@@ -123,7 +101,7 @@ class Generator:
         if not is_spent and self.chance(0.7):
             return self.make(kind)
         if self.chance(0.15):
-            return self.assign([kind], literal(kind))[0]
+            return self.assign([kind], self.random.choice([literal, self.constant])(kind))[0]
         self.arguments.append(self.name(kind))
         self.inputs[self.arguments[-1]] = random_array(self.numbers, kind)
         return self.arguments[-1]
@@ -151,6 +129,7 @@ class Generator:
         makers += [self.reduction, self.gathered, self.product, self.converted, self.ordered]
         makers += [self.branch, self.loop] * 2 + [self.scanned, self.mapped, self.listed]
         makers += [self.growing, self.gradient, self.observed, self.called, self.swarmed]
+        makers += [self.idiom] * 3
         self.depth += 1
         while (made := self.random.choice(makers)(kind)) is None:
             pass
@@ -448,92 +427,3 @@ class Generator:
         x = self.value(kind)
         inner, block = self.function([kind], lambda _: self.make(kind))
         return self.assign([kind], f"whole(lambda: ab.checkpoint({inner})({x}))", [block])
-
-    def swarmed(self, kind):
-        if kind.shape or not kind.smooth or self.chance(0.7):
-            return None
-        scalars = self.swarm(kind, self.random.randint(4, 9))
-        return f"({' + '.join(scalars)}) / {len(scalars)}"
-
-    def swarm(self, kind, count):
-        """Separate scalars that a loop carries, and treats alike but for the odd one out."""
-        forms = SMOOTH_PAIRS[:4] * 4 + SMOOTH_PAIRS if kind.smooth else EXACT_FLOAT[:5]
-        forms = forms + (SMOOTH_FUNCTIONS if kind.smooth else EXACT_FLOAT[7:15])
-
-        def partners(values):
-            shift = self.random.randrange(count)
-            return self.random.choice(
-                [
-                    values[shift:] + values[:shift],
-                    self.random.sample(values, count),
-                    [values[shift]] * count,
-                    [self.value(kind)] * count,
-                    [f"ab.constant({at / 32}, ab.{kind.dtype})" for at in range(count)],
-                ]
-            )
-
-        def step(values):
-            stages = [values]
-            for _ in range(self.random.randint(1, 4)):
-                form = self.random.choice(forms)
-                stages.append([])
-                for pair in zip(stages[-2], partners(self.random.choice(stages[:-1])), strict=True):
-                    own = form if self.chance(0.95) else self.random.choice(forms)
-                    stages[-1] += self.assign([kind], own.format(*pair))
-            results = partners(stages[-1]) if self.chance(0.2) else stages[-1]
-            return f"({', '.join(results)},)"
-
-        start, trips = self.value(kind.reshaped([count])), self.value(Kind("int64", ()))
-        body, block = self.function([kind] * count, step)
-        initial = f"tuple({start}[at] for at in range({count}))"
-        text = f"ab.fori_loop(0, {trips} % 4, lambda _, c: {body}(*c), {initial}),"
-        return self.assign([kind] * count, text, [block])
-
-    def layers(self):
-        """Products with matrices that are large enough for tiles, under `grad` and `vmap`."""
-        batch, width, inputs = (self.random.randint(16, 40) for _ in range(3))
-        self.unknown |= {size for size in (batch, width) if self.chance(0.15)}
-        kind = Kind(self.float, (batch, inputs), smooth=True)
-        state = kind.reshaped([width])
-        arguments = [kind.reshaped([width, inputs]), kind.reshaped([width, width]), kind]
-
-        def layer(names, matrix):
-            product = self.random.choice(["{0} @ {1}", "{1} @ {0}", "{0}.mT @ {1}"])
-            text = f"ab.tanh({product.format(matrix, names[0])} / 8 + {self.value(state)})"
-            return self.assign([state], text)[0]
-
-        def element(names):
-            first, again, x, trips = names
-            start = f"ab.tanh({first} @ {x} / 8)"
-            step, block = self.function([state], lambda names: layer(names, again))
-            text = self.random.choice(
-                [
-                    "{step}({start})",
-                    "ab.cond({trips} % 2 == 0, lambda: {step}({start}), lambda: {start})",
-                    "ab.fori_loop(0, {trips} % 4, lambda _, h: {step}(h), {start})",
-                    "ab.fori_loop(0, 3, lambda _, h: {step}(h), {start})",
-                    "ab.mean(ab.scan(lambda h, _: ({step}(h), h), {start}, length=4)[1], axis=0)",
-                ]
-            ).format(step=step, start=start, trips=trips)
-            return self.assign([state], text, [block])[0]
-
-        given = ", ".join(map(self.value, arguments))
-        trips = self.value(Kind("int64", (batch,)))
-        own = [*arguments[:2], kind.reshaped([inputs]), Kind("int64", ())]
-        each, block = self.function(own, element)
-        axes, at = "in_axes=(None, None, 0, 0)", self.random.randrange(3)
-        mapped = self.random.choice(
-            [f"ab.vmap({each}, {axes})"] * 3
-            + [f"(lambda a, b, *rows: ab.map_fn(lambda row: {each}(a, b, *row), rows))"]
-        )
-        gradient = "ab.grad(lambda *a: ab.sum(ab.sin({}(*a))), {})"
-        rows = kind.reshaped([batch, *own[at].shape])
-        text, result = self.random.choice(
-            [
-                (mapped, kind.reshaped([batch, width])),
-                (gradient.format(mapped, at), arguments[at]),
-                (gradient.format(mapped, at), arguments[at]),
-                (f"ab.vmap({gradient.format(each, at)}, {axes})", rows),
-            ]
-        )
-        return self.assign([result], f"whole(lambda: {text}({given}, {trips})) / 8", [block])[0]

@@ -3,10 +3,12 @@
 from contextlib import ExitStack
 from unittest import mock
 
-from anabranch.backends.native.lowering import kernels, regions
+from anabranch.backends.native.lowering import kernels, nests, regions, views
 from anabranch.backends.native.lowering.rules import gathering, indexing, layout, loops, quotients
 from anabranch.backends.native.runtime import reporting
+from anabranch.transforms import outlining
 from anabranch.transforms.batching import outer_products, strategy, tiling, variation
+from anabranch.transforms.differentiation import segments, undoing
 from anabranch.transforms.optimising import bundles, fission, loop_products, planes, vectors
 
 _LOWERED = {
@@ -23,11 +25,14 @@ _LOWERED = {
         "_FEWEST_IN_BLOCK": 2,
     },
     loops: {"_THREADED_WORK": 0, "_UNPOLLED_WORK": 8},
+    nests: {"_LONG_SUM": 4},
     outer_products: {"_SMALLEST": 2},
+    outlining: {"_FUNCTION_WEIGHT": 60, "_FUNCTION_DEPTH": 3, "_HUGE_WEIGHT": 300},
     planes: {"_FEWEST_PAIRS": 1},
     quotients: {"_FEWEST_ELEMENTS": 2},
     reporting: {"BUDGET": 24},
     regions: {"_BEYOND_CACHE": 64},
+    segments: {"_FIRST_SEGMENT": 1},
     strategy: {"_WORTHWHILE_WEIGHTS": 4, "_GROUP": 0},
     tiling: {
         "_CACHE_BYTES": 1,
@@ -38,8 +43,10 @@ _LOWERED = {
         "_THREADED_PRODUCTS": 1,
         "_FEWEST_ROWS": 1,
     },
+    undoing: {"_WORTH_UNDOING": 0},
     variation: {"LARGE_PART": 2},
     vectors: {"_WORTHWHILE": 100},
+    views: {"_LONG_SLICE": 1},
 }
 
 

@@ -70,7 +70,8 @@ class Analysis:
             types = types[1:] if node.primitive.name not in UPDATES else types[1:-1]
         counts = [math.inf if type_.count is None else type_.count for type_ in types]
         if node.primitive.name == "matmul":
-            return counts[0] * guessed_count(types[1].shape[-1:]) / 16 + 1 if counts[0] else 1
+            columns = guessed_count(types[1].shape[-1:])
+            return counts[0] * columns / 16 + 1 if columns else 1
         return max(counts, default=0) / 8 + 1
 
     def _uncharged_work(self, node: Node) -> int:
