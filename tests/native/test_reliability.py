@@ -345,6 +345,16 @@ def test_a_file_that_cannot_be_finished_leaves_the_old_one_whole(tmp_path):
     assert [path.read_text() for path in folder.iterdir()] == ["old"] * 3
 
 
+@posix
+def test_a_file_is_written_through_its_link_and_stays_private(tmp_path):
+    real, link = tmp_path / ("long" * 62 + ".mlir"), tmp_path / "latest.mlir"
+    real.touch(0o600)
+    link.symlink_to(real.name)
+    ab.export(ab.function(lambda x: x + 1).trace(1.0), link)
+    assert link.is_symlink() and "stablehlo.add" in real.read_text()
+    assert real.stat().st_mode & 0o777 == 0o600
+
+
 CACHED = """
 import os, sys
 
