@@ -21,10 +21,6 @@ def tell_owner(context: Val, link: Val, event: Event) -> None:
     reporting.fail(context, reporting.CALLBACK_SITE, Link.OWNER.get(link), int(event), 0)
 
 
-def has_failed(context: Val) -> Val:
-    return reporting.is_cancelled(context)
-
-
 def relax(f: Function, turn: Val) -> None:
     """Lets others run. A sleep is a small part of the wait so far, so nobody need wake us."""
     with f.if_(turn < _SPINS):

@@ -11,6 +11,7 @@ from anabranch.backends.native.links import common
 from anabranch.backends.native.links.records import Event, Header, Link, Peer, Room, Slot
 from anabranch.backends.native.llvm.emitter import I32, I64, Function, Val
 from anabranch.backends.native.runtime.layout import Block, Field
+from anabranch.backends.native.runtime.reporting import is_cancelled
 
 LONGEST_MESSAGE = 2**31 - 1
 _STATUS_WORDS = 16  # more than any library's MPI_Status
@@ -46,7 +47,7 @@ class _Calls:
             return f.load(done, I32) != 0
 
         common.wait(f, self.context, self.link, is_done, lambda: f.ret(failure))
-        with f.if_(common.has_failed(self.context), likely=False):
+        with f.if_(is_cancelled(self.context), likely=False):
             f.ret(failure)
 
 
@@ -91,7 +92,7 @@ def exchange(f: Function, context: Val, link: Val, own: Val, out: Val) -> None:
     room = Link.ROOM.get(link)
     with f.if_(Room.IS_JOINED.get(room) == 0, likely=False):
         common.tell_owner(context, link, Event.JOIN)
-        with f.if_(common.has_failed(context)):
+        with f.if_(is_cancelled(context)):
             f.ret()
     Room.IS_JOINED.set(room, 0)  # until the members are known to be in step again
     calls, members, me = _Calls(f, context, link), Link.COUNT.get(link), Room.MEMBER.get(room)

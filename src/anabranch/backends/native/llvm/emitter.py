@@ -16,25 +16,10 @@ wrote can reach it.
 from anabranch.backends.native.llvm.function import Block, Function, Phi, Variable, WhileLoop
 from anabranch.backends.native.llvm.instructions import Symbol
 from anabranch.backends.native.llvm.module import Module
-from anabranch.backends.native.llvm.types import (
-    BOOL,
-    F32,
-    F64,
-    I8,
-    I16,
-    I32,
-    I64,
-    PTR,
-    U8,
-    U16,
-    U32,
-    U64,
-    Type,
-)
+from anabranch.backends.native.llvm.types import BOOL, F32, F64, I8, I32, I64, PTR, U64, Type
 from anabranch.backends.native.llvm.values import Index, Operand, Val, known
 
 __all__ = [
-    "BOOL", "F32", "F64", "I8", "I16", "I32", "I64", "PTR", "U8", "U16", "U32", "U64", "Block",
-    "Function", "Index", "Module", "Operand", "Phi", "Symbol", "Type", "Val", "Variable",
-    "WhileLoop", "known",
+    "BOOL", "F32", "F64", "I8", "I32", "I64", "PTR", "U64", "Block", "Function", "Index", "Module",
+    "Operand", "Phi", "Symbol", "Type", "Val", "Variable", "WhileLoop", "known",
 ]  # fmt: skip

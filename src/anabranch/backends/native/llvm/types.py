@@ -14,7 +14,7 @@ Kind = Literal["float", "signed", "unsigned", "bool", "pointer"]
 Number = bool | int | float
 
 _KINDS: dict[str, Kind] = {"f": "float", "i": "signed", "u": "unsigned", "b": "bool"}
-_FLOAT_NAMES = {16: "half", 32: "float", 64: "double"}
+_FLOAT_NAMES = {32: "float", 64: "double"}
 
 
 class Type:
@@ -87,7 +87,7 @@ class Type:
             if self.bits == 64:
                 return float(number)
             with np.errstate(over="ignore"):
-                return float(np.float32(number) if self.bits == 32 else np.float16(number))
+                return float(np.float32(number))
         if self.kind == "bool":
             return bool(number)
         if number != int(number):
@@ -112,7 +112,7 @@ class Type:
 _INTERNED: dict[tuple[Kind, int, int], Type] = {}
 
 BOOL = Type.make("bool", 1)
-I8, I16, I32, I64 = (Type.make("signed", bits) for bits in (8, 16, 32, 64))
-U8, U16, U32, U64 = (Type.make("unsigned", bits) for bits in (8, 16, 32, 64))
+I8, I32, I64 = (Type.make("signed", bits) for bits in (8, 32, 64))
+U64 = Type.make("unsigned", 64)
 F32, F64 = Type.make("float", 32), Type.make("float", 64)
 PTR = Type.make("pointer", 64)

@@ -73,7 +73,7 @@ def scale(x: Val, n: Val, n_bits: Val) -> Val:
         name = f"x86.avx512.mask.scalef.p{'s' if type.bits == 32 else 'd'}.512"
         every_lane = f.const(Type.make("signed", type.lanes), -1)
         return f.intrinsic(name, x, n, x, every_lane, f.const(I32, _CURRENT_ROUNDING), overloads=())
-    half = bits_of(x.function.bitcast(n_bits, n_bits.type.unsigned) >> 1)
+    half = bits_of(f.bitcast(n_bits, n_bits.type.unsigned) >> 1)
     return x * _power_of_two(half) * _power_of_two(n_bits - half)
 
 

@@ -2,13 +2,13 @@
 
 from typing import Any
 
-from anabranch.backends.native.links.common import has_failed
 from anabranch.backends.native.links.records import Header, Link
 from anabranch.backends.native.llvm.emitter import I64, PTR, Type, Val
 from anabranch.backends.native.lowering.expressions import Array, Storage, count, dense_strides
 from anabranch.backends.native.lowering.frame import Frame
 from anabranch.backends.native.lowering.regions import rule
 from anabranch.backends.native.runtime.layout import Field
+from anabranch.backends.native.runtime.reporting import is_cancelled
 from anabranch.ir.graph import Node
 from anabranch.ir.types import DTYPES, TensorType
 from anabranch.ops.primitives import communication
@@ -18,7 +18,7 @@ def _call(frame: Frame, node: Node, operation: Field, returns: Type | None, *mor
     f, context = frame.f, frame.code.context
     link = f.cast(frame[node.inputs[-1]], PTR)
     result = f.call_pointer(operation.get(link), returns, context, link, *more)
-    frame.code.stop_if(has_failed(context))
+    frame.code.stop_if(is_cancelled(context))
     return result
 
 
