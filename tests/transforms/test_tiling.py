@@ -53,6 +53,7 @@ def test_stacked_rows_are_put_back_in_order():
         lambda h: ab.roll(h, 1, axis=0),
         lambda h: ab.cumulative_sum(h, axis=0) / 64,
         lambda h: h @ h / 64,
+        lambda h: (lambda n: n @ n)(ab.astype(2 * h, ab.int64)) / 64,
         lambda h: h[ab.argmax(h, axis=1)],
         lambda h: ab.reshape(ab.reshape(h, (32, 128))[:, ::-1], (64, 64)),
         lambda h: h.at[0].set(1.0),

@@ -53,8 +53,7 @@ class Ties:
         free = {*summed, *(axis for group in groups for axis in group)}
         every = [(v, at) for v in (*node.inputs, *node.outputs) for at in range(len(shape_of(v)))]
         self.mixed.update(axis for axis in every if axis not in free)
-        if node.primitive.name == "gather":  # the table may also be one of its own indices
-            self.mixed.update((node.inputs[0], axis) for axis in range(len(node.inputs) - 1))
+        self.mixed.update(_worked_along(node))
 
     def split(self, known: dict[Value, int]) -> Split | None:
         """The batch that these axes are part of, or None if its problems are not independent."""
@@ -122,14 +121,25 @@ def _terms(node: Node) -> Iterator[tuple[Value, Value]]:
         yield from ((v, node.outputs[0]) for v in node.inputs[: 1 + (name == "update_slice")])
 
 
+def _inner_axes(product: Node) -> list[Axis]:
+    (a, b), rank = product.inputs, product.inputs[0].tensor_type.rank
+    return [(a, rank - 1), (b, rank - 2)]
+
+
 def _summed_axes(node: Node) -> list[Axis]:
     if node.outputs and node.outputs[0].tensor_type.dtype.kind == "f":
         if node.primitive.name == "reduce" and node.attrs["kind"] == "sum":
             return [(node.inputs[0], axis) for axis in node.attrs["axes"]]
         if node.primitive.name == "matmul":
-            (a, b), rank = node.inputs, node.inputs[0].tensor_type.rank
-            return [(a, rank - 1), (b, rank - 2)]
+            return _inner_axes(node)
     return []
+
+
+def _worked_along(node: Node) -> list[Axis]:
+    """Axes that stay mixed even if the same value, as another operand, has them tied."""
+    if node.primitive.name == "gather":
+        return [(node.inputs[0], axis) for axis in range(len(node.inputs) - 1)]
+    return _inner_axes(node) if node.primitive.name == "matmul" and not _summed_axes(node) else []
 
 
 def _alike(values: Sequence[Value], axes: Any) -> Iterator[list[Axis]]:
