@@ -204,8 +204,9 @@ def test_none_is_found_through_names_and_helpers():
         rows, columns = x.shape
         listed = list(x.shape)
         seen.extend([is_known(x.shape), rows, columns, rows is None, listed == [None, 3]])
-        noted["rows"] = rows
+        noted["rows"], noted["columns"] = rows, len(seen) - 2
+        np.testing.assert_equal(x.shape, (None, 3))
         last = x.shape[0]
 
     ab.function(inspect_sizes).trace(ab.TensorSpec((None, 3), float))
-    assert (seen, noted, last) == ([False, None, 3, True, True], {"rows": None}, None)
+    assert (seen, noted, last) == ([False, None, 3, True, True], {"rows": None, "columns": 3}, None)

@@ -1,5 +1,6 @@
 import collections
 import concurrent.futures
+import enum
 import gc
 import pickle
 import weakref
@@ -180,3 +181,19 @@ def test_an_instance_that_is_dropped_takes_its_programs_and_variables_along(engi
     gc.collect()
     assert [each() for each in held] == [None, None]
     assert kept.step(1.0).tolist() == [3, 3, 3]
+
+
+def test_a_list_of_integers_must_fit_the_dtype_that_it_takes(engine):
+    same = ab.function(lambda x: x, input_signature=[ab.TensorSpec((2,), ab.int8)], engine=engine)
+    assert same([127, -128]).tolist() == [127, -128]
+    for call in same, ab.zeros(2, dtype=ab.int8).at[:].set:
+        with pytest.raises(OverflowError, match="300"):
+            call([300, 1])
+
+
+def test_static_values_that_are_equal_but_of_other_classes_compile_apart(engine):
+    class Mode(enum.StrEnum):
+        FAST = "fast"
+
+    is_member = ab.function(lambda mode: mode is Mode.FAST, engine=engine)
+    assert [is_member(mode) for mode in ("fast", Mode.FAST, "fast")] == [False, True, False]

@@ -45,7 +45,7 @@ class _Key(NamedTuple):
     static: tuple[Hashable, ...]
     identities: tuple[tuple[int | None, Identity], ...]  # of the instance, and of Variables
     structure: tree.Structure
-    orders: tuple[Any, ...]
+    details: tuple[Any, ...]
 
 
 class Arguments:
@@ -82,10 +82,10 @@ class Arguments:
         self.references = {at: leaf for at, leaf in enumerate(found) if _is_reference(leaf)}
         self.leaves = [leaf for at, leaf in enumerate(found) if at not in self.references]
         identities += [(at, Identity(leaf)) for at, leaf in self.references.items()]
-        orders = tree.written_orders(self.structure)
+        details = tree.fine_points(self.structure)
         # Otherwise arguments go by position where they can, and both ways share one program.
         keywords = frozenset(kwargs if function._keeps_keywords else ()).intersection(names)
-        self.key = _Key(tuple(names), keywords, static, tuple(identities), self.structure, orders)
+        self.key = _Key(tuple(names), keywords, static, tuple(identities), self.structure, details)
 
     def _fill_defaults(self, count: int) -> None:
         """Gives their defaults to the `count` parameters that an input_signature is for."""

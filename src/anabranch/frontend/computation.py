@@ -20,12 +20,12 @@ from anabranch.ops.arrays.arguments import declared_shape, may_be_equal, with_si
 from anabranch.ops.cells import Exclusive, contents_of, store_all
 from anabranch.ops.effects import escape
 from anabranch.ops.packing import pack_lists
-from anabranch.ops.promotion import adopt, weak_fits
+from anabranch.ops.promotion import adopt, to_adopt, weak_fits
 from anabranch.ops.recording import recordable
 from anabranch.ops.replay import replay
 from anabranch.ops.shapes import sizes
 from anabranch.ops.staging import Program, as_operand, trace_program
-from anabranch.ops.tensor import Tensor, to_dtype, to_tensor, type_of
+from anabranch.ops.tensor import Tensor, to_dtype, type_of
 from anabranch.ops.tracing import scope_for
 from anabranch.transforms.pipeline import simplify
 
@@ -58,7 +58,7 @@ def check_engine(engine: str) -> str:
 
 def fit_argument(argument: Any, expected: TensorType, name: str) -> Tensor:
     """`argument` as a tensor of the type that a parameter expects."""
-    tensor = to_tensor(argument)
+    tensor = to_adopt(argument)
     is_literal = isinstance(argument, list | tuple) or tensor._weak
     if is_literal and weak_fits(tensor.dtype, expected.dtype):
         tensor = adopt(tensor, expected.dtype)

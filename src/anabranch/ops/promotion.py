@@ -42,12 +42,17 @@ def adopt(x: Tensor, dtype: np.dtype[Any], weak: bool = False) -> Tensor:
     return with_weakness(bind(elementwise.convert, x, dtype=dtype), weak)
 
 
+def to_adopt(value: Any) -> Tensor:
+    """`value` as a tensor for `adopt`, which then treats a list of Python's numbers as weak."""
+    is_literal = isinstance(value, list | tuple) and not holds_tensor(value)
+    return with_weakness(to_tensor(value), True) if is_literal else to_tensor(value)
+
+
 def of_dtype(value: Any, dtype: np.dtype[Any], what: str) -> Tensor:
     """`value`, which must be of `dtype`. Python's numbers and lists of them take it."""
-    tensor = to_tensor(value)
-    is_literal = tensor._weak or (isinstance(value, list | tuple) and not holds_tensor(value))
-    if is_literal and (weak_fits(tensor.dtype, dtype) or 0 in tensor.shape):
-        return adopt(with_weakness(tensor, True), dtype)
+    tensor = to_adopt(value)
+    if tensor._weak and (weak_fits(tensor.dtype, dtype) or 0 in tensor.shape):
+        return adopt(tensor, dtype)
     if tensor.dtype != dtype:
         raise TypeError(f"{what} must be {dtype}, found {tensor.dtype}. Convert it with ab.astype.")
     return tensor

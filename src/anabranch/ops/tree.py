@@ -213,8 +213,10 @@ def difference(first: Structure, second: Structure, path: str = "") -> str:
     return f"{f' at {path}' if path else ''}: {first} against {second}"
 
 
-def written_orders(structure: Structure) -> tuple[Any, ...]:
-    """The order of each dict's keys, which a function that iterates over it depends on."""
-    keys = structure.detail.written if isinstance(structure.detail, _Keys) else ()
-    own = tuple((type(key), key) for key in keys)
-    return own, *(written_orders(child) for child in structure.children if child.children)
+def fine_points(structure: Structure) -> tuple[Any, ...]:
+    """What equal structures may differ in: the order of dicts' keys, and the classes of values."""
+    detail = structure.detail
+    own = (
+        tuple((type(key), key) for key in detail.written) if type(detail) is _Keys else type(detail)
+    )
+    return own, *(fine_points(child) for child in structure.children if child is not LEAF)

@@ -17,6 +17,7 @@ from anabranch.frontend.capture.syntax import walk, walk_scope
 from anabranch.ops.open_shapes import OpenShape, OpenSize
 
 _MARK = "sees_declared_sizes"
+_STORING = ("add", "insert", "setdefault", "update")
 _LONGEST_SHAPE = 64
 
 
@@ -66,6 +67,8 @@ def _tested(node: ast.AST) -> list[Any]:
             return _spread([first])
         case ast.Compare(left, _, others) if _has_none([left, *others]):
             return _spread([left, *others])
+        case ast.Call(ast.Name(name) | ast.Attribute(_, name), args) if name.startswith("assert"):
+            return _spread(args) if "None" in name or _has_none(args) else []
     return []
 
 
@@ -115,8 +118,16 @@ def _stores(node: ast.AST) -> Iterator[tuple[ast.AST, list[Any]]]:
     match node:
         case ast.Call(ast.Attribute(container, "append" | "extend"), [value]):
             yield container, [value]  # np.append, which computes, takes two
-        case ast.Expr(ast.Call(ast.Attribute(container, "add" | "update"), args, keywords)):
+        case ast.Expr(ast.Call(ast.Attribute(container, name), args, keywords)) if name in _STORING:
             yield container, [*args, *(keyword.value for keyword in keywords)]
+        case ast.Call(ast.Name("len"), [container]):  # which reads no item
+            yield container, []
+        case ast.AugAssign(target, ast.Add(), ast.List() as value):
+            yield target, [value]
+        case ast.Assign([ast.Tuple(targets)], ast.Tuple(values)) if len(targets) == len(values):
+            yield from ((target, [value]) for target, value in zip(targets, values, strict=True))
+        case ast.Assign([ast.Tuple(targets)], value) if len(set(map(_root, targets))) == 1:
+            yield from ((target, [value]) for target in targets)
         case ast.Assign([target], value):
             yield target, [value]
 

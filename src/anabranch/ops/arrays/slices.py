@@ -7,7 +7,7 @@ import numpy as np
 
 from anabranch.ops.arrays.arguments import as_shape, demand, least, minus, most, one_axis, replaced
 from anabranch.ops.primitives import indexing, layout
-from anabranch.ops.promotion import adopt
+from anabranch.ops.promotion import adopt, to_adopt
 from anabranch.ops.recording import recordable
 from anabranch.ops.shapes import SizeLike, as_size, broadcast_to, same_size, sizes
 from anabranch.ops.tensor import Tensor, to_tensor, type_of
@@ -43,7 +43,7 @@ def slice_axis(x: Tensor, axis: int, start: SizeLike, count: SizeLike) -> Tensor
 
 def as_update(value: Any, dtype: np.dtype[Any]) -> Tensor:
     """`value` in the dtype of the tensor that it is written into."""
-    value = to_tensor(value)
+    value = to_adopt(value)
     if value.dtype.kind == "f" and dtype.kind != "f":
         raise TypeError(
             f"cannot write {value.dtype} values into a tensor of {dtype}. Convert one of them"
