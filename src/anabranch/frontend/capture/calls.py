@@ -99,7 +99,7 @@ def with_property(owner: Any, name: str) -> Any:
         return SimpleNamespace(shape=LiveShape.of(sizes(owner)))
     if is_library(kind.__module__):
         return owner
-    member = inspect.getattr_static(kind, name, None)
+    member = next((vars(base)[name] for base in kind.__mro__ if name in vars(base)), None)
     intercepts = isinstance(kind.__getattribute__, FunctionType) or hasattr(kind, "__getattr__")
     if type(member) is not property or member.fget is None or intercepts:
         return owner

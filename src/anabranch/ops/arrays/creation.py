@@ -166,12 +166,14 @@ def range_length(start: SizeLike, stop: SizeLike, step: SizeLike) -> Tensor:
     else:
         low, high = where(step > 0, start, stop), where(step > 0, stop, start)
     high = arithmetic.maximum(low, high)
-    if not isinstance(step, int) or abs(step) > 1:
-        stride = arithmetic.maximum(abs(arithmetic.maximum(step, -UNBOUNDED)), 1)
-        length = high // stride - low // stride + (high % stride > low % stride)
-    else:
-        length = minus(high, low)
-    return length if isinstance(low, int) and low >= 0 else where(length < 0, UNBOUNDED, length)
+    if isinstance(step, int) and abs(step) == 1:
+        span = minus(high, low)
+        return span if isinstance(low, int) and low >= 0 else where(span < 0, UNBOUNDED, span)
+    stride = arithmetic.maximum(abs(arithmetic.maximum(step, -UNBOUNDED)), 1)
+    whole = high // stride - low // stride
+    if not isinstance(step, int):  # it may be 1
+        whole = where(whole < 0, UNBOUNDED, whole)
+    return arithmetic.minimum(whole, UNBOUNDED - 1) + (high % stride > low % stride)
 
 
 def _at_least_zero(count: SizeLike) -> SizeLike:
