@@ -30,6 +30,7 @@ class Idioms:
     def idiom(self, kind):
         makers = [self.ranked, self.extreme, self.counted, self.filled, self.swept, self.prefixes]
         makers += [self.recurrent, self.experts, self.overwritten, self.shifted, self.ruled]
+        makers += [self.embedded, self.curved]
         return self.random.choice(makers)(kind)
 
     def constant(self, kind):
@@ -185,6 +186,31 @@ class Idioms:
         loss = f"ab.checkpoint({loss})" if self.chance(0.3) else loss
         return f"ab.tanh(whole(lambda: ab.grad({loss})({self.value(kind)})) / 4)"
 
+    def embedded(self, kind):
+        """The gradient of a table, of which each element of a batch reads a part."""
+        if not kind.smooth or not kind.shape or not kind.shape[0]:
+            return None
+        size, batch = kind.shape[0], self.random.choice([3, 9, 20])
+        places, scales = self.index(size, (batch,)), self.value(kind.reshaped([batch]))
+        part = self.random.choice(["t[at]", "t[ab.stack([at, 0])]", "t[ab.stack([at, at])] * t[0]"])
+        term = f"ab.sum(ab.sin({part} * x))"
+        if self.chance(0.5):
+            term = f"ab.cond(at > 0, lambda: {term}, lambda: x)"
+        loss = f"lambda t: ab.sum(ab.vmap(lambda at, x: {term})({places}, {scales}))"
+        return f"ab.tanh(whole(lambda: ab.grad({loss})({self.value(kind)})) / {batch})"
+
+    def curved(self, kind):
+        """A derivative of a scan, which may be checkpointed, to the first or second order."""
+        if not kind.smooth or not kind.shape or self.chance(0.5):
+            return None
+        x, direction = self.value(kind), self.value(kind)
+        start = self.value(kind.reshaped(kind.shape[1:]))
+        step = "lambda h, x: (ab.sin(h * x + x) / 2, h * x)"
+        loss = f"lambda xs: ab.sum(ab.scan({step}, {start}, xs, reverse={self.chance(0.5)})[1])"
+        slope = f"ab.grad(ab.checkpoint({loss}))" if self.chance(0.5) else f"ab.grad({loss})"
+        text = self.random.choice([f"{slope}({x})", f"ab.jvp({slope}, ({x},), ({direction},))[1]"])
+        return f"ab.tanh(whole(lambda: {text}) / 4)"
+
     def ruled(self, kind):
         """A gradient through a derivative that the user wrote."""
         if not kind.smooth or self.chance(0.5):
@@ -238,6 +264,7 @@ class Idioms:
     def layers(self):
         """Products with matrices that are large enough for tiles, under `grad` and `vmap`."""
         batch, width, inputs = (self.random.randint(16, 40) for _ in range(3))
+        width += 24 * self.chance(0.2)  # from here up, weights are packed
         self.unknown |= {size for size in (batch, width) if self.chance(0.15)}
         kind = Kind(self.float, (batch, inputs), smooth=True)
         state = kind.reshaped([width])

@@ -39,7 +39,7 @@ class Generator(Idioms):
         made = [self.value(self.kind()) for _ in range(self.random.randint(2, 7))]
         made += [self.make(self.kind()) for _ in range(2)]
         self.unknown = set(self.sizes[: seed % 3]) if seed % 2 else set()
-        if self.chance(0.1):
+        if self.chance(0.12):
             made.append(self.layers())
         if self.chance(0.1):
             made += self.swarm(

@@ -9,31 +9,17 @@ import random
 import weakref
 from collections import deque
 from collections.abc import Callable
-from types import (
-    BuiltinFunctionType,
-    CellType,
-    CodeType,
-    FunctionType,
-    MethodType,
-    SimpleNamespace,
-)
+from types import BuiltinFunctionType, CellType, CodeType, FunctionType, MethodType, SimpleNamespace
 from typing import Any
 
 import numpy as np
 
 from anabranch.frontend.capture import source, text
-from anabranch.frontend.capture.activity import (
-    about_to_change,
-)
+from anabranch.frontend.capture.activity import about_to_change
 from anabranch.frontend.capture.containers import overwritten
 from anabranch.frontend.capture.exceptions import Suppressing
 from anabranch.frontend.capture.iterables import IN_HEADER
-from anabranch.frontend.capture.state import (
-    ARRAY_WRITE,
-    RESIZED,
-    cells_of,
-    is_library,
-)
+from anabranch.frontend.capture.state import ARRAY_WRITE, RESIZED, cells_of, is_library
 from anabranch.frontend.capture.statements import rewrite
 from anabranch.frontend.capture.substitutes import SUBSTITUTES
 from anabranch.frontend.capture.syntax import RUNTIME

@@ -5,28 +5,17 @@ from __future__ import annotations
 import inspect
 import os
 import traceback
-from types import (
-    TracebackType,
-)
+from types import TracebackType
 from typing import Any
 
 import numpy as np
 
 from anabranch.frontend.capture import text
-from anabranch.frontend.capture.activity import (
-    EndlessRecursion,
-    Refusal,
-    activity,
-    is_symbolic,
-)
+from anabranch.frontend.capture.activity import EndlessRecursion, Refusal, activity, is_symbolic
 from anabranch.frontend.capture.aliases import check_copies
 from anabranch.frontend.capture.calls import Function, callee, lacks_source
 from anabranch.frontend.capture.exceptions import Unreachable, needed_a_value
-from anabranch.frontend.capture.state import (
-    ABSENT,
-    Snapshot,
-    is_library,
-)
+from anabranch.frontend.capture.state import ABSENT, Snapshot, is_library
 from anabranch.frontend.capture.syntax import RUNTIME
 from anabranch.ir.primitive import locate
 from anabranch.ops import tree
