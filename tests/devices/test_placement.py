@@ -214,6 +214,22 @@ def test_a_failure_stops_the_other_devices_and_the_next_call_is_sound(engine):
     assert float(f(-1.0, np.arange(3.0), 2)) == 1.0
 
 
+def test_devices_without_room_for_their_threads_raise(engine):
+    @ab.function(engine=engine)
+    def f(x):
+        with ab.device("/cpu:1"):
+            y = x * 2
+        return y + 1
+
+    usual = threading.stack_size(2**60)
+    try:
+        with pytest.raises(MemoryError, match="each of 2 devices"):
+            f(1.0)
+    finally:
+        threading.stack_size(usual)
+    assert float(f(1.0)) == 3
+
+
 def test_ctrl_c_stops_every_device(engine):
     @ab.function(engine=engine)
     def f(x):

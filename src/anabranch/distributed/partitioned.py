@@ -227,6 +227,13 @@ def _abandon(links: Links) -> None:
             link.abandon()
 
 
+def _start(thread: threading.Thread, devices: int) -> None:
+    try:
+        thread.start()
+    except RuntimeError:
+        raise MemoryError(f"there is no room for a thread for each of {devices} devices") from None
+
+
 def _together(jobs: Sequence[Callable[[], Any]], watch: Callable[[], None]) -> list[Any]:
     """Runs the first job here and each other on a new thread. The first error stops them all."""
     outputs: list[Any] = [None] * len(jobs)
@@ -247,7 +254,7 @@ def _together(jobs: Sequence[Callable[[], Any]], watch: Callable[[], None]) -> l
     threads = [threading.Thread(target=run, args=[at], daemon=True) for at in range(1, len(jobs))]
     try:
         for thread in threads:
-            thread.start()
+            _start(thread, len(jobs))
         if jobs:
             run(0)
         for thread in threads:
