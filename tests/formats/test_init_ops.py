@@ -1,6 +1,7 @@
 """A SavedModel's init op waits for the first use of its session, so loading always ends."""
 
 import _thread
+import gc
 import threading
 from concurrent.futures import ThreadPoolExecutor
 
@@ -48,6 +49,7 @@ def test_an_endless_init_op_is_stopped_like_any_run(tmp_path, engine):
     session = ab.load(write_with_init_op(graph, tmp_path), engine)
     with pytest.raises(TimeoutError):
         session.run("y:0", timeout=0.05)
+    gc.collect()  # Python drops a Ctrl-C that lands in a finalizer, such as earlier tests leave
     threading.Timer(0.05, _thread.interrupt_main).start()
     with pytest.raises(KeyboardInterrupt):
-        session.run("y:0")
+        session.run("y:0", timeout=30)

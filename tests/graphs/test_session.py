@@ -2,6 +2,7 @@
 
 import _thread
 import collections
+import gc
 import itertools
 import threading
 from concurrent.futures import ThreadPoolExecutor
@@ -149,6 +150,7 @@ def test_a_run_that_is_stopped_leaves_variables_as_they_were(graph, engine, stop
     session.run(df.global_variables_initializer())
     assert session.run(y, {x: 7}) == 0
     if stop == "Ctrl-C":
+        gc.collect()  # Python drops a Ctrl-C that lands in a finalizer, such as earlier tests leave
         threading.Timer(0.05, _thread.interrupt_main).start()
     with pytest.raises(KeyboardInterrupt if stop == "Ctrl-C" else TimeoutError):
         session.run(y, {x: 1}, timeout=None if stop == "Ctrl-C" else 0.05)
