@@ -18,8 +18,9 @@ import pytest
 import anabranch as ab
 from anabranch.formats.converting import convert
 from anabranch.graphs.graph import find_tensor
+from anabranch.graphs.missing import find_missing
 from anabranch.graphs.plans import Plan
-from anabranch.graphs.session import missing_ops
+from anabranch.graphs.pruning import prune
 from anabranch.graphs.state import State
 from support.exports import onnx_session, text_runner
 
@@ -98,7 +99,8 @@ def outcome(folder, path):
         except ab.Error as error:
             if must_fail:
                 continue
-            if missing := missing_ops(session, list(answers), list(feeds)):
+            fed, fetched = ([find_tensor(session.graph, x) for x in xs] for xs in (feeds, answers))
+            if missing := find_missing(prune(fed, fetched, [])):
                 return "not applicable", f"needs {', '.join(missing)}"
             return "refused", str(error)
         try:

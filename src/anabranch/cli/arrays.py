@@ -14,9 +14,8 @@ import numpy as np
 
 from anabranch.cli.interface import Interface, Port
 from anabranch.drawing.picture import type_text
+from anabranch.graphs.compiling import Array
 from anabranch.ir.files import write_whole
-
-Array = np.ndarray[Any, Any]
 
 
 def read_feeds(interface: Interface, given: Sequence[tuple[str, str]]) -> dict[str, Any]:

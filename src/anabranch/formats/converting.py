@@ -12,9 +12,10 @@ from anabranch.frontend.computation import Computation, TensorSpec
 from anabranch.frontend.function import function
 from anabranch.graphs.feeding import declared
 from anabranch.graphs.graph import find_tensor
+from anabranch.graphs.missing import find_missing
 from anabranch.graphs.nodes import Kind, Output, Subgraph
 from anabranch.graphs.pruning import prune
-from anabranch.graphs.session import Session, missing_ops
+from anabranch.graphs.session import Session
 from anabranch.ir.errors import UnsupportedError
 from anabranch.ir.graph import Region
 from anabranch.ir.types import DTYPES
@@ -40,13 +41,15 @@ def convert(
     keeps_state = format_suffix(path) in (".pb", ".pbtxt")
     if not fetches:
         raise ValueError("there is nothing to convert: name a tensor to fetch")
-    outputs = list(dict.fromkeys(_tensor(session, name) for name in fetches))
-    shapes: dict[Output, Shape | None] = {_tensor(session, k): v for k, v in inputs.items()}
+    outputs = list(dict.fromkeys(find_tensor(session.graph, name) for name in fetches))
+    shapes: dict[Output, Shape | None] = {
+        find_tensor(session.graph, name): shape for name, shape in inputs.items()
+    }
     needed = prune(list(shapes), outputs, [])
     taken_as = dict(zip(shapes, dtypes_taken(needed), strict=True))
     for node in needed.nodes:
         if node.kind is Kind.PLACEHOLDER:
-            shapes[_tensor(session, node.name)] = None
+            shapes[find_tensor(session.graph, node.name)] = None
     specs = [_spec(tensor, shape, taken_as.get(tensor)) for tensor, shape in shapes.items()]
     input_names, output_names = ([tensor.name for tensor in group] for group in (shapes, outputs))
     graph = session.function(input_names, output_names)
@@ -54,17 +57,13 @@ def convert(
         computation = graph.trace(*specs)
     except UnsupportedError as error:
         vague = [name for name, spec in zip(input_names, specs, strict=True) if None in spec.shape]
-        if not vague or missing_ops(session, output_names, input_names):
+        if not vague or find_missing(needed):
             raise
         advice = f"It may help to give every size of {', '.join(map(repr, vague))}."
         raise UnsupportedError(f"{error}\n{advice}") from None
     if not keeps_state:
         computation = _without_counters(session, computation, specs)
     write_computation(computation, path, input_names, output_names)
-
-
-def _tensor(session: Session, name: str) -> Output:
-    return find_tensor(session.graph, name if ":" in name else f"{name}:0")
 
 
 def dtypes_taken(subgraph: Subgraph) -> list[Any]:

@@ -15,9 +15,9 @@ _SUFFIXES = (".onnx", ".mlir", ".pb", ".pbtxt")
 def export(computation: Computation, path: str | os.PathLike[str]) -> None:
     """Writes ONNX (`.onnx`), StableHLO (`.mlir`) or a GraphDef (`.pb`, `.pbtxt`).
 
-    Inputs are named after the parameters, and outputs `output_0`, `output_1` and so on. Variables
-    are written as constants. What the format cannot express raises UnsupportedError, and a check
-    or a print that it cannot carry gives a warning.
+    Inputs are named after the parameters, and outputs `output_0`, `output_1` and so on. A variable
+    that is only read becomes a constant. What the format cannot express raises UnsupportedError,
+    and a check or a print that it cannot carry gives a warning.
     """
     if not isinstance(computation, Computation):
         raise TypeError(

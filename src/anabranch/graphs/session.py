@@ -22,10 +22,8 @@ from anabranch.graphs.graph import (
     model_of,
     nodes_of,
 )
-from anabranch.graphs.missing import find_missing
 from anabranch.graphs.nodes import Kind, Names, Node, Output, Shape
 from anabranch.graphs.plans import Plan, run_initializer
-from anabranch.graphs.pruning import prune
 from anabranch.graphs.state import State
 from anabranch.ir.deadline import deadline
 from anabranch.ir.errors import UnsupportedError, execution_error
@@ -248,14 +246,6 @@ class Signature:
 def out_of_memory(error: MemoryError) -> Exception:
     """A file chooses its own sizes, so running out of memory is an `ab.Error` too."""
     return execution_error(MemoryError)(str(error) or "out of memory")
-
-
-def missing_ops(session: Session, fetches: Any, fed: Sequence[Any] = ()) -> list[str]:
-    """What the fetches need and no engine has, such as `RFFT`."""
-    leaves: list[Any] = []
-    _collect(fetches, leaves)
-    inputs = [session._tensor(item) for item in fed]
-    return list(find_missing(prune(inputs, *session._resolve(leaves, inputs)[:2])))
 
 
 def _key(item: Any) -> Hashable:

@@ -8,9 +8,10 @@ from typing import Any
 
 import numpy as np
 
-from anabranch.formats.graphdef.body import INT32, Body, Edge, Index
+from anabranch.formats.graphdef.body import Body, Edge, Index
 from anabranch.formats.graphdef.elementwise import float_bits
 from anabranch.formats.graphdef.rules import Translation, refusal, rule
+from anabranch.graphs.nodes import INT32
 from anabranch.ir.graph import Node
 from anabranch.ir.primitive import BAD_INDEX, BAD_SLICE
 from anabranch.ir.types import BOOL, INT64

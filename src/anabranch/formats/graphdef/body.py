@@ -26,11 +26,10 @@ from anabranch.formats.records import (
     Shape,
 )
 from anabranch.formats.tensorflow_ops.registry import OPS
-from anabranch.graphs.nodes import Names
+from anabranch.graphs.nodes import INT32, Names
 from anabranch.ir.primitive import Fault
 from anabranch.ir.types import INT64
 
-INT32 = np.dtype("int32")
 PRODUCER = 1882  # a GraphDef version at which no op that we write has an older meaning
 _LARGEST_INLINE_CONSTANT = 16  # larger ones are stored once, in the graph itself
 _SHOWN_ELEMENTS = 10

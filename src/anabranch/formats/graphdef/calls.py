@@ -11,11 +11,11 @@ from typing import Any
 
 import numpy as np
 
-from anabranch.formats.graphdef.body import INT32, Body, Edge
+from anabranch.formats.graphdef.body import Body, Edge
 from anabranch.formats.graphdef.lists import pack, unpack
 from anabranch.formats.graphdef.rules import Translation
 from anabranch.formats.records import Shape
-from anabranch.graphs.nodes import Node
+from anabranch.graphs.nodes import INT32, Node
 from anabranch.ir.errors import UnsupportedError
 from anabranch.ir.primitive import Fault
 from anabranch.ir.types import ListType, TensorType

@@ -7,10 +7,11 @@ from typing import Any
 
 import numpy as np
 
-from anabranch.formats.graphdef.body import INT32, Body, Edge
+from anabranch.formats.graphdef.body import Body, Edge
 from anabranch.formats.graphdef.lists import from_parts, part_types, reserve, to_parts
 from anabranch.formats.graphdef.rules import Translation, rule
 from anabranch.formats.records import STRING, DataType, FunctionName, Shape
+from anabranch.graphs.nodes import INT32
 from anabranch.ir.graph import Node, Value
 from anabranch.ir.types import BOOL, INT64
 from anabranch.ops.primitives.regions import UNBOUNDED

@@ -9,9 +9,10 @@ from typing import Any
 
 import numpy as np
 
-from anabranch.formats.graphdef.body import INT32, Body, Edge, Index
+from anabranch.formats.graphdef.body import Body, Edge, Index
 from anabranch.formats.graphdef.rules import Translation, refusal, rule
 from anabranch.formats.records import VARIANT, DataType, Shape
+from anabranch.graphs.nodes import INT32
 from anabranch.ir.graph import Node
 from anabranch.ir.primitive import BAD_LIST_INDEX, NEGATIVE_SIZE, UNWRITTEN, Fault
 from anabranch.ir.types import BOOL, INT64, ListType, TensorType, Type
