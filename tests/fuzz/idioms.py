@@ -98,7 +98,8 @@ class Idioms:
         if self.chance(0.5):
             step, start = f"lambda i, a: (i + 1, {write})", f"(ab.constant(0, ab.int32), {blank})"
             text = f"ab.while_loop(lambda i, _: i < {count}, {step}, {start})[1]"
-        return self.assign([kind], f"{text}.stack()", [block])
+        # In a vmap of no elements, nothing would tell how long the list had grown.
+        return self.assign([kind], f"ab.reshape({text}.stack(), {kind.shape})", [block])
 
     def swept(self, kind):
         """Reads and writes at positions that the loop's bounds may prove to be in range."""

@@ -49,6 +49,15 @@ def test_no_rows_have_the_sizes_that_some_would_have(engine):
         assert [(0, *y.shape[1:]) for y in run(np.ones((2, 3)), other)] == expected
 
 
+def test_no_rows_have_no_length_where_only_running_could_tell_it(engine):
+    def grown(x):
+        blank = ab.TensorArray(ab.float64, dynamic_size=True)
+        return ab.fori_loop(0, 6, lambda i, a: a.write(i, x), blank).stack()
+
+    batched = ab.function(ab.vmap(grown), engine=engine)
+    assert [batched(np.ones(count)).shape for count in (2, 0)] == [(2, 6), (0, 0)]
+
+
 @pytest.mark.parametrize("count", [0, 2])
 def test_sizing_the_rows_of_a_scan_in_a_graph_runs_nothing(engine, count):
     with df.Graph() as graph:

@@ -3,7 +3,7 @@
 They must not depend on whether the arguments' sizes were known when tracing. So they are worked out
 from the traced body without running it, by following sizes and the arithmetic on them. Branches
 give the largest of their sizes, an inner loop leaves its variables' sizes as they were, and a size
-that depends on the values in an array is 0.
+that depends on the values in an array, or on how far a list has grown, is 0.
 """
 
 from collections.abc import Sequence
