@@ -253,6 +253,31 @@ def test_a_run_that_fails_or_times_out_leaves_variables_untouched(engine):
     assert float(f(1.0, 0)) == 1
 
 
+def test_a_worker_can_fail_in_a_program_that_is_brief(tmp_path):
+    failures = run(
+        tmp_path,
+        """
+        import faulthandler
+        from fuzz.thresholds import low_thresholds
+
+        faulthandler.dump_traceback_later(100, exit=True)
+        def element(at):
+            return ab.sort(ab.cumulative_sum(ab.arange(9.0) * at))[at]
+
+        f, failures = ab.function(ab.vmap(element)), 0
+        with low_thresholds():
+            for _ in range(2000):
+                try:
+                    f(np.array([0] * 63 + [99]))
+                except IndexError:
+                    failures += 1
+        print(failures)
+        """,
+        ANABRANCH_NUM_THREADS="2",
+    )
+    assert failures == ["2000"]
+
+
 def test_many_threads_compile_and_call_at_once():
     shared = ab.function(lambda x: ab.sum(ab.tanh(x) * 0 + x))
 

@@ -41,7 +41,7 @@ class Executable:
         self._parameters = [param.tensor_type for param in program.params]
         self._results = [result.tensor_type for result in program.results]
         self._reporter = unit.reporter
-        self._is_brief = unit.work <= _BRIEF_WORK and not may_wait
+        self._is_brief = unit.is_brief and not may_wait
         self._constants = [_aligned(constant) for constant in unit.constants]
         self._constant_table = np.array([c.ctypes.data for c in self._constants], np.uint64)
         self._plain = self.entry([None] * len(self._parameters), [False] * len(self._results))
@@ -101,7 +101,8 @@ def _translate(program: Region) -> Translation:
 
     with deep_recursion():
         unit = lower_program(prepare(program))
-    return Translation(unit.module.text(), unit.constants, unit.reporter, unit.analysis.total_work)
+    is_brief = unit.analysis.total_work <= _BRIEF_WORK and not unit.workers_may_report
+    return Translation(unit.module.text(), unit.constants, unit.reporter, is_brief)
 
 
 def _port(type_: TensorType, weak: bool | None) -> list[int]:

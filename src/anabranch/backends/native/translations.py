@@ -32,7 +32,7 @@ class Translation:
     text: str
     constants: list[np.ndarray[Any, Any]]
     reporter: Reporter
-    work: float
+    is_brief: bool
 
 
 def remembered(program: Region, translate: Callable[[], Translation]) -> Translation:

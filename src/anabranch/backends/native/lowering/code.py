@@ -56,6 +56,7 @@ class Unit:
     reporter: Reporter = field(default_factory=Reporter)
     constants: list[np.ndarray[Any, Any]] = field(default_factory=list)
     constant_numbers: dict[int, int] = field(default_factory=dict)
+    workers_may_report: bool = False  # which takes the GIL, so the caller must not keep it
     packed_vectors: dict[Any, int] = field(default_factory=dict)  # by product
     packed_constants: dict[Any, np.ndarray[Any, Any]] = field(default_factory=dict)
 

@@ -227,6 +227,7 @@ def _lower_on_threads(
 ) -> None:
     """Each chunk sums from zero, and those sums are then added to the `totals` in order."""
     unit, types = frame.code.unit, [param.tensor_type for param in body.params[1:]]
+    unit.workers_may_report = True
     shapes: list[Any] = [type_.shape for type_ in types]
     sums = [frame.allocate(t.dtype, (chunks, *s)) for t, s in zip(types, shapes, strict=True)]
     outline = Outline(unit.module.function(BOOL, [PTR, I64, I64, I64]))
