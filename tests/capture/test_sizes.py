@@ -113,6 +113,18 @@ def test_an_assertion_on_shapes_is_made_when_the_code_runs(engine):
         distance(np.ones(3), np.zeros(1))
 
 
+@pytest.mark.parametrize("search", ["count", "index"])
+def test_a_search_of_a_shape_fails_if_an_unknown_size_would_have_matched(search, engine):
+    def summed(x):
+        return x.sum(axis=getattr(x.shape, search)(3))
+
+    compiled = ab.function(summed, engine=engine, input_signature=[ab.TensorSpec((None, 3), float)])
+    x = np.arange(12.0).reshape(4, 3)
+    np.testing.assert_array_equal(compiled(x), summed(x))
+    with pytest.raises(ab.ExecutionError, match="another one is 3 too"):
+        compiled(x[:3])
+
+
 def test_a_size_is_printed_and_may_stand_in_a_declared_shape(engine, capsys):
     def doubled(x):
         print(x.shape, x.shape[0], f"{x.shape[0]} rows")

@@ -4,14 +4,21 @@ from __future__ import annotations
 
 import functools
 import operator
+import sys
 from collections.abc import Iterable, Iterator
 from types import FrameType
 from typing import Any
 
 from anabranch.ops import tree
+from anabranch.ops.effects import check
 from anabranch.ops.shapes import SizeLike, as_size, same_size, sizes
 from anabranch.ops.tensor import Tensor, is_symbolic_tensor
 from anabranch.ops.tracing import PACKAGE_FOLDER, is_tracing
+
+_FOUND_TOO_LATE = (
+    "a shape's count and index see only the sizes that are known when compiling, but another one"
+    " is {} too. Compare the sizes with ==."
+)
 
 
 class OpenSize(Tensor):
@@ -76,6 +83,21 @@ class OpenShape(tuple[int | None, ...]):
         return ~equal if isinstance(equal, Tensor) else not equal
 
     __hash__ = tuple.__hash__
+
+    def count(self, value: Any) -> int:
+        self._rule_out(value, slice(None))
+        return super().count(value)
+
+    def index(self, value: Any, start: Any = 0, stop: Any = sys.maxsize) -> int:
+        found = super().index(value, start, stop)
+        self._rule_out(value, slice(start, found))
+        return found
+
+    def _rule_out(self, value: Any, searched: slice) -> None:
+        """A search gives a plain int, which may serve as an axis. So a run has to confirm it."""
+        for size in self._sizes[searched] if is_tracing() and value is not None else ():
+            if not isinstance(size, int):
+                check(size != value, _FOUND_TOO_LATE, size)
 
     def __reduce__(self) -> tuple[Any, ...]:
         return tuple, (tuple(super().__iter__()),)
