@@ -51,6 +51,18 @@ def chain(length):
     return graph(nodes, last), expected
 
 
+def wide_sum(parts):
+    """Many multiples of x, stacked and then added up."""
+    nodes = [constant(f"k{k}", k) for k in range(parts)]
+    nodes += [node(f"m{k}", "Mul", "x", f"k{k}", T=FLOAT) for k in range(parts)]
+    nodes += [
+        node("stack", "Pack", *(f"m{k}" for k in range(parts)), T=FLOAT, N=parts),
+        constant("axis", 0, INT),
+        node("sum", "Sum", "stack", "axis", T=FLOAT),
+    ]
+    return graph(nodes, "sum"), X * sum(range(parts))
+
+
 def switch(branches):
     """Branch k multiplies by k."""
     functions = [
@@ -118,6 +130,8 @@ def nested_frames(depth):
 GRAPHS = {
     "chain-10000": lambda: chain(10_000),
     "chain-100000": lambda: chain(100_000),
+    "stack-1000": lambda: wide_sum(1000),
+    "stack-10000": lambda: wide_sum(10_000),
     "switch-100": lambda: switch(100),
     "switch-1000": lambda: switch(1000),
     "nested-switches-1000": lambda: nested_switches(1000),

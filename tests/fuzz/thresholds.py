@@ -6,13 +6,14 @@ from unittest import mock
 from anabranch.backends.native.lowering import kernels, nests, regions, views
 from anabranch.backends.native.lowering.rules import gathering, indexing, layout, loops, quotients
 from anabranch.backends.native.runtime import reporting
-from anabranch.transforms import outlining
+from anabranch.transforms import combining, outlining
 from anabranch.transforms.batching import outer_products, strategy, tiling, variation
 from anabranch.transforms.differentiation import segments, undoing
 from anabranch.transforms.optimising import bundles, fission, loop_products, planes, vectors
 
 _LOWERED = {
     bundles: {"_FEWEST_LANES": 2},
+    combining: {"_MOST_PARTS": 2, "_SHORTEST_MOVE": 1},
     fission: {"_FEWEST_TRIPS": 0},
     gathering: {"_MANY_LOOKUPS": 2},
     indexing: {"_LARGE": 2},

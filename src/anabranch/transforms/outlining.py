@@ -9,9 +9,11 @@ from typing import Any
 
 from anabranch.ir.graph import Node, Region, Value
 from anabranch.ir.types import TensorType
+from anabranch.ops.primitives import layout
 from anabranch.ops.replay import Replay
 from anabranch.ops.staging import stage_call
 from anabranch.ops.tracing import unwrap
+from anabranch.transforms.combining import combine_early
 from anabranch.transforms.queries import is_loop
 
 _FUNCTION_WEIGHT = 2000
@@ -28,7 +30,8 @@ def outline(program: Region) -> Region:
         and outliner.depths[program] <= _FUNCTION_DEPTH
     ):
         return program
-    return outliner.program(program)
+    combined = combine_early(program)
+    return (outliner if combined is program else _Outliner(combined)).program(combined)
 
 
 class _Outliner(Replay):
@@ -54,6 +57,8 @@ class _Outliner(Replay):
     def weight(self, node: Node) -> int:
         if node.regions:
             return 1 + len(node.outputs) + sum(self.weights[region] for region in node.regions)
+        if node.primitive is layout.concat:
+            return _TENSOR_WEIGHT * (len(node.inputs) - 1)
         is_scalar = all(isinstance(v.type, TensorType) and not v.type.rank for v in node.outputs)
         return 1 if is_scalar else _TENSOR_WEIGHT
 
