@@ -8,6 +8,7 @@ import pytest
 import anabranch as ab
 from anabranch.backends.native.passes import prepare
 from fuzz.memory import references_left
+from fuzz.thresholds import low_thresholds
 from support.passes import assert_same_bits
 
 rng = np.random.default_rng(0)
@@ -94,6 +95,19 @@ def test_a_slice_of_a_concatenation_may_start_anywhere(engine):
         expected = window + y, window.argmax(), np.concatenate([window, y]) * 2
         for result, wanted in zip(f(x, y, start), expected, strict=True):
             np.testing.assert_array_equal(result, wanted)
+
+
+@pytest.mark.parametrize(("dtype", "length"), [("int16", 1), ("int16", 6), ("float64", 3)])
+@pytest.mark.parametrize("name", ["argmin", "max", "sum"])
+def test_a_window_shorter_than_a_vector_is_reduced_part_by_part(engine, name, dtype, length):
+    def reduced(x, y, start):
+        return getattr(ab, name)(ab.dynamic_slice(ab.concat([x, y]), [start], [length]))
+
+    x, y = np.array([5, -3], dtype), np.array([4, 9, -7, 2, 8, -9], dtype)
+    f, joined = ab.function(reduced, engine=engine), np.concatenate([x, y])
+    with low_thresholds():
+        for start in range(9 - length):
+            assert f(x, y, start) == getattr(np, name)(joined[start : start + length])
 
 
 @pytest.mark.parametrize("size", [6, 600])

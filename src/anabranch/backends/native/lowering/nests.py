@@ -105,6 +105,14 @@ class _Emitter:
             with f.if_(f.value(I64, whole) < stop):
                 self.level(depth + 1, Lanes(axis, width, f.first_lanes(stop - whole, width)))
 
+    def widest_step(self) -> int:
+        """A range known only at run time ends in a masked vector, however short the loop is."""
+        depth, lanes = self.schedule.vectorised, self.schedule.lanes
+        loop, is_shared = self.loops[depth], depth == 0 and self.share is not None
+        if is_shared or not all(isinstance(edge, int) for edge in loop.edges):
+            return lanes
+        return min(lanes, static_count(loop.sizes) or lanes)
+
     def step(self, lanes: Lanes) -> None:
         point, totals = Point(self.f, self.index, self.origin, lanes), iter(self.totals)
         for job in self.nest.jobs:
@@ -120,9 +128,7 @@ class _Emitter:
     def start_totals(self, lanes: Lanes) -> None:
         reduced = self.loops[self.first_reduced :]
         is_horizontal = bool(reduced) and self.schedule.vectorised >= self.first_reduced
-        width = lanes.count
-        if is_horizontal:
-            width = min(self.schedule.lanes, static_count(reduced[-1].sizes) or self.schedule.lanes)
+        width = self.widest_step() if is_horizontal else lanes.count
         terms = static_count([size for loop in reduced for size in loop.sizes])
         jobs = [job for job in self.nest.jobs if job.reduces]
         self.totals = [_Total(self.f, job, width, terms, is_horizontal) for job in jobs]
