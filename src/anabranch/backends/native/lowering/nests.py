@@ -109,7 +109,7 @@ class _Emitter:
         """A range known only at run time ends in a masked vector, however short the loop is."""
         depth, lanes = self.schedule.vectorised, self.schedule.lanes
         loop, is_shared = self.loops[depth], depth == 0 and self.share is not None
-        if is_shared or not all(isinstance(edge, int) for edge in loop.edges):
+        if is_shared or not loop.has_known_edges:
             return lanes
         return min(lanes, static_count(loop.sizes) or lanes)
 

@@ -83,6 +83,10 @@ class Loop(NamedTuple):
     def size(self) -> Index:
         return count(self.sizes)
 
+    @property
+    def has_known_edges(self) -> bool:
+        return all(isinstance(edge, int) for edge in self.edges)
+
 
 class Schedule:
     """`loops` are outermost first, the reduced ones last. `loops[vectorised]` takes `lanes`."""
@@ -181,7 +185,7 @@ class Schedule:
 
     @property
     def is_unrolled(self) -> bool:
-        if any(not isinstance(edge, int) for loop in self.loops for edge in loop.edges):
+        if not all(loop.has_known_edges for loop in self.loops):
             return False
         steps = 1
         for depth, loop in enumerate(self.loops):
