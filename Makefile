@@ -28,7 +28,7 @@ DEVICE ?= /gpu:0
 PLUGIN ?= jax
 test-gpu: $(VENV)/.test
 	$(BIN)/python -m pip install -q -e ".[xla]" "$(PLUGIN)"
-	ANABRANCH_TEST_DEVICE=$(DEVICE) $(BIN)/python -m pytest -q tests/devices/test_accelerators.py
+	ANABRANCH_TEST_DEVICE=$(DEVICE) $(BIN)/python -m pytest -q tests/distributed/test_accelerators.py
 	$(BIN)/python bench/devices.py accelerator --device $(DEVICE)
 
 lint: $(VENV)/.lint

@@ -13,8 +13,8 @@ os.environ.update(OPENBLAS_NUM_THREADS="1", ANABRANCH_NUM_THREADS="1", ANABRANCH
 import numpy as np
 from peak import aligned, peak_gflops, repeater, seconds_per_repeat
 
-from anabranch.backends.native.llvm.emitter import PTR, Type
-from anabranch.backends.native.matmul import Matrix, emit_matmul, pack
+from anabranch.backends.llvm.emit.emitter import PTR, Type
+from anabranch.backends.llvm.kernels.matmul import Matrix, emit_matmul, pack
 
 # Purpose, m, n, k, dtype, and the layouts of a and b: Normal, Transposed or Packed beforehand.
 PRODUCTS = [

@@ -5,8 +5,8 @@ import time
 
 import numpy as np
 
-from anabranch.backends.native.llvm.emitter import F32, F64, I64, PTR, Module
-from anabranch.backends.native.llvm.jit import compile_module
+from anabranch.backends.llvm.emit.emitter import F32, F64, I64, PTR, Module
+from anabranch.backends.llvm.targets.jit import compile_module
 
 
 def seconds_per_repeat(run, clock=time.process_time):

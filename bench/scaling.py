@@ -19,8 +19,14 @@ from pathlib import Path
 import numpy as np
 from serving import OPENERS
 
-from anabranch.formats.records import Argument, FunctionName, FunctionRecord, Model, NodeRecord
-from anabranch.formats.writing import write_model
+from anabranch.exporters.graphdef.writing import write_model
+from anabranch.importers.tensorflow.files.records import (
+    Argument,
+    FunctionName,
+    FunctionRecord,
+    Model,
+    NodeRecord,
+)
 
 FLOAT, INT, BOOL = np.dtype("float32"), np.dtype("int32"), np.dtype(bool)
 X = np.linspace(0, 1, 4, dtype=FLOAT)

@@ -2,7 +2,7 @@
 
     python bench/serving.py [CASE_FOLDER...]
 
-A case folder holds a graph, `case.json` and `arrays.npz`, like those in tests/graphs/recorded. For
+A case folder holds a graph, `case.json` and `arrays.npz`, as in tests/dataflow/recorded. For
 each, this times opening the file and making its runs up to the first that fetches something. Each
 measurement has a fresh process, the compile cache is off, and imports are left out. TensorFlow is
 timed too if it is installed. Then a recurrent model serves 200 different lengths.
@@ -64,7 +64,7 @@ def first_answer(system, folder):
 
 def serve_lengths():
     import anabranch as ab
-    from anabranch.backends.native.executable import Executable
+    from anabranch.backends.llvm.executable import Executable
 
     compilations, compile_ = [], Executable.__init__
 

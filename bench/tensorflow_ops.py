@@ -17,7 +17,7 @@ import numpy as np
 from timing import call_times
 
 import anabranch as ab
-from anabranch.formats.tensorflow_ops import OPS
+from anabranch.importers.tensorflow.ops import OPS
 
 random = np.random.default_rng(0)
 

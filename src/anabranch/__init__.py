@@ -7,25 +7,19 @@ import importlib as _importlib
 import typing as _typing
 
 from anabranch import collective, linalg, random, tree
-from anabranch.distributed import public as _distributed
-from anabranch.distributed.public import *
-from anabranch.formats import public as _formats
-from anabranch.formats.public import *
-from anabranch.frontend import public as _frontend
-from anabranch.frontend.public import *
-from anabranch.ops import public as _ops
-from anabranch.ops.arrays import public as _arrays
-from anabranch.ops.arrays.public import *
-from anabranch.ops.public import *
+from anabranch.api import public as _api
+from anabranch.api.public import *
+from anabranch.arrays import operators as _operators  # noqa: F401  (gives tensors their methods)
+from anabranch.arrays import public as _arrays
+from anabranch.arrays.public import *
+from anabranch.exporters.exporting import export
+from anabranch.importers.tensorflow.loading import load
 
 __version__ = "0.1.0"
 
-__all__ = ["collective", "dataflow", "linalg", "random", "tree"]
+__all__ = ["collective", "dataflow", "export", "linalg", "load", "random", "tree"]
+__all__ += _api.__all__
 __all__ += _arrays.__all__
-__all__ += _distributed.__all__
-__all__ += _formats.__all__
-__all__ += _frontend.__all__
-__all__ += _ops.__all__
 
 
 def __dir__() -> list[str]:

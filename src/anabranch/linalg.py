@@ -1,4 +1,4 @@
 """Linear algebra on stacks of matrices."""
 
-from anabranch.ops.arrays.linalg import *  # noqa: F403
-from anabranch.ops.arrays.linalg import __all__ as __all__
+from anabranch.arrays.linalg import *  # noqa: F403
+from anabranch.arrays.linalg import __all__ as __all__

@@ -1,5 +1,5 @@
 """Random numbers that are a pure function of a key, with the same bits in every engine."""
 
-from anabranch.ops.random import categorical, fold_in, key, normal, randint, split, uniform
+from anabranch.arrays.random import categorical, fold_in, key, normal, randint, split, uniform
 
 __all__ = ["categorical", "fold_in", "key", "normal", "randint", "split", "uniform"]

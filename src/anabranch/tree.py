@@ -1,5 +1,5 @@
 """Nested tuples, lists, dicts, named tuples and dataclasses of tensors."""
 
-from anabranch.ops.tree import leaves, map
+from anabranch.support.tree import leaves, map
 
 __all__ = ["leaves", "map"]

@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 import anabranch as ab
-from support.effort import EFFORT
+from helpers.effort import EFFORT
 
 PLACES = ["a", "b", "c", "box[0]", "state['s']"]
 

@@ -11,11 +11,11 @@ import pytest
 
 import anabranch as ab
 from anabranch import dataflow as df
-from anabranch.formats.records import Model
-from anabranch.formats.writing import write_model
-from formats.records import F32, node, write_with_init_op
+from anabranch.exporters.graphdef.writing import write_model
+from anabranch.importers.tensorflow.files.records import Model
+from importers.records import F32, node, write_with_init_op
 
-SAVED_MODEL = Path(__file__).parents[1] / "formats" / "models" / "v2"
+SAVED_MODEL = Path(__file__).parents[1] / "importers" / "models" / "v2"
 
 
 def numeral(codes):

@@ -10,7 +10,7 @@ import numpy as np
 import anabranch as ab
 from anabranch import dataflow as df
 from anabranch.backends.reference import interpret
-from anabranch.ops.recording import recording
+from anabranch.tracing.recording import recording
 from fuzz.memory import fenced, full_stack, guarded_heap, references_left
 from fuzz.syntax import all_statements
 from fuzz.thresholds import low_thresholds

@@ -27,17 +27,17 @@ import numpy as np
 from google.protobuf import text_format
 
 import anabranch as ab
-from anabranch.formats.crc32c import masked_crc32c
-from anabranch.formats.messages import read_message
-from anabranch.formats.records import Model, NodeRecord
-from anabranch.formats.wire import read_varint
-from anabranch.formats.writing import write_model
-from anabranch.ir.deadline import deadline
+from anabranch.exporters.graphdef.writing import write_model
+from anabranch.importers.tensorflow.files.crc32c import masked_crc32c
+from anabranch.importers.tensorflow.files.messages import read_message
+from anabranch.importers.tensorflow.files.records import Model, NodeRecord
+from anabranch.importers.tensorflow.files.wire import read_varint
+from anabranch.support.deadline import deadline
 
 sys.path.insert(0, str(Path(__file__).parents[1]))
 
-from tensorflow_ops.cases import CASES
-from tensorflow_ops.table import array_of, attribute, load_answers
+from importers.ops.cases import CASES
+from importers.ops.table import array_of, attribute, load_answers
 
 TESTS = Path(__file__).parents[1]
 LARGEST_FIXTURE = 12_000  # bytes
@@ -70,7 +70,7 @@ def _fixture(folder, graph, feeds, fetches, signature=""):
 @cache
 def fixtures():
     """The saved models, and the small recorded graphs."""
-    models, x = TESTS / "formats" / "models", np.ones((1, 140), "float32")
+    models, x = TESTS / "importers" / "models", np.ones((1, 140), "float32")
     saved = [
         _fixture(models / "checkpoint", "model.ckpt-7.meta", {"x:0": x}, ["y:0"]),
         _fixture(models / "v1_text", "saved_model.pbtxt", {"x": x}, [], "serving_default"),

@@ -8,11 +8,11 @@ from unittest import mock
 
 import numpy as np
 
-from anabranch.backends.native.llvm import jit
-from anabranch.backends.native.llvm.emitter import I8, I32, I64, PTR
-from anabranch.backends.native.lowering import code
-from anabranch.backends.native.runtime import entry, heap
-from anabranch.backends.native.runtime.layout import Block, Context, call_c
+from anabranch.backends.llvm.emit.emitter import I8, I32, I64, PTR
+from anabranch.backends.llvm.lower import code
+from anabranch.backends.llvm.runtime import entry, heap
+from anabranch.backends.llvm.runtime.layout import Block, Context, call_c
+from anabranch.backends.llvm.targets import jit
 
 _GUARDED = 0  # a size class that the real heap does not use
 _MAP_FIXED = 0x10

@@ -14,7 +14,7 @@ from dataclasses import replace
 import numpy as np
 
 import anabranch as ab
-from anabranch.ops.arrays import windows
+from anabranch.arrays import windows
 from fuzz.forms import EXACT_BOOL, EXACT_FLOAT, EXACT_INTEGER, SMOOTH_FUNCTIONS, SMOOTH_PAIRS
 from fuzz.idioms import HELPERS, Idioms
 from fuzz.syntax import FLOATS, INTEGERS, Block, Kind, Statement, literal, random_array, render

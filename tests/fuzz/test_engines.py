@@ -7,20 +7,20 @@ import pytest
 
 import anabranch as ab
 from anabranch.backends import reference
-from anabranch.backends.native.llvm.emitter import Module
-from anabranch.backends.native.llvm.host import host
-from anabranch.backends.native.llvm.jit import assembly
-from anabranch.backends.native.lowering.program import lower_program
-from anabranch.backends.native.passes import prepare
-from anabranch.backends.native.runtime.layout import ROUTINES
+from anabranch.backends.llvm.emit.emitter import Module
+from anabranch.backends.llvm.lower.program import lower_program
+from anabranch.backends.llvm.passes import prepare
+from anabranch.backends.llvm.runtime.layout import ROUTINES
+from anabranch.backends.llvm.targets.host import host
+from anabranch.backends.llvm.targets.jit import assembly
 from anabranch.ir.primitive import PRIMITIVES
 from anabranch.ir.types import DTYPES
-from anabranch.ops.primitives import communication
+from anabranch.primitives import communication
 from fuzz import comparing
 from fuzz.programs import Generator
 from fuzz.syntax import all_statements
-from support.effort import EFFORT
-from support.llvm import runnable_cpus
+from helpers.effort import EFFORT
+from helpers.llvm import runnable_cpus
 
 PROGRAMS = 300
 # These need several devices. tests/devices/ places the same programs' ops on devices at random.

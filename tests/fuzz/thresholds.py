@@ -3,13 +3,14 @@
 from contextlib import ExitStack
 from unittest import mock
 
-from anabranch.backends.native.lowering import kernels, nests, regions, views
-from anabranch.backends.native.lowering.rules import gathering, indexing, layout, loops, quotients
-from anabranch.backends.native.runtime import reporting
-from anabranch.transforms import combining, outlining
-from anabranch.transforms.batching import outer_products, strategy, tiling, variation
-from anabranch.transforms.differentiation import segments, undoing
-from anabranch.transforms.optimising import bundles, fission, loop_products, planes, vectors
+from anabranch.backends.llvm.lower import kernels, nests, regions, views
+from anabranch.backends.llvm.lower.rules import gathering, indexing, layout, loops, quotients
+from anabranch.backends.llvm.runtime import reporting
+from anabranch.passes import combining, outlining
+from anabranch.passes.autodiff import segments, undoing
+from anabranch.passes.batching import outer_products, strategy, tiling, variation
+from anabranch.passes.optimise import array_of_structs as planes
+from anabranch.passes.optimise import bundles, fission, loop_products, vectors
 
 _LOWERED = {
     bundles: {"_FEWEST_LANES": 2},

@@ -8,13 +8,13 @@ from typing import Any
 
 import numpy as np
 
-from anabranch.ir.deadline import check_deadline
+from anabranch.ir import regions
 from anabranch.ir.graph import Node, Region, Value
-from anabranch.ir.limits import deep_recursion
 from anabranch.ir.primitive import RAGGED_STACK, Failure, Fault, has_unknown_sizes
 from anabranch.ir.types import TensorType
-from anabranch.ops.primitives import regions
-from anabranch.ops.tensor import constant_value
+from anabranch.support.deadline import check_deadline
+from anabranch.support.limits import deep_recursion
+from anabranch.tracing.tensor import constant_value
 
 _BAD_SHAPES = Fault("{}", ValueError)
 

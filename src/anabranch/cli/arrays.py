@@ -13,9 +13,9 @@ from typing import Any
 import numpy as np
 
 from anabranch.cli.interface import Interface, Port
+from anabranch.dataflow.compiling import Array
 from anabranch.drawing.picture import type_text
-from anabranch.graphs.compiling import Array
-from anabranch.ir.files import write_whole
+from anabranch.support.files import write_whole
 
 
 def read_feeds(interface: Interface, given: Sequence[tuple[str, str]]) -> dict[str, Any]:

@@ -9,20 +9,20 @@ from typing import Any
 
 import numpy as np
 
+from anabranch.api.computation import Computation, TensorSpec
 from anabranch.cli.interface import Interface, Port
 from anabranch.cli.terminal import table
+from anabranch.dataflow.frames import analyse
+from anabranch.dataflow.functionalizing import functionalize
+from anabranch.dataflow.graph import model_of
+from anabranch.dataflow.missing import find_missing
+from anabranch.dataflow.nodes import Kind, Node, Output, Shape, Slot, Subgraph, all_subgraphs
+from anabranch.dataflow.pruning import prune
 from anabranch.drawing.dataflow import changing_variables
 from anabranch.drawing.picture import type_text
-from anabranch.formats.converting import dtypes_taken
-from anabranch.frontend.computation import Computation, TensorSpec
-from anabranch.graphs.frames import analyse
-from anabranch.graphs.functionalizing import functionalize
-from anabranch.graphs.graph import model_of
-from anabranch.graphs.missing import find_missing
-from anabranch.graphs.nodes import Kind, Node, Output, Shape, Slot, Subgraph, all_subgraphs
-from anabranch.graphs.pruning import prune
-from anabranch.ir.errors import Error, UnsupportedError
+from anabranch.exporters.converting import dtypes_taken
 from anabranch.ir.types import DTYPES
+from anabranch.support.errors import Error, UnsupportedError
 
 Facts = dict[str, Any]
 _HIGHEST_GUESSED_RANK = 4

@@ -8,15 +8,15 @@ from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
 
+from anabranch.analysis.queries import reachable
+from anabranch.dataflow.frames import analyse
+from anabranch.dataflow.graph import Graph, find_node, find_tensor, model_of, nodes_of
+from anabranch.dataflow.nodes import ROUTING, Kind, Node, Output, Shape, Subgraph
+from anabranch.dataflow.pruning import prune
+from anabranch.dataflow.session import Session
 from anabranch.drawing.picture import type_text
-from anabranch.graphs.frames import analyse
-from anabranch.graphs.graph import Graph, find_node, find_tensor, model_of, nodes_of
-from anabranch.graphs.nodes import ROUTING, Kind, Node, Output, Shape, Subgraph
-from anabranch.graphs.pruning import prune
-from anabranch.graphs.session import Session
-from anabranch.ir.errors import GraphError
 from anabranch.ir.types import DTYPES
-from anabranch.transforms.queries import reachable
+from anabranch.support.errors import GraphError
 
 _DEFAULT_SIGNATURE = "serving_default"
 

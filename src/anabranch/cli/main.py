@@ -18,11 +18,11 @@ from anabranch import __version__
 from anabranch.cli.arrays import describe, read_feeds, write_npz
 from anabranch.cli.interface import Interface
 from anabranch.cli.terminal import say, working
-from anabranch.formats.loading import load
-from anabranch.graphs.nodes import Shape
-from anabranch.graphs.session import ENGINES
-from anabranch.ir.errors import Error
-from anabranch.ir.files import write_whole
+from anabranch.dataflow.nodes import Shape
+from anabranch.dataflow.session import ENGINES
+from anabranch.importers.tensorflow.loading import load
+from anabranch.support.errors import Error
+from anabranch.support.files import write_whole
 
 Pairs = Sequence[tuple[str, Any]]
 
@@ -199,7 +199,7 @@ def draw(output: str, full: bool, **selection: Any) -> None:
 @_input_option
 def convert(output: str, inputs: Pairs, **selection: Any) -> None:
     """Writes a model as ONNX, as a GraphDef with structured control flow, or as StableHLO."""
-    from anabranch.formats.converting import convert as convert_session
+    from anabranch.exporters.converting import convert as convert_session
 
     interface = _open(**selection)
     interface.expect_outputs()

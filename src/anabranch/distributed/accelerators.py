@@ -14,18 +14,19 @@ from typing import Any
 
 import numpy as np
 
+from anabranch.arrays.devices import Device
 from anabranch.backends.stablehlo.runtime import compile_for
 from anabranch.distributed import ranks
 from anabranch.distributed.layout import in_rounds
 from anabranch.distributed.partitioned import Partitioned
 from anabranch.distributed.placement import accelerator
-from anabranch.ir.errors import UnsupportedError
+from anabranch.ir import regions
 from anabranch.ir.graph import Node, Region, Value
 from anabranch.ir.primitive import locate
 from anabranch.ir.types import ListType
-from anabranch.ops.devices import Device
-from anabranch.ops.primitives import communication, effects, regions
-from anabranch.transforms.rewriting import Rewrite
+from anabranch.passes.rewriting import Rewrite
+from anabranch.primitives import communication, effects
+from anabranch.support.errors import UnsupportedError
 
 Step = Callable[[Sequence[Any]], Sequence[Any]]
 Side = Device | str

@@ -6,18 +6,18 @@ import numbers
 from functools import lru_cache
 from typing import Any
 
+from anabranch import arrays as xp
+from anabranch.arrays.arguments import may_be_equal, with_sizes
+from anabranch.arrays.devices import Device, placed_on
 from anabranch.ir.types import BOOL, TensorType
-from anabranch.ops import arrays as xp
-from anabranch.ops.arrays.arguments import may_be_equal, with_sizes
-from anabranch.ops.devices import Device, placed_on
-from anabranch.ops.primitives import communication
-from anabranch.ops.primitives.communication import GATHER, RECEIVE, REDUCTIONS, SEND, Meeting
-from anabranch.ops.promotion import adopt, weak_fits
-from anabranch.ops.recording import recordable
-from anabranch.ops.shapes import reshape_to, sizes
-from anabranch.ops.staging import trace_program
-from anabranch.ops.tensor import Tensor, from_array, to_dtype, to_tensor, type_of
-from anabranch.ops.tracing import bind, context, current_origin, is_tracing, located
+from anabranch.primitives import communication
+from anabranch.primitives.communication import GATHER, RECEIVE, REDUCTIONS, SEND, Meeting
+from anabranch.tracing.promotion import adopt, weak_fits
+from anabranch.tracing.recording import recordable
+from anabranch.tracing.scopes import bind, context, current_origin, is_tracing, located
+from anabranch.tracing.shapes import reshape_to, sizes
+from anabranch.tracing.staging import trace_program
+from anabranch.tracing.tensor import Tensor, from_array, to_dtype, to_tensor, type_of
 
 _LARGEST_GROUP = 1 << 16
 

@@ -16,11 +16,12 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from anabranch.arrays.devices import Device
+from anabranch.ir import regions
 from anabranch.ir.graph import Node, Region, Value
 from anabranch.ir.types import ListType
-from anabranch.ops.devices import Device
-from anabranch.ops.primitives import communication, layout, lists, regions
-from anabranch.ops.tensor import constant_value
+from anabranch.primitives import communication, layout, lists
+from anabranch.tracing.tensor import constant_value
 
 Site = frozenset[Device]
 Reads = dict[Device, dict[Value, None]]

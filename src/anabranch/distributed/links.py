@@ -11,20 +11,20 @@ from typing import Any
 
 import numpy as np
 
-from anabranch.backends.native import links
-from anabranch.backends.native.executable import Executable
-from anabranch.backends.native.links.records import Event, Header, Link, Peer, Room, Slot
+from anabranch.arrays.devices import KINDS, Device
+from anabranch.backends.llvm import links
+from anabranch.backends.llvm.executable import Executable
+from anabranch.backends.llvm.links.records import Event, Header, Link, Peer, Room, Slot
 from anabranch.distributed import ranks
 from anabranch.distributed.layout import Transfer
-from anabranch.ir.errors import ExecutionError
 from anabranch.ir.graph import Node
 from anabranch.ir.primitive import Primitive, locate
 from anabranch.ir.types import DTYPES, INDEX, TensorType, Type, forget_sizes
-from anabranch.ops.devices import KINDS, Device
-from anabranch.ops.primitives import communication
-from anabranch.ops.primitives.communication import RECEIVE, REDUCTIONS, ROLES, SEND
-from anabranch.ops.staging import trace_program
-from anabranch.ops.tracing import bind
+from anabranch.primitives import communication
+from anabranch.primitives.communication import RECEIVE, REDUCTIONS, ROLES, SEND
+from anabranch.support.errors import ExecutionError
+from anabranch.tracing.scopes import bind
+from anabranch.tracing.staging import trace_program
 
 Array = np.ndarray[Any, Any]
 

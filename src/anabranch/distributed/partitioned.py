@@ -16,19 +16,19 @@ from typing import Any
 
 import numpy as np
 
-from anabranch.backends.native.executable import Executable
+from anabranch.arrays.devices import Device
+from anabranch.backends.llvm.executable import Executable
 from anabranch.backends.reference import interpret
 from anabranch.distributed import ranks
 from anabranch.distributed.layout import Layout, Site, Transfer
 from anabranch.distributed.links import SAME_PATH, Channel, Member, default_timeout
 from anabranch.distributed.partitioning import Part, part_of
 from anabranch.distributed.resident import on_host
-from anabranch.ir.deadline import check_deadline, watching
-from anabranch.ir.errors import ExecutionError
 from anabranch.ir.graph import Node, Region
-from anabranch.ir.limits import deep_recursion
-from anabranch.ops.devices import Device
-from anabranch.ops.primitives import communication
+from anabranch.primitives import communication
+from anabranch.support.deadline import check_deadline, watching
+from anabranch.support.errors import ExecutionError
+from anabranch.support.limits import deep_recursion
 
 Array = np.ndarray[Any, Any]
 Links = list[list[Channel | Member]]

@@ -11,12 +11,13 @@ from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
+from anabranch.arrays.devices import Device
 from anabranch.distributed.layout import Layout, Site, Transfer
+from anabranch.ir import regions
 from anabranch.ir.graph import Node, Region, Value
 from anabranch.ir.types import INDEX, forget_sizes
-from anabranch.ops.devices import Device
-from anabranch.ops.primitives import communication, regions
-from anabranch.transforms.rewriting import Rewrite
+from anabranch.passes.rewriting import Rewrite
+from anabranch.primitives import communication
 
 
 @dataclass(frozen=True)

@@ -10,9 +10,9 @@ from contextlib import AbstractContextManager, contextmanager
 from functools import cache
 from typing import Any
 
+from anabranch.arrays.devices import Device, parse_device, placed_on
 from anabranch.distributed import ranks
-from anabranch.ops.devices import Device, parse_device, placed_on
-from anabranch.ops.tracing import context
+from anabranch.tracing.scopes import context
 
 # For each kind of accelerator, its platform in PJRT and the packages that could provide that.
 _PLATFORMS = {

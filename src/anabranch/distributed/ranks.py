@@ -16,8 +16,8 @@ from collections.abc import Hashable
 from functools import cache
 from typing import Any
 
-from anabranch.ir.deadline import check_deadline
-from anabranch.ir.errors import ExecutionError
+from anabranch.support.deadline import check_deadline
+from anabranch.support.errors import ExecutionError
 
 _LAUNCHER_VARIABLES = ("PMI_RANK", "PMIX_RANK", "OMPI_COMM_WORLD_RANK")
 _NOTE_TAG = 20_000

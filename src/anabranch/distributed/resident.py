@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from anabranch.ops.tensor import Tensor, from_array
+from anabranch.tracing.tensor import Tensor, from_array
 
 
 class Resident(Tensor):

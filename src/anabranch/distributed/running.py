@@ -2,9 +2,9 @@
 
 from typing import Any
 
+from anabranch.arrays.devices import Device
 from anabranch.ir.graph import Region
-from anabranch.ops.devices import Device
-from anabranch.ops.primitives import communication
+from anabranch.primitives import communication
 
 
 def is_distributed(program: Region) -> bool:

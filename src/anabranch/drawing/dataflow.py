@@ -9,13 +9,13 @@ from __future__ import annotations
 from collections.abc import Sequence
 from functools import partial
 
+from anabranch.dataflow.frames import Frame, analyse
+from anabranch.dataflow.functionalizing import functionalize
+from anabranch.dataflow.graph import Graph, nodes_of
+from anabranch.dataflow.nodes import Kind, Node, Output, Subgraph, all_subgraphs, forwarded
+from anabranch.dataflow.pruning import copy_whole
 from anabranch.drawing.picture import Box, Picture, Step, type_text
-from anabranch.graphs.frames import Frame, analyse
-from anabranch.graphs.functionalizing import functionalize
-from anabranch.graphs.graph import Graph, nodes_of
-from anabranch.graphs.nodes import Kind, Node, Output, Subgraph, all_subgraphs, forwarded
-from anabranch.graphs.pruning import copy_whole
-from anabranch.ir.errors import Error, GraphError
+from anabranch.support.errors import Error, GraphError
 
 _SMALL_GRAPH = 40
 _MOST_INLINED_CALLS = 5_000

@@ -2,7 +2,7 @@
 
 from anabranch.drawing.picture import Picture, condense
 from anabranch.drawing.rendering import to_svg
-from anabranch.ir.errors import UnsupportedError
+from anabranch.support.errors import UnsupportedError
 
 
 def svg_or_notice(picture: Picture) -> str:

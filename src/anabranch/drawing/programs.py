@@ -6,12 +6,12 @@ from collections.abc import Sequence
 from functools import partial
 from pathlib import PurePath
 
+from anabranch.api.computation import Computation
 from anabranch.drawing.picture import Box, Picture, Step, type_text
-from anabranch.frontend.computation import Computation
+from anabranch.ir import regions
 from anabranch.ir.graph import Node, Region, Value
 from anabranch.ir.types import TensorType
-from anabranch.ops import tree
-from anabranch.ops.primitives import regions
+from anabranch.support import tree
 
 
 def picture_of_computation(computation: Computation) -> Picture:

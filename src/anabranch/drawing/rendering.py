@@ -7,7 +7,7 @@ from collections import Counter, defaultdict
 from collections.abc import Iterator
 
 from anabranch.drawing.picture import Box, Picture, Step, printable
-from anabranch.ir.errors import UnsupportedError
+from anabranch.support.errors import UnsupportedError
 
 _LONGEST_LINE = 36
 _COSTLY = ("conv", "matmul", "lstm", "gru", "einsum")

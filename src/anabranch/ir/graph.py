@@ -114,8 +114,3 @@ class Region:
             yield node
             for region in reversed(node.regions):
                 pending.extend(reversed(region.nodes))
-
-    def __str__(self) -> str:
-        from anabranch.ir.printer import print_region
-
-        return print_region(self)

@@ -6,9 +6,9 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
-from anabranch.ir.errors import ExecutionError, execution_error
 from anabranch.ir.graph import Node, Value
 from anabranch.ir.types import Size, TensorType, Type
+from anabranch.support.errors import ExecutionError, execution_error
 
 PRIMITIVES: dict[str, Primitive] = {}
 
@@ -34,7 +34,7 @@ class Primitive:
     infer(*values, **attrs)      the output's type, or None for no output; raises on a misuse
     evaluate(*arrays, **attrs)   the meaning, in NumPy; never changes its inputs; raises `Failure`
     shortcut(*values, **attrs)   an equal value that needs no such node, or None
-    derivative                   a form from `ops/primitives/derivatives.py`, if it can give floats
+    derivative                   a form from `primitives/derivatives.py`, if it can give floats
     """
 
     name: str
@@ -46,11 +46,19 @@ class Primitive:
     elementwise: bool = False
     effect: bool = False
 
-    def __post_init__(self) -> None:
-        PRIMITIVES[self.name] = self
+    def __new__(cls, name: str, *fields: Any, **named: Any) -> Primitive:
+        return declare(name) if cls is Primitive else super().__new__(cls)  # others are private
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return declare, (self.name,)
 
     def __repr__(self) -> str:
         return self.name
+
+
+def declare(name: str) -> Primitive:
+    """The primitive of this name, as a forward declaration: its definition fills in the object."""
+    return PRIMITIVES.setdefault(name, object.__new__(Primitive))
 
 
 @dataclass(frozen=True)

@@ -5,8 +5,8 @@ from typing import Any
 import numpy as np
 
 from anabranch.ir.graph import Node, Region, Value
-from anabranch.ir.limits import deep_recursion
 from anabranch.ir.types import ListType, Size, Type
+from anabranch.support.limits import deep_recursion
 
 _SHOWN_ELEMENTS = 8
 

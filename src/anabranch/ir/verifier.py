@@ -5,11 +5,11 @@
 - The regions of a node fit its inputs and outputs.
 """
 
-from anabranch.ir.errors import GraphError
 from anabranch.ir.graph import Node, Region, Value
-from anabranch.ir.limits import deep_recursion
 from anabranch.ir.printer import print_region
 from anabranch.ir.types import Type, forget_sizes, join
+from anabranch.support.errors import GraphError
+from anabranch.support.limits import deep_recursion
 
 
 def verify(program: Region, after: str = "tracing") -> None:

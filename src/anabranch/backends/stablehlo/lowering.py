@@ -11,25 +11,25 @@ from typing import Any
 
 import numpy as np
 
+from anabranch import arrays
 from anabranch.backends.stablehlo.writer import write_module
-from anabranch.ir.errors import ExecutionError, UnsupportedError
 from anabranch.ir.graph import Node, Region, Value
-from anabranch.ir.limits import deep_recursion
 from anabranch.ir.primitive import locate
 from anabranch.ir.types import TensorType
-from anabranch.ops import arrays
-from anabranch.ops.cells import Cell
-from anabranch.ops.primitives import effects
-from anabranch.ops.replay import Replay
-from anabranch.ops.shapes import filled
-from anabranch.ops.staging import stage_loop, trace_program
-from anabranch.ops.tensor import Tensor, to_tensor
-from anabranch.ops.tracing import unwrap, wrap
-from anabranch.transforms.dead_code import remove_dead_code
-from anabranch.transforms.pipeline import run_passes
-from anabranch.transforms.portable.buffers import lists_to_fixed_buffers, write_row
-from anabranch.transforms.portable.guards import add_guards
-from anabranch.transforms.portable.reports import warn_of
+from anabranch.passes.dead_code import remove_dead_code
+from anabranch.passes.legalise.buffers import lists_to_fixed_buffers, write_row
+from anabranch.passes.legalise.guards import add_guards
+from anabranch.passes.legalise.reports import warn_of
+from anabranch.passes.pipeline import run_passes
+from anabranch.primitives import effects
+from anabranch.support.errors import ExecutionError, UnsupportedError
+from anabranch.support.limits import deep_recursion
+from anabranch.tracing.cells import Cell
+from anabranch.tracing.replay import Replay
+from anabranch.tracing.scopes import unwrap, wrap
+from anabranch.tracing.shapes import filled
+from anabranch.tracing.staging import stage_loop, trace_program
+from anabranch.tracing.tensor import Tensor, to_tensor
 
 # After a failure a loop of so few trips just runs on, as XLA does more with a plain counted loop.
 _FEW_TRIPS = 4096

@@ -13,8 +13,8 @@ import numpy as np
 
 from anabranch.ir.graph import Node
 from anabranch.ir.types import INT64
-from anabranch.ops.primitives.reductions import identity
-from anabranch.transforms.portable.terms import Term, where
+from anabranch.passes.legalise.terms import Term, where
+from anabranch.primitives.reductions import identity
 
 if TYPE_CHECKING:
     from anabranch.backends.stablehlo.writer import StableHloWriter as Writer

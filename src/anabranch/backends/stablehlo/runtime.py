@@ -12,13 +12,13 @@ from typing import Any
 import numpy as np
 
 from anabranch.backends.stablehlo.lowering import Checked, checked_stablehlo
-from anabranch.ir.deadline import check_deadline
-from anabranch.ir.errors import ExecutionError, UnsupportedError
 from anabranch.ir.graph import Region
 from anabranch.ir.types import Size, TensorType
-from anabranch.ops.replay import replay
-from anabranch.ops.staging import trace_program
-from anabranch.transforms.pipeline import simplify
+from anabranch.passes.pipeline import simplify
+from anabranch.support.deadline import check_deadline
+from anabranch.support.errors import ExecutionError, UnsupportedError
+from anabranch.tracing.replay import replay
+from anabranch.tracing.staging import trace_program
 
 _KEPT_SHAPES = 32
 _LONGEST_PAUSE = 0.01

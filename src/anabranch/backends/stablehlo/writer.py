@@ -11,8 +11,8 @@ import numpy as np
 from anabranch.backends.stablehlo.rules import RULES, array
 from anabranch.ir.graph import Node, Region
 from anabranch.ir.types import BOOL
-from anabranch.transforms.portable.formulas import FORMULAS
-from anabranch.transforms.portable.terms import Shape, Term, Writer
+from anabranch.passes.legalise.formulas import FORMULAS
+from anabranch.passes.legalise.terms import Shape, Term, Writer
 
 _SPELT_ELEMENTS = 16
 _COMPARISONS = {"equal": "EQ", "not_equal": "NE", "less": "LT", "less_equal": "LE"}

@@ -1,0 +1,250 @@
+"""`Computation`: a program traced for fixed argument types, ready to run, print or export."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from anabranch.arrays.arguments import declared_shape, may_be_equal, with_sizes
+from anabranch.arrays.effects import escape
+from anabranch.arrays.packing import pack_lists
+from anabranch.backends.reference import interpret
+from anabranch.distributed.resident import on_host, result_tensor
+from anabranch.distributed.running import is_distributed, runner_for
+from anabranch.ir.graph import Region
+from anabranch.ir.printer import print_region
+from anabranch.ir.types import TensorType
+from anabranch.passes.pipeline import simplify
+from anabranch.support import tree
+from anabranch.support.errors import UnsupportedError
+from anabranch.support.locks import new_lock
+from anabranch.tracing.cells import Exclusive, contents_of, store_all
+from anabranch.tracing.promotion import adopt, to_adopt, weak_fits
+from anabranch.tracing.recording import recordable
+from anabranch.tracing.replay import replay
+from anabranch.tracing.scopes import scope_for
+from anabranch.tracing.shapes import sizes
+from anabranch.tracing.staging import Program, as_operand, trace_program
+from anabranch.tracing.tensor import Tensor, to_dtype, type_of
+
+ENGINES = ("native", "reference")
+Array = np.ndarray[Any, Any]
+
+
+@dataclass(frozen=True, init=False)
+class TensorSpec:
+    """The shape and dtype of an argument. A size of None stands for any size."""
+
+    shape: tuple[int | None, ...]
+    dtype: np.dtype[Any]
+
+    def __init__(self, shape: Sequence[int | None], dtype: Any) -> None:
+        if not isinstance(shape, list | tuple):
+            raise TypeError(f"a shape is a tuple of ints and Nones, found {shape!r}")
+        object.__setattr__(self, "shape", declared_shape(shape))
+        object.__setattr__(self, "dtype", to_dtype(dtype))
+
+
+tree.register_leaf(TensorSpec)
+
+
+def check_engine(engine: str) -> str:
+    if engine not in ENGINES:
+        raise ValueError(f"engine must be 'native' or 'reference', found {engine!r}")
+    return engine
+
+
+def fit_argument(argument: Any, expected: TensorType, name: str) -> Tensor:
+    """`argument` as a tensor of the type that a parameter expects."""
+    tensor = to_adopt(argument)
+    is_literal = isinstance(argument, list | tuple) or tensor._weak
+    if is_literal and weak_fits(tensor.dtype, expected.dtype):
+        tensor = adopt(tensor, expected.dtype)
+    if tensor.dtype != expected.dtype:
+        raise TypeError(f"{name} must be {expected}, found {type_of(tensor)}")
+    wanted = expected.known_shape
+    if not may_be_equal(tensor.shape, wanted):
+        raise ValueError(f"{name} must be {expected}, found {type_of(tensor)}")
+    if tensor._array is not None:
+        return tensor
+    shape = [own if size is None else size for size, own in zip(wanted, sizes(tensor), strict=True)]
+    return with_sizes(
+        tensor, shape, escape(f"{name} must be {expected}") + ", found size {}, not {}"
+    )
+
+
+class Computation:
+    """A traced program. Call it, or print it to see its IR."""
+
+    def __init__(
+        self,
+        name: str,
+        program: Program,
+        parameters: Sequence[tuple[str, tree.Structure]],
+        result: tree.Structure,
+        weak_results: Sequence[bool],
+        engine: str,
+        bind_arguments: Callable[..., tuple[Any, ...]] | None = None,
+        trace_for_xla: Callable[[], Computation] | None = None,
+    ) -> None:
+        """Users get one from `Function.trace` or `Builder.build`.
+
+        `bind_arguments` turns a call's arguments into one value for each of `parameters`.
+        `trace_for_xla` is given if the program depends on the type of its device.
+        """
+        self.name = name
+        self._program = program
+        self._parameters = tuple(parameters)
+        self._result = result
+        self._weak_results = tuple(weak_results)
+        self._engine = engine
+        self._bind_arguments = bind_arguments
+        self._trace_for_xla = trace_for_xla
+        self._cell_types = [cell.content.type for cell in program.reads]
+        self._lock = new_lock()
+        self._simplified: Region | None = None
+        self._executable: Any = None
+        self._is_distributed = is_distributed(program.region)
+        self._runners: dict[str, Any] = {}
+        self._repeat: Callable[..., Any] | None = None
+        self._watches: list[Any] = []  # on the objects that it was traced for
+
+    @property
+    def _input_names(self) -> list[str]:
+        """A name for each tensor argument, such as `state[0]`."""
+        return [name + path for name, layout in self._parameters for path in tree.paths(layout)]
+
+    @property
+    def _region(self) -> Region:
+        """The simplified program, which is what every engine and exporter gets."""
+        with self._lock:
+            if self._simplified is None:
+                self._simplified = simplify(self._program.region)
+            return self._simplified
+
+    def _distributed(self, engine: str) -> Any:
+        with self._lock:
+            if engine not in self._runners:
+                self._runners[engine] = runner_for(self._region, engine)
+            return self._runners[engine]
+
+    def _native(self) -> Any:
+        if self._is_distributed:
+            return self._distributed("native")
+        with self._lock:
+            if self._executable is None:
+                from anabranch.backends.llvm.executable import Executable
+
+                self._executable = Executable(self._program.region, lambda: self._region)
+            return self._executable
+
+    def _fits_variables(self) -> bool:
+        """False once a variable that it reads has been given another shape."""
+        return self._cell_types == [cell.content.type for cell in self._program.reads]
+
+    @recordable
+    def __call__(self, *args: Any, **kwargs: Any) -> Any:
+        if self._bind_arguments is not None:
+            args = self._bind_arguments(*args, **kwargs)
+        elif kwargs or len(args) != len(self._parameters):
+            count = len(self._parameters)
+            raise TypeError(f"{self.name} takes {count} positional arguments, found {len(args)}")
+        leaves = []
+        for argument, (name, expected) in zip(pack_lists(args), self._parameters, strict=True):
+            found, structure = (
+                ([argument], expected) if expected == tree.LEAF else tree.flatten(argument)
+            )
+            if structure != expected:
+                where = tree.difference(expected, structure, name)
+                raise TypeError(f"{self.name} was built for another structure{where}")
+            leaves += found
+        params = self._program.region.params
+        tensors = [
+            fit_argument(leaf, param.tensor_type, f"{name} of {self.name}")
+            for leaf, param, name in zip(leaves, params, self._input_names, strict=False)
+        ]
+        with scope_for(tensors) as scope:
+            if scope is not None:
+                return self._inline(tensors)
+        return self._run([tensor._concrete("run it") for tensor in tensors])
+
+    def _inline(self, arguments: Sequence[Any]) -> Any:
+        program, own = self._program, len(self._weak_results)
+        results = replay(program.region, [*arguments, *(cell.read() for cell in program.reads)])
+        for cell, value in zip(program.writes, results[own:], strict=True):
+            cell.write(value)
+        return tree.unflatten(self._result, map(as_operand, results, self._weak_results))
+
+    def _run(self, arrays: list[Array]) -> Any:
+        """Runs on arrays of the right types. Variables change only if the whole run succeeds."""
+        program, own = self._program, len(self._weak_results)
+        # Programs that meet in a collective must be free to run at the same time.
+        with Exclusive(() if self._is_distributed else program.writes):
+            results = self._execute(arrays + contents_of(program.reads))
+            store_all(program.writes, map(on_host, results[own:]))
+        return tree.unflatten(self._result, map(result_tensor, results, self._weak_results))
+
+    def _execute(self, arrays: list[Array]) -> list[Array]:
+        if self._is_distributed:
+            return self._distributed(self._engine).run(arrays)
+        arrays = [on_host(array) for array in arrays]
+        if self._engine == "native":
+            return self._native().run(arrays)
+        return [np.array(result, order="C") for result in interpret(self._region, arrays)]
+
+    def llvm_ir(self) -> str:
+        """The optimised LLVM IR of the native engine."""
+        return self._native().llvm_ir()
+
+    def assembly(self) -> str:
+        """The machine code of the native engine, as text."""
+        return self._native().assembly()
+
+    def stablehlo(self) -> str:
+        """The program as StableHLO text. A check or a print is left out, with a warning."""
+        from anabranch.backends.stablehlo.lowering import stablehlo_text
+
+        return stablehlo_text(*self._for_xla()._for_export())
+
+    def _for_xla(self) -> Computation:
+        return self._trace_for_xla() if self._trace_for_xla else self
+
+    def _for_export(
+        self, inputs: Sequence[str] | None = None, outputs: Sequence[str] | None = None
+    ) -> tuple[Region, str, Sequence[str], Sequence[str]]:
+        """The program with its variables as constants, and its own, input and output names."""
+        program, region = self._program, self._region
+        if program.writes:
+            raise UnsupportedError(
+                f"{self.name} assigns to {program.writes[0].name}, and ONNX and StableHLO keep no"
+                " state. Take the value as an argument and return the new one, or export a"
+                " GraphDef."
+            )
+        if not self._fits_variables():
+            raise ValueError(f"a variable of {self.name} has changed its shape: trace it again")
+        if program.reads:
+            values = [cell.content for cell in program.reads]
+            types = [param.type for param in region.params[: -len(values)]]
+            frozen = trace_program(lambda own: replay(self._region, [*own, *values]), types)
+            region = simplify(frozen.region)
+        if outputs is None:
+            outputs = [f"output_{at}" for at in range(len(region.results))]
+        if inputs is None:
+            inputs = [name + "_in" * (name in outputs) for name in self._input_names]
+        return region, self.name, inputs, outputs
+
+    def _repr_svg_(self) -> str:
+        from anabranch.drawing.notebooks import svg_or_notice
+        from anabranch.drawing.programs import picture_of_computation
+
+        return svg_or_notice(picture_of_computation(self))
+
+    def __str__(self) -> str:
+        return f"{self.name}{print_region(self._region)}"
+
+    def __repr__(self) -> str:
+        pairs = zip(self._input_names, self._program.region.params, strict=False)
+        return f"<Computation {self.name}({', '.join(f'{n}: {p.type}' for n, p in pairs)})>"

@@ -1,0 +1,131 @@
+"""`cond`, `switch_case` and `case`."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from anabranch.arrays.control.arguments import as_predicate, expect_callable, flatten_operands
+from anabranch.arrays.effects import check
+from anabranch.primitives import elementwise
+from anabranch.support import tree
+from anabranch.tracing.promotion import adopt
+from anabranch.tracing.recording import recordable
+from anabranch.tracing.scopes import bind, scope_for
+from anabranch.tracing.staging import Operand, stage_case, to_operand
+from anabranch.tracing.tensor import Tensor, to_tensor
+
+Branch = Callable[[], Any]
+
+
+def choose(index: Tensor, branches: Sequence[Branch]) -> Any:
+    """Runs the branch at `index`, or the last one if that is out of range."""
+    if index._array is not None:
+        number = int(index)
+        return tree.map(to_operand, branches[number if 0 <= number < len(branches) else -1]())
+    structures: list[tree.Structure] = []
+
+    def flat(branch: Branch) -> Callable[[], list[Operand]]:
+        def run() -> list[Operand]:
+            leaves, structure = flatten_operands(branch())
+            structures.append(structure)
+            if structure != structures[0]:
+                where = tree.difference(structures[0], structure)
+                raise TypeError(f"the branches return different structures{where}")
+            return leaves
+
+        return run
+
+    with scope_for([index]):
+        outputs = stage_case(
+            index,
+            [flat(branch) for branch in branches],
+            lambda at: f"the result{tree.paths(structures[0])[at]}",
+        )
+    return tree.unflatten(structures[0], outputs)
+
+
+@recordable
+def cond(pred: Any, true_fn: Branch, false_fn: Branch, name: str | None = None) -> Any:
+    """The result of `true_fn()` if `pred` holds, and otherwise of `false_fn()`."""
+    expect_callable(true_fn, "true_fn")
+    expect_callable(false_fn, "false_fn")
+    return choose(as_predicate(pred, "the predicate"), [false_fn, true_fn])
+
+
+@recordable
+def switch_case(
+    branch_index: Any, branch_fns: Any, default: Branch | None = None, name: str = "switch_case"
+) -> Any:
+    """Runs one of `branch_fns`: a list, a dict or (key, function) pairs with keys 0 to n - 1.
+
+    Any index out of range takes `default`, or the last branch if there is none.
+    """
+    if isinstance(branch_index, int):
+        raise TypeError(
+            f"branch_index must be a tensor, found the Python {type(branch_index).__name__}"
+            f" {branch_index}. Write ab.constant({branch_index}), or index the list in Python."
+        )
+    index = to_tensor(branch_index)
+    if index.dtype.kind not in "iu":
+        raise TypeError(f"branch_index must be an integer, found {index.dtype}")
+    branches = ordered_branches(branch_fns)
+    if default is not None:
+        branches.append(lambda: expect_callable(default, "default") or default())  # type: ignore[func-returns-value]
+    if index.ndim:
+        raise ValueError(
+            f"branch_index must be a scalar, found shape {index.shape}. Use ab.vmap to choose for"
+            " each element."
+        )
+    return choose(index, branches)
+
+
+def ordered_branches(branch_fns: Any) -> list[Branch]:
+    if branch_fns is None or (isinstance(branch_fns, list | tuple | dict) and not branch_fns):
+        raise ValueError("branch_fns must hold at least one branch")
+    if not isinstance(branch_fns, list | tuple | dict):
+        found = type(branch_fns).__name__
+        raise TypeError(f"branch_fns must be a list, a tuple or a dict, found {found}")
+    pairs: list[Any] = list(branch_fns.items() if isinstance(branch_fns, dict) else branch_fns)
+    if all(map(callable, pairs)):
+        return pairs
+    for pair in pairs:
+        if not isinstance(pair, tuple) or len(pair) != 2:
+            raise TypeError(
+                f"branch_fns must be all functions or all (key, function) tuples, found {pair!r}"
+            )
+        if not isinstance(pair[0], int):
+            raise TypeError(f"a branch's key must be a Python int, found {pair[0]!r}")
+        expect_callable(pair[1], f"the branch for key {pair[0]}")
+    keys = sorted(key for key, _ in pairs)
+    if keys != list(range(len(pairs))):
+        raise ValueError(f"the keys must be 0 to {len(pairs) - 1}, each once, found {keys}")
+    return [fn for _, fn in sorted(pairs, key=lambda pair: pair[0])]
+
+
+@recordable
+def case(
+    pred_fn_pairs: Any, default: Branch | None = None, exclusive: bool = False, name: str = "case"
+) -> Any:
+    """Runs the function of the first true predicate, or else `default`."""
+    if not isinstance(pred_fn_pairs, list | tuple) or not all(
+        isinstance(pair, list | tuple) and len(pair) == 2 for pair in pred_fn_pairs
+    ):
+        raise TypeError("pred_fn_pairs must be a list of (predicate, function) pairs")
+    preds = [as_predicate(pred, "a predicate") for pred, _ in pred_fn_pairs]
+    branches = [fn for _, fn in pred_fn_pairs] + ([] if default is None else [default])
+    if not branches:
+        raise ValueError("pred_fn_pairs must hold a pair, or there must be a default")
+    for branch in branches:
+        expect_callable(branch, "a branch")
+    index, holding = to_tensor(len(preds)), to_tensor(0)
+    for number, pred in reversed(list(enumerate(preds))):
+        index = bind(elementwise.select, pred, number, index)
+        holding = bind(elementwise.add, holding, adopt(pred, holding.dtype))
+    if exclusive:
+        at_most_one = bind(elementwise.less, holding, 2)
+        check(at_most_one, "{} is exclusive, but {} of its predicates are true", name, holding)
+    if default is None:
+        some = bind(elementwise.less, 0, holding)
+        check(some, "no predicate of {} is true, and it has no default", name)
+    return choose(index, branches)

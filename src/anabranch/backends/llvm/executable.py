@@ -1,0 +1,156 @@
+"""A program compiled to native code, with the callables that run it."""
+
+from __future__ import annotations
+
+import array
+import ctypes
+from collections.abc import Callable, Sequence
+from functools import cache
+from typing import Any
+
+import numpy as np
+
+from anabranch.backends.llvm.runtime import pool
+from anabranch.backends.llvm.runtime.entry import PARAMETER_WORDS, RESULT_SIZES, enter
+from anabranch.backends.llvm.targets import jit
+from anabranch.backends.llvm.translations import Translation, remembered
+from anabranch.ir.graph import Region
+from anabranch.ir.types import BOOL, FLOAT64, INT64, TensorType
+from anabranch.support.limits import deep_recursion
+from anabranch.tracing.tensor import to_dtype
+
+_PYTHON_CLASSES = {BOOL: bool, INT64: int, FLOAT64: float}
+_BRIEF_WORK = 2000
+_METH_FASTCALL = 0x80
+
+
+class Executable:
+    def __init__(
+        self,
+        program: Region,
+        simplified: Callable[[], Region] | None = None,
+        *,
+        may_wait: bool = False,
+    ) -> None:
+        """`program` is simplified, or else `simplified()` gives that, if it is not in the cache.
+
+        One that `may_wait` for another thread always releases the GIL.
+        """
+        unit = remembered(program, lambda: _translate(simplified() if simplified else program))
+        self._library = jit.compile_module(unit.text)
+        self._parameters = [param.tensor_type for param in program.params]
+        self._results = [result.tensor_type for result in program.results]
+        self._reporter = unit.reporter
+        self._is_brief = unit.is_brief and not may_wait
+        self._constants = [_aligned(constant) for constant in unit.constants]
+        self._constant_table = np.array([c.ctypes.data for c in self._constants], np.uint64)
+        self._plain = self.entry([None] * len(self._parameters), [False] * len(self._results))
+
+    def entry(
+        self,
+        weak_parameters: Sequence[bool | None],
+        weak_results: Sequence[bool],
+        bare: bool = False,
+    ) -> Callable[..., Any]:
+        """A native callable from tensors, arrays and numbers to a tuple of tensors.
+
+        It returns NotImplemented for arguments that are not exactly what it was compiled for. A
+        parameter's weakness may be None, for either. With `bare`, the one result has no tuple.
+        """
+        frame_words = PARAMETER_WORDS * len(self._parameters) + sum(
+            RESULT_SIZES.word + type_.rank for type_ in self._results
+        )
+        words = [
+            self._library.address("anabranch_main"),
+            self._constant_table.ctypes.data,
+            id(self._reporter),
+            len(self._parameters),
+            len(self._results),
+            frame_words,
+            self._is_brief,
+            bare,
+            pool.thread_count(),
+        ]
+        types, weakness = [*self._parameters, *self._results], [*weak_parameters, *weak_results]
+        for type_, weak in zip(types, weakness, strict=True):
+            words += _port(type_, weak)
+        kept_alive = self._library, self._reporter, self._constants, self._constant_table
+        return _native_callable((array.array("q", words).tobytes(), kept_alive))
+
+    def run(self, arrays: Sequence[np.ndarray[Any, Any]]) -> list[np.ndarray[Any, Any]]:
+        """Runs on arrays of the parameters' types, in any layout."""
+        results = self._plain(*arrays)
+        if results is NotImplemented:
+            tidy = (np.require(item, requirements=["C", "A", "E"]) for item in arrays)
+            results = self._plain(*(item.view(to_dtype(item.dtype)) for item in tidy))
+        if results is NotImplemented:
+            raise TypeError(f"expected arrays of types {', '.join(map(str, self._parameters))}")
+        return [tensor._array for tensor in results]
+
+    def llvm_ir(self) -> str:
+        return self._library.optimised_text()
+
+    def assembly(self) -> str:
+        return self._library.assembly()
+
+
+def _translate(program: Region) -> Translation:
+    # Imported here, as a program found in the cache needs neither.
+    from anabranch.backends.llvm.lower.program import lower_program
+    from anabranch.backends.llvm.passes import prepare
+
+    with deep_recursion():
+        unit = lower_program(prepare(program))
+    is_brief = unit.analysis.total_work <= _BRIEF_WORK and not unit.workers_may_report
+    return Translation(unit.module.text(), unit.constants, unit.reporter, is_brief)
+
+
+def _port(type_: TensorType, weak: bool | None) -> list[int]:
+    """The words of a `Port`."""
+    dtype, is_scalar = to_dtype(type_.dtype), type_.rank == 0
+    python_class = _PYTHON_CLASSES.get(dtype) if is_scalar and weak is not False else None
+    return [
+        id(dtype),
+        id(dtype.type) if is_scalar else 0,
+        id(python_class) if python_class else 0,
+        0 if weak is None else id(weak),
+        dtype.itemsize,
+        type_.rank,
+        *(-1 if size is None else size for size in type_.known_shape),
+    ]
+
+
+def _aligned(constant: np.ndarray[Any, Any]) -> np.ndarray[Any, Any]:
+    """A dense copy that starts on a cache line, so that no vector load straddles two."""
+    room = np.empty(constant.nbytes + 64, np.uint8)
+    start = -room.ctypes.data % 64
+    copy = room[start : start + constant.nbytes].view(constant.dtype).reshape(constant.shape)
+    copy[...] = constant
+    return copy
+
+
+class _MethodDefinition(ctypes.Structure):
+    _fields_ = (
+        ("name", ctypes.c_char_p),
+        ("function", ctypes.c_void_p),
+        ("flags", ctypes.c_int),
+        ("doc", ctypes.c_char_p),
+    )
+
+
+@cache
+def _definition() -> _MethodDefinition:
+    address = jit.symbol_address(enter.name)
+    definition = _MethodDefinition(b"compiled", address, _METH_FASTCALL, None)
+    ctypes.pythonapi.Py_IncRef(
+        ctypes.py_object(definition)
+    )  # callables outlive this module at exit
+    return definition
+
+
+def _native_callable(this: tuple[Any, ...]) -> Callable[..., Any]:
+    prototype = ctypes.PYFUNCTYPE(
+        ctypes.py_object, ctypes.c_void_p, ctypes.py_object, ctypes.c_void_p
+    )
+    make = prototype(("PyCFunction_NewEx", ctypes.pythonapi))
+    return make(ctypes.addressof(_definition()), this, None)

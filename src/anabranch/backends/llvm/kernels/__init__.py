@@ -1,0 +1,1 @@
+"""Elementary functions and matrix products, as LLVM code."""

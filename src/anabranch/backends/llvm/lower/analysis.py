@@ -1,0 +1,198 @@
+"""Facts about a whole program that the rules consult."""
+
+from __future__ import annotations
+
+import math
+from collections import Counter, defaultdict
+from typing import Any
+
+from anabranch.analysis.queries import is_loop, reachable
+from anabranch.backends.llvm.lower.arithmetic import operation_cost
+from anabranch.backends.llvm.lower.contractions import Contractions
+from anabranch.backends.llvm.lower.expressions import guessed_count
+from anabranch.backends.llvm.lower.ranges import Ranges
+from anabranch.ir.graph import Node, Region, Value
+from anabranch.ir.types import ListType, TensorType, Type
+
+UPDATES = {"update_slice", "scatter", "list_set", "list_clear", "list_resize"}
+_IN_LINE_WORK = 16  # a node that does more has loops of its own
+
+
+class Analysis:
+    def __init__(self, program: Region) -> None:
+        self.ranges = Ranges(program)
+        self.makers: dict[Value, Node] = {}
+        # Lists of these dtypes and ranks hold pointers, as some in the program vary in size. Going
+        # by dtype and rank means that widening a list's type never changes how it is laid out.
+        self.varying: set[tuple[Any, int]] = set()
+        self.overwritten: set[Value] = set()  # values that an update would like to take over
+        self.slice_starts: set[Value] = set()
+        self.divisions: Counter[Value] = Counter()  # by each divisor
+        self._work: dict[Region, float] = {}
+        # At most the work in a region that is too finely spread to be charged for where it is done.
+        self.uncharged: dict[Region, int] = {}
+        nodes = list(program.walk())
+        self.contractions = Contractions(nodes, program)
+        for node in reversed(nodes):
+            self.makers.update(dict.fromkeys(node.outputs, node))
+            for output in node.outputs:
+                self._note_list(output.type)
+            if node.primitive.name in ("slice", "update_slice"):
+                self.slice_starts.update(node.inputs[1:])
+            elif node.primitive.name == "divide":
+                self.divisions[node.inputs[1]] += 1
+            if node.primitive.name in UPDATES:
+                self.overwritten.add(node.inputs[0])
+            elif is_loop(node):
+                pairs = zip(node.inputs[1:], node.regions[0].params[1:], strict=True)
+                self.overwritten.update(start for start, p in pairs if p in self.overwritten)
+            for region in node.regions:
+                self._work[region] = sum(map(self.work, region.nodes))
+                self.uncharged[region] = 1 + sum(map(self._uncharged_work, region.nodes))
+        self.total_work = sum(map(self.work, program.nodes))
+        self.extremes = _extremes_with_positions([program, *self._work])
+        self.sole = _updated_and_never_kept(nodes, self.overwritten)
+
+    def _note_list(self, type_: Type | None) -> None:
+        if isinstance(type_, ListType):
+            element = type_.element
+            if isinstance(element, TensorType) and element.count is None:
+                self.varying.add((element.dtype, element.rank))
+            self._note_list(element)
+
+    def work(self, node: Node) -> float:
+        """Roughly the instructions that a node takes; infinite if sizes or trips are unknown."""
+        if node.regions:
+            trips = node.inputs[0].constant if is_loop(node) else 1
+            return math.inf if trips is None else self.trip_work(node) * max(int(trips), 1)
+        types = [v.type for v in (*node.inputs, *node.outputs) if isinstance(v.type, TensorType)]
+        if node.primitive.name in UPDATES or node.primitive.name in ("slice", "gather"):
+            types = types[1:] if node.primitive.name not in UPDATES else types[1:-1]
+        counts = [math.inf if type_.count is None else type_.count for type_ in types]
+        if node.primitive.name == "matmul":
+            columns = guessed_count(types[1].shape[-1:])
+            return counts[0] * columns / 16 + 1 if columns else 1
+        return max(counts, default=0) / 8 + 1
+
+    def _uncharged_work(self, node: Node) -> int:
+        if node.regions:
+            return max(self.uncharged[region] for region in node.regions)
+        return int(min(self.work(node), _IN_LINE_WORK)) * operation_cost(node.primitive.name)
+
+    def trip_work(self, node: Node) -> float:
+        return max(self._work[region] for region in node.regions) + 1
+
+    def updated_from(self, value: Value, inside: Region) -> Value | None:
+        """The capture of `inside` that becomes `value` by being updated, if there is one."""
+        captures = set(inside.captures)
+        pending, seen = [value], set()
+        while pending:
+            value = pending.pop()
+            node = self.makers.get(value)
+            if value in captures:
+                return value
+            if node is None or value in seen:
+                continue
+            seen.add(value)
+            at = node.outputs.index(value)
+            if node.primitive.name in UPDATES:
+                pending.append(node.inputs[0])
+            elif is_loop(node):
+                pending += node.inputs[at + 1 : at + 2]
+            else:
+                pending += [region.results[at] for region in node.regions]
+        return None
+
+
+def _extremes_with_positions(regions: list[Region]) -> dict[Node, Node]:
+    """Each maximum or minimum whose position its region also asks for, and the reverse."""
+    partners: dict[Node, Node] = {}
+    for region in regions:
+        searches = {
+            (node.inputs[0], (node.attrs["axis"],), node.attrs["kind"]): node
+            for node in region.nodes
+            if node.primitive.name == "arg_reduce"
+        }
+        for node in region.nodes if searches else ():
+            if node.primitive.name == "reduce":
+                key = node.inputs[0], node.attrs["axes"], node.attrs["kind"]
+                if (search := searches.pop(key, None)) is not None:
+                    partners |= {node: search, search: node}
+    return partners
+
+
+def _updated_and_never_kept(nodes: list[Node], overwritten: set[Value]) -> set[Value]:
+    """The arrays that loops carry and update, of which no version goes to two places."""
+    sources: dict[Value, list[Value]] = defaultdict(list)
+    forks = []
+    for node in nodes:
+        if node.primitive.name in ("update_slice", "scatter"):
+            sources[node.outputs[0]].append(node.inputs[0])
+        elif node.primitive.name == "list_set":
+            forks.append(node.inputs[2])
+        for region in node.regions:
+            forks += [value for value, uses in Counter(region.results).items() if uses > 1]
+            for output, result in zip(node.outputs, region.results, strict=True):
+                sources[output].append(result)
+        if is_loop(node):
+            for start, output in zip(node.inputs[1:], node.outputs, strict=False):
+                sources[output].append(start)
+    wanted = overwritten - reachable(forks, sources)
+    carried = (param for node in nodes if is_loop(node) for param in node.regions[0].params)
+    return {p for p in carried if p in wanted and isinstance(p.type, TensorType)}
+
+
+def last_reads(region: Region) -> dict[Value, int]:
+    """For each value that the region reads, the position of its last reader; results come last."""
+    last = {value: at for at, node in enumerate(region.nodes) for value in node.reads()}
+    return last | dict.fromkeys(region.results, len(region.nodes))
+
+
+def shared_values(region: Region) -> set[Value]:
+    """The tensors whose elements several loop nests would each compute if they stayed unstored.
+
+    A value fuses into its readers when all of them end up in one nest at the same index, or when
+    they are slices that together take no more than the whole.
+    """
+    readers: dict[Value, list[Node | None]] = defaultdict(list)
+    for result in region.results:
+        readers[result].append(None)
+    shared: set[Value] = set()
+    sinks: dict[Node | None, Any] = {None: None}
+    following = None
+    for node in reversed(region.nodes):
+        sinks[node] = sinks[following] if _share_a_pass(node, following) else node
+        following = node
+        for output in node.outputs:
+            found = readers[output]
+            if len(found) > 1 and len({sinks[r] for r in found}) > 1 and not _splits(output, found):
+                shared.add(output)
+            elif found and node.primitive.elementwise:
+                fuses = all(r and (r.primitive.elementwise or _is_reduction(r)) for r in found)
+                sinks[node] = sinks[found[0]] if fuses else node
+        for value in dict.fromkeys(node.reads()):
+            if node.primitive.name != "size":
+                readers[value].append(node)
+    return shared
+
+
+def _is_reduction(node: Node) -> bool:
+    return node.primitive.name == "reduce"
+
+
+def _share_a_pass(first: Node, second: Node | None) -> bool:
+    """A scalar is read at once, so its reduction cannot wait for another."""
+    return (
+        second is not None
+        and _is_reduction(first)
+        and _is_reduction(second)
+        and first.outputs[0].tensor_type.rank > 0
+        and first.attrs["axes"] == second.attrs["axes"]
+        and first.inputs[0].tensor_type.shape == second.inputs[0].tensor_type.shape
+    )
+
+
+def _splits(value: Value, readers: list[Node | None]) -> bool:
+    parts = [r.outputs[0].tensor_type for r in readers if r and r.primitive.name == "slice"]
+    taken = sum(guessed_count(part.shape) for part in parts)
+    return len(parts) == len(readers) and taken <= guessed_count(value.tensor_type.shape)

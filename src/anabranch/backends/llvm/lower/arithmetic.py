@@ -1,0 +1,215 @@
+"""What each elementwise primitive does to registers, for one element or a vector of them.
+
+Nothing here traps or fails: the rules check divisors and exponents beforehand.
+"""
+
+from __future__ import annotations
+
+import math
+import operator
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from anabranch.backends.llvm.emit.emitter import F64, Function, Type, Val
+from anabranch.backends.llvm.kernels.math import MATH
+
+_MATH_COST = 20
+_DIVISIONS = ("divide", "sqrt", "floor_divide", "remainder")
+
+
+def _intrinsic(name: str) -> Callable[..., Val]:
+    return lambda *operands: operands[0].function.intrinsic(name, *operands)
+
+
+def _sign(x: Val) -> Val:
+    f = x.function
+    one = f.const(x.type, 1)
+    return f.select(x > 0, one, f.select(x < 0, -one, f.select(x == 0, f.const(x.type, 0), x)))
+
+
+def _power_of_two(y: Val) -> int | None:
+    number = int(y.known or 0)
+    return number.bit_length() - 1 if number > 0 and number & (number - 1) == 0 else None
+
+
+def _truncated(x: Val, y: Val) -> tuple[Val, Val]:
+    """The machine's quotient and remainder, without its traps on 0 and on the lowest over -1."""
+    f = x.function
+    if y.known not in (None, 0, -1):
+        return x // y, x % y
+    if x.type.kind == "unsigned":
+        safe = f.maximum(y, 1)
+        return x // safe, x % safe
+    safe = f.select(f.cast(y + 1, x.type.unsigned) <= 1, 1, y)
+    return f.select(y == -1, -x, x // safe), x % safe
+
+
+def _rounds_down(rest: Val, y: Val) -> Val:
+    return (rest != 0) & ((rest < 0) ^ (y < 0))
+
+
+def _floor_divide(x: Val, y: Val) -> Val:
+    f = x.function
+    if x.type.is_float:
+        rest = MATH["fmod"](x, y)
+        quotient = (x - rest) / y
+        quotient = f.select(_rounds_down(rest, y), quotient - 1, quotient)
+        whole = f.intrinsic("floor", quotient)
+        whole = f.select(quotient - whole > 0.5, whole + 1, whole)
+        whole = f.select(quotient == 0, f.intrinsic("copysign", quotient, x / y), whole)
+        return f.select(y == 0, x / y, whole)
+    if (bits := _power_of_two(y)) is not None:
+        return x >> bits
+    quotient, rest = _truncated(x, y)
+    return quotient - f.cast(_rounds_down(rest, y), x.type)
+
+
+def _remainder(x: Val, y: Val) -> Val:
+    f = x.function
+    if x.type.is_float:
+        rest = MATH["fmod"](x, y)
+        rest = f.select(_rounds_down(rest, y), rest + y, rest)
+        return f.select(rest == 0, f.intrinsic("copysign", rest, y), rest)
+    if _power_of_two(y) is not None:
+        return x & (y - 1)
+    rest = _truncated(x, y)[1]
+    return f.select(_rounds_down(rest, y), rest + y, rest)
+
+
+def _power(x: Val, y: Val) -> Val:
+    if x.type.is_float:
+        return MATH["pow"](x, y)
+
+    def by_squaring(f: Function, base: Val, exponent: Val) -> Val:
+        bits = base.type.unsigned
+        result, square = f.variable(base.type, 1), f.variable(base.type, base)
+        left = f.variable(bits, f.cast(exponent, bits))
+        with f.while_() as loop:
+            loop.leave_unless(f.any(left.get() != 0))
+            result.set(f.select(left.get() & 1 != 0, result.get() * square.get(), result.get()))
+            square.set(square.get() * square.get())
+            left.set(left.get() >> 1)
+        return result.get()
+
+    f = x.function
+    return f.call(f.module.helper(("power", x.type), x.type, [x.type] * 2, by_squaring), x, y)
+
+
+def _shift(left: bool, x: Val, y: Val) -> Val:
+    f, last = x.function, x.type.bits - 1
+    amount = f.cast(y, y.type.unsigned)
+    limited = f.cast(f.minimum(amount, last), x.type)
+    if not left and x.type.kind == "signed":
+        return x >> limited
+    return f.select(amount <= last, x << limited if left else x >> limited, 0)
+
+
+def _polygamma(x: Val, order: int) -> Val:
+    """Steps up to where the asymptotic series is exact, reflecting a negative argument first."""
+    bernoulli = (1 / 6, -1 / 30, 1 / 42, -1 / 30, 5 / 66, -691 / 2730, 7 / 6)
+    sign, factorial = (-1.0) ** (order + 1), math.factorial
+
+    def build(f: Function, argument: Val) -> Val:
+        reflects = argument < 0
+        z = f.variable(argument.type, f.select(reflects, 1 - argument, argument))
+        total = f.variable(argument.type, 0)
+        with f.loop(0, 12 + order):
+            total.set(total.get() + factorial(order) * MATH["pow"](z.get(), -order - 1.0))
+            z.set(z.get() + 1)
+        inverse = 1 / z.get()
+        series = f.const(argument.type, 0)
+        for k, number in reversed(list(enumerate(bernoulli, 1))):
+            term = number * factorial(2 * k + order - 1) / factorial(2 * k)
+            series = (series + term) * inverse * inverse
+        series = series + inverse * (factorial(order) / 2)
+        if order:
+            series = (series + factorial(order - 1)) * MATH["pow"](inverse, float(order))
+        else:
+            series = series - MATH["log"](z.get())
+        value = sign * (total.get() + series)
+        # The derivatives of cot are polynomials in cot.
+        polynomial = np.polynomial.Polynomial([0, 1])
+        for _ in range(order):
+            polynomial = -polynomial.deriv() * np.polynomial.Polynomial([1, 0, 1])
+        fraction = argument - f.intrinsic("roundeven", argument)
+        cotangent, derivative = 1 / MATH["tan"](math.pi * fraction), f.const(argument.type, 0)
+        for coefficient in reversed(polynomial.coef):
+            derivative = derivative * cotangent + float(coefficient)
+        reflected = -sign * value - math.pi ** (order + 1) * derivative
+        at_pole = f.const(argument.type, sign * math.inf if order else math.nan)
+        return f.select(reflects, f.select(fraction == 0, at_pole, reflected), value)
+
+    f, wide = x.function, F64.vector(x.type.lanes)
+    helper = f.module.helper(("polygamma", order, wide), wide, [wide], build)
+    return f.cast(f.call(helper, f.cast(x, wide)), x.type)
+
+
+def maximum(x: Val, y: Val) -> Val:
+    return x | y if x.type.kind == "bool" else x.function.maximum(x, y)
+
+
+def minimum(x: Val, y: Val) -> Val:
+    return x & y if x.type.kind == "bool" else x.function.minimum(x, y)
+
+
+def select(pred: Val, if_true: Val, if_false: Val) -> Val:
+    return pred.function.select(pred, if_true, if_false)
+
+
+def convert(x: Val, dtype: np.dtype[Any]) -> Val:
+    return x.function.cast(x, Type.of(dtype), saturate=True)
+
+
+_OPERATIONS: dict[str, Callable[..., Val]] = {
+    **MATH,
+    **{name: _intrinsic(name) for name in ("floor", "ceil", "trunc", "sqrt", "copysign")},
+    "round": _intrinsic("roundeven"),
+    "negative": operator.neg,
+    "abs": operator.abs,
+    "sign": _sign,
+    "polygamma": _polygamma,
+    "add": operator.add,
+    "subtract": operator.sub,
+    "multiply": operator.mul,
+    "divide": operator.truediv,
+    "floor_divide": _floor_divide,
+    "remainder": _remainder,
+    "pow": _power,
+    "maximum": maximum,
+    "minimum": minimum,
+    "not": operator.invert,
+    "and": operator.and_,
+    "or": operator.or_,
+    "xor": operator.xor,
+    "shift_left": partial(_shift, True),
+    "shift_right": partial(_shift, False),
+    "equal": operator.eq,
+    "not_equal": operator.ne,
+    "less": operator.lt,
+    "less_equal": operator.le,
+    "stop_gradient": lambda x: x,
+    "select": select,
+    "convert": convert,
+    "bitcast": lambda x, dtype: x.function.bitcast(x, Type.of(dtype)),
+}
+
+# For each kind of reduction or scatter: how two values combine, and LLVM's name for that.
+COMBINERS: dict[str, tuple[Callable[[Val, Val], Val], str]] = {
+    "sum": (operator.add, "add"),
+    "add": (operator.add, "add"),
+    "prod": (operator.mul, "mul"),
+    "mul": (operator.mul, "mul"),
+    "max": (maximum, "max"),
+    "min": (minimum, "min"),
+}
+
+
+def operation(name: str, attrs: dict[str, Any]) -> Callable[..., Val]:
+    return partial(_OPERATIONS[name], **attrs) if attrs else _OPERATIONS[name]
+
+
+def operation_cost(name: str) -> int:
+    return _MATH_COST if name in MATH or name == "polygamma" else 8 if name in _DIVISIONS else 1

@@ -1,0 +1,37 @@
+"""Lowers a whole program to a module whose `main` the runtime's entry can call."""
+
+from anabranch.backends.llvm.emit.emitter import BOOL, I64, PTR, Type
+from anabranch.backends.llvm.lower import rules
+from anabranch.backends.llvm.lower.analysis import Analysis
+from anabranch.backends.llvm.lower.code import Code, Unit
+from anabranch.backends.llvm.lower.expressions import Array, Storage, dense_strides
+from anabranch.backends.llvm.lower.frame import Frame
+from anabranch.backends.llvm.lower.regions import lower_nodes
+from anabranch.backends.llvm.lower.slots import Slot, boxed_words, deliver
+from anabranch.backends.llvm.runtime.entry import PARAMETER_WORDS
+from anabranch.ir.graph import Region
+
+__all__ = ["lower_program", "rules"]
+
+
+def lower_program(program: Region) -> Unit:
+    unit = Unit(Analysis(program))
+    f = unit.module.function(BOOL, [PTR, PTR], name="anabranch_main")
+    frame, words = Frame(Code(unit, f)), f.params[1]
+    for number, param in enumerate(program.params):
+        type_, first = param.tensor_type, number * PARAMETER_WORDS
+        data = f.load(words, PTR, first)
+        shape = tuple(
+            size if isinstance(size, int) else f.load(f.load(words, PTR, first + 1), I64, axis)
+            for axis, size in enumerate(type_.shape)
+        )
+        array = Array(type_.dtype, shape, data, dense_strides(shape), Storage())
+        frame.bind(param, array if shape else f.load(data, Type.of(type_.dtype)))
+    slots, first = [], len(program.params) * PARAMETER_WORDS
+    for result in program.results:
+        slots.append(Slot(result.type, f.offset(words, first, I64), is_boxed=True))
+        first += boxed_words(result.type)
+    deliver(frame, lower_nodes(frame, program), slots)
+    frame.close()
+    frame.code.finish()
+    return unit

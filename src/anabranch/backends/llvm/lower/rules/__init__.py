@@ -1,0 +1,21 @@
+"""One rule for each primitive, by family. Importing a family declares its rules."""
+
+from anabranch.backends.llvm.lower.rules import (
+    communication,
+    control,
+    effects,
+    elementwise,
+    gathering,
+    indexing,
+    layout,
+    lists,
+    loops,
+    products,
+    reductions,
+    sorting,
+)
+
+__all__ = [
+    "communication", "control", "effects", "elementwise", "gathering", "indexing", "layout",
+    "lists", "loops", "products", "reductions", "sorting",
+]  # fmt: skip

@@ -1,0 +1,110 @@
+"""Elementwise primitives: at once for scalars, and as expressions for everything else."""
+
+from typing import Any
+
+from anabranch.backends.llvm.emit.emitter import Val
+from anabranch.backends.llvm.lower import arithmetic
+from anabranch.backends.llvm.lower.expressions import Apply, Shape, Splat, count
+from anabranch.backends.llvm.lower.frame import Frame
+from anabranch.backends.llvm.lower.regions import rule
+from anabranch.backends.llvm.lower.rules.quotients import shared_quotient
+from anabranch.backends.llvm.lower.rules.reductions import reduced
+from anabranch.backends.llvm.lower.rules.shapes import agreed_shape, with_known_cuts
+from anabranch.ir.graph import Node
+from anabranch.ir.primitive import DIVISION_BY_ZERO, NEGATIVE_POWER, PRIMITIVES
+from anabranch.ir.types import BOOL
+
+_UNDEFINED = {
+    "floor_divide": (lambda y: y == 0, DIVISION_BY_ZERO),
+    "remainder": (lambda y: y == 0, DIVISION_BY_ZERO),
+    "pow": (lambda y: y < 0, NEGATIVE_POWER),
+}
+
+
+@rule(*(primitive for primitive in PRIMITIVES.values() if primitive.elementwise))
+def lower_elementwise(frame: Frame, node: Node) -> Any:
+    name, dtype = node.primitive.name, node.outputs[0].tensor_type.dtype
+    for value in node.inputs:
+        if value in frame.analysis.contractions.totals:
+            return frame[value]  # the matrix product has done this addition
+    shape = agreed_shape(frame, [value for value in node.inputs if value.tensor_type.rank])
+    if name in _UNDEFINED and dtype.kind != "f" and node.may_fail:
+        _require_defined(frame, node, shape)
+    operation = arithmetic.operation(name, node.attrs)
+    if not shape:
+        settled = (_unless_nan if name == "select" else _settled_by_ranges)(frame, node)
+        return operation(*(frame[value] for value in node.inputs)) if settled is None else settled
+    joined = [value for value in node.inputs if frame.expression(value).is_joined]
+    for value in joined if len(joined) > 1 else ():
+        with_known_cuts(frame, value)
+    operands = tuple(frame.expression(value, shape) for value in node.inputs)
+    scalars = [operand.value for operand in operands if isinstance(operand, Splat)]
+    if len(scalars) == len(operands):
+        return Splat(dtype, shape, operation(*scalars))
+    if name == "divide" and (quotient := shared_quotient(frame, node.inputs[1], *operands)):
+        return quotient
+    return Apply(dtype, shape, operation, operands, arithmetic.operation_cost(name))
+
+
+def _require_defined(frame: Frame, node: Node, shape: Shape) -> None:
+    rejects, fault = _UNDEFINED[node.primitive.name]
+    right = frame[node.inputs[1]]
+    if isinstance(right, Val):
+        undefined = rejects(right) & (count(shape) != 0)
+    else:
+        marks = Apply(BOOL, shape, rejects, (right,))
+        undefined = frame.scalar(reduced(frame, marks, tuple(range(len(shape))), "max"))
+    frame.code.require(~undefined, fault)
+
+
+def _unless_nan(frame: Frame, node: Node) -> Val | None:
+    """where(other | (x == x), x, y), as gradients have. A branch keeps it off the critical path."""
+    f, (pred, x, y), makers = frame.f, node.inputs, frame.analysis.makers
+    either = makers.get(pred)
+    if either is None or either.primitive.name != "or":
+        return None
+    test = makers.get(either.inputs[1])
+    if test is None or test.primitive.name != "equal" or test.inputs != (x, x):
+        return None
+    result = f.variable(frame[x].type, frame[x])
+    with f.if_(frame[x] != frame[x], likely=False):
+        result.set(f.select(frame[pred], frame[x], frame[y]))
+    return result.get()
+
+
+def _clamped(frame: Frame, node: Node, x: Val, y: Val) -> Val | None:
+    """min(max(i, 0), limit) where it starts a slice. It seldom bites, so a branch is quickest."""
+    f, floored = frame.f, frame.code.floored
+    if node.primitive.name == "maximum":
+        result = f.maximum(x, y)
+        if y.known == 0:
+            floored[result] = x
+        return result
+    is_start = node.outputs[0] in frame.analysis.slice_starts
+    if x not in floored or not is_start or frame.analysis.ranges[node.inputs[1]][0] < 0:
+        return None
+    index = floored[x]
+    position = f.variable(x.type, index)
+    with f.if_(f.cast(index, x.type.unsigned) > f.cast(y, x.type.unsigned), likely=False):
+        position.set(f.select(index < 0, 0, y))
+    return position.get()
+
+
+def _settled_by_ranges(frame: Frame, node: Node) -> Val | None:
+    """A cheaper equal of an integer op, given what is known of its operands."""
+    name = node.primitive.name
+    if name not in ("minimum", "maximum", "floor_divide", "remainder"):
+        return None
+    if node.outputs[0].tensor_type.dtype.kind == "f":
+        return None
+    (a, b), (c, d) = (frame.analysis.ranges[value] for value in node.inputs)
+    x, y = (frame[value] for value in node.inputs)
+    if name in ("minimum", "maximum"):
+        ordered = (x, y) if b <= c else (y, x) if d <= a else None
+        if ordered is None or (x in frame.code.floored and name == "minimum"):
+            return _clamped(frame, node, x, y)
+        return ordered[name == "maximum"]
+    if a < 0 or c <= 0:
+        return None
+    x, y, type_ = frame.f.cast(x, x.type.unsigned), frame.f.cast(y, y.type.unsigned), x.type
+    return frame.f.cast(x % y if name == "remainder" else x // y, type_)

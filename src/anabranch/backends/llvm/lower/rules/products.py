@@ -1,0 +1,162 @@
+"""Matrix products, and packing the weights that they will multiply by again and again."""
+
+from collections.abc import Iterator
+from typing import Any
+
+from anabranch.analysis.queries import is_loop
+from anabranch.backends.llvm.emit.emitter import Index
+from anabranch.backends.llvm.kernels import matmul
+from anabranch.backends.llvm.lower import views
+from anabranch.backends.llvm.lower.expressions import Array, count, static_count
+from anabranch.backends.llvm.lower.frame import Frame
+from anabranch.backends.llvm.lower.regions import rule
+from anabranch.backends.llvm.lower.rules.shapes import agreed_size
+from anabranch.backends.llvm.runtime import reporting
+from anabranch.ir.graph import Node, Value
+from anabranch.primitives import reductions
+
+# Below this many multiplications, a product is over before Ctrl-C could be missed.
+_BRIEF_PRODUCT = 1 << 24
+_FEWEST_TRIPS_TO_PACK = 4
+_DEEPEST_PRODUCT = 4  # in loops, below the one that packs for it
+_LARGEST_CACHED = 1 << 20  # elements
+
+
+def _matrix(array: Array) -> matmul.Matrix:
+    return matmul.Matrix(array.base, array.strides[0].value(), array.strides[1].value())
+
+
+def _known(size: Any) -> int | None:
+    return size if isinstance(size, int) else None
+
+
+def _is_flipped(node: Node) -> bool:
+    """Whether it is a matrix times one column, which is packed as a row times the transpose."""
+    return node.inputs[1].tensor_type.shape[-1] == 1
+
+
+def _weights(node: Node) -> Value | None:
+    """The operand of a node that could be packed."""
+    if node.primitive is not reductions.matmul or node.inputs[1].tensor_type.rank != 2:
+        return None
+    return node.inputs[0 if _is_flipped(node) else 1]
+
+
+def _rows(node: Node) -> int | None:
+    """How many rows meet the packed operand."""
+    return 1 if _is_flipped(node) else _known(node.inputs[0].tensor_type.shape[0])
+
+
+def pack_weights(frame: Frame, loop: Node) -> list[Node]:
+    """Packs the weights that stay the same in `loop` and the loops in it.
+
+    Gives the products there that have packed weights, which the frame holds under their keys.
+    """
+    trips, captures = loop.inputs[0].constant, set(loop.regions[0].captures)
+    products = list(_products_in(loop, _DEEPEST_PRODUCT))
+    if trips is None or trips >= _FEWEST_TRIPS_TO_PACK:
+        for node in products:
+            weights = _weights(node)
+            if weights and weights in captures and node not in frame.handles:
+                _pack(frame, node, frame.array(weights))
+    return [node for node in products if node in frame.handles]
+
+
+def _products_in(loop: Node, depth: int) -> Iterator[Node]:
+    for node in loop.regions[0].nodes:
+        if node.primitive is reductions.matmul:
+            yield node
+        elif depth and is_loop(node):
+            yield from _products_in(node, depth - 1)
+
+
+def _pack(frame: Frame, node: Node, weights: Array) -> None:
+    target, m = frame.f.module.target, _rows(node)
+    if _is_flipped(node):
+        weights = views.transposed(weights, (1, 0))
+    (k, n), strides = weights.shape, (weights.strides[0].known, weights.strides[1].known)
+    if _pays(frame, node, strides, _known(n), _known(k)):
+        buffer = frame.allocate(
+            weights.dtype, (matmul.packed_size(target, m, n, k, weights.dtype),)
+        )
+        packed = matmul.pack(frame.f, buffer.base, _matrix(weights), m, n, k, weights.dtype)
+        frame.code.unit.packed_vectors[node] = packed.vectors
+        frame.bind(node, buffer)
+
+
+def _pays(frame: Frame, node: Node, strides: Any, n: int | None, k: int | None) -> bool:
+    if _rows(node) == 1 and (n is None or k is None or n * k > _LARGEST_CACHED):
+        return False  # read from main memory, it is as quick in any order
+    return matmul.packing_pays(frame.f.module.target, strides, n, k)
+
+
+def _packed(frame: Frame, node: Node) -> matmul.Packed | None:
+    """The weights, if a loop has packed them or they are constants, which are packed now."""
+    value, unit = _weights(node), frame.code.unit
+    if node in frame.handles:
+        return matmul.Packed(frame[node].base, unit.packed_vectors[node])
+    if value is None or value.constant is None or not any(value.constant.strides):
+        return None
+    weights = value.constant.T if _is_flipped(node) else value.constant
+    k, n = weights.shape
+    if not _pays(frame, node, (n, 1), n, k):
+        return None
+    vectors, width = matmul.panel_shape(unit.module.target, _rows(node), n, weights.dtype)
+    key = value, _is_flipped(node), width
+    if key not in unit.packed_constants:
+        unit.packed_constants[key] = matmul.pack_array(weights, width)
+    packed = frame.code.constant(unit.packed_constants[key])
+    assert isinstance(packed, Array)
+    return matmul.Packed(packed.base, vectors)
+
+
+@rule(reductions.matmul)
+def lower_matmul(frame: Frame, node: Node) -> Any:
+    (left, right), code, found = node.inputs, frame.code, frame.analysis.contractions
+    rank, dtype, split = left.tensor_type.rank, left.tensor_type.dtype, found.unfolded.get(left)
+    batch = [agreed_size(frame, (left, axis), (right, axis)) for axis in range(rank - 2)]
+    if split is None:
+        m, k = frame.shape(left)[-2], agreed_size(frame, (left, rank - 1), (right, rank - 2))
+    else:
+        m, k = count(frame.shape(left)[:split]), frame.shape(right)[0]
+    n, total = frame.shape(right)[-1], found.totals.get(node.outputs[0])
+    if total is None:
+        result = frame.allocate(dtype, (*batch, m, n))
+    else:
+        frame.dying.add(total)
+        result = frame.writable(total, node.inputs)
+    out, packed = result, _packed(frame, node)
+    if packed is not None and _is_flipped(node):
+        out, a = (views.transposed(x, (1, 0)) for x in (result, frame.array(right)))
+        m, n = n, m
+    else:
+        a = frame.array(left)
+    b = packed or frame.array(right)
+
+    products = static_count([m, n, k])
+    interruptible = products is None or products >= _BRIEF_PRODUCT
+    work: Index = count([m, n, k]) // 16
+    with code.each_index(batch) as at:
+        matmul.emit_matmul(
+            frame.f,
+            code.context,
+            _matrix(views.picked(out, at)),
+            _matrix(views.picked(a, at)) if split is None else _unfolded(a, split),
+            _matrix(views.picked(b, at)) if isinstance(b, Array) else b,
+            m,
+            n,
+            k,
+            dtype,
+            accumulate=total is not None,
+            interrupted=reporting.poll_worker.symbol(frame.f.module) if interruptible else None,
+            parallel=code.may_use_threads,
+        )
+        if interruptible:
+            code.stop_if(reporting.is_cancelled(code.context))
+        code.poll(work + 1) if batch else code.spend(work)
+    return result
+
+
+def _unfolded(array: Array, split: int) -> matmul.Unfolded:
+    axes = tuple(zip(array.shape, (stride.value() for stride in array.strides), strict=True))
+    return matmul.Unfolded(array.base, axes[:split], axes[split:])

@@ -1,0 +1,136 @@
+"""Reference-counted blocks, recycled within a call.
+
+A released block goes on its context's free list for its size class, so a loop that repeats its
+sizes stops calling malloc after a trip or two. Every block is also on a ring, which is how a
+failed call frees everything without unwinding.
+"""
+
+import mmap
+import sys
+
+from anabranch.backends.llvm.emit.emitter import BOOL, I8, I32, I64, PTR, Function, Index, Val
+from anabranch.backends.llvm.runtime.layout import Block, Context, call_c, routine
+
+LARGEST_BYTES = 2**60
+_HUGE_PAGES_FROM = 1 << 22
+# A borrowed array's owner. No run of releases brings this count to 1.
+_IMMORTAL = 2**62
+
+
+def _size_class(size: Index) -> Index:
+    """Four classes for each power of two, from 64 bytes up."""
+    if isinstance(size, int):
+        last = max(size, 64) - 1
+        shift = last.bit_length() - 3
+        return 4 * shift + (last >> shift)
+    f = size.function
+    last = f.maximum(size, 64) - 1
+    bits = 61 - f.intrinsic("ctlz", last, f.const(BOOL, True))
+    return 4 * bits + (last >> bits)
+
+
+def contents(block: Val) -> Val:
+    return block.function.offset(block, Block.BYTES, I8)
+
+
+def retain(block: Val) -> None:
+    Block.REFERENCES.set(block, Block.REFERENCES.get(block) + 1)
+
+
+def is_unshared(block: Val) -> Val:
+    return Block.REFERENCES.get(block) == 1
+
+
+def allocate(context: Val, size: Index) -> Val:
+    """A block of at least `size` bytes, with one reference, or null if memory has run out."""
+    return allocate_of_class(context, _size_class(size))
+
+
+@routine(PTR, PTR, I64)
+def allocate_of_class(f: Function, context: Val, number: Val) -> Val:
+    block = Context.FREE.get(context, number)
+    with f.if_(block != 0, likely=True):
+        Context.FREE.set(context, Block.NEXT_FREE.get(block), number)
+        Block.REFERENCES.set(block, 1)
+        f.ret(block)
+    capacity = ((number & 3) + 5) << ((number >> 2) - 1)
+    allocation = call_c(f, "malloc", PTR, capacity + 2 * Block.BYTES)
+    with f.if_(allocation == 0):
+        f.ret(0)
+    block = f.offset(allocation, -f.cast(allocation, I64) & (Block.BYTES - 1), I8)
+    # As NumPy does, since faulting small pages in costs more than filling them.
+    if sys.platform == "linux" and hasattr(mmap, "MADV_HUGEPAGE"):
+        with f.if_(capacity >= _HUGE_PAGES_FROM):
+            first = f.offset(allocation, -f.cast(allocation, I64) & (mmap.PAGESIZE - 1), I8)
+            advice = f.const(I32, mmap.MADV_HUGEPAGE)
+            call_c(f, "madvise", I32, first, capacity - mmap.PAGESIZE, advice)
+    following = Block.NEXT.get(context)
+    for field, value in (
+        (Block.REFERENCES, 1),
+        (Block.SIZE_CLASS, number),
+        (Block.HOLDS_REFERENCES, 0),
+        (Block.NEXT, following),
+        (Block.PREVIOUS, context),
+        (Block.ALLOCATION, allocation),
+        (Block.CAPACITY, capacity),
+    ):
+        field.set(block, value)
+    Block.PREVIOUS.set(following, block)
+    Block.NEXT.set(context, block)
+    f.atomic_update("add", Context.HEAP_BYTES.address(Context.ROOT.get(context)), capacity)
+    return block
+
+
+@routine(None, PTR, PTR)
+def release(f: Function, context: Val, block: Val) -> None:
+    from anabranch.backends.llvm.runtime import lists
+
+    left = Block.REFERENCES.get(block) - 1
+    Block.REFERENCES.set(block, left)
+    with f.if_(left == 0):
+        with f.if_(Block.HOLDS_REFERENCES.get(block) != 0, likely=False):
+            lists.erase(context, block, 0, lists.CAPACITY.get(block))
+            Block.HOLDS_REFERENCES.set(block, 0)
+        number = Block.SIZE_CLASS.get(block)
+        Block.NEXT_FREE.set(block, Context.FREE.get(context, number))
+        Context.FREE.set(context, block, number)
+
+
+@routine(PTR, PTR, PTR)
+def disown(f: Function, context: Val, block: Val) -> Val:
+    """Takes a block off the ring, and gives the pointer that is now the caller's to free."""
+    before, after = Block.PREVIOUS.get(block), Block.NEXT.get(block)
+    Block.NEXT.set(before, after)
+    Block.PREVIOUS.set(after, before)
+    total = Context.HEAP_BYTES.address(Context.ROOT.get(context))
+    f.atomic_update("sub", total, Block.CAPACITY.get(block))
+    return Block.ALLOCATION.get(block)
+
+
+def worker_context(root: Val, worker: Index) -> Val:
+    return root.function.offset(root, worker * Context.BYTES, I8)
+
+
+@routine(PTR, I64)
+def open_contexts(f: Function, threads: Val) -> Val:
+    root = call_c(f, "calloc", PTR, threads, Context.BYTES)
+    with f.if_(root != 0):
+        Context.THREADS.set(root, threads)
+        with f.loop(0, threads) as worker:
+            context = worker_context(root, worker)
+            Block.REFERENCES.set(context, _IMMORTAL)
+            Block.NEXT.set(context, context)
+            Block.PREVIOUS.set(context, context)
+            Context.ROOT.set(context, root)
+    return root
+
+
+@routine(None, PTR)
+def close_contexts(f: Function, root: Val) -> None:
+    with f.loop(0, Context.THREADS.get(root)) as worker:
+        context = worker_context(root, worker)
+        with f.while_() as loop:
+            block = Block.NEXT.get(context)
+            loop.leave_if(block == context)
+            call_c(f, "free", None, disown(context, block))
+    call_c(f, "free", None, root)

@@ -1,0 +1,206 @@
+"""Compiles LLVM text to object code, and loads that into the process.
+
+Each compilation has its own LLVM context and each library its own execution engine, because
+LLVM gives memory back only when those are destroyed.
+"""
+
+from __future__ import annotations
+
+import ctypes
+import os
+import re
+import weakref
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, nullcontext, suppress
+from functools import cache
+from typing import Any
+
+import llvmlite
+import llvmlite.binding as llvm
+
+from anabranch.backends.llvm.emit.function import THOROUGH
+from anabranch.backends.llvm.targets import cache as disk_cache
+from anabranch.backends.llvm.targets.host import Host, host
+
+# The code is already vectorised and its invariants are hoisted. LLVM's whole pipeline takes half as
+# long again and helps only scalar loops, chiefly by keeping what the last trip stored in registers.
+_PASSES = (
+    "always_inliner",
+    "global_dead_code_eliminate",
+    "sroa",
+    "simplify_cfg",
+    "instruction_combine",
+    "simplify_cfg",
+)
+
+_WINDOWS = os.name == "nt"
+_C_LIBRARY = ctypes.CDLL("ucrtbase" if _WINDOWS else None)
+_EXPORTED = re.compile(r"^define [^@\n]*@(\w+)\(", re.MULTILINE)
+_THOROUGH = re.compile(rf"^define [^@\n]*@([\w.]+)\(.* {THOROUGH} {{$", re.MULTILINE)
+_EXTERNAL = re.compile(r"^(?:declare [^@\n]*@(\w+)\(|@(\w+) = external )", re.MULTILINE)
+
+# llvmlite holds this lock in every call. A child process must not inherit it held by a thread
+# that the child lacks, nor LLVM half way through a change.
+_llvm_lock = llvm.ffi.lib._lock._lock
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(
+        before=_llvm_lock.acquire,
+        after_in_parent=_llvm_lock.release,
+        after_in_child=_llvm_lock.release,
+    )
+
+_providers: dict[str, Callable[[], int]] = {}
+
+
+def provide_symbol(name: str, find_address: Callable[[], int]) -> None:
+    """Lets modules use the external symbol `name`, whose address is asked for on first use."""
+    _providers[name] = find_address
+
+
+def symbol_address(name: str) -> int:
+    with _llvm_lock:  # so that each provider is asked once
+        return _find(name)
+
+
+class Library:
+    """Loaded code. Its addresses are valid for as long as this object lives."""
+
+    def __init__(self, text: str, optimise: bool, target: Host, code: bytes) -> None:
+        self._source = text, optimise, target
+        builder = llvm.JITLibraryBuilder().add_object_img(code).add_current_process()
+        for function, variable in _EXTERNAL.findall(text):
+            builder.import_symbol(function or variable, symbol_address(function or variable))
+        exports = _EXPORTED.findall(text)
+        for name in exports:
+            builder.export_symbol(name)
+        # JITLink keeps code and data close, as the small code model needs.
+        machine = _machine(target, True)
+        self._engine = llvm.create_lljit_compiler(machine, use_jit_link=not _WINDOWS)
+        tracker = builder.link(self._engine, "library")
+        self._addresses: dict[str, int] = {name: tracker[name] for name in exports}
+        # At exit the code stays, since other threads may still be running it.
+        weakref.finalize(self, _unload, tracker, self._engine).atexit = False
+
+    def address(self, name: str) -> int:
+        """The address of an exported function."""
+        return self._addresses[name]
+
+    def optimised_text(self) -> str:
+        with _prepared(*self._source) as module:
+            return str(module)
+
+    def assembly(self) -> str:
+        return assembly(*self._source)
+
+
+def compile_module(text: str, optimise: bool = True) -> Library:
+    """Compiles `text` for this machine, or finds it in the disk cache, and loads it."""
+    target = host()
+    recipe = llvmlite.__version__, llvm.llvm_version_info, _PASSES, optimise, target
+    path = disk_cache.entry_path(repr(recipe), text)
+    code = disk_cache.read(path) if path else None
+    if code is None:
+        with _prepared(text, optimise, target) as module:
+            code = _machine(target, optimise).emit_object(module)
+        if path:
+            disk_cache.write(path, code)
+    return Library(text, optimise, target, code)
+
+
+def assembly(text: str, optimise: bool, target: Host) -> str:
+    """The assembly of `text` for any machine, whether or not this one could run it."""
+    with _prepared(text, optimise, target) as module:
+        return _machine(target, optimise).emit_assembly(module)
+
+
+@contextmanager
+def _prepared(text: str, optimise: bool, target: Host) -> Iterator[Any]:
+    """The module, parsed, verified and ready for the code generator."""
+    machine = _machine(target, optimise)
+    header = f'target triple = "{target.triple}"\ntarget datalayout = "{_layout(target)}"\n'
+    with llvm.create_context() as context, llvm.parse_assembly(header + text, context) as module:
+        module.verify()
+        if optimise:
+            _run_passes(module, machine, _THOROUGH.findall(text))
+        with _selections_kept() if target.is_x86 else nullcontext():
+            yield module
+
+
+@contextmanager
+def _selections_kept() -> Iterator[None]:
+    """LLVM would turn selections in a loop into branches, which data makes unpredictable.
+
+    The option is the whole process's, so it is put back for other users of llvmlite.
+    """
+    with _llvm_lock:
+        llvm.set_option("anabranch", "-x86-cmov-converter=false")
+        try:
+            yield
+        finally:
+            llvm.set_option("anabranch", "-x86-cmov-converter=true")
+
+
+def _run_passes(module: Any, machine: Any, thorough: list[str]) -> None:
+    with llvm.create_pipeline_tuning_options(2) as options:
+        options.loop_unrolling = False
+        with llvm.create_pass_builder(machine, options) as builder:
+            manager = llvm.create_new_module_pass_manager()
+            for name in _PASSES:
+                getattr(manager, f"add_{name}_pass")()
+            _run_once(manager, module, builder)
+        for function in module.functions if thorough else ():
+            if function.name in thorough:
+                with llvm.create_pass_builder(machine, options) as builder:
+                    _run_once(builder.getFunctionPassManager(), function, builder)
+
+
+def _run_once(manager: Any, subject: Any, builder: Any) -> None:
+    try:
+        manager.run(subject, builder)
+    finally:
+        # The manager inherits a `_dispose` that does nothing before the one that frees it.
+        llvm.NewPassManager._dispose(manager)
+        manager.detach()
+
+
+@cache
+def _machine(target: Host, optimise: bool) -> Any:
+    _initialise(foreign=target.is_x86 != llvm.get_process_triple().startswith("x86_64"))
+    return llvm.Target.from_triple(target.triple).create_target_machine(
+        target.cpu,
+        target.features,
+        opt=2 if optimise else 0,
+        reloc="pic",
+        codemodel="jitdefault" if _WINDOWS else "small",
+        jit=True,
+    )
+
+
+@cache
+def _layout(target: Host) -> str:
+    return str(_machine(target, True).target_data)
+
+
+@cache
+def _initialise(foreign: bool) -> None:
+    if foreign:
+        llvm.initialize_all_targets()
+        llvm.initialize_all_asmprinters()
+    else:
+        llvm.initialize_native_target()
+        llvm.initialize_native_asmprinter()
+
+
+@cache
+def _find(name: str) -> int:
+    if name in _providers:
+        return _providers[name]()
+    for library in (ctypes.pythonapi, _C_LIBRARY):
+        with suppress(AttributeError):
+            return ctypes.cast(library[name], ctypes.c_void_p).value or 0
+    raise LookupError(f"the symbol {name} is not in this process")
+
+
+def _unload(tracker: Any, engine: Any) -> None:
+    tracker.close()
+    engine.close()

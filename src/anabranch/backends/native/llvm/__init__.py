@@ -1,1 +1,0 @@
-"""Writing LLVM text, and turning it into code for this machine."""

@@ -1,0 +1,50 @@
+"""Dataflow graphs: `from anabranch import dataflow as df`."""
+
+from anabranch.dataflow.conversion import functionalize, lower
+from anabranch.dataflow.graph import Graph
+from anabranch.dataflow.session import Session
+from anabranch.dataflow.variables import (
+    assign,
+    assign_add,
+    assign_sub,
+    global_variables_initializer,
+)
+from anabranch.dataflow.wiring import (
+    control_dependencies,
+    control_trigger,
+    enter,
+    exit,
+    group,
+    identity,
+    loop_cond,
+    merge,
+    next_iteration,
+    placeholder,
+    switch,
+    with_dependencies,
+)
+from anabranch.exporters.graphdef.saving import write_graph
+
+__all__ = [
+    "Graph",
+    "Session",
+    "assign",
+    "assign_add",
+    "assign_sub",
+    "control_dependencies",
+    "control_trigger",
+    "enter",
+    "exit",
+    "functionalize",
+    "global_variables_initializer",
+    "group",
+    "identity",
+    "loop_cond",
+    "lower",
+    "merge",
+    "next_iteration",
+    "placeholder",
+    "switch",
+    "with_dependencies",
+    "write_graph",
+]

@@ -1,0 +1,198 @@
+"""Compiles a pruned graph for the shapes of its feeds, as few times as will do.
+
+The first few shapes get a program each, since known sizes are the fast case. After that, each
+axis whose size has varied becomes unknown. A small integer or bool feed that turns out to decide a
+rank or an axis is compiled in, once for each value.
+"""
+
+from collections.abc import Callable, Hashable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from anabranch.api.computation import Computation, TensorSpec
+from anabranch.api.function import function
+from anabranch.arrays.devices import placed_on
+from anabranch.dataflow.evaluation import MissingOpsError, Run, in_order
+from anabranch.dataflow.nodes import Shape, Slot, Subgraph, communicates
+from anabranch.dataflow.values import read
+from anabranch.support.errors import UnsupportedError
+from anabranch.support.locks import new_lock
+from anabranch.tracing.cells import Cell
+from anabranch.tracing.recording import unrecorded
+from anabranch.tracing.tensor import Tensor, known_value, to_tensor
+
+Array = np.ndarray[Any, Any]
+Feed = Callable[[int, Any], Any]
+
+EXACT_SHAPES = 3
+_KEPT_PROGRAMS = 64
+_SMALL_FEED = 16
+
+
+@dataclass
+class _Program:
+    computation: Computation
+    fixed: dict[int, Array]  # results that are strings, by position
+    written: dict[Slot, bool]  # for each, whether a further result says if it has a value
+    compiled_in: tuple[int, ...]
+
+
+class Compiler:
+    """Its arguments are the feeds and then the values of `passed`. `baked` slots are constants."""
+
+    def __init__(
+        self,
+        subgraph: Subgraph,
+        feed: Feed,
+        passed: Sequence[Slot],
+        baked: Mapping[Slot, Tensor],
+        backend: str,
+    ) -> None:
+        self.passed, self.baked = list(passed), dict(baked)
+        self._subgraph, self._feed, self._backend = subgraph, feed, backend
+        self._lock = new_lock()
+        self._compiled_in: tuple[int, ...] = ()
+        self._by_shapes: dict[Hashable, _Program] = {}
+        self._general: dict[Hashable, _Program | None] = {}  # None where sizes must be known
+        self._seen: dict[tuple[int, ...], list[tuple[Shape, ...]]] = {}
+
+    def run(self, arguments: list[Array]) -> tuple[list[Array], dict[Slot, Array]]:
+        """The results, and the slots that have new values."""
+        with self._lock:
+            program = self._by_shapes.get(self._key(arguments)) or self._program_for(arguments)
+        if program.compiled_in:
+            arguments = [x for at, x in enumerate(arguments) if at not in program.compiled_in]
+        results = [tensor._array for tensor in program.computation._run(arguments)]
+        changes = {}
+        for slot, has_flag in reversed(program.written.items()):
+            is_set, value = not has_flag or results.pop(), results.pop()
+            if is_set:
+                changes[slot] = value
+        for at, value in program.fixed.items():
+            results.insert(at, value)
+        return results, changes
+
+    def _key(self, arguments: Sequence[Array], shapes: Hashable = None) -> Hashable:
+        values = [repr(arguments[at].tolist()) for at in self._compiled_in]
+        return shapes or tuple([x.shape for x in arguments]), *values
+
+    def _program_for(self, arguments: list[Array]) -> _Program:
+        strings = [at for at, x in enumerate(arguments) if x.dtype == object]
+        self._compiled_in = tuple(sorted({*self._compiled_in, *strings}))
+        shapes = tuple(x.shape for x in arguments)
+        seen = self._seen.setdefault(tuple(map(len, shapes)), [])
+        program = self._general_program(arguments, seen) or self._exact_program(arguments)
+        if len(seen) < EXACT_SHAPES and shapes not in seen:
+            seen.append(shapes)
+        self._remember(self._by_shapes, self._key(arguments), program)
+        return program
+
+    def _general_program(self, arguments: list[Array], seen: list[Any]) -> _Program | None:
+        shapes = tuple(x.shape for x in arguments)
+        if len(seen) < EXACT_SHAPES or shapes in seen:
+            return None
+        # The last entry stands for all the shapes so far, so each axis is widened only once.
+        seen[EXACT_SHAPES:] = [
+            tuple(
+                tuple(
+                    sizes[0] if len(set(sizes)) == 1 else None for sizes in zip(*each, strict=True)
+                )
+                for each in zip(shapes, *seen, strict=True)
+            )
+        ]
+        key = self._key(arguments, seen[-1])
+        if key not in self._general:
+            try:
+                program = self._trace(arguments, seen[-1], self._compiled_in)
+            except MissingOpsError:
+                raise
+            except UnsupportedError:
+                program = None
+            self._remember(self._general, key, program)
+        return self._general[key]
+
+    def _exact_program(self, arguments: list[Array]) -> _Program:
+        shapes = [x.shape for x in arguments]
+        try:
+            return self._trace(arguments, shapes, self._compiled_in)
+        except MissingOpsError:
+            raise
+        except UnsupportedError:
+            small = [
+                at
+                for at, x in enumerate(arguments)
+                if x.dtype.kind in "biu" and x.size <= _SMALL_FEED and at not in self._compiled_in
+            ]
+            if not small:
+                raise
+        needed = {*self._compiled_in, *small}
+        program = self._trace(arguments, shapes, tuple(needed))
+        for at in small if len(small) > 1 else ():
+            try:
+                program = self._trace(arguments, shapes, tuple(needed - {at}))
+            except UnsupportedError:
+                continue
+            needed.remove(at)
+        self._compiled_in = tuple(sorted(needed))
+        self._by_shapes.clear()
+        self._general.clear()
+        return program
+
+    @staticmethod
+    def _remember(cache: dict[Hashable, Any], key: Hashable, program: _Program | None) -> None:
+        cache[key] = program
+        if len(cache) > _KEPT_PROGRAMS:
+            del cache[next(iter(cache))]
+
+    def _trace(
+        self, arguments: Sequence[Array], shapes: Sequence[Any], compiled_in: tuple[int, ...]
+    ) -> _Program:
+        fixed: dict[int, Array] = {}
+        written: dict[Slot, bool] = {}
+        constants = {at: arguments[at] for at in sorted(compiled_in)}
+
+        def graph(*tensors: Tensor) -> list[Tensor]:
+            values: list[Any] = list(tensors)
+            for at, array in constants.items():
+                values.insert(at, array if array.dtype == object else to_tensor(array))
+            count = len(self._subgraph.params)
+            state = self.baked | dict(zip(self.passed, values[count:], strict=True))
+            cells = {
+                slot: Cell(value, f"the variable {slot.name!r}") for slot, value in state.items()
+            }
+            run = Run(in_order, cells, communicates(self._subgraph))
+            fed = [self._feed(at, value) for at, value in enumerate(values[:count])]
+            results = fetched(self._subgraph, run.start(self._subgraph, fed))
+            fixed.update((at, x) for at, x in enumerate(results) if not isinstance(x, Tensor))
+            results = [x for x in results if isinstance(x, Tensor)]
+            for store in run.stores.values():
+                if store.is_written:
+                    results.append(store.cell.read())
+                    is_set = store.is_initialized()
+                    written[store.slot] = not known_value(is_set)
+                    if written[store.slot]:
+                        results.append(is_set)
+            return results
+
+        specs = [
+            TensorSpec(shape, x.dtype)
+            for at, (x, shape) in enumerate(zip(arguments, shapes, strict=True))
+            if at not in constants
+        ]
+        with unrecorded(), placed_on(None):
+            computation = function(graph, engine=self._backend).trace(*specs)
+        return _Program(computation, fixed, written, compiled_in)
+
+
+def fetched(subgraph: Subgraph, values: Sequence[Any]) -> list[Any]:
+    """The results of a run as tensors, or as arrays of strings."""
+    results = [read(value) for value in values]
+    for tensor, value in zip(subgraph.results, results, strict=True):
+        if not isinstance(value, Tensor | np.ndarray):
+            raise UnsupportedError(
+                f"{tensor.node.origin!r} gives a {tensor.dtype} that is no array of known rank, so"
+                " it cannot be fetched"
+            )
+    return results

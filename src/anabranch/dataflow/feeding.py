@@ -1,0 +1,83 @@
+"""What may be fed, and how a value is fitted to the tensor that it is fed for."""
+
+from typing import Any
+
+import numpy as np
+
+from anabranch import arrays as xp
+from anabranch.arrays.effects import require
+from anabranch.dataflow.compiling import Array
+from anabranch.dataflow.nodes import Kind, Output, Shape
+from anabranch.dataflow.values import fit_shape
+from anabranch.ir.types import DTYPES
+from anabranch.support.errors import UnsupportedError
+from anabranch.tracing.promotion import weak_fits
+from anabranch.tracing.tensor import Tensor, to_tensor
+
+
+def declared(tensor: Output) -> tuple[Any, Shape]:
+    """The dtype and the shape that a feed of `tensor` must have."""
+    operation = tensor.node.operation
+    if operation.kind is Kind.VARIABLE and operation.slot is not None:
+        return operation.slot.dtype, operation.slot.shape
+    is_placeholder = operation.type.startswith("Placeholder")
+    return tensor.dtype, tensor.shape if is_placeholder else None
+
+
+def feedable(fed: list[Output]) -> list[Output]:
+    for tensor in fed:
+        if not tensor.node.operation.is_feedable:
+            raise ValueError(
+                f"since functionalize, branches do not read {tensor.name!r} but the predicate"
+                f" that it copies. Feed {tensor.node.inputs[0].name!r}."
+            )
+    if len(set(fed)) < len(fed):
+        twice = next(tensor for tensor in fed if fed.count(tensor) > 1)
+        raise ValueError(f"{twice.name!r} is fed twice")
+    return fed
+
+
+def feed_array(value: Any, name: str, dtype: Any, shape: Shape) -> Array:
+    is_ready = type(value) is np.ndarray and value.dtype == dtype and dtype in DTYPES
+    array = value if is_ready else _converted(value, name, dtype)
+    if shape is not None and array.shape != shape:
+        pairs = zip(shape, array.shape, strict=False)
+        if len(shape) != array.ndim or any(a is not None and a != b for a, b in pairs):
+            raise ValueError(f"{name!r} has shape {shape}, but the value has shape {array.shape}")
+    return array if array.flags.c_contiguous and array.flags.aligned else array.copy()
+
+
+def _converted(value: Any, name: str, dtype: Any) -> Array:
+    """Floats are rounded to fit, but an integer or a bool is never changed."""
+    array = np.asarray(value.read_value() if hasattr(value, "read_value") else value)
+    if dtype is None:  # an output of an op that is not implemented
+        dtype = object if array.dtype.kind in "SU" else array.dtype
+    if dtype == np.dtype(object) and array.dtype.kind in "SUO":
+        texts = [x.encode() if isinstance(x, str) else x for x in array.ravel().tolist()]
+        return np.array(texts, object).reshape(array.shape)
+    if dtype not in DTYPES and dtype != np.dtype(object):
+        raise UnsupportedError(f"{name!r} is a {dtype}, which cannot be fed")
+    if array.dtype.kind not in "biuf" or dtype == np.dtype(object):
+        expected = "strings" if dtype == np.dtype(object) else dtype
+        raise TypeError(f"{name!r} takes {expected}, found {array.dtype}")
+    with np.errstate(all="ignore"):
+        converted = array.astype(dtype)
+    if dtype.kind != "f" and not np.array_equal(converted, array):
+        raise TypeError(f"{name!r} takes {dtype}, which cannot hold the {array.dtype} values given")
+    return converted
+
+
+def feed_tensor(value: Any, fed: Output) -> Tensor:
+    dtype, shape = declared(fed)
+    tensor = to_tensor(value)
+    if dtype is None:
+        dtype = tensor.dtype
+    if dtype not in DTYPES:
+        raise UnsupportedError(f"{fed.name!r} is not numeric, so it cannot be an input")
+    if not weak_fits(tensor.dtype, dtype):
+        raise TypeError(f"{fed.name!r} takes {dtype}, found {tensor.dtype}")
+    converted = xp.astype(tensor, dtype)
+    if dtype.kind != "f" and dtype != tensor.dtype:
+        message = "{} takes {}, which cannot hold the values given"
+        converted = require(converted == tensor, converted, message, repr(fed.name), str(dtype))
+    return fit_shape(converted, shape, repr(fed.name))

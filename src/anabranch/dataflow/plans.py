@@ -1,0 +1,178 @@
+"""A session's plan for one combination of fetches and feeds."""
+
+import warnings
+from collections.abc import Callable, Sequence
+from contextlib import nullcontext
+from typing import Any
+
+import numpy as np
+
+from anabranch.dataflow.compiling import Array, Compiler, fetched
+from anabranch.dataflow.evaluation import MissingOpsError, Run, constant_tensor, in_order
+from anabranch.dataflow.executor import Executor
+from anabranch.dataflow.functionalizing import functionalize
+from anabranch.dataflow.missing import find_missing, missing_error
+from anabranch.dataflow.nodes import Kind, Node, Output, Slot, Subgraph, all_subgraphs
+from anabranch.dataflow.pruning import prune
+from anabranch.dataflow.state import State, outside_traces
+from anabranch.dataflow.values import Reference, Store
+from anabranch.support.deadline import check_deadline
+from anabranch.support.errors import UnsupportedError, execution_error
+from anabranch.support.limits import deep_recursion
+from anabranch.tracing.cells import Cell
+from anabranch.tracing.tensor import Tensor
+
+_UNLOCKED = nullcontext()
+
+
+class Plan:
+    """`backend` is the engine of `ab.function` that runs what is compiled."""
+
+    def __init__(
+        self,
+        fed: Sequence[Output],
+        fetches: Sequence[Output],
+        targets: Sequence[Node],
+        state: State,
+        engine: str,
+        backend: str = "native",
+    ) -> None:
+        self.subgraph = prune(fed, fetches, targets)
+        self._fed, self._state = list(fed), state
+        self._engine, self._backend = engine, backend
+        operations = [x.operation for part in all_subgraphs(self.subgraph) for x in part.nodes]
+        self._slots = list(dict.fromkeys(x.slot for x in operations if x.slot is not None))
+        self._communicates = any(x.communicates for x in operations)
+        if self._communicates:
+            # The executor has one thread, in which the members could never meet.
+            self._engine, self._backend = "native", backend if engine != "reference" else engine
+        self._writes = any(x.writes for x in operations)
+        self._changes_state = self._writes or any(slot.hidden for slot in self._slots)
+        self._unfed = [node.name for node in self.subgraph.nodes if node.kind is Kind.PLACEHOLDER]
+        self._executor = Executor()
+        self._structured: Subgraph | None = None
+        self._compiler: Compiler | None = None
+        self._version = -1
+
+    def run(self, feeds: list[Array]) -> list[Array]:
+        """Variables change only if the whole run succeeds."""
+        self._expect_feeds()
+        try:
+            with self._state.locked() if self._changes_state else _UNLOCKED:
+                if self._engine == "reference":
+                    results, changes = self._interpret(feeds)
+                else:
+                    results, changes = self._run_compiled(feeds)
+                if changes:
+                    self._state.set_all(changes)
+        except MissingOpsError as error:
+            raise missing_error(self.subgraph, error) from None
+        return results
+
+    def as_function(self) -> Callable[[Sequence[Tensor]], list[Tensor]]:
+        """For use under a trace, which reads and writes the session's own variables."""
+        self._expect_feeds()
+        structured = self._structure()
+
+        def call(values: Sequence[Tensor]) -> list[Tensor]:
+            cells = {slot: cell for slot in self._slots if (cell := self._state.cell(slot))}
+            run = Run(in_order, cells, self._communicates)
+            try:
+                fed = [self._feed(at, value) for at, value in enumerate(values)]
+                results = fetched(structured, run.start(structured, fed))
+            except MissingOpsError as error:
+                raise missing_error(self.subgraph, error) from None
+            for slot, store in run.stores.items():
+                if store.is_written and slot not in cells:
+                    raise UnsupportedError(f"initialize the variable {slot.name!r} with run first")
+                if store.is_written:
+                    self._state.mark_changing(slot)
+            return results
+
+        return call
+
+    def _expect_feeds(self) -> None:
+        if self._unfed:
+            names = ", ".join(repr(f"{name}:0") for name in self._unfed)
+            raise execution_error(ValueError)(f"the fetches need a feed for {names}")
+
+    def _feed(self, position: int, value: Any) -> Any:
+        """A value fed for the handle of a variable stands in for it during that run."""
+        operation = self._fed[position].node.operation
+        if operation.kind is Kind.VARIABLE and not operation.forwards_reference:
+            assert operation.slot is not None
+            return Reference([Store(operation.slot, Cell(value))], is_handle=True)
+        return value
+
+    def _structure(self) -> Subgraph:
+        if self._structured is None:
+            self._structured = functionalize(self.subgraph)
+        return self._structured
+
+    def _interpret(self, feeds: list[Array]) -> tuple[list[Array], dict[Slot, Array]]:
+        with outside_traces(), deep_recursion():
+            values = {slot: self._state.value(slot) for slot in self._slots}
+            cells = {slot: Cell(constant_tensor(x)) for slot, x in values.items() if x is not None}
+            run = Run(self._executor, cells, communicates=False)
+            tensors = [x if x.dtype == object else constant_tensor(x) for x in feeds]
+            fed = [self._feed(at, value) for at, value in enumerate(tensors)]
+            results = fetched(self.subgraph, run.start(self.subgraph, fed))
+            written = [store for store in run.stores.values() if store.is_written]
+            # A value may be a view of a feed, which its owner is free to change.
+            changes = {store.slot: np.array(store.cell.read(), order="C") for store in written}
+            return [np.asarray(x) for x in results], changes
+
+    def _run_compiled(self, feeds: list[Array]) -> tuple[list[Array], dict[Slot, Array]]:
+        state = self._state
+        try:
+            if self._version != state.version:
+                self._choose_compiler()
+            compiler = self._compiler
+            assert compiler is not None
+            return compiler.run(feeds + [state.cells[x].content.constant for x in compiler.passed])
+        except UnsupportedError as error:
+            if self._engine == "native" or isinstance(error, MissingOpsError):
+                raise
+            message = f"this graph cannot be compiled, so it is interpreted, slowly: {error}"
+            warnings.warn(message, RuntimeWarning, stacklevel=4)
+            self._engine = "reference"
+        return self._interpret(feeds)
+
+    def _choose_compiler(self) -> None:
+        """A variable that has kept its first value is compiled in, so weights are constants."""
+        state = self._state
+        with state.locked():
+            cells = {slot: cell for slot in self._slots if (cell := state.cell(slot))}
+            passed = [x for x in cells if self._writes or x.hidden or x in state.changing]
+            baked = {x: cells[x].content.constant for x in cells.keys() - passed}
+            old = self._compiler
+            if old is None or old.passed != passed or old.baked.keys() != baked.keys():
+                tensors = {slot: constant_tensor(value) for slot, value in baked.items()}
+                self._compiler = Compiler(
+                    self._structure(), self._feed, passed, tensors, self._backend
+                )
+            self._version = state.version
+
+
+def run_initializer(node: Node, state: State) -> None:
+    """Runs what a file says to run once, less the parts that need ops which are missing.
+
+    Those set up tables, and a fetch that needs a table is refused in any case.
+    """
+
+    def can_run(parts: list[Node]) -> bool:
+        check_deadline()
+        return not find_missing(prune([], [], parts))
+
+    parts, seen, pending = [], set(), [node]
+    while pending:
+        if (part := pending.pop()) not in seen:
+            seen.add(part)
+            if part.kind is Kind.IDENTITY and not part.inputs:  # a mere group
+                pending += reversed(part.after)
+            else:
+                parts.append(part)
+    if not can_run(parts):
+        parts = [part for part in parts if can_run([part])]
+    if parts:
+        Plan([], [], parts, state, "reference").run([])

@@ -1,0 +1,176 @@
+"""Records each kind of loop as a While node. A body is recorded until its types settle."""
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from anabranch import arrays as xp
+from anabranch.arrays import control
+from anabranch.dataflow import nodes
+from anabranch.dataflow.graph import Block, tensor_of
+from anabranch.dataflow.nodes import Kind, Operation, Output
+from anabranch.dataflow.recording.bodies import (
+    Body,
+    add_structured,
+    conform,
+    current_block,
+    meet,
+    predicate,
+    value_in,
+)
+from anabranch.dataflow.recording.calls import add_call
+from anabranch.dataflow.recording.tables import empty_tables, put_row
+from anabranch.dataflow.wiring import as_output
+from anabranch.support import tree
+from anabranch.tracing.shapes import as_index
+from anabranch.tracing.tensor import Tensor, with_weakness
+
+
+def _loop(
+    block: Block,
+    test: Callable[[Any], Any],
+    step: Callable[[Any], Any],
+    state: Any,
+    name: str,
+    parallel_iterations: int = 10,
+) -> Any:
+    leaves, structure = tree.flatten(state)
+    starts = [value_in(block, as_output(block, leaf)) for leaf in leaves]
+    likes = starts
+
+    def record(fn: Callable[[Any], Any]) -> tuple[Body, list[Output], list[Output], Any]:
+        body = Body(block.graph, block)
+        params = [body.parameter(like, f"{name}/variable") for like in likes]
+        with body.active():
+            returned = fn(tree.unflatten(structure, [tensor_of(x, body) for x in params]))
+        return body, params, *body.results(returned)
+
+    while True:
+        stepping, step_params, results, returned = record(step)
+        if returned != structure:
+            where = tree.difference(structure, returned, "loop_vars")
+            raise TypeError(f"the loop's body changes the structure of its variables{where}")
+        problems = [f"loop_vars{x} changes type inside this loop" for x in tree.paths(structure)]
+        before, likes = likes, [*map(meet, likes, results, problems)]
+        if [(x.dtype, x.shape, x.weak) for x in before] == [
+            (x.dtype, x.shape, x.weak) for x in likes
+        ]:
+            break
+    testing, test_params, holds, _ = record(lambda s: predicate(current_block(), test(s)))
+    results = [*map(conform, [stepping] * len(likes), results, likes)]
+    captured = list({**testing.captures, **stepping.captures})
+    bodies = (
+        testing.finish(f"{name}/test", test_params, captured, holds),
+        stepping.finish(f"{name}/step", step_params, captured, results),
+    )
+    results += bodies[1].params[len(likes) :]
+    inputs = [*map(conform, [block] * len(likes), starts, likes), *captured]
+    attrs = {"parallel_iterations": parallel_iterations}
+    operation = Operation(Kind.WHILE, "While", attrs, forwards_reference=True)
+    node = nodes.node_like(name, operation, inputs, likes + captured)
+    outputs = add_structured(block, node, bodies, [testing, stepping])
+    return tree.unflatten(structure, outputs)
+
+
+def while_loop(
+    block: Block,
+    cond: Any,
+    body: Any,
+    loop_vars: Any,
+    shape_invariants: Any = None,
+    parallel_iterations: int = 10,
+    maximum_iterations: Any = None,
+    name: str | None = None,
+) -> Any:
+    """`shape_invariants` can only say early what recording the body finds out."""
+    parallel_iterations = control.overlap(parallel_iterations)
+    unpacked = isinstance(loop_vars, list | tuple)
+
+    def test(state: Any) -> Any:
+        holds = cond(*state[1]) if unpacked else cond(state[1])
+        return holds if state[0] is None else xp.logical_and(holds, state[0] < maximum_iterations)
+
+    def step(state: Any) -> Any:
+        following = control.repack(body(*state[1]) if unpacked else body(state[1]), loop_vars)
+        return None if state[0] is None else state[0] + 1, following
+
+    trips = None if maximum_iterations is None else np.int64(0)
+    return _loop(block, test, step, (trips, loop_vars), name or "while", parallel_iterations)[1]
+
+
+def fori_loop(block: Block, lower: Any, upper: Any, body: Any, init: Any) -> Any:
+    first = add_call(block, lambda x: with_weakness(as_index(x), True), "lower", [lower], {})
+
+    def step(state: Any) -> Any:
+        return state[0] + 1, body(*state)
+
+    return _loop(block, lambda state: state[0] < upper, step, (first, init), "fori_loop")[1]
+
+
+def scan(
+    block: Block, f: Any, init: Any, xs: Any = None, *, length: Any = None, reverse: bool = False
+) -> Any:
+    def count_rows(xs: Any, length: Any) -> Tensor:
+        leaves = control.flatten_operands(xs)[0]
+        return xp.asarray(control.common_length(leaves, "xs", length), dtype=np.int64)
+
+    count = add_call(block, count_rows, "scan/length", (xs, length), {})
+    count._output.shape = ()
+    xs = tree.map(lambda x: tensor_of(as_output(block, x), block), xs)
+    rows = None
+
+    def apply(carry: Any, index: Any) -> Any:
+        result = f(carry, tree.map(lambda x: x[index], xs))
+        if not isinstance(result, list | tuple) or len(result) != 2:
+            raise TypeError(f"f must return (carry, y), found {tree.flatten(result)[1]}")
+        return result[0], tree.map(xp.asarray, result[1])
+
+    def step(state: Any) -> Any:
+        nonlocal rows
+        trip, carry, tables = state
+        index = count - 1 - trip if reverse else trip
+        carry, rows = apply(carry, index)
+
+        def put(table: Any, row: Any) -> Any:
+            return add_call(
+                current_block(), put_row, "scan/store", (table, row, index, trip, count), {}
+            )
+
+        return trip + 1, carry, None if tables is None else tree.map(put, tables, rows)
+
+    def loop(block: Block, tables: Any) -> Any:
+        return _loop(block, lambda s: s[0] < count, step, (np.int64(0), init, tables), "scan")[1:]
+
+    # A trial recording, which is thrown away, shows the types of the rows.
+    trial = Body(block.graph, block)
+    with trial.active():
+        loop(trial, None)
+
+    def first_rows(index: Any) -> Any:
+        return apply(
+            tree.map(lambda x: tensor_of(as_output(current_block(), x), current_block()), init),
+            index,
+        )[1]
+
+    return loop(block, _tables(block, count, rows, first_rows))
+
+
+def _tables(block: Block, count: Any, rows: Any, first_rows: Callable[[Any], Any]) -> Any:
+    leaves, structure = tree.flatten(rows)
+    if any(row.shape is None for row in leaves):
+        raise ValueError("in a graph, scan needs to know the rank of what it stacks")
+    trip, captured = None, []
+    if any(None in row.shape for row in leaves):
+        body = Body(block.graph, block)
+        index = body.parameter(count._output, "scan/index")
+        with body.active():
+            results, _ = body.results(first_rows(tensor_of(index, body)))
+        captured = list(body.captures)
+        trip = body.finish("scan/trip", [index], captured, results)
+    node = block.add(empty_tables(block.use(count), [x._output for x in leaves], trip, captured))
+    return tree.unflatten(structure, [tensor_of(table, block) for table in node.outputs])
+
+
+def map_fn(block: Block, fn: Any, elems: Any) -> Any:
+    return scan(block, lambda _, x: (None, fn(x)), None, elems)[1]

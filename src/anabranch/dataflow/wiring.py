@@ -1,0 +1,198 @@
+"""The ops for wiring a graph by hand: placeholders, control edges and the routing primitives."""
+
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from typing import Any
+
+import numpy as np
+
+from anabranch.dataflow import nodes
+from anabranch.dataflow.graph import Block, GraphTensor, Op, op_of, tensor_of
+from anabranch.dataflow.nodes import BOOL, INT32, Kind, Node, Operation, Output, Shape
+from anabranch.support.errors import GraphError
+from anabranch.tracing.promotion import adopt, weak_fits
+from anabranch.tracing.recording import recording, unrecorded
+from anabranch.tracing.tensor import to_dtype, to_tensor
+
+
+def block_for(*operands: Any) -> Block:
+    if isinstance(recording.recorder, Block):
+        return recording.recorder
+    for operand in operands:
+        if isinstance(operand, GraphTensor | Op):
+            return operand._block
+    raise GraphError("there is no graph to add this op to. Call it inside `with graph:`.")
+
+
+def as_output(block: Block, value: Any, dtype: Any = None, beside: Any = None) -> Output:
+    """A value that is not of the graph becomes a constant, in the frame of the tensor `beside`."""
+    if isinstance(value, GraphTensor):
+        return block.use(value)
+    with unrecorded():
+        tensor = to_tensor(value)
+        is_literal = tensor._weak or isinstance(value, list | tuple)
+        if dtype is not None and is_literal and weak_fits(tensor.dtype, dtype):
+            tensor = adopt(tensor, dtype)
+    after = [block.use(beside).node] if isinstance(beside, GraphTensor) else []
+    output = block.add(nodes.constant_node("Const", tensor.numpy(), after)).outputs[0]
+    output.weak = tensor._weak
+    return output
+
+
+def add_forwarding(
+    operation: Operation, data: Any, name: str | None, after: Sequence[Node] = ()
+) -> Any:
+    block = block_for(data)
+    source = as_output(block, data)
+    node = nodes.node_like(name or operation.type, operation, [source], [source])
+    node.after = list(after)
+    return tensor_of(block.add(node).outputs[0], block)
+
+
+def _predicate(block: Block, pred: Any, beside: Any = None) -> Output:
+    output = as_output(block, pred, beside=beside)
+    if output.dtype != BOOL:
+        raise TypeError(f"a predicate must be a bool, found {output.dtype}")
+    if output.shape not in (None, ()):
+        raise ValueError(f"a predicate must be a scalar, found shape {output.shape}")
+    return output
+
+
+def placeholder(dtype: Any, shape: Any = None, name: str | None = None) -> Any:
+    """A tensor that each run feeds. None is any shape, and in a shape it is any size."""
+    block = block_for().graph._root
+    if shape is not None:
+        shape = tuple(None if size is None else size.__index__() for size in shape)
+        if any(size is not None and size < 0 for size in shape):
+            raise ValueError(f"a size cannot be negative; write None for any size, not {shape}")
+    operation = Operation(Kind.PLACEHOLDER, "Placeholder", {"shape": shape})
+    node = block.add(Node(name or "Placeholder", operation, (), [to_dtype(dtype)]))
+    node.outputs[0].shape = shape
+    return tensor_of(node.outputs[0], block)
+
+
+def enter(
+    data: Any,
+    frame_name: str,
+    is_constant: bool = False,
+    parallel_iterations: int = 10,
+    name: str | None = None,
+) -> Any:
+    """Moves `data` into the first iteration of a frame, or into all of them if `is_constant`."""
+    if not isinstance(frame_name, str):
+        raise TypeError(f"frame_name must be a string, found {type(frame_name).__name__}")
+    if not frame_name:
+        raise ValueError("frame_name cannot be empty")
+    if not isinstance(parallel_iterations, int) or parallel_iterations < 1:
+        raise TypeError(f"parallel_iterations must be a positive int, found {parallel_iterations}")
+    operation = nodes.enter_operation(frame_name, bool(is_constant), parallel_iterations)
+    return add_forwarding(operation, data, name)
+
+
+def exit(data: Any, name: str | None = None) -> Any:
+    """Passes a live `data` out to the frame round its own."""
+    return add_forwarding(nodes.EXIT, data, name)
+
+
+def next_iteration(data: Any, name: str | None = None) -> Any:
+    """Passes a live `data` to the next iteration of its frame."""
+    return add_forwarding(nodes.NEXT_ITERATION, data, name)
+
+
+def identity(x: Any, name: str | None = None) -> Any:
+    """`x` under a new name, once the control dependencies in force have run."""
+    return add_forwarding(nodes.IDENTITY, x, name)
+
+
+def loop_cond(pred: Any, name: str | None = None) -> Any:
+    """Marks the scalar bool `pred` as the test of its loop."""
+    block = block_for(pred)
+    return add_forwarding(nodes.LOOP_COND, tensor_of(_predicate(block, pred), block), name)
+
+
+def switch(data: Any, pred: Any, name: str | None = None) -> tuple[Any, Any]:
+    """`(if_false, if_true)`: one of them carries `data`, and the other is dead."""
+    block = block_for(data, pred)
+    source = as_output(block, data, beside=pred)
+    inputs = [source, _predicate(block, pred, beside=data)]
+    node = block.add(nodes.node_like(name or "Switch", nodes.SWITCH, inputs, [source, source]))
+    return tensor_of(node.outputs[0], block), tensor_of(node.outputs[1], block)
+
+
+def merge(inputs: Sequence[Any], name: str | None = None) -> tuple[Any, Any]:
+    """`(value, index)`: a live one of `inputs`, and its position."""
+    if not isinstance(inputs, list | tuple):
+        raise TypeError(f"merge takes a list of tensors, found {type(inputs).__name__}")
+    if not inputs:
+        raise ValueError("merge needs at least one input")
+    block = block_for(*inputs)
+    dtype = next((x.dtype for x in inputs if isinstance(x, GraphTensor)), None)
+    sources = [as_output(block, x, dtype) for x in inputs]
+    if len(dtypes := {str(source.dtype) for source in sources}) > 1:
+        raise TypeError(f"the inputs of a merge must have one dtype, found {sorted(dtypes)}")
+    node = block.add(Node(name or "Merge", nodes.MERGE, sources, [sources[0].dtype, INT32]))
+    value, index = node.outputs
+    value.shape, index.shape = common_shape([source.shape for source in sources]), ()
+    value.weak = all(source.weak for source in sources)
+    return tensor_of(value, block), tensor_of(index, block)
+
+
+def common_shape(shapes: Sequence[Shape]) -> Shape:
+    known = [shape for shape in shapes if shape is not None]
+    if len(known) < len(shapes) or len(set(map(len, known))) > 1:
+        return None
+    return tuple(each[0] if len(set(each)) == 1 else None for each in zip(*known, strict=True))
+
+
+def _control_inputs(block: Block, ops: Any) -> list[Node]:
+    if not isinstance(ops, list | tuple):
+        raise TypeError(f"expected a list of ops or tensors, found {type(ops).__name__}")
+    found = []
+    for item in ops:
+        if not isinstance(item, GraphTensor | Op):
+            raise TypeError(f"expected an op or a tensor of the graph, found {type(item).__name__}")
+        if isinstance(item, GraphTensor):
+            found.append(block.use(item).node)
+        elif item._block is block:
+            found.append(item._node)
+        else:  # an edge gets into a body as a value that waits for its source
+            token = item._block.add(nodes.constant_node("done", np.array(True), [item._node]))
+            found.append(block.use(tensor_of(token.outputs[0], item._block)).node)
+    return found
+
+
+def with_dependencies(ops: Any, x: Any, name: str | None = None) -> Any:
+    """`x`, once `ops` have run."""
+    block = block_for(x, *(ops if isinstance(ops, list | tuple) else ()))
+    with block.active():
+        return add_forwarding(
+            nodes.IDENTITY, x, name or "control_dependency", _control_inputs(block, ops)
+        )
+
+
+@contextmanager
+def control_dependencies(ops: Any) -> Iterator[None]:
+    """Makes the nodes added inside wait for `ops`. None lifts the dependencies in force."""
+    block = block_for(*(ops if isinstance(ops, list | tuple) else ()))
+    outer = block.controls
+    block.controls = [] if ops is None else outer + _control_inputs(block, ops)
+    try:
+        yield
+    finally:
+        block.controls = outer
+
+
+def _join(operation: Operation, ops: Any, name: str | None) -> Op:
+    block = block_for(*(ops if isinstance(ops, list | tuple) else ()))
+    node = Node(name or operation.type, operation, after=_control_inputs(block, ops))
+    return op_of(block.add(node), block)
+
+
+def group(*ops: Any, name: str | None = None) -> Op:
+    """An op that runs all of `ops`."""
+    return _join(nodes.NO_OP, ops, name)
+
+
+def control_trigger(name: str | None = None) -> Op:
+    """An op that waits for the control dependencies in force, and runs even if they are dead."""
+    return _join(nodes.CONTROL_TRIGGER, (), name)

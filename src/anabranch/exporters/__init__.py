@@ -1,0 +1,1 @@
+"""Writing programs in other systems' formats."""

@@ -1,1 +1,0 @@
-"""TensorFlow's files and ops, and export."""

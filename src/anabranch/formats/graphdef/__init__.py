@@ -1,5 +1,0 @@
-"""Programs and dataflow graphs as GraphDefs that TensorFlow runs."""
-
-from anabranch.formats.graphdef import arrays, control, elementwise, lists
-
-FAMILIES = (arrays, control, elementwise, lists)  # importing them fills RULES

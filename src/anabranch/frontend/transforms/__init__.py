@@ -1,1 +1,0 @@
-"""The public transforms: functions from Python functions to compiled ones."""

@@ -1,1 +1,0 @@
-"""The flat, cyclic dataflow graph: its executor, its conversions and `Session`."""

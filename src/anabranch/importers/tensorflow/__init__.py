@@ -1,0 +1,1 @@
+"""TensorFlow's files, ops and state."""

@@ -1,0 +1,1 @@
+"""Reading GraphDefs, SavedModels and checkpoints."""

@@ -1,0 +1,221 @@
+"""Reading a GraphDef, a `.meta` file with its checkpoint, or a SavedModel into records.
+
+Nothing in a file is run, and no file outside the model's folder is opened.
+"""
+
+import os
+from collections.abc import Iterable
+from dataclasses import replace
+from functools import partial
+from pathlib import Path, PureWindowsPath
+from typing import Any
+
+from anabranch.importers.tensorflow.files.attributes import (
+    Repeats,
+    StoredAttributes,
+    decode_shape,
+    decode_tensor,
+    decode_type,
+)
+from anabranch.importers.tensorflow.files.checkpoint import Checkpoint
+from anabranch.importers.tensorflow.files.messages import (
+    decode_text,
+    parse_text,
+    read_file,
+    read_message,
+)
+from anabranch.importers.tensorflow.files.records import (
+    Argument,
+    FunctionRecord,
+    Model,
+    NodeRecord,
+    Signature,
+    TensorInfo,
+)
+from anabranch.importers.tensorflow.files.restoring import VARIABLE_OPS, restore_variables
+from anabranch.support import limits
+from anabranch.support.errors import GraphError, UnsupportedError
+
+_SAVED_MODEL_FILES = ("saved_model.pb", "saved_model.pbtxt")
+_INIT_SIGNATURE = "__saved_model_init_op"
+_INIT_COLLECTIONS = ("saved_model_main_op", "legacy_init_op")
+
+
+def read_model(path: str | os.PathLike[str]) -> Model:
+    """The model in a file, in a folder or under a checkpoint's prefix."""
+    file = _graph_file(Path(path))
+    message = read_message(file)
+    match message.DESCRIPTOR.name:
+        case "SavedModel":
+            return _saved_model(message, file)
+        case "MetaGraphDef":
+            return _meta_graph(message, file, _checkpoint_prefix(file))
+    return _graph(message, file, Repeats())
+
+
+def _graph_file(path: Path) -> Path:
+    if not path.is_dir():
+        prefix = path.with_suffix("") if path.suffix == ".index" else path
+        meta = Path(f"{prefix}.meta")
+        return meta if meta.is_file() and not prefix.is_file() else path
+    for name in _SAVED_MODEL_FILES:
+        if (path / name).exists():
+            return path / name
+    latest = _latest_checkpoint(path)
+    if latest and Path(f"{latest}.meta").exists():
+        return Path(f"{latest}.meta")
+    metas = sorted(path.glob("*.meta"))
+    if len(metas) == 1:
+        return metas[0]
+    nearby = [*metas, *path.glob("*.pb"), *path.glob("*.pbtxt"), *path.glob("*/saved_model.pb")]
+    hint = f" Did you mean {' or '.join(map(str, sorted(nearby)[:5]))}?" if nearby else ""
+    raise GraphError(f"{path} is a folder, but not a SavedModel: it has no saved_model.pb.{hint}")
+
+
+def _latest_checkpoint(folder: Path) -> Path | None:
+    state = folder / "checkpoint"
+    if not state.is_file():
+        return None
+    text = decode_text(read_file(_member(state, beside=folder / "graph")), state)
+    stored = parse_text(text, "CheckpointState", state).model_checkpoint_path
+    # The stored path is one of the machine that trained the model. Only its last part counts.
+    name = PureWindowsPath(stored).name
+    return folder / name if name.strip(".") and name.isprintable() and len(name) < 200 else None
+
+
+def _checkpoint_prefix(meta: Path) -> Path | None:
+    own = meta.with_suffix("")
+    if Path(f"{own}.index").exists():
+        return own
+    if own != meta and own.is_file():
+        raise UnsupportedError(
+            f"{own} is a checkpoint in the format of TensorFlow 0.11 and earlier."
+            " Restore it and save it again with a later version."
+        )
+    # A training run often writes its graph once, and numbers its checkpoints by step.
+    latest = _latest_checkpoint(meta.parent)
+    if latest and latest.name.startswith(f"{own.name}-"):
+        return latest
+    return None
+
+
+def _member(path: Path, beside: Path) -> Path:
+    """A further file of the model whose graph is the file `beside`."""
+    if not path.is_file():
+        raise GraphError(f"{path} is missing, and the model's variables are stored in it")
+    # Download caches make each file of a model a link into one other folder.
+    folders = (beside.parent.resolve(), beside.resolve().parent)
+    if not any(path.resolve().is_relative_to(folder) for folder in folders):
+        raise GraphError(f"{path} is a link that leaves the model's folder. Copy the file there.")
+    return path
+
+
+def _saved_model(message: Any, file: Path) -> Model:
+    if file.name not in _SAVED_MODEL_FILES:
+        raise GraphError(
+            f"{file} is a SavedModel, not a GraphDef. Name it saved_model.pb, put it in a folder"
+            " with its `variables` folder, and load that folder."
+        )
+    graphs = list(message.meta_graphs)
+    if not graphs:
+        raise GraphError(f"{file} has no graph")
+    serving = [graph for graph in graphs if "serve" in graph.meta_info_def.tags]
+    if len(graphs) > 1 and not serving:
+        tags = [list(graph.meta_info_def.tags) for graph in graphs]
+        raise UnsupportedError(f"{file} has graphs with the tags {tags}, and none with 'serve'")
+    # Further tags, such as 'gpu' or 'tpu', mark the variants for special hardware.
+    chosen = min(serving or graphs, key=lambda graph: len(graph.meta_info_def.tags))
+    prefix = file.parent / "variables" / "variables"
+    saved = chosen.saver_def.restore_op_name or Path(f"{prefix}.index").exists()
+    return _meta_graph(chosen, file, prefix if saved else None)
+
+
+def _meta_graph(message: Any, file: Path, prefix: Path | None) -> Model:
+    repeats = Repeats()
+    model = _graph(message.graph_def, file, repeats)
+    variables = {}
+    if prefix and any(node.op in VARIABLE_OPS for node in model.nodes):
+        checkpoint = Checkpoint(prefix, partial(_member, beside=file))
+        restore_op = message.saver_def.restore_op_name
+        variables = restore_variables(model.nodes, model.functions, restore_op, checkpoint)
+    signatures = {
+        name: _signature(message.signature_def[name], f"{file}, signature {name!r}", repeats)
+        for name in sorted(message.signature_def)
+        if not name.startswith("__saved_model_")
+    }
+    return replace(model, signatures=signatures, variables=variables, init_ops=_init_ops(message))
+
+
+def _init_ops(message: Any) -> tuple[str, ...]:
+    names = []
+    if _INIT_SIGNATURE in message.signature_def:
+        names = [info.name for info in message.signature_def[_INIT_SIGNATURE].outputs.values()]
+    for collection in _INIT_COLLECTIONS:
+        if not names and collection in message.collection_def:
+            names = message.collection_def[collection].node_list.value
+    return tuple(name.partition(":")[0] for name in names)
+
+
+def _signature(message: Any, where: str, repeats: Repeats) -> Signature:
+    def tensors(infos: Any) -> dict[str, TensorInfo]:
+        return {
+            key: TensorInfo(
+                info.name or None,
+                decode_type(info.dtype) if info.dtype else None,
+                decode_shape(info.tensor_shape, where) if info.HasField("tensor_shape") else None,
+            )
+            for key, info in sorted(infos.items())
+        }
+
+    defaults = {key: decode_tensor(x, where, repeats) for key, x in message.defaults.items()}
+    return Signature(tensors(message.inputs), tensors(message.outputs), defaults)
+
+
+def _graph(message: Any, file: Path, repeats: Repeats) -> Model:
+    if not message.node:
+        raise GraphError(f"{file} has no nodes" + ("" if file.stat().st_size else ": it is empty"))
+    count = len(message.node) + sum(len(each.node_def) + 1 for each in message.library.function)
+    limits.enforce("NODES", count, f"{file} has {count:,} nodes")
+    functions: dict[str, FunctionRecord] = {}
+    originals: dict[str, Any] = {}
+    for function in message.library.function:
+        name = function.signature.name
+        if originals.setdefault(name, function) != function:
+            raise GraphError(f"{file} has two different functions called {name!r}")
+        functions[name] = _function(function, repeats)
+    producer = message.versions.producer or message.version
+    return Model(_nodes(message.node, "", repeats), functions, producer=producer, path=str(file))
+
+
+def _nodes(messages: Iterable[Any], scope: str, repeats: Repeats) -> tuple[NodeRecord, ...]:
+    return tuple(
+        NodeRecord(
+            node.name,
+            node.op,
+            tuple(node.input),
+            StoredAttributes(node, f"node {node.name!r}{scope}", repeats),
+            node.device,
+        )
+        for node in messages
+    )
+
+
+def _function(message: Any, repeats: Repeats) -> FunctionRecord:
+    def arguments(declared: Iterable[Any]) -> tuple[Argument, ...]:
+        return tuple(
+            Argument(each.name, decode_type(each.type) if each.type else None, each.type_attr)
+            for each in declared
+        )
+
+    signature = message.signature
+    where = f"function {signature.name!r}"
+    return FunctionRecord(
+        signature.name,
+        arguments(signature.input_arg),
+        arguments(signature.output_arg),
+        _nodes(message.node_def, f" of {where}", repeats),
+        dict(message.ret),
+        tuple(sorted(message.control_ret.values())),
+        StoredAttributes(message, where, repeats),
+        signature.is_stateful,
+    )

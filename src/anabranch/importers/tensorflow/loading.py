@@ -1,0 +1,14 @@
+"""`load`. It imports the readers only when called, as they are slow to import."""
+
+import os
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from anabranch.dataflow.session import Session
+
+
+def load(path: str | os.PathLike[str], engine: str = "auto") -> "Session":
+    """A Session on a TensorFlow GraphDef, `.meta` with its checkpoint, or SavedModel folder."""
+    from anabranch.importers.tensorflow.importer import load_session
+
+    return load_session(path, engine)

@@ -1,0 +1,296 @@
+"""Elementwise arithmetic, comparisons, logic, bits and casts."""
+
+import math
+from collections.abc import Callable
+from functools import reduce
+from typing import Any, Literal
+
+import numpy as np
+
+from anabranch import arrays as xp
+from anabranch.importers.tensorflow.ops.common import ensure_sizes, expect, expect_rank, is_float
+from anabranch.importers.tensorflow.ops.registry import op
+from anabranch.primitives import elementwise
+from anabranch.support.errors import UnsupportedError
+from anabranch.tracing.scopes import bind
+from anabranch.tracing.shapes import sizes
+from anabranch.tracing.tensor import Tensor
+
+Unary = Callable[[Tensor], Tensor]
+Binary = Callable[[Tensor, Tensor], Tensor]
+
+UNARY = "x: T -> y: T"
+BINARY = "x: T, y: T -> z: T"
+COMPARISON = "x: T, y: T -> z: bool"
+
+
+def _unary(names: str, function: Unary, signature: str = UNARY) -> None:
+    op(names, signature)(lambda x: function(x))
+
+
+def _binary(names: str, function: Binary, signature: str = BINARY) -> None:
+    op(names, signature)(lambda x, y: function(x, y))
+
+
+_unary("Abs", xp.abs)
+_unary("Neg", xp.negative)
+_unary("Sign", xp.sign)
+_unary("Square", xp.square)
+_unary("Sqrt", xp.sqrt)
+_unary("Rsqrt", lambda x: 1 / xp.sqrt(x))
+_unary("Exp", xp.exp)
+_unary("Expm1", xp.expm1)
+_unary("Log", xp.log)
+_unary("Log1p", xp.log1p)
+_unary("Sin", xp.sin)
+_unary("Cos", xp.cos)
+_unary("Tan", xp.tan)
+_unary("Asin", xp.asin)
+_unary("Acos", xp.acos)
+_unary("Atan", xp.atan)
+_unary("Sinh", xp.sinh)
+_unary("Cosh", xp.cosh)
+_unary("Tanh", xp.tanh)
+_unary("Asinh", xp.asinh)
+_unary("Acosh", xp.acosh)
+_unary("Atanh", xp.atanh)
+_unary("Sigmoid", xp.sigmoid)
+_unary("Erf", xp.erf)
+_unary("Erfc", lambda x: bind(elementwise.erfc, x))
+_unary("Lgamma", xp.lgamma)
+_unary("Digamma", lambda x: bind(elementwise.polygamma, x, order=0))
+_unary("Floor", xp.floor)
+_unary("Ceil", xp.ceil)
+_unary("Round Rint", xp.round)
+_unary("Invert", xp.bitwise_invert)
+_unary("IsFinite", xp.isfinite, "x: T -> y: bool")
+_unary("IsInf", xp.isinf, "x: T -> y: bool")
+_unary("IsNan", xp.isnan, "x: T -> y: bool")
+_unary("LogicalNot", xp.logical_not, "x: bool -> y: bool")
+
+_binary("Add AddV2", xp.add)
+_binary("Sub", xp.subtract)
+_binary("Mul", xp.multiply)
+_binary("Maximum", xp.maximum)
+_binary("Minimum", xp.minimum)
+_binary("FloorMod", xp.remainder)
+_binary("Pow", xp.pow)
+_binary("SquaredDifference", lambda x, y: xp.square(x - y))
+_binary("Atan2", xp.atan2, "y: T, x: T -> z: T")
+_binary("NextAfter", xp.nextafter, "x1: T=float32, x2: T -> output: T")
+_binary("BitwiseAnd", xp.bitwise_and)
+_binary("BitwiseOr", xp.bitwise_or)
+_binary("BitwiseXor", xp.bitwise_xor)
+_binary("LeftShift", lambda x, y: x << _shift(y))
+_binary("RightShift", lambda x, y: x >> _shift(y))
+_binary("Less", xp.less, COMPARISON)
+_binary("LessEqual", xp.less_equal, COMPARISON)
+_binary("Greater", xp.greater, COMPARISON)
+_binary("GreaterEqual", xp.greater_equal, COMPARISON)
+_binary("LogicalAnd", xp.logical_and, "x: bool, y: bool -> z: bool")
+_binary("LogicalOr", xp.logical_or, "x: bool, y: bool -> z: bool")
+
+# The discarded side of each of these is kept finite, so that no NaN reaches a gradient.
+_binary("DivNoNan", lambda x, y: xp.where(y == 0, 0, x / xp.where(y == 0, 1, y)))
+_binary("MulNoNan", lambda x, y: xp.where(y == 0, 0, x) * y)
+_binary("Xdivy", lambda x, y: xp.where(x == 0, 0, x / xp.where(x == 0, 1, y)))
+_binary("Xlogy", lambda x, y: x * xp.log(xp.where(x == 0, 1, y)))
+_binary("Xlog1py", lambda x, y: x * xp.log1p(xp.where(x == 0, 0, y)))
+
+_GRADIENT = "y: T, dy: T -> z: T"
+_binary("TanhGrad", lambda y, dy: dy * (1 - y * y), _GRADIENT)
+_binary("SigmoidGrad", lambda y, dy: dy * y * (1 - y), _GRADIENT)
+_binary("SqrtGrad", lambda y, dy: 0.5 * dy / y, _GRADIENT)
+_binary("RsqrtGrad", lambda y, dy: -0.5 * (dy * y) * (y * y), _GRADIENT)
+_binary("ReciprocalGrad InvGrad", lambda y, dy: -dy * y * y, _GRADIENT)
+
+
+def _shift(count: Tensor) -> Tensor:
+    return xp.clip(count, 0, 8 * count.dtype.itemsize - 1)
+
+
+@op("Div RealDiv", BINARY)
+def divide(x: Tensor, y: Tensor) -> Tensor:
+    return x / y if is_float(x) else truncate_divide(x, y)
+
+
+@op("Reciprocal Inv", UNARY)
+def reciprocal(x: Tensor) -> Tensor:
+    return divide(xp.ones_like(x), x)
+
+
+@op("TruncateDiv", BINARY)
+def truncate_divide(x: Tensor, y: Tensor) -> Tensor:
+    if is_float(x):
+        return xp.trunc(x / y)
+    rounded_down = x // y
+    return xp.where((x % y != 0) & ((x < 0) != (y < 0)), rounded_down + 1, rounded_down)
+
+
+@op("FloorDiv", BINARY)
+def floor_divide(x: Tensor, y: Tensor) -> Tensor:
+    # TensorFlow rounds the quotient first, so that 1 // 0.1 is 10, where NumPy gives 9.
+    return xp.floor(x / y) if is_float(x) else xp.floor_divide(x, y)
+
+
+@op("Mod TruncateMod", BINARY)
+def truncate_remainder(x: Tensor, y: Tensor) -> Tensor:
+    if is_float(x):
+        return xp.copysign(xp.abs(x) % xp.abs(y), x)
+    remainder = x % y
+    return xp.where((remainder != 0) & ((x < 0) != (y < 0)), remainder - y, remainder)
+
+
+@op("AddN", "inputs: N*T -> sum: T")
+@op("AccumulateNV2", "inputs: N*T -> sum: T", ignores="shape")
+def add_all(inputs: list[Tensor]) -> Tensor:
+    first, *others = inputs
+    return reduce(xp.add, [ensure_sizes(x, sizes(first), "an input") for x in others], first)
+
+
+@op("Equal", COMPARISON)
+def equal(x: Tensor, y: Tensor, *, incompatible_shape_error: bool = True) -> Tensor:
+    if not incompatible_shape_error and _cannot_broadcast(x, y):
+        return xp.asarray(False)
+    return xp.equal(x, y)
+
+
+@op("NotEqual", COMPARISON)
+def not_equal(x: Tensor, y: Tensor, *, incompatible_shape_error: bool = True) -> Tensor:
+    if not incompatible_shape_error and _cannot_broadcast(x, y):
+        return xp.asarray(True)
+    return xp.not_equal(x, y)
+
+
+def _cannot_broadcast(x: Tensor, y: Tensor) -> bool:
+    """Only known sizes can tell. Unknown ones that turn out to clash fail the run."""
+    pairs = zip(reversed(x.shape), reversed(y.shape), strict=False)
+    return any(a != b and a not in (1, None) and b not in (1, None) for a, b in pairs)
+
+
+@op("ApproximateEqual", COMPARISON)
+def approximately_equal(x: Tensor, y: Tensor, *, tolerance: float = 1e-5) -> Tensor:
+    return xp.abs(x - ensure_sizes(y, sizes(x), "y")) < tolerance
+
+
+@op("Select", "condition: bool, t: T, e: T -> output: T")
+def select_rows(condition: Tensor, t: Tensor, e: Tensor) -> Tensor:
+    """The first version does not broadcast, but a vector of conditions picks whole rows."""
+    e = ensure_sizes(e, sizes(t), "the 'else' value")
+    if condition.ndim == 1 and t.ndim > 1:
+        condition = ensure_sizes(condition, sizes(t)[:1], "the condition")
+        condition = xp.reshape(condition, (sizes(t)[0], *[1] * (t.ndim - 1)))
+    elif condition.ndim:
+        condition = ensure_sizes(condition, sizes(t), "the condition")
+    return xp.where(condition, t, e)
+
+
+@op("SelectV2", "condition: bool, t: T, e: T -> output: T")
+def select(condition: Tensor, t: Tensor, e: Tensor) -> Tensor:
+    return xp.where(condition, t, e)
+
+
+@op("ClipByValue", "t: T, clip_value_min: T, clip_value_max: T -> output: T")
+def clip(t: Tensor, low: Tensor, high: Tensor) -> Tensor:
+    return xp.maximum(xp.minimum(t, high), low)
+
+
+@op("Cast", "x: SrcT -> y: DstT")
+def cast(x: Tensor, *, DstT: Any, Truncate: Literal[False] = False) -> Tensor:
+    if is_float(x) and DstT.kind in "iu" and DstT.itemsize < 4:
+        x = xp.astype(x, xp.int32)  # so that 300.0 wraps to the uint8 44, and does not saturate
+    return xp.astype(x, DstT)
+
+
+@op("Bitcast", "input: T -> output: type")
+def bitcast(x: Tensor, *, type: Any) -> Tensor:
+    """Narrow values are the parts of a wide one along a last axis, the lowest bits first."""
+    if "b" in (x.dtype.kind, type.kind):
+        raise UnsupportedError("Bitcast to or from bool is not implemented")
+    source, target = (np.dtype(f"u{dtype.itemsize}") for dtype in (x.dtype, type))
+    bits = xp.bitcast(x, source)
+    narrow, wide = sorted((source, target), key=lambda dtype: dtype.itemsize)
+    shifts = np.arange(0, 8 * wide.itemsize, 8 * narrow.itemsize, dtype=wide)
+    if source.itemsize > target.itemsize:
+        bits = xp.astype(bits[..., None] >> shifts, target)
+    elif source.itemsize < target.itemsize:
+        bits = ensure_sizes(bits, (*sizes(x)[:-1], len(shifts)), "the input")
+        bits = xp.sum(xp.astype(bits, target) << shifts, axis=-1, dtype=target)
+    return xp.bitcast(bits, type)
+
+
+@op("PopulationCount", "x: T -> y: uint8")
+def count_bits(x: Tensor) -> Tensor:
+    bits = (x[..., None] >> np.arange(8 * x.dtype.itemsize, dtype=x.dtype)) & 1
+    return xp.sum(xp.astype(bits, xp.uint8), axis=-1, dtype=xp.uint8)
+
+
+@op("Bucketize", "input: T -> output: int32")
+def bucketize(x: Tensor, *, boundaries: list[float]) -> Tensor:
+    expect(sorted(boundaries) == list(boundaries), "the boundaries must be sorted")
+    passed = ~(x[..., None] < np.array(boundaries, np.float32))
+    return xp.sum(xp.astype(passed, xp.int32), axis=-1, dtype=xp.int32)
+
+
+@op("Cross", "a: T, b: T -> product: T")
+def cross(a: Tensor, b: Tensor) -> Tensor:
+    a = ensure_sizes(a, (*sizes(a)[:-1], 3), "a")
+    return xp.linalg.cross(a, ensure_sizes(b, sizes(a), "b"))
+
+
+@op("Polygamma", "a: known T, x: T -> z: T")
+def polygamma(order: float | list[float], x: Tensor) -> Tensor:
+    if isinstance(order, list) or order < 0 or order % 1:
+        raise UnsupportedError("Polygamma is implemented for a single whole order")
+    return bind(elementwise.polygamma, x, order=int(order))
+
+
+def _inverse_erf(y: Tensor, rest: Tensor) -> Tensor:
+    """Solves erf(z) = y in float64, given also 1 - |y|, which is exact in the tails.
+
+    Newton's method starts from formula 26.2.23 of Abramowitz and Stegun.
+    """
+    t = xp.sqrt(-2 * xp.log(rest / 2))
+    above = 2.515517 + t * (0.802853 + t * 0.010328)
+    z = (t - above / (1 + t * (1.432788 + t * (0.189269 + t * 0.001308)))) / math.sqrt(2)
+    for _ in range(4):
+        error = xp.where(rest > 0.5, xp.erf(z) - abs(y), rest - bind(elementwise.erfc, z))
+        z = z - error * xp.exp(z * z) * (math.sqrt(math.pi) / 2)
+    return xp.sign(y) * xp.where(rest == 0, math.inf, z)
+
+
+@op("Erfinv", UNARY)
+def erfinv(x: Tensor) -> Tensor:
+    y = xp.astype(x, xp.float64)
+    return xp.astype(_inverse_erf(y, 1 - abs(y)), x.dtype)
+
+
+@op("Ndtri", UNARY)
+def normal_quantile(x: Tensor) -> Tensor:
+    p = xp.astype(x, xp.float64)
+    return xp.astype(math.sqrt(2) * _inverse_erf(2 * p - 1, 2 * xp.minimum(p, 1 - p)), x.dtype)
+
+
+@op("FakeQuantWithMinMaxArgs", "inputs: float32 -> outputs: float32")
+def fake_quantize_fixed(
+    x: Tensor, *, min: float = -6.0, max: float = 6.0, num_bits: int = 8, narrow_range: bool = False
+) -> Tensor:
+    low, high = (xp.asarray(limit, dtype=xp.float32) for limit in (min, max))
+    return fake_quantize(x, low, high, num_bits=num_bits, narrow_range=narrow_range)
+
+
+@op(
+    "FakeQuantWithMinMaxVars FakeQuantWithMinMaxVarsPerChannel",
+    "inputs: float32, min: float32, max: float32 -> outputs: float32",
+)
+def fake_quantize(
+    x: Tensor, low: Tensor, high: Tensor, *, num_bits: int = 8, narrow_range: bool = False
+) -> Tensor:
+    """Rounds to evenly spaced levels, shifted so that zero is one of them."""
+    expect_rank(high, low.ndim, "max")
+    first, last = int(narrow_range), 2**num_bits - 1
+    step = (high - low) / (last - first)
+    zero = xp.floor(xp.clip(first - low / step, first, last) + 0.5)
+    bottom, top = (first - zero) * step, (last - zero) * step
+    level = xp.floor((clip(x, bottom, top) - bottom) * ((last - first) / (high - low)) + 0.5)
+    return xp.where((low == 0) & (high == 0), 0, level * step + bottom)

@@ -1,0 +1,226 @@
+"""Pooling, as a reduction over windows, and its gradients."""
+
+from collections.abc import Sequence
+from typing import Any
+
+from anabranch import arrays as xp
+from anabranch.arrays.arguments import product
+from anabranch.arrays.creation import positions
+from anabranch.arrays.slices import slice_axis
+from anabranch.importers.tensorflow.ops.common import (
+    Size,
+    above_lowest,
+    ensure_sizes,
+    entries,
+    expect,
+    extremes,
+    is_float,
+    pad_axis,
+    passing_over_nan,
+    take,
+)
+from anabranch.importers.tensorflow.ops.convolution import AnyPadding, Layout3D, Padding
+from anabranch.importers.tensorflow.ops.layout import Layout, channels_last, restore_channels
+from anabranch.importers.tensorflow.ops.registry import op
+from anabranch.importers.tensorflow.ops.windowing import (
+    Axis,
+    geometry,
+    patches,
+    spatial,
+    window_axes,
+)
+from anabranch.tracing.shapes import sizes
+from anabranch.tracing.tensor import Tensor
+
+_TIE = 1e-5
+
+
+def _planar(
+    *, ksize: list[int], strides: list[int], padding: Padding, data_format: Layout = "NHWC"
+) -> None:
+    """The attributes of the two-dimensional ops."""
+
+
+def _planar_padded(
+    *,
+    ksize: list[int],
+    strides: list[int],
+    padding: AnyPadding,
+    explicit_paddings: Sequence[int] = (),
+    data_format: Layout = "NHWC",
+) -> None:
+    """The attributes of the ops that also take explicit padding."""
+
+
+def _solid(
+    *, ksize: list[int], strides: list[int], padding: Padding, data_format: Layout3D = "NDHWC"
+) -> None:
+    """The attributes of the three-dimensional ops."""
+
+
+def _axes(shape: Sequence[Size], ksize: list[int], data_format: str, **attrs: Any) -> list[Axis]:
+    return geometry(shape, spatial(ksize, data_format, "windows"), data_format, **attrs)
+
+
+@op("MaxPool", "input: T=float32 -> output: T", like=_planar_padded)
+@op("MaxPool3D", "input: T -> output: T", like=_solid)
+def max_pool(x: Tensor, **attrs: Any) -> Tensor:
+    x = channels_last(x, attrs["data_format"])
+    width = attrs["ksize"][-1]
+    if attrs["data_format"] == "NHWC" and attrs["ksize"] == attrs["strides"] == [1, 1, 1, width]:
+        expect(width > 0, "the window must be positive")
+        return xp.max(xp.reshape(x, (*sizes(x)[:-1], sizes(x)[-1] // width, width)), axis=-1)
+    axes = _axes(sizes(x), **attrs)
+    pooled = xp.max(patches(above_lowest(x), axes, extremes(x.dtype)[0]), axis=window_axes(axes))
+    return restore_channels(pooled, attrs["data_format"])
+
+
+@op("MaxPoolV2", "input: T=float32, ksize: known int32, strides: known int32 -> output: T")
+def max_pool_by_inputs(
+    x: Tensor,
+    ksize: list[int],
+    strides: list[int],
+    *,
+    padding: Padding,
+    data_format: Layout = "NHWC",
+) -> Tensor:
+    return max_pool(x, ksize=ksize, strides=strides, padding=padding, data_format=data_format)
+
+
+def _covered(axes: list[Axis], dtype: Any) -> Tensor:
+    """How many elements each window holds, padding apart."""
+    count = xp.ones((), dtype=xp.int64)
+    for position, axis in enumerate(axes, start=1):
+        start = positions(axis.count, len(axes) + 1 - position) * axis.stride - axis.before
+        count = count * (xp.minimum(start + axis.width, axis.size) - xp.maximum(start, 0))
+    return xp.astype(count, dtype)
+
+
+@op("AvgPool", "value: T -> output: T", like=_planar)
+@op("AvgPool3D", "input: T -> output: T", like=_solid)
+def average_pool(x: Tensor, **attrs: Any) -> Tensor:
+    x = channels_last(x, attrs["data_format"])
+    axes = _axes(sizes(x), **attrs)
+    pooled = xp.sum(patches(x, axes), axis=window_axes(axes)) / _covered(axes, x.dtype)
+    return restore_channels(pooled, attrs["data_format"])
+
+
+@op("AvgPoolGrad", "orig_input_shape: int32, grad: T -> output: T", like=_planar)
+@op("AvgPool3DGrad", "orig_input_shape: int32, grad: T -> output: T", like=_solid)
+def average_pool_gradient(input_shape: Tensor, dy: Tensor, **attrs: Any) -> Tensor:
+    dy, shape = channels_last(dy, attrs["data_format"]), entries(input_shape)
+    if attrs["data_format"].startswith("NC"):
+        shape.append(shape.pop(1))
+    axes = _axes(shape, **attrs)
+    dy = ensure_sizes(dy, (shape[0], *(axis.count for axis in axes), shape[-1]), "the gradient")
+    dx = dy / _covered(axes, dy.dtype)
+    for position, axis in enumerate(axes, start=1):
+        dx = _spread(dx, position, axis)
+    return restore_channels(dx, attrs["data_format"])
+
+
+def _spread(shares: Tensor, position: int, axis: Axis) -> Tensor:
+    """For each place along one axis, the sum of the shares of the windows that hold it."""
+    place = positions(axis.size, 1) + axis.before
+    window = place // axis.stride - positions(-(-axis.width // axis.stride))
+    holds = (window >= 0) & (window < axis.count) & (place - window * axis.stride < axis.width)
+    padded = pad_axis(shares, position, 0, 1)
+    return xp.sum(take(padded, xp.where(holds, window, axis.count), position), axis=position + 1)
+
+
+def _winners(x: Tensor, axes: list[Axis]) -> Tensor:
+    """The row-major position in `x` of each window's first largest element.
+
+    A NaN wins only as a window's first element, since nothing compares as larger than that.
+    """
+    widths = [axis.width for axis in axes]
+
+    def place_of(tap: Any) -> Tensor:
+        place = positions(sizes(x)[0], x.ndim - 1)
+        for position, axis in enumerate(axes, start=1):
+            start = positions(axis.count, x.ndim - 1 - position) * axis.stride - axis.before
+            # Padding wins only where it ties with every element, and then the first one stands in.
+            along = xp.maximum(start + tap // product(widths[position:]) % axis.width, 0)
+            place = place * axis.size + along
+        return place * sizes(x)[-1] + positions(sizes(x)[-1])
+
+    view = patches(passing_over_nan(x, "max"), axes, extremes(x.dtype)[0])
+    flat = xp.reshape(view, (*sizes(view)[: x.ndim - 1], product(widths), sizes(x)[-1]))
+    winners = place_of(xp.argmax(flat, axis=-2))
+    if not is_float(x):
+        return winners
+    first = place_of(0)
+    return xp.where(xp.isnan(_at(x, first)), first, winners)
+
+
+def _at(x: Tensor, places: Tensor) -> Tensor:
+    return take(xp.reshape(x, (product(sizes(x)),)), places, 0)
+
+
+@op("MaxPoolWithArgmax", "input: T -> output: T, argmax: Targmax=int64")
+def max_pool_with_positions(
+    x: Tensor,
+    *,
+    ksize: list[int],
+    strides: list[int],
+    padding: Padding,
+    include_batch_in_index: bool = False,
+    Targmax: Any = xp.int64,
+) -> tuple[Tensor, Tensor]:
+    winners = _winners(x, _axes(sizes(x), ksize, "NHWC", strides=strides, padding=padding))
+    images = 0 if include_batch_in_index else positions(sizes(x)[0], 3) * product(sizes(x)[1:])
+    return _at(x, winners), xp.astype(winners - images, Targmax)
+
+
+@op(
+    "MaxPoolGrad",
+    "orig_input: T=float32, orig_output: T, grad: T -> output: T",
+    like=_planar_padded,
+)
+def max_pool_gradient(x: Tensor, pooled: Tensor, dy: Tensor, **attrs: Any) -> Tensor:
+    x, dy = channels_last(x, attrs["data_format"]), channels_last(dy, attrs["data_format"])
+    winners = _winners(x, _axes(sizes(x), **attrs))
+    zeros = xp.zeros((product(sizes(x)),), dtype=dy.dtype)
+    dx = xp.scatter(zeros, [winners], ensure_sizes(dy, sizes(winners), "the gradient"), "add")
+    return restore_channels(xp.reshape(dx, sizes(x)), attrs["data_format"])
+
+
+@op(
+    "MaxPoolGradV2",
+    "orig_input: T=float32, orig_output: T, grad: T, ksize: known int32, strides: known int32"
+    " -> output: T",
+)
+def max_pool_gradient_by_inputs(
+    x: Tensor,
+    pooled: Tensor,
+    dy: Tensor,
+    ksize: list[int],
+    strides: list[int],
+    *,
+    padding: Padding,
+    data_format: Layout = "NHWC",
+) -> Tensor:
+    return max_pool_gradient(
+        x, pooled, dy, ksize=ksize, strides=strides, padding=padding, data_format=data_format
+    )
+
+
+@op(
+    "MaxPool3DGrad",
+    "orig_input: TInput=float32, orig_output: TInput, grad: T=float32 -> output: T",
+    like=_solid,
+)
+def max_pool_gradient_of_ties(x: Tensor, pooled: Tensor, dy: Tensor, **attrs: Any) -> Tensor:
+    """In three dimensions, each element that comes close to the largest gets the whole gradient."""
+    x, pooled, dy = (channels_last(each, attrs["data_format"]) for each in (x, pooled, dy))
+    axes, count = _axes(sizes(x), **attrs), product(sizes(x))
+    shape = (sizes(x)[0], *(axis.count for axis in axes), sizes(x)[-1])
+    pooled, dy = (
+        ensure_sizes(each, shape, name)[:, :, :, :, None, None, None]
+        for each, name in ((pooled, "orig_output"), (dy, "the gradient"))
+    )
+    shares = xp.where(abs(patches(x, axes) - pooled) < _TIE, dy, 0)
+    # Position 0 takes the shares of the padding.
+    places = patches(xp.reshape(positions(count) + 1, sizes(x)), axes)
+    dx = xp.scatter(xp.zeros((count + 1,), dtype=dy.dtype), [places], shares, "add")
+    return restore_channels(xp.reshape(slice_axis(dx, 0, 1, count), sizes(x)), attrs["data_format"])

@@ -1,0 +1,285 @@
+"""Ragged and sparse tensors, which graphs pass around as their dense parts."""
+
+from typing import Any, Literal
+
+from anabranch import arrays as xp
+from anabranch.arrays.arguments import most, product
+from anabranch.arrays.creation import positions
+from anabranch.arrays.slices import slice_axis
+from anabranch.importers.tensorflow.ops.common import (
+    Size,
+    ensure,
+    ensure_sizes,
+    entries,
+    expect,
+    expect_rank,
+    one_past,
+    or_else,
+    pad_axis,
+    scalar,
+    single,
+    take,
+    vector,
+)
+from anabranch.importers.tensorflow.ops.indexing import scatter_nd
+from anabranch.importers.tensorflow.ops.registry import op
+from anabranch.importers.tensorflow.ops.segments import combine
+from anabranch.importers.tensorflow.ops.shapes import range_length
+from anabranch.support.errors import UnsupportedError
+from anabranch.tracing.shapes import sizes
+from anabranch.tracing.tensor import Tensor
+
+
+def _splits_of(lengths: Tensor) -> Tensor:
+    return pad_axis(xp.cumulative_sum(xp.astype(lengths, xp.int64)), 0, 1, 0)
+
+
+def _rows_and_columns(splits: Tensor) -> tuple[Tensor, Tensor]:
+    """For each element of a ragged tensor, its row and its place in that row."""
+    expect_rank(splits, 1, "row splits")
+    splits = xp.astype(splits, xp.int64)
+    sound = (splits[0] == 0) & xp.all(splits[1:] >= splits[:-1])
+    splits = ensure(sound, splits, "row splits must start at 0 and be sorted: {}", splits)
+    count, ends = scalar(splits[-1]), splits[1:]
+    rows_ending = combine("Sum", xp.ones_like(ends), ends, count + 1)
+    rows = slice_axis(xp.cumulative_sum(rows_ending), 0, 0, count)
+    return rows, positions(count) - take(splits, rows, 0)
+
+
+@op(
+    "RaggedRange",
+    "starts: T=int32, limits: T, deltas: T -> rt_nested_splits: Tsplits=int64, rt_dense_values: T",
+)
+def ragged_range(
+    starts: Tensor, limits: Tensor, deltas: Tensor, *, Tsplits: Any = xp.int64
+) -> tuple[Tensor, Tensor]:
+    expect(max(x.ndim for x in (starts, limits, deltas)) <= 1, "inputs must be scalars or vectors")
+    starts, limits, deltas = xp.broadcast_arrays(xp.reshape(starts, (-1,)), limits, deltas)
+    deltas = ensure(xp.all(deltas != 0), deltas, "a delta is zero")
+    splits = _splits_of(xp.maximum(range_length(starts, limits, deltas), 0))
+    rows, columns = _rows_and_columns(splits)
+    values = take(starts, rows, 0) + xp.astype(columns, starts.dtype) * take(deltas, rows, 0)
+    return xp.astype(splits, Tsplits), values
+
+
+@op(
+    "RaggedGather",
+    "params_nested_splits: PARAMS_RAGGED_RANK*Tsplits=int64, params_dense_values: Tvalues,"
+    " indices: Tindices"
+    " -> output_nested_splits: OUTPUT_RAGGED_RANK*Tsplits, output_dense_values: Tvalues",
+)
+def ragged_gather(
+    nested: list[Tensor], values: Tensor, indices: Tensor
+) -> tuple[list[Tensor], Tensor]:
+    shape = sizes(indices)
+    result = [positions(product(shape[:i]) + 1) * shape[i] for i in range(1, len(shape))]
+    chosen = xp.reshape(indices, (product(shape),))
+    for splits in nested:
+        starts = take(splits[:-1], chosen, 0)
+        result.append(_splits_of(take(splits[1:], chosen, 0) - starts))
+        rows, columns = _rows_and_columns(result[-1])
+        chosen = take(starts, rows, 0) + columns
+    return [xp.astype(splits, nested[0].dtype) for splits in result], take(values, chosen, 0)
+
+
+def _ragged_coordinates(nested: list[Tensor]) -> tuple[list[Tensor], list[Size]]:
+    """Each innermost element's index along every ragged axis, and the shape that bounds them."""
+    shape: list[Size] = [sizes(nested[0])[0] - 1]
+    coordinates = [positions(shape[0])]
+    for splits in nested:
+        rows, columns = _rows_and_columns(splits)
+        coordinates = [*(take(outer, rows, 0) for outer in coordinates), columns]
+        shape.append(one_past(columns))
+    return coordinates, shape
+
+
+@op(
+    "RaggedTensorToSparse",
+    "rt_nested_splits: RAGGED_RANK*Tsplits=int64, rt_dense_values: T"
+    " -> sparse_indices: int64, sparse_values: T, sparse_dense_shape: int64",
+)
+def ragged_to_sparse(nested: list[Tensor], values: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+    nested = list(nested)
+    for axis, size in enumerate(sizes(values)[1:], start=1):
+        nested.append(positions(product(sizes(values)[:axis]) + 1) * size)
+    coordinates, shape = _ragged_coordinates(nested)
+    shape[len(shape) - values.ndim + 1 :] = sizes(values)[1:]
+    return xp.stack(coordinates, axis=1), xp.reshape(values, (-1,)), vector(shape, xp.int64)
+
+
+def _as_splits(kinds: list[str], partitions: list[Tensor]) -> list[Tensor]:
+    nested: list[Tensor] = []
+    count: Size | None = None
+    for kind, partition in zip(kinds, partitions, strict=True):
+        if kind == "FIRST_DIM_SIZE":
+            count = scalar(partition)
+            continue
+        if kind == "VALUE_ROWIDS" and count is not None:
+            partition = _splits_of(combine("Sum", xp.ones_like(partition), partition, count))
+        elif kind != "ROW_SPLITS":
+            raise UnsupportedError(f"the row partitions {kinds} are not implemented")
+        nested.append(partition)
+        count = scalar(partition[-1])
+    return nested
+
+
+@op(
+    "RaggedTensorToTensor",
+    "shape: Tshape, values: T, default_value: T,"
+    " row_partition_tensors: num_row_partition_tensors*Tindex -> result: T",
+)
+def ragged_to_dense(
+    shape: Tensor,
+    values: Tensor,
+    default: Tensor,
+    partitions: list[Tensor],
+    *,
+    row_partition_types: list[str],
+) -> Tensor:
+    coordinates, bounds = _ragged_coordinates(_as_splits(row_partition_types, partitions))
+    natural = [*bounds, *sizes(values)[1:]]
+    asked = entries(shape) if shape.ndim else [-1] * len(natural)
+    wanted = [or_else(a, size) for a, size in zip(asked, natural, strict=True)]
+    room = tuple(most(a, size) for a, size in zip(wanted, natural, strict=True))
+    inner = [xp.reshape(positions(size), (-1, *[1] * i)) for i, size in enumerate(natural[::-1])]
+    inner = inner[: values.ndim - 1][::-1]
+    outer = [xp.reshape(index, (-1, *[1] * len(inner))) for index in coordinates]
+    dense = xp.scatter(xp.broadcast_to(default, room), [*outer, *inner], values)
+    for axis, size in enumerate(wanted):
+        dense = slice_axis(dense, axis, 0, size)
+    return dense
+
+
+def _flat_indices(indices: Tensor, shape: list[Size]) -> Tensor:
+    indices = ensure_sizes(indices, (*sizes(indices)[:1], len(shape)), "the indices")
+    steps = vector([product(shape[axis + 1 :]) for axis in range(len(shape))], xp.int64)
+    return xp.sum(xp.astype(indices, xp.int64) * steps, axis=1)
+
+
+@op(
+    "SparseToDense",
+    "sparse_indices: Tindices, output_shape: Tindices, sparse_values: T, default_value: T"
+    " -> dense: T",
+)
+def sparse_to_dense(
+    indices: Tensor,
+    shape: Tensor,
+    values: Tensor,
+    default: Tensor,
+    *,
+    validate_indices: bool = True,
+) -> Tensor:
+    if indices.ndim < 2:
+        indices = xp.reshape(indices, (-1, 1))
+    indices = ensure_sizes(indices, (sizes(indices)[0], len(entries(shape))), "the indices")
+    if validate_indices:
+        flat = _flat_indices(indices, entries(shape))
+        message = "the indices are out of order, or repeat"
+        indices = ensure(xp.all(flat[1:] > flat[:-1]), indices, message)
+    dense = xp.broadcast_to(single(default, "default_value"), tuple(entries(shape)))
+    values = values if values.ndim else xp.broadcast_to(values, sizes(indices)[:1])
+    return scatter_nd(dense, indices, values, "set")
+
+
+@op(
+    "SparseTensorDenseAdd", "a_indices: Tindices, a_values: T, a_shape: Tindices, b: T -> output: T"
+)
+def add_sparse(indices: Tensor, values: Tensor, shape: Tensor, dense: Tensor) -> Tensor:
+    indices = ensure_sizes(indices, (*sizes(values), dense.ndim), "a_indices")
+    return scatter_nd(ensure_sizes(dense, entries(shape), "b"), indices, values, "add")
+
+
+@op(
+    "SparseTensorDenseMatMul",
+    "a_indices: Tindices=int64, a_values: T, a_shape: int64, b: T -> product: T",
+)
+def multiply_sparse(
+    indices: Tensor,
+    values: Tensor,
+    shape: Tensor,
+    b: Tensor,
+    *,
+    adjoint_a: bool = False,
+    adjoint_b: bool = False,
+) -> Tensor:
+    expect_rank(b, 2, "b")
+    order = -1 if adjoint_a else 1
+    height, width = entries(shape)[::order]
+    rows, columns = xp.unstack(ensure_sizes(indices, (*sizes(values), 2), "a"), axis=1)[::order]
+    b = b.T if adjoint_b else b
+    b = ensure_sizes(b, (width, sizes(b)[1]), "b")
+    return combine("Sum", values[:, None] * take(b, columns, 0), rows, height)
+
+
+@op(
+    "SparseReorder",
+    "input_indices: int64, input_values: T, input_shape: int64"
+    " -> output_indices: int64, output_values: T",
+)
+def reorder(indices: Tensor, values: Tensor, shape: Tensor) -> tuple[Tensor, Tensor]:
+    order = xp.argsort(_flat_indices(indices, entries(shape)), stable=True)
+    return take(indices, order, 0), take(values, order, 0)
+
+
+@op(
+    "SparseReshape",
+    "input_indices: int64, input_shape: int64, new_shape: int64"
+    " -> output_indices: int64, output_shape: int64",
+)
+def reshape_sparse(indices: Tensor, old: Tensor, new: Tensor) -> tuple[Tensor, Tensor]:
+    count, asked = product(entries(old)), entries(new)
+    missing = count // most(-product(asked), 1)
+    shape = [or_else(size, missing) for size in asked]
+    flat = _flat_indices(indices, entries(old))
+    digits = [flat // product(shape[axis + 1 :]) % size for axis, size in enumerate(shape)]
+    fits, message = product(shape) == count, "the shape {} cannot become {}"
+    result = xp.stack(digits, axis=1), vector(shape, xp.int64)
+    return ensure(fits, result[0], message, old, new), ensure(fits, result[1], message, old, new)
+
+
+@op(
+    "SparseFillEmptyRows",
+    "indices: int64, values: T, dense_shape: int64, default_value: T -> output_indices: int64,"
+    " output_values: T, empty_row_indicator: bool, reverse_index_map: int64",
+)
+def fill_empty_rows(
+    indices: Tensor, values: Tensor, shape: Tensor, default: Tensor
+) -> tuple[Tensor, Tensor, Tensor, Tensor]:
+    expect_rank(indices, 2, "the indices")
+    rows = indices[:, 0]
+    empty = combine("Sum", xp.ones_like(rows), rows, entries(shape)[0]) == 0
+    added = xp.nonzero(empty)[0]
+    indices = xp.concat([indices, pad_axis(added[:, None], 1, 0, sizes(indices)[1] - 1)])
+    values = xp.concat([values, xp.broadcast_to(single(default, "default_value"), sizes(added))])
+    order = xp.argsort(indices[:, 0], stable=True)
+    places = slice_axis(xp.argsort(order), 0, 0, sizes(rows)[0])
+    return take(indices, order, 0), take(values, order, 0), empty, places
+
+
+def packed_left(values: Tensor, kept: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+    """The sparse tensor whose lines start with the values that are kept from each line."""
+    columns = xp.cumulative_sum(xp.astype(kept, xp.int64), axis=-1) - 1
+    places = xp.nonzero(kept)
+    indices = xp.stack([*places[:-1], xp.gather(columns, places)], axis=1)
+    shape = vector([*sizes(values)[:-1], one_past(columns)], xp.int64)
+    return indices, xp.gather(values, places), shape
+
+
+@op(
+    "DenseToDenseSetOperation",
+    "set1: T, set2: T -> result_indices: int64, result_values: T, result_shape: int64",
+    ignores="validate_indices",
+)
+def combine_sets(
+    a: Tensor, b: Tensor, *, set_operation: Literal["a-b", "b-a", "intersection", "union"]
+) -> tuple[Tensor, Tensor, Tensor]:
+    """Each line is a set. Weighted losses use this to check the shape of their weights."""
+    expect(a.ndim >= 2, f"the sets need at least two axes, found shape {a.shape}")
+    b = ensure_sizes(b, (*sizes(a)[:-1], *sizes(b)[-1:]), "set2")
+    values, last = xp.sort(xp.concat([a, b], axis=-1)), a.ndim - 1
+    count = sizes(values)[-1]
+    previous = slice_axis(pad_axis(values, last, 1, 0), last, 0, count)
+    in_a, in_b = (xp.any(values[..., None] == x[..., None, :], axis=-1) for x in (a, b))
+    wanted = {"a-b": ~in_b, "b-a": ~in_a, "intersection": in_a & in_b, "union": True}
+    is_first = (values != previous) | (positions(count) == 0)
+    return packed_left(values, is_first & wanted[set_operation])

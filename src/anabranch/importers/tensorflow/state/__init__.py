@@ -1,0 +1,14 @@
+"""TensorFlow's ops that involve state or control. Importing this package adds them to `OPS`."""
+
+from anabranch.importers.tensorflow.state import (
+    arrays,
+    collectives,
+    lists,
+    messages,
+    optimizers,
+    structure,
+    variables,
+    variants,
+)
+
+FAMILIES = (structure, variables, optimizers, arrays, lists, variants, messages, collectives)

@@ -1,1 +1,0 @@
-"""Tensors, tracing, the primitives, control flow and the array functions."""

@@ -1,0 +1,78 @@
+"""Sums of cotangents, in which a read of one element costs one element."""
+
+from collections import defaultdict
+from collections.abc import Callable
+from typing import Any
+
+from anabranch.ir.graph import Value
+from anabranch.passes.autodiff.rules import Gaps
+from anabranch.primitives import layout
+from anabranch.primitives.derivatives import Addition, Blank, Operand, plus
+from anabranch.tracing.scopes import bind
+
+
+class Cotangents:
+    """Additions wait for a whole array to be added into, and get one of zeros only at the end."""
+
+    def __init__(self, blank: Callable[[Value], Blank]) -> None:
+        self._blank = blank
+        self._sums: dict[Value, Operand] = {}
+        self._waiting: dict[Value, list[tuple[Addition, Gaps]]] = defaultdict(list)
+        self._gaps: dict[Value, Gaps] = {}
+
+    def __contains__(self, value: Value) -> bool:
+        return value in self._sums or value in self._waiting
+
+    def gaps(self, value: Value) -> Gaps:
+        """Those of the cotangent that was last taken."""
+        return self._gaps.get(value, Gaps.UNREAD)
+
+    def add(self, value: Value, part: Operand | Addition | None, gaps: Gaps = Gaps.UNREAD) -> None:
+        total = self._sums.get(value)
+        if isinstance(part, Addition):
+            if total is None:
+                self._waiting[value].append((part, gaps))
+            else:
+                self._sums[value] = part.into(total)
+        elif part is not None:
+            total = part if total is None else plus(total, part)
+            for addition, _ in self._waiting.pop(value, ()):
+                total = addition.into(total)
+            self._sums[value] = total
+            self._gaps[value] = min(gaps, self.gaps(value))
+
+    def detach(self, value: Value) -> Operand | None:
+        """Takes out the sum so far, if there is one, for a branch to add into and give back."""
+        return self._sums.pop(value, None)
+
+    def take(self, value: Value) -> Operand:
+        """Takes out all that has been added."""
+        if value not in self._sums:
+            waiting = self._waiting.get(value, [])
+            whole = _tiled(value, [addition.block for addition, _ in waiting]) if waiting else None
+            if whole is None:
+                self.add(value, self._blank(value).zeros())
+            else:
+                self.add(value, whole, max(gaps for _, gaps in self._waiting.pop(value)))
+        return self._sums.pop(value)
+
+
+def _tiled(value: Value, blocks: list[Any]) -> Operand | None:
+    """The blocks joined, if they lie side by side and cover the value."""
+    if None in blocks:
+        return None
+    shape, blocks = value.tensor_type.shape, sorted(blocks, key=lambda block: block[0])
+    axis = next((axis for axis, start in enumerate(blocks[-1][0]) if start), None)
+    if axis is None:
+        return None
+    corner = [0] * len(shape)
+    for starts, part in blocks:
+        fits = all(
+            a == b for at, (a, b) in enumerate(zip(part.shape, shape, strict=True)) if at != axis
+        )
+        if list(starts) != corner or not fits or None in part.shape:
+            return None
+        corner[axis] += part.shape[axis]
+    if corner[axis] != shape[axis]:
+        return None
+    return bind(layout.concat, *(part for _, part in blocks), axis=axis)

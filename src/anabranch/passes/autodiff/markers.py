@@ -1,0 +1,75 @@
+"""Nodes that exist only while reverse mode runs, and the replay that takes them out again.
+
+They splice a forward rule into the program so that the backward sweep transposes it: the rule
+gets `held` inputs and `seed` tangents, and its results are `joined`. The forward sweep runs the
+rule on zero tangents, which is dead code. None of this hides anything from a later derivative.
+"""
+
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
+
+from anabranch.ir.graph import Node, Value
+from anabranch.ir.primitive import Primitive, locate
+from anabranch.primitives.derivatives import CONSTANT, FIRST_TWO, Blank, Linear
+from anabranch.support.errors import UnsupportedError
+from anabranch.tracing.replay import Replay
+from anabranch.tracing.scopes import context, unwrap, wrap
+
+
+class Marker(Primitive):
+    """Its outputs have the types of its last inputs; `evaluate` stages what they stand for."""
+
+    def __call__(self, *operands: Any, outputs: int = 1, **attrs: Any) -> list[Any]:
+        scope = context.scope
+        assert scope is not None
+        inputs = [scope.use(unwrap(operand)) for operand in operands]
+        types = [value.type for value in inputs[len(inputs) - outputs :]]
+        return [wrap(value) for value in scope.add_node(self, inputs, types, attrs)]
+
+
+class Pullback(NamedTuple):
+    """A user's pull(residuals, cotangents, blanks) gives each operand's cotangent or None."""
+
+    pull: Callable[[list[Any], list[Any], list[Any]], Sequence[Any]]
+    operands: slice
+    residuals: slice
+
+
+def _marker(name: str, derivative: Any, stands_for: Callable[[Any], Any] = lambda x: x) -> Marker:
+    return Marker(name, lambda *inputs, **attrs: inputs[-1].type, stands_for, derivative=derivative)
+
+
+held = _marker("held", CONSTANT)
+seed = _marker("seed", Linear(lambda d, x: [d]), lambda x: Blank.like(x).zeros())
+joined = _marker("joined", Linear(lambda d, tangent, out: [d, d], FIRST_TWO))
+# pulled(*operands, *residuals, *results; rule)
+pulled = _marker("pulled", lambda attrs: attrs["rule"])
+
+
+class KeepingMarkers(Replay):
+    def node(self, node: Node, inputs: list[Value]) -> Sequence[Any]:
+        if isinstance(node.primitive, Marker):
+            return node.primitive(*inputs, outputs=len(node.outputs), **node.attrs)
+        return super().node(node, inputs)
+
+
+class Rerun(Replay):
+    """Replays without markers. If `quiet`, the code has run before, so its effects are left out."""
+
+    def __init__(self, quiet: bool) -> None:
+        super().__init__()
+        self.quiet = quiet
+
+    def node(self, node: Node, inputs: list[Value]) -> Sequence[Any]:
+        if isinstance(node.primitive, Marker):
+            shown = inputs[len(inputs) - len(node.outputs) :]
+            return [node.primitive.evaluate(wrap(value)) for value in shown]
+        if not (self.quiet and node.primitive.effect):
+            return super().node(node, inputs)
+        if node.outputs:
+            message = (
+                f"this derivative would have to run {node.primitive.name} again. Move it out of"
+                " the vmap, checkpoint or Jacobian."
+            )
+            raise UnsupportedError(locate(message, node.origin))
+        return []

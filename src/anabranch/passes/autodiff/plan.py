@@ -1,0 +1,325 @@
+"""Decides how the backward sweep comes by each forward value that it reads.
+
+Outside loops a value is simply kept. Inside, it is recomputed where that is cheap, and saved
+otherwise. Cheap values form groups with what they are computed from, and each group saves
+whichever is smaller: those sources, or the values that are read. A part of a large array that
+changes is never cheap, since the whole array would have to be saved for it.
+
+A saved value leaves counted loops as a stacked output, and cases as a result. Where trips or sizes
+vary, or a large value exists in only some trips, it is pushed on a tape: one flat list for the
+whole run, however deep the nesting. Small values share a tape, packed into a vector.
+"""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Container, Iterable
+from dataclasses import dataclass, field
+
+from anabranch.ir import regions
+from anabranch.ir.graph import Node, Region, Value
+from anabranch.ir.types import INDEX, ListType, Size, TensorType
+from anabranch.passes.autodiff import markers
+from anabranch.passes.autodiff.activity import Activity, is_differentiable
+from anabranch.passes.autodiff.preparation import reruns
+from anabranch.passes.autodiff.rules import derivative_of, estimated_bytes, read_by_pullback
+from anabranch.primitives import effects, elementwise, indexing, layout, lists
+from anabranch.primitives.derivatives import CONSTANT
+from anabranch.tracing.scopes import context
+
+SMALL = 16  # elements: such values are packed, and their parts are cheap
+_PADDED_ELEMENTS = 256  # the most that a branch not taken stacks as padding
+
+_CHEAP = {
+    *(layout.broadcast, layout.reshape, layout.transpose, layout.concat, layout.iota),
+    *(layout.windows, indexing.checked_index, indexing.update_slice, indexing.scatter),
+    *(effects.require, markers.held),
+}
+_READS_A_PART = {indexing.slice_, indexing.gather, layout.size, lists.list_get}
+
+Tape = tuple[Value, ...]  # the values that one element holds
+
+
+@dataclass(eq=False)
+class Frame:
+    """A region that the backward sweep mirrors: the whole, an active loop's body or a branch."""
+
+    region: Region
+    node: Node | None = None
+    parent: Frame | None = None
+    in_loop: bool = False
+    children: list[Frame] = field(default_factory=list)
+    needs: dict[Value, None] = field(default_factory=dict)
+    imports: list[Value] = field(default_factory=list)  # what it needs from the frames around it
+    exported: list[Value] = field(default_factory=list)
+    tapes: list[Tape] = field(default_factory=list)
+    # Its own and those of the frames inside it:
+    all_exported: list[Value] = field(default_factory=list)
+    all_tapes: list[Tape] = field(default_factory=list)
+    all_taping: list[Frame] = field(default_factory=list)
+
+    @property
+    def is_loop(self) -> bool:
+        return self.node is not None and self.node.primitive is regions.loop
+
+
+class Plan:
+    """`restored` are the versions of arrays whose steps are `undone`: see `undoing`."""
+
+    def __init__(
+        self,
+        region: Region,
+        activity: Activity,
+        undone: dict[Value, Value],
+        restored: Container[Value] = (),
+    ) -> None:
+        self.activity = activity
+        self.undone = undone
+        self.restored = restored
+        self.overwritten: dict[Node, Value] = {}  # stands for what an undone update replaces
+        self.frames: dict[Region, Frame] = {}
+        self.homes: dict[Value, Frame] = {}
+        self.recomputed: dict[Value, Node] = {}
+        self.trips: dict[Node, Value] = {}  # stands for the number of trips that a loop made
+        self.integers: dict[Size, Value] = {}
+        self.measures: dict[Value, list[Node]] = defaultdict(list)  # sizes to read off a value
+        self._makers: dict[Value, Node] = {}
+        self._varying: set[Value] = set()  # may differ from one trip to the next
+        self._costly: set[Value] = set()  # cannot be had unless something is saved
+        self._loop_scopes: set[object] = set()  # where the sizes arise that may vary
+        self.root = self._survey(Frame(region))
+        self._settle(self.root)
+
+    def mirrors(self, node: Node) -> bool:
+        return bool(node.regions) and node.regions[0] in self.frames
+
+    def can_recompute(self, value: Value) -> bool:
+        return value in self._makers
+
+    def varies(self, value: Value) -> bool:
+        return value in self._varying
+
+    def _survey(self, frame: Frame) -> Frame:
+        self.frames[frame.region] = frame
+        self.homes.update(dict.fromkeys(frame.region.params, frame))
+        if frame.is_loop:
+            self._varying.update(frame.region.params)
+            self._loop_scopes.add(frame.region.params[0].scope)
+            self._costly.update(frame.region.params[1:])
+        for node in frame.region.nodes:
+            self.homes.update(dict.fromkeys(node.outputs, frame))
+            if node.regions and self.activity.reaches(node) and not reruns(node):
+                in_loop = frame.in_loop or node.primitive is regions.loop
+                inner = [Frame(region, node, frame, in_loop) for region in node.regions]
+                frame.children += map(self._survey, inner)
+            if frame.in_loop:
+                self._classify(node)
+                self._loop_scopes.update(output.scope for output in node.outputs)
+        return frame
+
+    def _classify(self, node: Node) -> None:
+        opaque = bool(node.regions) or node.primitive.effect or len(node.outputs) != 1
+        varies = opaque or not self._varying.isdisjoint(node.inputs)
+        if varies:
+            self._varying.update(node.outputs)
+        if (
+            opaque
+            or (varies and not self._is_cheap(node))
+            or (_jumps(node) and (varies or is_small(node.outputs[0])))
+        ):
+            self._costly.update(node.outputs)
+            return
+        self._makers[node.outputs[0]] = node
+        if not self._costly.isdisjoint(node.inputs):
+            self._costly.update(node.outputs)
+
+    def _is_cheap(self, node: Node) -> bool:
+        if node.primitive in _READS_A_PART:
+            return node.inputs[0] not in self._costly or is_small(node.inputs[0])
+        return node.primitive.elementwise or node.primitive in _CHEAP
+
+    def _settle(self, frame: Frame) -> None:
+        for child in frame.children:
+            self._settle(child)
+            frame.needs.update(dict.fromkeys(child.imports))
+        entering = [
+            *frame.region.params,
+            *(self.activity.captures(frame.node) if frame.node else ()),
+        ]
+        self._need_sizes(frame, [value for value in entering if value in self.activity])
+        for node in frame.region.nodes:
+            if self.activity.reaches(node):
+                self._need_for(frame, node)
+        saved = self._choose_saved(frame)
+        frame.imports = [
+            v for v in frame.needs if self.homes.get(v, frame) not in (frame, self.root)
+        ]
+        if frame.node is not None:
+            steps = [self.undone[output] for output in frame.node.outputs if output in self.undone]
+            frame.imports = [value for value in frame.imports if value not in steps]
+            frame.exported = [value for value in saved if self._can_export(frame, value)]
+            frame.tapes = _pack(value for value in saved if not self._can_export(frame, value))
+        frame.all_exported, frame.all_tapes = list(frame.exported), list(frame.tapes)
+        frame.all_taping = [frame] if frame.tapes else []
+        for child in frame.children:
+            frame.all_exported += child.all_exported
+            frame.all_tapes += child.all_tapes
+            frame.all_taping += child.all_taping
+
+    def read_for(self, node: Node) -> list[Value]:
+        """What the backward sweep reads for an active node, apart from its mirrored regions."""
+        if not node.regions:
+            return read_by_pullback(node, self.activity)
+        if node.primitive is regions.map_:
+            return [node.inputs[0], *node.regions[0].captures]
+        return node.reads() if reruns(node) else [self.trips.get(node, node.inputs[0])]
+
+    def _need_for(self, frame: Frame, node: Node) -> None:
+        if node.attrs.get("tested"):
+            self._add_value(self.trips.setdefault(node, Value(INDEX)), frame)
+        read = self.read_for(node)
+        if node.primitive is regions.loop:
+            slots = zip(node.regions[0].params[1:], node.outputs, strict=False)
+            read += [output for param, output in slots if param in self.restored]
+        elif node.outputs[0] in self.undone and node.primitive in (
+            indexing.update_slice,
+            indexing.scatter,
+        ):
+            old = self.overwritten[node] = Value(node.inputs[1].type)
+            self._add_value(old, frame)
+            read += [old]
+        frame.needs.update(dict.fromkeys(read))
+        captured = self.activity.captures(node) if node.regions else []
+        self._need_sizes(frame, [*node.inputs, *node.outputs, *captured])
+
+    def _add_value(self, value: Value, frame: Frame) -> None:
+        """A value that the forward sweep computes only in order to save it."""
+        self.homes[value] = frame
+        self._costly.add(value)
+
+    def _need_sizes(self, frame: Frame, values: Iterable[Value]) -> None:
+        frame.needs.update(dict.fromkeys(self._sizes(values)))
+
+    def _sizes(self, values: Iterable[Value]) -> list[Value]:
+        """The integers for those sizes of the values that arise in the region itself."""
+        assert context.scope is not None
+        return [
+            self._integer(size)
+            for value in values
+            if isinstance(value.type, TensorType)
+            for size in value.type.shape
+            if isinstance(size, Size) and not context.scope.sees(size.scope)
+        ]
+
+    def _integer(self, size: Size) -> Value:
+        if size not in self.integers:
+            if size.integer is not None and size.integer.scope is size.scope:
+                self.integers[size] = size.integer
+            else:
+                integer = self.integers[size] = Value(INDEX)
+                self._add_value(integer, self.homes[size.holder])
+                attrs = {"axis": size.holder.type.shape.index(size)}
+                self.measures[size.holder].append(
+                    Node(layout.size, [size.holder], [integer], attrs)
+                )
+        return self.integers[size]
+
+    def _choose_saved(self, frame: Frame) -> list[Value]:
+        """Splits the frame's own needs into saved and recomputed, and adds what the latter need."""
+        index = frame.region.params[0] if frame.is_loop else None
+        own = [value for value in frame.needs if self.homes.get(value) is frame]
+        direct = [value for value in own if value is not index and value not in self.restored]
+        if not frame.in_loop:
+            return direct
+        groups = _Groups()
+        sources = self._trace_back(frame, direct, set(), groups)
+        excess: dict[Value, int] = defaultdict(int)
+        for values, sign in (sources, 1), ([v for v in direct if v in self._costly], -1):
+            for value in values:
+                excess[groups.find(value)] += sign * estimated_bytes(value)
+        stops = {v for v in direct if v in self._costly and excess[groups.find(v)] > 0}
+        return self._trace_back(frame, direct, stops, None)
+
+    def _trace_back(
+        self, frame: Frame, wanted: list[Value], stops: set[Value], groups: _Groups | None
+    ) -> list[Value]:
+        """What must be saved to have `wanted`. With `groups` it is a trial, which fills them."""
+        found, saved = dict.fromkeys(wanted), []
+        pending = wanted[::-1]
+        while pending:
+            value = pending.pop()
+            node = self._makers.get(value)
+            if node is None or value in stops:
+                saved += [value] if value in self._costly else []
+                continue
+            if groups is None:
+                self.recomputed[value] = node
+                frame.needs.update(dict.fromkeys(node.inputs))
+            for source in node.inputs:
+                if self.homes.get(source) is frame and source not in self.restored:
+                    if groups is not None and source in self._costly:
+                        groups.merge(value, source)
+                    if source not in found:
+                        found[source] = None
+                        pending.append(source)
+        return saved
+
+    def _can_export(self, frame: Frame | None, value: Value) -> bool:
+        assert frame is not None
+        if not frame.in_loop:
+            return True
+        if isinstance(value.type, ListType) or any(
+            isinstance(size, Size) and size.scope in self._loop_scopes for size in value.type.shape
+        ):
+            return False
+        elements = value.type.count
+        while frame is not None and frame.node is not None and frame.in_loop:
+            count = frame.node.inputs[0]
+            if not frame.is_loop:
+                if elements is None or elements > _PADDED_ELEMENTS:
+                    return False
+            elif frame.node.attrs["tested"] or self.homes.get(count, self.root).in_loop:
+                return False
+            elif elements is not None:
+                elements = None if count.constant is None else elements * int(count.constant)
+            frame = frame.parent
+        return True
+
+
+def _jumps(node: Node) -> bool:
+    """Whether rounding can change its result by a whole step, as in a comparison of floats.
+
+    Arithmetic that is compiled twice may round differently, and both sweeps must take one path.
+    """
+    if not node.primitive.elementwise or not is_differentiable(node.inputs[-1].type):
+        return False
+    is_flat = derivative_of(node) is CONSTANT and node.primitive is not elementwise.stop_gradient
+    return is_flat or not is_differentiable(node.outputs[0].type)
+
+
+def is_small(value: Value) -> bool:
+    count = value.type.count if isinstance(value.type, TensorType) else None
+    return count is not None and count <= SMALL
+
+
+def _pack(values: Iterable[Value]) -> list[Tape]:
+    tapes: dict[object, list[Value]] = defaultdict(list)
+    for value in values:
+        tapes[value.tensor_type.dtype if is_small(value) else value].append(value)
+    return [tuple(tape) for tape in tapes.values()]
+
+
+class _Groups:
+    """Disjoint sets of values."""
+
+    def __init__(self) -> None:
+        self._parents: dict[Value, Value] = {}
+
+    def find(self, value: Value) -> Value:
+        while (parent := self._parents.get(value, value)) is not value:
+            self._parents[value] = self._parents.get(parent, parent)
+            value = parent
+        return value
+
+    def merge(self, first: Value, second: Value) -> None:
+        self._parents[self.find(second)] = self.find(first)

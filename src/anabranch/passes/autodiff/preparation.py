@@ -1,0 +1,163 @@
+"""Rewrites a region into what the backward sweep takes: its parameters are the inputs to
+differentiate by, plain calls are inlined, and forward rules are spliced in between markers.
+
+A value that a loop or a case only hands on is read from where it came, so that it is never saved.
+The insides of maps and checkpoints are left alone: they are prepared when they are run again.
+"""
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from anabranch.ir import regions
+from anabranch.ir.graph import Node, Region, Value
+from anabranch.ir.types import Type
+from anabranch.passes.autodiff import markers
+from anabranch.passes.autodiff.activity import Activity, has_rule
+from anabranch.passes.autodiff.custom import rule_of
+from anabranch.passes.autodiff.linearity import RuleTrace
+from anabranch.passes.autodiff.rules import derivative_of
+from anabranch.primitives.derivatives import Operand, Tangent
+from anabranch.tracing.replay import loop_widths
+from anabranch.tracing.scopes import Scope, context, unwrap, wrap
+from anabranch.tracing.staging import stage_loop
+
+
+def trace_aside(fn: Callable[[list[Value]], Sequence[Any]], types: Sequence[Type]) -> Region:
+    """Traces a region that may read the current trace's values, but is no part of it."""
+    outer = context.scope
+    assert outer is not None
+    with Scope(outer, outer.next_memory("aside")) as scope:
+        results = [scope.use(unwrap(x)) for x in fn([scope.parameter(t) for t in types])]
+    for cell in scope.cells:
+        if cell.exists_in(outer):
+            raise TypeError(f"the forward rule of a custom derivative cannot write {cell.name}")
+    return scope.finish(results)
+
+
+def prepare(
+    region: Region, bindings: dict[Value, Value], inputs: Sequence[Value], outputs: Sequence[int]
+) -> tuple[Region, Activity]:
+    """`bindings` gives the current value of each parameter, and of captures that have changed."""
+    types = [bindings[value].type for value in inputs]
+    activity = Activity(region, inputs, [region.results[at] for at in outputs])
+    follows_rules = True
+    while True:
+        replay = _Preparation(region, activity, follows_rules)
+        replay.values.update(bindings)
+        region = replay.traced(inputs, types)
+        inputs, bindings = region.params, {}
+        activity = Activity(region, inputs, [region.results[at] for at in outputs])
+        if not replay.spliced:
+            return region, activity
+        # A rule may apply its own function to a tangent. Following it again would never end.
+        follows_rules = False
+
+
+def _find_sources(region: Region, sources: dict[Value, Value]) -> None:
+    """Maps the outputs and loop parameters that only repeat an earlier value to that value.
+
+    Unlike the simplifier's aliases, it never looks through a call, which may have its own rule.
+    """
+
+    def source(value: Value) -> Value:
+        return sources.get(value, value)
+
+    for node in region.nodes:
+        for inner in node.regions:
+            _find_sources(inner, sources)
+        if node.primitive is regions.case and len(node.regions) > 1:
+            for at, output in enumerate(node.outputs):
+                first, *others = (source(branch.results[at]) for branch in node.regions)
+                if all(other is first for other in others):
+                    sources[output] = first
+        elif node.primitive is regions.loop:
+            (body,) = node.regions
+            slots = zip(node.inputs[1:], body.params[1:], body.results, node.outputs, strict=False)
+            for initial, param, result, output in slots:
+                if source(result) is param and initial.type == param.type:
+                    sources[output] = source(initial)
+
+
+class _Preparation(markers.KeepingMarkers):
+    def __init__(self, region: Region, activity: Activity, follows_rules: bool) -> None:
+        super().__init__()
+        self.root = region
+        self.activity = activity
+        self.follows_rules = follows_rules
+        self.spliced = False
+        self.sources: dict[Value, Value] = {}
+        _find_sources(region, self.sources)
+
+    def traced(self, inputs: Sequence[Value], types: Sequence[Type]) -> Region:
+        def body(params: list[Value]) -> list[Value]:
+            self.values.update(zip(inputs, params, strict=True))
+            return self.region(self.root, [self[param] for param in self.root.params])
+
+        return trace_aside(body, types)
+
+    def node(self, node: Node, inputs: list[Value]) -> Sequence[Any]:
+        if not node.regions:
+            if self.activity.reaches(node) and isinstance(rule := derivative_of(node), Tangent):
+                return self.splice_tangent(node, inputs, rule)
+            return super().node(node, inputs)
+        if not self.activity.reaches(node) or reruns(node):
+            plain = markers.KeepingMarkers()
+            plain.values = self.values
+            return plain.node(node, inputs)
+        if has_rule(node):
+            return self.splice_custom(node, inputs)
+        if node.primitive is regions.call:
+            return self.region(node.regions[0], inputs)
+        outputs = zip(node.outputs, super().node(node, inputs), strict=True)
+        return [self[self.sources[old]] if old in self.sources else new for old, new in outputs]
+
+    def loop(self, node: Node, count: Value, initial: list[Value]) -> Sequence[Any]:
+        unchanged = [at for at in range(len(initial)) if node.outputs[at] in self.sources]
+
+        def body(index: Any, carried: list[Any]) -> list[Any]:
+            arguments = list(carried)
+            for at in unchanged:
+                arguments[at] = initial[at]
+            results = self.region(node.regions[0], [index, *arguments])
+            for at in unchanged:
+                results[at] = carried[at]
+            return results
+
+        return stage_loop(count, initial, body, widths=loop_widths(node), **node.attrs)
+
+    def splice_tangent(self, node: Node, inputs: list[Value], rule: Tangent) -> Sequence[Any]:
+        self.spliced = True
+        tangents = [markers.seed(x)[0] for x in inputs[rule.operands]]
+        held = _held(inputs)
+        (out,) = super().node(node, [unwrap(x) for x in held])
+        return markers.joined(rule.jvp(*tangents, wrap(out), *held, **node.attrs), out)
+
+    def splice_custom(self, node: Node, inputs: list[Value]) -> Sequence[Any]:
+        rule = rule_of(node, self.activity)
+        if rule.jvp is not None and not self.follows_rules:
+            return self.region(node.regions[0], inputs)
+        self.spliced = True
+        if rule.jvp is not None:
+            assert context.scope is not None
+            seeds, start = [markers.seed(x)[0] for x in inputs], len(context.scope.nodes)
+            results, tangents = rule.jvp(_held(inputs), seeds)
+            trace = RuleTrace(rule.name, context.scope.nodes[start:], list(map(unwrap, seeds)))
+            tangents = [
+                trace.without_offset(tangent) if output in self.activity else tangent
+                for tangent, output in zip(tangents, node.outputs, strict=True)
+            ]
+            return [markers.joined(*pair)[0] for pair in zip(tangents, results, strict=True)]
+        assert rule.forward is not None
+        results, residuals, pull = rule.forward(_held(inputs))
+        own = len(inputs)
+        pullback = markers.Pullback(pull, slice(own), slice(own, own + len(residuals)))
+        return markers.pulled(*inputs, *residuals, *results, outputs=len(results), rule=pullback)
+
+
+def _held(inputs: Sequence[Value]) -> list[Operand]:
+    return [wrap(x) if x.constant is not None else markers.held(x)[0] for x in inputs]
+
+
+def reruns(node: Node) -> bool:
+    """Whether the backward sweep runs the node's body again, and saves nothing from inside."""
+    return node.primitive is regions.map_ or bool(node.attrs.get("checkpoint"))

@@ -1,0 +1,129 @@
+"""The forward sweep of reverse mode: the region as it is, saving what the plan says."""
+
+from collections.abc import Sequence
+from typing import Any
+
+from anabranch.ir import regions
+from anabranch.ir.graph import Node, Region, Value
+from anabranch.ir.types import TensorType, Type
+from anabranch.passes.autodiff.markers import Rerun
+from anabranch.passes.autodiff.plan import Frame, Plan, Tape
+from anabranch.primitives import elementwise, indexing, layout
+from anabranch.primitives.derivatives import Operand
+from anabranch.tracing.lists import List
+from anabranch.tracing.replay import loop_widths
+from anabranch.tracing.scopes import UNSET, bind, unwrap, wrap
+from anabranch.tracing.shapes import sizes
+from anabranch.tracing.staging import stage_case, stage_loop
+
+
+def _element_type(tape: Tape) -> Type:
+    if len(tape) == 1:
+        return tape[0].type
+    count = sum(value.tensor_type.count or 0 for value in tape)
+    return TensorType(tape[0].tensor_type.dtype, (count,))
+
+
+def _pack(items: Sequence[Operand]) -> Operand:
+    if len(items) == 1:
+        return items[0]
+    flat = [bind(layout.reshape, item, unwrap(item).tensor_type.count) for item in items]
+    return bind(layout.concat, *flat, axis=0)
+
+
+def unpack(tape: Tape, element: Operand) -> list[Operand]:
+    if len(tape) == 1:
+        return [element]
+    items, start = [], 0
+    for type_ in (value.tensor_type for value in tape):
+        part = bind(indexing.slice_, element, start, type_.count, steps=(1,))
+        items.append(bind(layout.reshape, part, *type_.shape))
+        start += type_.count or 0
+    return items
+
+
+def _overwritten(node: Node, inputs: Sequence[Value]) -> Operand:
+    x, update, *place = inputs
+    if node.primitive is indexing.scatter:
+        return bind(indexing.gather, x, *place, wrap=node.attrs["wrap"])
+    return bind(indexing.slice_, x, *place, *sizes(wrap(update)), steps=node.attrs["steps"])
+
+
+class Recording(Rerun):
+    """Afterwards `exported` holds each such value with an axis for every loop around it."""
+
+    def __init__(self, plan: Plan, quiet: bool) -> None:
+        super().__init__(quiet)
+        self.plan = plan
+        self.exported: dict[Value, Operand] = {}
+        self.tapes = {tape: List.empty(_element_type(tape)) for tape in plan.root.all_tapes}
+
+    def region(self, region: Region, arguments: Sequence[Any] = ()) -> list[Value]:
+        frame = self.plan.frames.get(region)
+        if frame is None:
+            return super().region(region, arguments)
+        self.values.update(zip(region.params, map(unwrap, arguments), strict=True))
+        self.measure(region.params)
+        for node in region.nodes:
+            self.nodes([node])
+            self.measure(node.outputs)
+        for tape in frame.tapes:
+            self.tapes[tape] = self.tapes[tape].append(_pack([wrap(self[v]) for v in tape]))
+        self.exported.update((value, self[value]) for value in frame.exported)
+        return [self[result] for result in region.results]
+
+    def measure(self, values: Sequence[Value]) -> None:
+        for value in values:
+            self.nodes(self.plan.measures.get(value, ()))
+
+    def node(self, node: Node, inputs: list[Value]) -> Sequence[Any]:
+        if node in self.plan.overwritten:
+            self.values[self.plan.overwritten[node]] = unwrap(_overwritten(node, inputs))
+        if not self.plan.mirrors(node):
+            return super().node(node, inputs)
+        frames = [self.plan.frames[region] for region in node.regions]
+        if node.primitive is regions.case:
+            return self.saving_case(node, inputs[0], frames)
+        return self.saving_loop(node, inputs[0], inputs[1:], frames[0])
+
+    def saving_case(self, node: Node, index: Value, frames: list[Frame]) -> Sequence[Any]:
+        before = {tape: self.tapes[tape] for frame in frames for tape in frame.all_tapes}
+        exported = [(frame, value) for frame in frames for value in frame.all_exported]
+
+        def branch(frame: Frame) -> Any:
+            def run() -> list[Any]:
+                self.tapes.update(before)
+                results = self.region(frame.region)
+                saved = [self.exported[v] if home is frame else UNSET for home, v in exported]
+                return [*results, *(self.tapes[tape] for tape in before), *saved]
+
+            return run
+
+        outputs = iter(stage_case(index, [branch(frame) for frame in frames]))
+        results = [next(outputs) for _ in node.outputs]
+        self.tapes.update(zip(before, outputs, strict=False))
+        self.exported.update((value, next(outputs)) for _, value in exported)
+        return results
+
+    def saving_loop(
+        self, node: Node, count: Value, initial: list[Value], frame: Frame
+    ) -> Sequence[Any]:
+        own, tapes, tested = len(initial), frame.all_tapes, node.attrs["tested"]
+
+        def body(index: Any, carried: list[Operand]) -> list[Any]:
+            self.tapes.update(zip(tapes, carried[own:], strict=False))
+            results = self.region(frame.region, [index, *carried[:own]])
+            state = [self.tapes[tape] for tape in tapes]
+            state += [bind(elementwise.add, index, 1)] if tested else []
+            rows = [self.exported[value] for value in frame.all_exported]
+            return results[:own] + state + results[own:] + rows
+
+        starts = [*initial, *(self.tapes[tape] for tape in tapes), *[unwrap(0)] * tested]
+        outputs = iter(stage_loop(count, starts, body, widths=loop_widths(node), **node.attrs))
+        results = [next(outputs) for _ in initial]
+        self.tapes.update(zip(tapes, outputs, strict=False))
+        if tested:
+            self.values[self.plan.trips[node]] = unwrap(next(outputs))
+        results += [next(outputs) for _ in node.outputs[own:]]
+        self.exported.update(zip(frame.all_exported, outputs, strict=True))
+        return results

@@ -1,0 +1,221 @@
+"""Applies the derivative of one primitive, in either mode.
+
+The derivative of a value that is never used is zero, and its slope may be NaN or infinite. So
+wherever a derivative may have such gaps, zero times anything is zero. Only a product that came out
+as NaN is replaced, which keeps its own derivatives right where a factor merely happens to be zero.
+"""
+
+import enum
+import math
+from collections.abc import Callable, Container, Iterator, Sequence
+from typing import Any, Protocol
+
+import numpy as np
+
+from anabranch import arrays
+from anabranch.ir.graph import Node, Value
+from anabranch.ir.primitive import locate
+from anabranch.ir.types import TensorType
+from anabranch.passes.autodiff.markers import Pullback
+from anabranch.primitives import elementwise, indexing, layout, lists, reductions
+from anabranch.primitives.derivatives import (
+    Bilinear,
+    Blank,
+    Linear,
+    Operand,
+    Partials,
+    Tangent,
+    choose,
+    plus,
+    where,
+)
+from anabranch.support.errors import UnsupportedError
+from anabranch.tracing.scopes import bind
+from anabranch.tracing.tensor import Tensor
+
+Lookup = Callable[[Value], Any]
+_UNKNOWN_SIZE = 1000
+_LEAVE_GAPS = elementwise.select, indexing.update_slice, indexing.scatter, lists.list_set
+
+
+class Gaps(enum.IntEnum):
+    """Why a cotangent may be zero in places, whatever the values are."""
+
+    NONE = 0
+    CHOSEN = 1  # an element lost in a maximum or a minimum
+    UNREAD = 2  # a branch was not taken, or an element was not read
+
+
+def derivative_of(node: Node) -> Any:
+    """How a node without regions states its derivative, or None if it does not."""
+    derivative = node.primitive.derivative
+    return derivative(node.attrs) if callable(derivative) else derivative
+
+
+def passing_positions(node: Node) -> Sequence[int]:
+    """The inputs through which a derivative may pass."""
+    derivative, positions = derivative_of(node), range(len(node.inputs))
+    if isinstance(derivative, Partials):
+        return [at for at in positions if derivative.rules[at]]
+    return positions if derivative is None else positions[derivative.operands]
+
+
+def _stated(node: Node) -> Any:
+    derivative = derivative_of(node)
+    if derivative is None:
+        message = f"{node.primitive.name} has no derivative. Put ab.stop_gradient on its input."
+        raise UnsupportedError(locate(message, node.origin))
+    return derivative
+
+
+def _named(node: Node, names: Sequence[str]) -> dict[str, Value]:
+    values = dict(zip(("out", "x", "y"), (*node.outputs, *node.inputs), strict=False))
+    return {name: values[name] for name in names if name in values}
+
+
+def read_by_pullback(node: Node, active: Container[Value]) -> list[Value]:
+    """The values that `pull_back` looks at. Of the others it needs only the sizes."""
+    derivative, passing = _stated(node), passing_positions(node)
+    wanted = [at for at in passing if node.inputs[at] in active]
+    if isinstance(derivative, Partials):
+        return [value for at in wanted for value in _named(node, derivative.reads(at)).values()]
+    if isinstance(derivative, Bilinear):
+        return [node.inputs[1 - at] for at in wanted]
+    if isinstance(derivative, Pullback):
+        return list(node.inputs[derivative.residuals])
+    return [value for at, value in enumerate(node.inputs) if at not in passing]
+
+
+def push_forward(node: Node, primal: Lookup, tangent: Lookup) -> Operand:
+    """The tangent of the node's output. `tangent` gives None for zero."""
+    derivative, passing = _stated(node), passing_positions(node)
+    inputs, out = [primal(value) for value in node.inputs], primal(node.outputs[0])
+    moving = {at: d for at in passing if (d := tangent(node.inputs[at])) is not None}
+    if isinstance(derivative, Linear | Tangent):
+        tangents = {
+            at: moving[at] if at in moving else Blank.like(inputs[at]).zeros() for at in passing
+        }
+        if derivative.jvp is not None:
+            return derivative.jvp(*tangents.values(), out, *inputs, **node.attrs)
+        changes = [tangents]
+    elif isinstance(derivative, Bilinear):
+        changes = [{at: d} for at, d in moving.items()]
+    else:
+        shape = Blank.like(out).shape
+        terms = [
+            _partial(node, derivative, at, d, Gaps.UNREAD, primal, shape)
+            for at, d in moving.items()
+        ]
+        total = plus(*terms) if len(terms) > 1 else terms[0]
+        return total if total.ndim else bind(layout.broadcast, total, *shape)
+    terms = [
+        bind(node.primitive, *(change.get(at, x) for at, x in enumerate(inputs)), **node.attrs)
+        for change in changes
+    ]
+    return plus(*terms) if len(terms) > 1 else terms[0]
+
+
+class Sweep(Protocol):
+    """What a pullback may ask of the backward sweep."""
+
+    @property
+    def activity(self) -> Container[Value]: ...
+    def primal(self, value: Value) -> Operand: ...
+    def blank(self, value: Value) -> Blank: ...
+    def is_reused(self, value: Value) -> bool: ...
+
+
+def pull_back(
+    node: Node, cotangents: list[Operand], gaps: Gaps, sweep: Sweep
+) -> Iterator[tuple[Value, Any, Gaps]]:
+    """What the cotangents of the node's outputs add to that of each active input."""
+    derivative, passing = _stated(node), passing_positions(node)
+    wanted = [at for at in passing if node.inputs[at] in sweep.activity]
+    d, primal, blank = cotangents[0], sweep.primal, sweep.blank
+    parts: dict[int, Any] = {}
+    if isinstance(derivative, Partials):
+        shape = blank(node.outputs[0]).shape
+        for at in wanted:
+            parts[at] = _partial(node, derivative, at, d, gaps, primal, shape)
+            if not node.inputs[at].tensor_type.rank:
+                parts[at] = bind(
+                    reductions.reduce, parts[at], axes=tuple(range(d.ndim)), kind="sum"
+                )
+        gaps = max(gaps, Gaps.CHOSEN) if derivative.selects else gaps
+    elif isinstance(derivative, Bilinear):
+        parts = {at: _product(node, derivative, at, d, gaps, sweep) for at in wanted}
+    elif isinstance(derivative, Pullback):
+        residuals = [primal(value) for value in node.inputs[derivative.residuals]]
+        found = derivative.pull(residuals, cotangents, [blank(node.inputs[at]) for at in passing])
+        parts, gaps = dict(zip(passing, found, strict=True)), Gaps.UNREAD
+    else:
+        inputs = [(blank if at in passing else primal)(v) for at, v in enumerate(node.inputs)]
+        parts = dict(zip(passing, derivative.transpose(d, *inputs, **node.attrs), strict=True))
+    for at in wanted:
+        yield node.inputs[at], parts[at], Gaps.UNREAD if node.primitive in _LEAVE_GAPS else gaps
+
+
+def _partial(
+    node: Node,
+    derivative: Partials,
+    at: int,
+    d: Tensor,
+    gaps: Gaps,
+    primal: Lookup,
+    shape: Sequence[Any],
+) -> Tensor:
+    def aligned(x: Tensor) -> Tensor:
+        """Unknown sizes that are not known to be equal would be broadcast against each other."""
+        return bind(layout.reshape, x, *shape) if None in x.shape else x
+
+    rule, names = derivative.rules[at], derivative.reads(at)
+    assert rule is not None
+    if not names:
+        return rule(d)
+    d = aligned(d)
+    read = {name: aligned(primal(value)) for name, value in _named(node, names).items()}
+    product = rule(d, **read, **{name: node.attrs[name] for name in names if name not in read})
+    is_safe = gaps is Gaps.NONE or derivative.selects or _is_plain(d)
+    if is_safe or all(map(_is_plain, read.values())):
+        return product
+    is_number = bind(elementwise.equal, product, product)
+    return where(bind(elementwise.bitwise_or, d != 0, is_number), product, 0)
+
+
+def _is_plain(x: Tensor) -> bool:
+    return x._array is not None and bool((np.isfinite(x._array) & (x._array != 0)).all())
+
+
+def _product(
+    node: Node, derivative: Bilinear, at: int, d: Tensor, gaps: Gaps, sweep: Sweep
+) -> Tensor:
+    """Leaves out the NaNs of the other matrix's rows or columns that gave only unread results.
+
+    A pass over a matrix that is large or shared could cost as much as the product. Then the product
+    is only repaired when a cheaper test says so: of the result, or once for all trips.
+    """
+    transpose, other = derivative.transposes[at], sweep.primal(node.inputs[1 - at])
+    if gaps is not Gaps.UNREAD or (other._array is not None and np.isfinite(other._array).all()):
+        return transpose(d, other)
+    own_bytes, other_bytes = (estimated_bytes(node.inputs[each]) for each in (at, 1 - at))
+    is_reused = sweep.is_reused(node.inputs[1 - at])
+    if other_bytes <= own_bytes and not is_reused:
+        is_read = arrays.any(d != 0, axis=at - 2, keepdims=True)
+        is_read = bind(layout.broadcast, is_read, *Blank.like(other).shape)
+        return transpose(d, where(is_read | arrays.isfinite(other), other, 0))
+    plain = transpose(d, other)
+
+    def repaired() -> Tensor:
+        is_finite = arrays.isfinite(other)
+        read, unusual = (arrays.astype(marks, d.dtype) for marks in (d != 0, ~is_finite))
+        return where(transpose(read, unusual) > 0, plain, transpose(d, where(is_finite, other, 0)))
+
+    tested = other if is_reused else plain
+    return choose(arrays.all(arrays.isfinite(tested)), lambda: plain, repaired)
+
+
+def estimated_bytes(value: Value) -> int:
+    if not isinstance(value.type, TensorType):
+        return _UNKNOWN_SIZE**3
+    shape = [_UNKNOWN_SIZE if size is None else size for size in value.type.known_shape]
+    return math.prod(shape) * value.type.dtype.itemsize

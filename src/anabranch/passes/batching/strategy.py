@@ -1,0 +1,204 @@
+"""Chooses how each map runs: element by element, in SIMD lanes, or as whole-batch matrix products.
+
+A batched map becomes a map over tiles of elements, which threads can still share, and a plain map
+over what is left. Costs are in cycles, roughly.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from typing import Any
+
+from anabranch.ir import regions
+from anabranch.ir.graph import Node, Region, Value
+from anabranch.ir.types import TensorType
+from anabranch.passes.batching.axis import Batch
+from anabranch.passes.batching.lanes import Lanes
+from anabranch.passes.batching.variation import LARGE_PART, Variation
+from anabranch.passes.dead_code import remove_dead_code
+from anabranch.primitives import elementwise, layout
+from anabranch.tracing.replay import Replay
+from anabranch.tracing.scopes import bind, wrap
+from anabranch.tracing.shapes import as_size, reshape_to, sizes
+from anabranch.tracing.staging import stage_map
+
+_LANES = 16
+_VECTOR = 8  # elements in a vector, on a middling machine
+_LARGEST_IN_LANES = 4096  # elements of a value, for each lane
+_LIGHT = 64  # a branch on larger values is worth gathering its elements for
+_TRIPS = 16  # assumed, where a loop does not say
+_DIVERGENCE = 1.5
+_WORTHWHILE_WEIGHTS = 256  # a shared matrix this large is worth reading once for many elements
+_TILE_BYTES, _LARGEST_TILE, _SMALLEST_TILE = 1 << 20, 1024, 4
+_GROUP = 4  # the fewest elements of a tile for each matrix that they pick from
+_VIEWS = {"reshape", "transpose", "broadcast", "size", "windows"}
+_CHEAP = {
+    "add", "subtract", "multiply", "negative", "abs", "select", "and", "or", "xor", "not", "less",
+    "less_equal", "equal", "not_equal", "maximum", "minimum", "convert", "bitcast", "shift_left",
+    "shift_right", "floor", "ceil", "round", "trunc", "sign", "copysign", "stop_gradient",
+}  # fmt: skip
+_NEVER_VECTORS = {"erfc", "lgamma", "floor_divide", "remainder"}
+
+
+def batch_maps(program: Region) -> Region:
+    if not any(node.primitive is regions.map_ for node in program.walk()):
+        return program
+    return remove_dead_code(_Batcher().program(program))
+
+
+def _count(value: Value) -> int:
+    shape = value.type.shape if isinstance(value.type, TensorType) else ()
+    return math.prod(size if isinstance(size, int) else 1000 for size in shape)
+
+
+class _Model:
+    def __init__(self, variation: Variation) -> None:
+        self.variation, self.varying = variation, variation.varying
+
+    def shares_weights(self, node: Node) -> bool:
+        if node.primitive.name != "matmul" or node.inputs[0].tensor_type.rank != 2:
+            return False
+        shared = [value for value in node.inputs if value not in self.varying]
+        is_picked = self.variation.picked_by(node) is not None
+        return is_picked or (len(shared) == 1 and _count(shared[0]) >= _WORTHWHILE_WEIGHTS)
+
+    def copies_large_parts(self, tile: int) -> bool:
+        """Whether a tile would copy what one element alone reads or adds to where it lies."""
+        variation = self.variation
+        for value, (read, *_) in variation.picks.items():
+            is_crowded = _GROUP * read.inputs[0].tensor_type.shape[0] <= tile  # type: ignore[operator]
+            if not (is_crowded and variation.is_only_multiplied(value)):
+                return True
+        return any(
+            node.primitive.name == "update_slice"
+            and node.outputs[0] in variation.totals
+            and _count(node.inputs[1]) >= LARGE_PART
+            and not self.varying.isdisjoint(node.inputs[2:])
+            for node in variation.nodes
+        )
+
+    def is_heavy(self, node: Node) -> bool:
+        inside = (each for region in node.regions for each in region.walk())
+        computed = (node for node in inside if not self.variation.views.issuperset(node.outputs))
+        return any(_count(v) > _LIGHT for n in computed for v in (*n.inputs, *n.outputs))
+
+    def gains_from_products(self, region: Region) -> bool:
+        """Whether a shared matrix is used outside the loops that would run element by element."""
+        return any(
+            self.shares_weights(node)
+            or (
+                not (self.variation.diverges(node) and node.primitive is not regions.case)
+                and any(map(self.gains_from_products, node.regions))
+            )
+            for node in region.nodes
+        )
+
+    def costs(self, region: Region) -> tuple[float, float]:
+        """For one element: alone, and as one of many lanes."""
+        pairs = [self.node_costs(node) for node in region.nodes]
+        return sum(pair[0] for pair in pairs), sum(pair[1] for pair in pairs)
+
+    def node_costs(self, node: Node) -> tuple[float, float]:
+        diverges = self.variation.diverges(node)
+        inner = [self.costs(region) for region in node.regions]
+        if node.primitive is regions.case:
+            alone, lanes = (sum(costs) for costs in zip(*inner, strict=True))
+            if not diverges:
+                return alone / len(inner), lanes / len(inner)
+            merging = len(inner) * (1 + sum(map(_count, node.outputs))) / _VECTOR
+            return alone / len(inner) + 3, lanes + merging
+        if inner:
+            known = node.inputs[0].constant
+            trips = _TRIPS if known is None or node.attrs.get("tested") else int(known)
+            alone, lanes = inner[0]
+            return trips * (alone + 1), trips * ((lanes + 0.5) * _DIVERGENCE if diverges else lanes)
+        return self.primitive_costs(node)
+
+    def primitive_costs(self, node: Node) -> tuple[float, float]:
+        name = node.primitive.name
+        if node.outputs and node.outputs[0] in self.variation.views:
+            is_strided = name == "slice" and node.inputs[0] in self.varying
+            return 0, is_strided * _count(node.outputs[0])
+        is_update = name in ("update_slice", "scatter")
+        touched = node.outputs if name in ("slice", "gather") else node.inputs[is_update:]
+        count = max(map(_count, touched), default=1)
+        if name == "matmul":
+            count *= min(_count(value) for value in (*node.inputs, *node.outputs)) ** 0.5
+        each = (
+            0 if name in _VIEWS else 1 if name in _CHEAP or not node.primitive.elementwise else 12
+        )
+        is_shift = name in ("floor_divide", "remainder") and node.inputs[1].constant is not None
+        each = 2 if is_shift and node.outputs[0].tensor_type.dtype.kind != "f" else each
+        alone = each * math.ceil(count / _VECTOR) + 2 * (name == "reduce")
+        if not any(value in self.varying for value in node.inputs):
+            return alone, alone / _LANES
+        places = node.inputs[1 + is_update :] if is_update or name in ("slice", "gather") else ()
+        index = self.variation.body.params[0]
+        if any(place in self.varying and place is not index for place in places):
+            return alone, 3 * count + is_update * _count(node.inputs[0]) / _VECTOR
+        if (name in _NEVER_VECTORS and each > 2) or name in ("argsort", "gather", "scatter"):
+            return each * count, (each + 1) * count
+        return alone, each * count / _VECTOR
+
+
+def _plan(model: _Model, count: int | None) -> tuple[int, bool] | None:
+    """The elements in a tile, and whether they lie along the last axis; None for one by one."""
+    variation = model.variation
+    if not variation.can_batch():
+        return None
+    if model.gains_from_products(variation.body):
+        # A product that only goes into a total is never built for each element.
+        held = (
+            v
+            for v in variation.varying
+            if not variation.is_only_summed(v) and v not in variation.picks
+        )
+        largest = max(_count(value) * value.tensor_type.dtype.itemsize for value in held)
+        tile = max(_SMALLEST_TILE, min(_LARGEST_TILE, _TILE_BYTES // max(largest, 1)))
+        if count is None:
+            return min(tile, 32), False
+        tiles = max(-(-count // tile), 2 if count >= 128 else 1)
+        exact = next((n for n in range(tiles, 2 * tiles) if count % n == 0), tiles)
+        return (count // exact, False) if count >= _SMALLEST_TILE else None
+    if (
+        max(map(_count, variation.varying - variation.views)) > _LARGEST_IN_LANES
+        or (count or _LANES) < _VECTOR
+    ):
+        return None
+    alone, lanes = model.costs(variation.body)
+    return (min(_LANES, count or _LANES), True) if lanes < 0.7 * alone and count != 0 else None
+
+
+class _Batcher(Replay):
+    def loop(self, node: Node, count: Value, initial: list[Value]) -> Sequence[Any]:
+        rows = [value.tensor_type for value in node.regions[0].results[len(initial) :]]
+        if node.primitive is not regions.map_ or any(row.count is None for row in rows):
+            return super().loop(node, count, initial)
+        model = _Model(Variation(node))
+        plan = _plan(model, None if count.constant is None else int(count.constant))
+        if plan is None or model.copies_large_parts(plan[0]):
+            return super().loop(node, count, initial)
+        tile, is_last = plan
+        tiles = bind(elementwise.floor_divide, wrap(count), tile)
+        covered = bind(elementwise.multiply, tiles, tile)
+
+        def run_tile(number: Any, totals: list[Any]) -> list[Any]:
+            batch = Batch(tile, is_last, start=bind(elementwise.multiply, number, tile))
+            return Lanes(self, model.variation, batch, totals, model.is_heavy).run()
+
+        def run_one(number: Any, totals: list[Any]) -> list[Value]:
+            return self.region(node.regions[0], [bind(elementwise.add, covered, number), *totals])
+
+        own = len(initial)
+        outputs = stage_map(tiles, initial, run_tile)
+        outputs[own:] = [reshape_to(part, [covered, *sizes(part)[2:]]) for part in outputs[own:]]
+        left = as_size(bind(elementwise.subtract, wrap(count), covered))
+        if isinstance(left, int) and left == 0:
+            return outputs
+        rest = stage_map(left, outputs[:own], run_one)
+        joined = [
+            bind(layout.concat, *pair, axis=0)
+            for pair in zip(outputs[own:], rest[own:], strict=True)
+        ]
+        return rest[:own] + [reshape_to(part, [wrap(count), *sizes(part)[1:]]) for part in joined]

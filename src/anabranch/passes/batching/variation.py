@@ -1,0 +1,164 @@
+"""Which values in a map's body differ between elements, and which are its running totals."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+
+from anabranch.analysis.queries import is_loop, reachable
+from anabranch.ir.graph import Node, Value
+from anabranch.ir.types import TensorType
+from anabranch.passes.batching.rules import has_rule
+
+_SIZE_OPERANDS = {"broadcast": 1, "reshape": 1, "iota": 0, "windows": 1}
+_VIEWS = ("slice", "reshape", "transpose")
+_ADDS_INTO_FIRST = ("update_slice", "scatter")
+LARGE_PART = 512  # elements: too many to copy for each element of a map
+
+
+class Variation:
+    def __init__(self, node: Node) -> None:
+        self.body = body = node.regions[0]
+        self.nodes = list(body.walk())
+        self.makers = {output: each for each in self.nodes for output in each.outputs}
+        self.read: dict[Value, list[Node | None]] = defaultdict(list)  # by whom; None for a result
+        for region in (body, *(region for each in self.nodes for region in each.regions)):
+            for result in region.results:
+                self.read[result].append(None)
+        for each in self.nodes:
+            for value in each.inputs:
+                self.read[value].append(each)
+        carries: dict[Value, list[Value]] = defaultdict(list)  # where a total can go
+        affects: dict[Value, list[Value]] = defaultdict(list)
+        for each in self.nodes:
+            _record_flows(each, carries, affects)
+        # For each version of a total, which of the map's totals it is.
+        self.totals = {
+            value: number
+            for number, param in enumerate(body.params[1:])
+            for value in reachable([param], carries)
+        }
+        for source, targets in carries.items():
+            affects[source] += targets
+        self.varying = reachable(body.params[:1], affects, barred=self.totals)
+        # Parts of arrays that all elements share. However large, they take no room of their own.
+        self.views: set[Value] = set()
+        for each in self.nodes:
+            if each.primitive.name in _VIEWS and self._is_view(each):
+                self.views.add(each.outputs[0])
+        # Matrices that an element picks from a shared stack, with the slice and views that do it.
+        self.picks: dict[Value, list[Node]] = {}
+        for each in self.nodes:
+            if each.primitive.name == "slice" and self._is_pick(each):
+                self.picks[each.outputs[0]] = [each]
+            elif (
+                each.primitive.name in _VIEWS and each.inputs[0] in self.picks and not each.may_fail
+            ):
+                self.picks[each.outputs[0]] = [*self.picks[each.inputs[0]], each]
+
+    def _is_pick(self, node: Node) -> bool:
+        (stack, *bounds), part = node.inputs, node.outputs[0].tensor_type
+        return (
+            stack not in self.varying
+            and stack.tensor_type.count is not None
+            and (part.count or 0) >= LARGE_PART
+            and part.shape[0] == 1
+            and bounds[0] in self.varying
+            and node.outputs[0] not in self.views
+            and all(bound.constant is not None for bound in bounds[1:])
+        )
+
+    def picked_by(self, node: Node) -> Value | None:
+        """The picked matrix, if the node is a product with one."""
+        if node.primitive.name != "matmul" or node.outputs[0].tensor_type.count is None:
+            return None
+        picked = [value for value in node.inputs if value in self.picks]
+        return picked[0] if len(picked) == 1 and picked[0].tensor_type.rank == 2 else None
+
+    def is_only_multiplied(self, value: Value) -> bool:
+        """Whether it is picked, and need never be built for each element."""
+        return value in self.picks and all(
+            reader is not None
+            and len(reader.outputs) == 1
+            and (self.picked_by(reader) is value or self.is_only_multiplied(reader.outputs[0]))
+            for reader in self.read.get(value, ())
+        )
+
+    def _is_view(self, node: Node) -> bool:
+        source, *places = node.inputs
+        is_direct = all(at is self.body.params[0] or at not in self.varying for at in places)
+        return is_direct and (source in self.views or source not in self.varying)
+
+    def diverges(self, node: Node) -> bool:
+        """Whether elements may take different branches, or make different numbers of trips."""
+        if not node.regions:
+            return False
+        is_tested = node.attrs.get("tested") and node.regions[0].params[1] in self.varying
+        return bool(is_tested) or node.inputs[0] in self.varying
+
+    def is_only_summed(self, value: Value) -> bool:
+        """Whether a value goes nowhere but into totals, perhaps rearranged."""
+        return all(
+            reader is not None
+            and len(reader.outputs) == 1
+            and (
+                reader.outputs[0] in self.totals
+                or (
+                    reader.primitive.name in ("reshape", "transpose")
+                    and self.is_only_summed(reader.outputs[0])
+                )
+            )
+            for reader in self.read.get(value, [None])
+        )
+
+    def can_batch(self) -> bool:
+        """Whether every element's values have the same sizes, and nothing needs their order."""
+        return all(map(self._allows, self.nodes)) and all(
+            isinstance(value.type, TensorType) for value in self.varying
+        )
+
+    def _allows(self, node: Node) -> bool:
+        name, inputs = node.primitive.name, node.inputs
+        if name == "call" or (node.primitive.effect and name != "check"):
+            return False
+        if node.regions:
+            outputs = [value for value in node.outputs if value not in self.totals]
+            is_ragged = any(getattr(value.type, "count", None) is None for value in outputs)
+            return not (self.diverges(node) and is_ragged)
+        if not has_rule(node) and not self.varying.isdisjoint(inputs):
+            return False
+        if any(value in self.totals for value in inputs):
+            into_first = name in _ADDS_INTO_FIRST and node.attrs["mode"] == "add"
+            own = [at for at, value in enumerate(inputs) if value in self.totals]
+            if len(own) > 1 or not (name == "add" or (into_first and own == [0])):
+                return False
+        steps = node.attrs.get("steps", ())
+        if min(steps, default=1) < 0 and any(value in self.varying for value in inputs[1:]):
+            return False
+        first_size = 1 + len(steps) if name == "slice" else _SIZE_OPERANDS.get(name, len(inputs))
+        return not any(value in self.varying for value in inputs[first_size:])
+
+
+def _record_flows(
+    node: Node, carries: dict[Value, list[Value]], affects: dict[Value, list[Value]]
+) -> None:
+    name = node.primitive.name
+    if is_loop(node):
+        (body,), carried = node.regions, len(node.inputs) - 1
+        for start, param, result, output in zip(
+            node.inputs[1:], body.params[1:], body.results, node.outputs, strict=False
+        ):
+            carries[start].append(param)
+            carries[result].append(param)
+            carries[param].append(output)
+        for result, output in zip(body.results[carried:], node.outputs[carried:], strict=True):
+            affects[result].append(output)
+        affects[node.inputs[0]] += [*body.params[not node.attrs.get("reverse") :], *node.outputs]
+        if node.attrs.get("tested"):
+            affects[body.params[1]] += body.params[1:]
+    elif name != "size":
+        for region in node.regions:
+            for result, output in zip(region.results, node.outputs, strict=True):
+                carries[result].append(output)
+        for at, value in enumerate(node.inputs):
+            is_carried = name == "add" or (name in _ADDS_INTO_FIRST and at == 0)
+            (carries if is_carried else affects)[value] += node.outputs

@@ -1,0 +1,212 @@
+"""Turns each way in which a primitive can fail into a `require`, unless it provably cannot.
+
+What is left may assume sound operands, and is simpler too: `gather` and `scatter` have one index,
+which is not negative; repeated indices write the same value; `update_slice` only sets; and there
+is no `call`. Sizes that merely have to be equal are left to the runtime, which compares them.
+"""
+
+import math
+from collections.abc import Sequence
+from typing import Any
+
+from anabranch import arrays
+from anabranch.analysis.intervals import Interval
+from anabranch.ir.graph import Node, Region, Value
+from anabranch.ir.primitive import (
+    BAD_INDEX,
+    BAD_SLICE,
+    DIVISION_BY_ZERO,
+    NEGATIVE_POWER,
+    NEGATIVE_SIZE,
+    SIZE_MISMATCH,
+    Fault,
+)
+from anabranch.ir.types import INT64
+from anabranch.passes.legalise.ranges import Ranges
+from anabranch.primitives import effects, indexing, layout, reductions
+from anabranch.tracing.replay import Replay
+from anabranch.tracing.scopes import bind, wrap
+from anabranch.tracing.shapes import filled, reshape_to, same_size, sizes
+from anabranch.tracing.tensor import Tensor, to_tensor
+
+# How many operands come before the sizes.
+_SIZED = {"iota": 0, "broadcast": 1, "reshape": 1, "windows": 1}
+
+
+def add_guards(program: Region) -> Region:
+    return _Guards(Ranges(program)).program(program)
+
+
+def guard(value: Any, holds: Any, fault: Fault, *details: Any) -> Tensor:
+    """`value`, once all of `holds` is true."""
+    holds = to_tensor(holds)
+    holds = bind(reductions.reduce, holds, axes=tuple(range(holds.ndim)), kind="min")
+    return bind(effects.require, value, holds, *details, fault=fault)
+
+
+class _Guards(Replay):
+    def __init__(self, ranges: Ranges) -> None:
+        super().__init__()
+        self.ranges = ranges
+
+    def call(self, node: Node, inputs: list[Value]) -> Sequence[Any]:
+        return self.region(node.regions[0], inputs)
+
+    def node(self, node: Node, inputs: list[Value]) -> Sequence[Any]:
+        name, bounds = node.primitive.name, self.ranges.inputs[node]
+        if name == "check" and bounds[0].low == 1:
+            return []
+        if name == "require" and bounds[1].low == 1:
+            return inputs[:1]
+        if name not in _RULES:
+            return super().node(node, inputs)
+        return [_RULES[name](node, [wrap(value) for value in inputs], bounds)]
+
+
+def _again(node: Node, operands: Sequence[Any]) -> Tensor:
+    return bind(node.primitive, *operands, **node.attrs)
+
+
+def _partial(node: Node, operands: list[Tensor], bounds: list[Interval]) -> Tensor:
+    x, y = operands
+    is_power = node.primitive.name == "pow"
+    is_sound = bounds[1].low >= 0 if is_power else bounds[1].low > 0 or bounds[1].high < 0
+    if y.dtype.kind == "f" or is_sound or not node.may_fail:
+        return _again(node, operands)
+    holds = (y >= 0 if is_power else y != 0) | (math.prod(sizes(x)) == 0)
+    return _again(node, [x, guard(y, holds, NEGATIVE_POWER if is_power else DIVISION_BY_ZERO)])
+
+
+def _guard_sizes(x: Tensor, shape: Sequence[Tensor], bounds: Sequence[Interval]) -> Tensor:
+    for size, bound in zip(shape, bounds, strict=True):
+        if bound.low < 0:
+            x = guard(x, size >= 0, NEGATIVE_SIZE, size)
+    return x
+
+
+def _sized(node: Node, operands: list[Tensor], bounds: list[Interval]) -> Tensor:
+    first = _SIZED[node.primitive.name]
+    x, shape = _guard_sizes(operands[0], operands[first:], bounds[first:]), operands[first:]
+    if node.primitive is layout.broadcast:
+        for old, new in zip(reversed(sizes(x)), reversed(shape), strict=False):
+            if not same_size(old, new) and not same_size(old, 1):
+                x = guard(x, (old == new) | (old == 1), SIZE_MISMATCH, old, new)
+    elif node.primitive is layout.windows:
+        attrs, extent = node.attrs, sizes(x)[node.attrs["axis"]]
+        span = (shape[0] - 1) * attrs["stride"] + (attrs["width"] - 1) * attrs["dilation"] + 1
+        x = guard(x, (shape[0] == 0) | (span <= extent), BAD_SLICE, span, 0, extent)
+    return _again(node, [x, *operands[1:]])
+
+
+def _guard_box(node: Node, x: Tensor, starts: Sequence[Tensor], counts: Sequence[Any]) -> Any:
+    """The conditions under which a slice stays inside `x`, as arguments for `guard`."""
+    for start, count, step, extent in zip(
+        starts, counts, node.attrs["steps"], sizes(x), strict=True
+    ):
+        last = start + (count - 1) * step
+        inside = (start >= 0) & (start < extent) & (last >= 0) & (last < extent)
+        yield inside | (count == 0), BAD_SLICE, count, start, extent
+
+
+def _stays_inside(node: Node, axis: int, start: Interval, part: Value) -> bool:
+    extent, count = node.inputs[0].tensor_type.shape[axis], part.tensor_type.shape[axis]
+    step = node.attrs["steps"][axis]
+    if count == extent and start.low == start.high == 0 and step == 1:
+        return True
+    if not isinstance(count, int):
+        return False
+    reach = (count - 1) * step
+    return start.lies_on(extent) and start.shifted(reach, reach).lies_on(extent)
+
+
+def _guard_slice(
+    node: Node, x: Tensor, starts: list[Tensor], counts: Sequence[Any], proven: list[bool]
+) -> Tensor:
+    for arguments, is_proven in zip(_guard_box(node, x, starts, counts), proven, strict=True):
+        x = x if is_proven else guard(x, *arguments)
+    return x
+
+
+def _slice(node: Node, operands: list[Tensor], bounds: list[Interval]) -> Tensor:
+    x, rank = operands[0], operands[0].ndim
+    starts, counts = operands[1 : 1 + rank], operands[1 + rank :]
+    x = _guard_sizes(x, counts, bounds[1 + rank :])
+    if node.may_fail:
+        proven = [_stays_inside(node, at, bounds[1 + at], node.outputs[0]) for at in range(rank)]
+        x = _guard_slice(node, x, starts, counts, proven)
+    return _again(node, [x, *operands[1:]])
+
+
+def _update_slice(node: Node, operands: list[Tensor], bounds: list[Interval]) -> Tensor:
+    x, update, *starts = operands
+    steps = node.attrs["steps"]
+    if node.may_fail:
+        proven = [_stays_inside(node, at, bounds[2 + at], node.inputs[1]) for at in range(x.ndim)]
+        x = _guard_slice(node, x, starts, sizes(update), proven)
+    if node.attrs["mode"] == "add":
+        update = bind(indexing.slice_, x, *starts, *sizes(update), steps=steps) + update
+    return bind(indexing.update_slice, x, update, *starts, steps=steps, mode="set")
+
+
+def _guard_index(index: Tensor, size: Any, wraps: bool) -> Tensor:
+    inside = (index >= (-size if wraps else 0)) & (index < size)
+    culprit = index
+    if index.ndim:
+        count = math.prod(sizes(index))
+        first = bind(reductions.arg_reduce, reshape_to(inside, [count]), axis=0, kind="min")
+        is_first = bind(layout.iota, count) == first
+        culprit = arrays.sum(arrays.where(is_first, reshape_to(index, [count]), 0))
+    return guard(index, inside, BAD_INDEX, culprit, size)
+
+
+def _checked_index(node: Node, operands: list[Tensor], bounds: list[Interval]) -> Tensor:
+    index, size = operands
+    if bounds[0].low >= 0 and bounds[0].is_less(bounds[1]):
+        return index
+    # The primitive stays, as it tells later passes the range of the result.
+    return _again(node, [_guard_index(index, size, node.attrs["wrap"]), size])
+
+
+def _rows(node: Node, x: Tensor, indices: list[Tensor], bounds: list[Interval]) -> Any:
+    """`x` with its indexed axes as one, and the positions on that axis."""
+    shape, wraps = sizes(x), node.attrs["wrap"]
+    positions = None
+    for axis, (index, bound) in enumerate(zip(indices, bounds, strict=True)):
+        if not bound.lies_on(node.inputs[0].tensor_type.shape[axis]):
+            index = _guard_index(index, shape[axis], wraps)
+            if wraps and bound.low < 0:
+                index = arrays.where(index < 0, index + shape[axis], index)
+        positions = index if positions is None else positions * shape[axis] + index
+    if len(indices) > 1:
+        x = reshape_to(x, [math.prod(shape[: len(indices)]), *shape[len(indices) :]])
+    return x, positions
+
+
+def _gather(node: Node, operands: list[Tensor], bounds: list[Interval]) -> Tensor:
+    return bind(indexing.gather, *_rows(node, operands[0], operands[1:], bounds[1:]), wrap=False)
+
+
+def _scatter(node: Node, operands: list[Tensor], bounds: list[Interval]) -> Tensor:
+    x, updates, *indices = operands
+    rows, positions = _rows(node, x, indices, bounds[2:])
+    count, mode = math.prod(sizes(positions)), node.attrs["mode"]
+    positions = reshape_to(positions, [count])
+    updates = reshape_to(updates, [count, *sizes(rows)[1:]])
+    if mode == "set" and not same_size(count, 1):
+        nobody, order = filled(sizes(rows)[:1], 0, INT64), bind(layout.iota, count)
+        last = bind(indexing.scatter, nobody, order, positions, mode="max", wrap=False)
+        winners = bind(indexing.gather, last, positions, wrap=False)
+        updates = bind(indexing.gather, updates, winners, wrap=False)
+    written = bind(indexing.scatter, rows, updates, positions, mode=mode, wrap=False)
+    return reshape_to(written, sizes(x))
+
+
+_RULES = {
+    **dict.fromkeys(("floor_divide", "remainder", "pow"), _partial),
+    **dict.fromkeys(_SIZED, _sized),
+    "slice": _slice,
+    "update_slice": _update_slice,
+    "checked_index": _checked_index,
+    "gather": _gather,
+    "scatter": _scatter,
+}

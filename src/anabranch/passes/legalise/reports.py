@@ -1,0 +1,31 @@
+"""Telling the user what an exported file leaves out."""
+
+import string
+import sys
+import warnings
+from collections.abc import Sequence
+
+from anabranch.ir.graph import Node
+from anabranch.tracing.scopes import PACKAGE_FOLDER
+
+_SHOWN = 5
+
+
+def message_of(node: Node) -> str:
+    """What a check or a print says, in one line and with `...` for its values."""
+    template = node.attrs["template"] if "template" in node.attrs else node.attrs["fault"].message
+    pieces = string.Formatter().parse(template)
+    text = "".join(literal + ("" if field is None else "...") for literal, field, _, _ in pieces)
+    return f'"{" ".join(text.split())}"'
+
+
+def warn_of(nodes: Sequence[Node], consequence: str) -> None:
+    """One warning for all of `nodes`, if there are any, at the user's line."""
+    places = list(dict.fromkeys(f"{message_of(node)} at {node.origin}" for node in nodes))
+    if len(places) > _SHOWN:
+        places[_SHOWN:] = [f"and {len(places) - _SHOWN} more"]
+    frame, level = sys._getframe(), 1
+    while frame.f_back is not None and frame.f_code.co_filename.startswith(PACKAGE_FOLDER):
+        frame, level = frame.f_back, level + 1
+    if places:
+        warnings.warn(f"{consequence}: {'; '.join(places)}", stacklevel=level)

@@ -1,0 +1,96 @@
+"""Takes the costly functions of a loop's inputs out of it, into a map that can use vectors.
+
+A sampler's `log(uniform[i])` is one, and so is whatever a backward sweep computes again from
+saved values. Each result takes as much memory as the sequence that it comes from.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any
+
+from anabranch.ir import regions
+from anabranch.ir.graph import Node, Region, Value
+from anabranch.ir.types import TensorType
+from anabranch.passes.dead_code import remove_dead_code, remove_harmless_dead_code
+from anabranch.primitives import indexing, layout
+from anabranch.tracing.replay import Replay
+from anabranch.tracing.scopes import unwrap, wrap
+from anabranch.tracing.shapes import row
+from anabranch.tracing.staging import stage_map
+
+_COSTLY = {"exp", "expm1", "log", "log1p", "sin", "cos", "tan", "tanh", "erf", "pow", "atan2"}
+_FEWEST_TRIPS = 32
+_MOST_ELEMENTS = 4
+
+
+def compute_ahead(program: Region) -> Region:
+    plans: dict[Node, tuple[Region, list[Node]]] = {}
+    pending = list(program.nodes)
+    while pending:
+        node = pending.pop()
+        if node.primitive is regions.loop and (plan := _plan(node)):
+            plans[node] = plan
+        if node.primitive is not regions.map_:  # whose elements fill vectors already
+            pending += [inner for region in node.regions for inner in region.nodes]
+    if not plans:
+        return program
+    return remove_harmless_dead_code(_Mover(plans).program(program))
+
+
+def _is_small(value: Value) -> bool:
+    return isinstance(value.type, TensorType) and 0 < (value.type.count or 0) <= _MOST_ELEMENTS
+
+
+def _plan(loop: Node) -> tuple[Region, list[Node]] | None:
+    """The body of the map, and the nodes whose results it stacks."""
+    (body,), count = loop.regions, loop.inputs[0].constant
+    if loop.attrs["tested"] or loop.has_effects or (count is not None and count < _FEWEST_TRIPS):
+        return None
+    waiting, read, early = set(body.params[1:]), set[Value](), []
+    for node in body.nodes:
+        is_read = _reads_sequence(node, loop)
+        is_plain = node.primitive.elementwise or node.primitive in (layout.reshape, indexing.slice_)
+        if waiting.isdisjoint(node.inputs) and (is_read or (is_plain and not node.may_fail)):
+            early.append(node)
+            read.update(node.outputs if is_read or not read.isdisjoint(node.inputs) else ())
+        else:
+            waiting.update(node.outputs)
+    costly = [
+        node
+        for node in early
+        if node.primitive.name in _COSTLY and node.outputs[0] in read and _is_small(node.outputs[0])
+    ]
+    ahead = Region(body.params[:1], early, [node.outputs[0] for node in costly])
+    return (remove_dead_code(ahead), costly) if costly else None
+
+
+def _reads_sequence(node: Node, loop: Node) -> bool:
+    """Whether it is a slice along an axis that has one place for each trip."""
+    (body,) = loop.regions
+    if node.primitive is not indexing.slice_ or node.inputs[0] not in body.captures:
+        return False
+    axes = zip(node.inputs[1:], node.inputs[0].tensor_type.shape, strict=False)
+    return any(at is body.params[0] and size == loop.inputs[0].as_extent() for at, size in axes)
+
+
+class _Mover(Replay):
+    def __init__(self, plans: dict[Node, tuple[Region, list[Node]]]) -> None:
+        super().__init__()
+        self.plans = plans
+        self.found: dict[Node, tuple[Any, Value]] = {}  # all its results, and its loop's index
+
+    def loop(self, node: Node, count: Value, initial: list[Value]) -> Sequence[Any]:
+        if node in self.plans:
+            (ahead, costly), alone = self.plans[node], Replay()
+            alone.values.update((value, self[value]) for value in ahead.captures)
+            stacked = stage_map(count, [], lambda index, _: alone.region(ahead, [index]))
+            for each, rows in zip(costly, stacked, strict=True):
+                self.found[each] = rows, ahead.params[0]
+        return super().loop(node, count, initial)
+
+    def node(self, node: Node, inputs: list[Value]) -> Sequence[Any]:
+        if node not in self.found:
+            return super().node(node, inputs)
+        rows, index = self.found[node]
+        return [unwrap(row(rows, wrap(self[index])))]

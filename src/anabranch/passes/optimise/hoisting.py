@@ -1,0 +1,56 @@
+"""Moves out of each loop what is the same in every trip and cannot fail.
+
+Nothing leaves a branch. Inner loops go first, so a node rises as far as it can.
+"""
+
+from anabranch.analysis.queries import is_loop
+from anabranch.ir.graph import Node, Region, Value
+from anabranch.ir.types import TensorType
+from anabranch.passes.rewriting import with_nodes, with_regions
+from anabranch.primitives import elementwise, layout
+
+
+def hoist_invariants(region: Region) -> Region:
+    nodes: list[Node] = []
+    for node in region.nodes:
+        if node.regions:
+            node = with_regions(node, hoist_invariants)
+        if is_loop(node):
+            moved, body = _split(node)
+            nodes += moved
+            node = with_regions(node, lambda _, body=body: body)  # type: ignore[misc]
+        nodes.append(node)
+    return with_nodes(region, nodes)
+
+
+def _split(loop: Node) -> tuple[list[Node], Region]:
+    """The nodes to run before the loop, and its body without them."""
+    (body,) = loop.regions
+    varying: set[Value] = set(body.params)
+    invariant = []
+    for node in body.nodes:
+        if varying.isdisjoint(node.inputs) and node.device == loop.device and _may_move(node):
+            invariant.append(node)
+        else:
+            varying.update(node.outputs)
+    moved: dict[Node, None] = {}
+    needed: set[Value] = set()
+    for node in reversed(invariant):
+        if not _is_free(node) or node.outputs[0] in needed:
+            moved[node] = None
+            needed.update(node.inputs)
+    return list(reversed(moved)), with_nodes(body, [n for n in body.nodes if n not in moved])
+
+
+def _is_free(node: Node) -> bool:
+    """Whether it costs nothing where it is used, and would take memory elsewhere."""
+    if node.primitive is elementwise.convert:
+        old, new = node.inputs[0].tensor_type, node.outputs[0].tensor_type
+        return old.rank > 0 and old.dtype.kind == new.dtype.kind and old.dtype < new.dtype
+    return node.primitive in (layout.broadcast, layout.iota)
+
+
+def _may_move(node: Node) -> bool:
+    # A list made before the loop would have to be copied in each trip that changes it.
+    is_tensor = len(node.outputs) == 1 and isinstance(node.outputs[0].type, TensorType)
+    return is_tensor and not node.has_effects and not node.may_fail

@@ -1,0 +1,1 @@
+"""Errors, limits, locks, files and trees, which every stage uses."""

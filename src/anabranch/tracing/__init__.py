@@ -1,0 +1,1 @@
+"""Tensors, scopes and cells: how running Python code builds the IR."""

@@ -1,0 +1,326 @@
+"""Running a primitive at once, or adding it to the region being traced.
+
+A `Scope` collects the nodes of one region. The scopes that are entered form a stack, and a value
+may be used while its scope is on that stack. `bind` folds small constants and reuses an identical
+earlier node, so equal sizes get the same integer.
+"""
+
+from __future__ import annotations
+
+import sys
+import threading
+from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
+from contextlib import AbstractContextManager, contextmanager, nullcontext
+from pathlib import Path
+from types import MappingProxyType
+from typing import Any, ClassVar
+
+import numpy as np
+
+from anabranch.ir.graph import Node, Region, Value
+from anabranch.ir.primitive import Failure, Primitive, locate
+from anabranch.ir.types import ListType, Size, TensorType, Type, forget_sizes
+from anabranch.support.errors import GraphError
+from anabranch.support.limits import enforce
+from anabranch.tracing.tensor import constant_value, from_value, to_tensor, value_of
+
+FOLDED_ELEMENTS = 256
+PACKAGE_FOLDER = str(Path(__file__).parents[1] / "_")[:-1]
+
+
+class _Context(threading.local):
+    scope: Scope | None = None
+    run: Scope | None = None  # where the dataflow graph that is being traced was entered
+    origin: str | None = None
+    device: Any = None
+    # What has replaced the values that a custom derivative rule closes over, while that runs.
+    stand_ins: Mapping[Value, Value] = MappingProxyType({})
+
+
+context = _Context()
+
+
+class ListHandle:
+    """The base of `List`, whose methods are built on this module."""
+
+    __slots__ = ("_value",)
+    implementation: ClassVar[type[ListHandle]]
+
+    def __init__(self, value: Value) -> None:
+        self._value = value
+
+    def __init_subclass__(cls) -> None:
+        ListHandle.implementation = cls
+
+    def staged(self) -> Value:
+        """Builds a concrete list again inside a trace, as the IR has no list constants."""
+        raise NotImplementedError
+
+
+class _Unset:
+    """See UNSET."""
+
+    def __repr__(self) -> str:
+        return "UNSET"
+
+
+# A value that nobody will read. A branch may return it, and a loop variable or a cell may hold it.
+# It meets any type: where a value is needed it becomes zeros, and with no type it stays UNSET.
+UNSET: Any = _Unset()
+UNSET_VALUE = constant_value(np.array(False))
+
+
+class Scope:
+    """A region under construction. One with no parent is a whole program."""
+
+    def __init__(self, parent: Scope | None, memory: dict[Any, Any] | None = None) -> None:
+        self.parent = parent
+        self.root: Scope = parent.root if parent else self
+        self.depth: int = parent.depth + 1 if parent else 0
+        self.params: list[Value] = []
+        self.nodes: list[Node] = []
+        self.entered: list[Scope | None] = []  # for each entry, the scope to go back to
+        self.finished = False
+        self.assumes_a_cpu = False  # a program's: it asked for the device's type, unplaced
+        self.cells: dict[Any, Any] = {}  # what this scope wrote to each cell
+        self.cell_inputs: dict[Any, Any] = {}  # a program's parameters for lasting cells
+        self.variables: list[Callable[[], Any]] = []  # weakly, those that a program has made
+        self.known_nodes: dict[Hashable, Value] = parent.known_nodes if parent else {}
+        self._memory = {} if memory is None else memory
+        self._sites = 0
+        if self.depth % 64 == 0 or self.depth < 8:
+            enforce("NESTING", self.depth, f"loops and branches nest {self.depth:,} deep")
+
+    def __enter__(self) -> Scope:
+        self.entered.append(context.scope)
+        context.scope = self
+        return self
+
+    def __exit__(self, *error: object) -> None:
+        context.scope = self.entered.pop()
+
+    def parameter(self, type_: Type) -> Value:
+        self.params.append(self.new_value(type_))
+        return self.params[-1]
+
+    def new_value(self, type_: Type) -> Value:
+        if isinstance(type_, TensorType) and None in type_.shape:
+            shape = tuple(Size(self) if size is None else size for size in type_.shape)
+            type_ = TensorType(type_.dtype, shape)
+        value = Value(type_, self)
+        for size in type_.shape if isinstance(type_, TensorType) else ():
+            if isinstance(size, Size) and size.holder is None:
+                size.holder = value
+        return value
+
+    def add_node(
+        self,
+        primitive: Primitive,
+        inputs: Sequence[Value],
+        types: Sequence[Type],
+        attrs: dict[str, Any],
+        regions: Sequence[Region] = (),
+    ) -> tuple[Value, ...]:
+        outputs = [self.new_value(type_) for type_ in types]
+        node = Node(primitive, inputs, outputs, attrs, regions, current_origin(), context.device)
+        for output in outputs:
+            output.node = node
+        self.nodes.append(node)
+        return node.outputs
+
+    def finish(self, results: Sequence[Value]) -> Region:
+        self.finished = True
+        return Region(self.params, self.nodes, results)
+
+    def sees(self, other: Scope) -> bool:
+        """Whether the values of `other` may be used here. This scope must be entered."""
+        return other.root is self.root and bool(other.entered)
+
+    def outer_type(self, type_: Type) -> Type:
+        """A type from inside one of this scope's regions, less the sizes that exist only there."""
+        return forget_sizes(type_, lambda size: not self.sees(size.scope))
+
+    def next_memory(self, site: Hashable) -> dict[Any, Any]:
+        """Notes that the next region op here finds again if this scope is traced anew."""
+        self._sites += 1
+        return self._memory.setdefault((self._sites, site), {})
+
+    def mark(self) -> tuple[int, dict[Any, Any], int]:
+        """A point that `rewind` can go back to."""
+        return len(self.nodes), dict(self.cells), self._sites
+
+    def rewind(self, mark: tuple[int, dict[Any, Any], int]) -> None:
+        """Takes back the effects and the writes to cells since `mark`.
+
+        Pure nodes stay, as dead code, since `bind` may hand them out again.
+        """
+        start, cells, self._sites = mark
+        self.cells = dict(cells)
+        for key in [key for key in self._memory if _is_site_after(key, self._sites)]:
+            del self._memory[key]
+        later, gone = self.nodes[start:], set[Value]()
+        del self.nodes[start:]
+        for node in later:
+            if node.has_effects or not gone.isdisjoint(node.reads()):
+                gone.update(node.outputs)
+            else:
+                self.nodes.append(node)
+
+    def use(self, value: Value) -> Value:
+        """`value` as an input of a node here."""
+        if value.constant is None:
+            if not self.sees(value.scope):
+                if value not in context.stand_ins:
+                    raise _escaped(value)
+                return self.use(context.stand_ins[value])
+        elif isinstance(value.type, ListType):
+            return wrap(value).staged()
+        return value
+
+
+def _is_site_after(key: Any, number: int) -> bool:
+    return isinstance(key, tuple) and isinstance(key[0], int) and key[0] > number
+
+
+def _escaped(value: Value) -> GraphError:
+    made = f", made at {value.node.origin}," if value.node else ""
+    message = (
+        f"a symbolic {value.type}{made} is used outside the function, loop body or branch that it"
+        " belongs to. Return it from there, and do not keep it in a list or an attribute."
+    )
+    return GraphError(locate(message, current_origin()))
+
+
+def is_tracing() -> bool:
+    return context.scope is not None
+
+
+def scope_for(operands: Sequence[Any]) -> AbstractContextManager[Scope | None]:
+    """Enters the scope in which an op on `operands` is staged; gives None if it runs at once.
+
+    Outside any trace, that is the program of the Builder which the operands come from.
+    """
+    if context.scope is None:
+        for operand in operands:
+            value = operand if isinstance(operand, Value) else getattr(operand, "_value", None)
+            if value is not None and value.constant is None:
+                if value.scope.parent is not None or value.scope.finished:
+                    raise _escaped(value)
+                return value.scope
+    return nullcontext(context.scope)
+
+
+def current_origin() -> str:
+    """The graph node being translated, or else the line of the user's that called us."""
+    if context.origin is not None:
+        return context.origin
+    frame = sys._getframe(1)
+    while frame.f_back is not None and _is_library(frame.f_code.co_filename):
+        frame = frame.f_back
+    return f"{frame.f_code.co_filename}:{frame.f_lineno}"
+
+
+def _is_library(filename: str) -> bool:
+    return filename.startswith(PACKAGE_FOLDER) or filename.endswith("contextlib.py")
+
+
+@contextmanager
+def located(origin: str) -> Iterator[None]:
+    """Makes errors in the ops inside name `origin`, and not a line of Python."""
+    outer, context.origin = context.origin, origin
+    try:
+        yield
+    finally:
+        context.origin = outer
+
+
+@contextmanager
+def standing_for(node: Node) -> Iterator[None]:
+    """Gives the ops inside the origin and the device of `node`. Passes rewrite under this."""
+    outer = context.origin, context.device
+    context.origin = node.origin
+    if node.device is not None:
+        context.device = node.device
+    try:
+        yield
+    finally:
+        context.origin, context.device = outer
+
+
+def unwrap(operand: Any) -> Value:
+    """The IR value of a list, or of anything that may be a tensor."""
+    if isinstance(operand, Value):
+        return operand
+    if operand is UNSET:
+        return UNSET_VALUE
+    return operand._value if isinstance(operand, ListHandle) else value_of(to_tensor(operand))
+
+
+def wrap(value: Value) -> Any:
+    """The Tensor or List for an IR value."""
+    if value is UNSET_VALUE:
+        return UNSET
+    if isinstance(value.type, TensorType):
+        return from_value(value)
+    return ListHandle.implementation(value)
+
+
+def bind(primitive: Primitive, *operands: Any, **attrs: Any) -> Any:
+    """Applies a primitive without regions. Nothing is promoted or broadcast; no result is weak."""
+    output = bind_values(primitive, [unwrap(operand) for operand in operands], attrs)
+    return output and wrap(output)
+
+
+def bind_values(primitive: Primitive, inputs: Sequence[Value], attrs: dict[str, Any]) -> Any:
+    scope = context.scope
+    if scope is None:
+        with scope_for(inputs) as scope:
+            if scope is not None:
+                return bind_values(primitive, inputs, attrs)
+        try:
+            return evaluate(primitive, inputs, attrs, primitive.infer(*inputs, **attrs))
+        except Failure as failure:
+            raise failure.at(current_origin()) from None
+
+    inputs = [scope.use(value) for value in inputs]
+    type_ = primitive.infer(*inputs, **attrs)
+    if primitive.effect or type_ is None:
+        outputs = scope.add_node(primitive, inputs, [type_] if type_ else [], attrs)
+        return outputs[0] if outputs else None
+    if _folds(inputs, type_):
+        try:
+            return evaluate(primitive, inputs, attrs, type_)
+        except Failure:
+            pass  # it must fail only if control reaches it
+    if primitive.shortcut and (equal := primitive.shortcut(*inputs, **attrs)) is not None:
+        return equal
+    if isinstance(type_, ListType):  # a shared list would have to be copied before an update
+        return scope.add_node(primitive, inputs, [type_], attrs)[0]
+    key = (primitive, context.device, *map(_identity, inputs), *attrs.items())
+    output = scope.known_nodes.get(key)
+    if output is None or not output.scope.entered:
+        output = scope.known_nodes[key] = scope.add_node(primitive, inputs, [type_], attrs)[0]
+    return output
+
+
+def evaluate(
+    primitive: Primitive, inputs: Sequence[Value], attrs: dict[str, Any], type_: Type | None
+) -> Value | None:
+    """Runs a primitive on constants."""
+    with np.errstate(all="ignore"):
+        result = primitive.evaluate(*(value.constant for value in inputs), **attrs)
+    if isinstance(type_, TensorType):
+        return constant_value(np.asarray(result))
+    return None if type_ is None else Value(type_, constant=result)
+
+
+def _folds(inputs: Sequence[Value], type_: Type) -> bool:
+    if not isinstance(type_, TensorType) or any(value.constant is None for value in inputs):
+        return False
+    return type_.count is not None and type_.count <= FOLDED_ELEMENTS
+
+
+def _identity(value: Value) -> Hashable:
+    if value.constant is None or value.constant.size > FOLDED_ELEMENTS:
+        return value
+    return value.type, value.constant.tobytes()
