@@ -202,7 +202,7 @@ def test_one_long_pass_over_an_array_can_be_stopped(tmp_path):
         tmp_path,
         """
         from anabranch.backends.llvm.runtime import reporting
-        from anabranch.ir.deadline import deadline
+        from anabranch.support.deadline import deadline
 
         reporting._POLL_NANOSECONDS = 1  # so that the second poll of a call ends it
         long = np.arange(5_000_000)

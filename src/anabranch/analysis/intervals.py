@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 
 from anabranch.ir.graph import Value
-from anabranch.ir.types import Size
+from anabranch.ir.types import Size, is_bool, is_float
 
 
 @dataclass(frozen=True)
@@ -31,15 +31,15 @@ class Interval:
     @staticmethod
     @cache
     def of(dtype: np.dtype[Any]) -> Interval:
-        if dtype.kind == "f":
+        if is_float(dtype):
             return Interval()
-        if dtype.kind == "b":
+        if is_bool(dtype):
             return Interval(0, 1)
         return Interval(int(np.iinfo(dtype).min), int(np.iinfo(dtype).max))
 
     @staticmethod
     def around(array: np.ndarray[Any, Any]) -> Interval:
-        if array.dtype.kind == "f" or not array.size:
+        if is_float(array.dtype) or not array.size:
             return Interval.of(array.dtype)
         if array.size == 1:
             return Interval(int(array.item()), int(array.item()))
@@ -136,9 +136,9 @@ def elementwise_bounds(
             return any_of(operands[1:])
         case "negative":
             return Interval(-x.high, -x.low)
-        case "not" if dtype.kind == "b":
+        case "not" if is_bool(dtype):
             return Interval(1 - x.high, 1 - x.low)
-    return _binary(name, x, operands[1], dtype.kind == "b") if len(operands) == 2 else None
+    return _binary(name, x, operands[1], is_bool(dtype)) if len(operands) == 2 else None
 
 
 def _binary(name: str, x: Interval, y: Interval, gives_bool: bool) -> Interval | None:

@@ -21,7 +21,7 @@ from anabranch.tracing.staging import Operand, Program, as_operand, kind_of, tra
 from anabranch.tracing.tensor import Tensor, type_of
 
 
-def is_float(operand: Operand) -> bool:
+def has_derivative(operand: Operand) -> bool:
     return is_differentiable(unwrap(operand).type)
 
 
@@ -29,7 +29,7 @@ def fit_derivative(derivative: Any, primal: Operand, name: str) -> Operand:
     """A tangent or a cotangent that a user gave, with the type of the value that it belongs to."""
     if not isinstance(primal, Tensor):
         return derivative
-    if derivative is None or not is_float(primal):
+    if derivative is None or not has_derivative(primal):
         return Blank.like(primal).zeros()
     fitted = fit_argument(derivative, type_of(primal), name)
     message = escape(name) + " has size {} where its value has size {}"

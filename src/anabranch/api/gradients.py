@@ -7,12 +7,12 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from anabranch import arrays
-from anabranch.api.differentiable import Traced, fit_derivatives, is_float
+from anabranch.api.differentiable import Traced, fit_derivatives, has_derivative
 from anabranch.api.function import Function
 from anabranch.api.wrapping import compile_like, engine_of, expect_function, name_of
 from anabranch.capture import capture
 from anabranch.ir.graph import Value
-from anabranch.ir.types import TensorType
+from anabranch.ir.types import TensorType, is_float
 from anabranch.passes.autodiff.backward import Seed
 from anabranch.passes.autodiff.rules import Gaps
 from anabranch.support import tree
@@ -47,7 +47,7 @@ def _trace_by(
             )
         leaves, structure = tree.flatten(args[number])
         for leaf, path in zip(leaves, tree.paths(structure), strict=True):
-            if not is_float(leaf):
+            if not has_derivative(leaf):
                 raise TypeError(
                     f"only floats have derivatives, but argument {number}{path} of {name_of(f)} is"
                     f" {unwrap(leaf).type}. Convert it, or leave it out of argnums."
@@ -68,7 +68,7 @@ def _value_and_gradient(f: AnyFunction, traced: Traced) -> tuple[Any, Any, Any]:
     """The value, the aux and the gradient."""
     is_leaf = traced.output_structure == tree.LEAF
     found = traced.region.results[0].type if is_leaf else traced.output_structure
-    if not isinstance(found, TensorType) or found.rank or found.dtype.kind != "f":
+    if not isinstance(found, TensorType) or found.rank or not is_float(found.dtype):
         raise TypeError(
             f"a gradient needs a function that returns one float scalar, but {name_of(f)} returns"
             f" {found}. Sum it, use ab.jacobian, or return (scalar, rest) with has_aux=True."
@@ -170,7 +170,7 @@ def jacobian(f: AnyFunction, argnums: Argnums = 0, has_aux: bool = False) -> Fun
         traced = _trace_by(f, argnums, has_aux, args, kwargs)
         outputs = [traced.region.results[at] for at in traced.outputs]
         for output, path in zip(outputs, tree.paths(traced.output_structure), strict=True):
-            if not isinstance(output.type, TensorType) or output.type.dtype.kind != "f":
+            if not isinstance(output.type, TensorType) or not is_float(output.type.dtype):
                 raise TypeError(
                     f"only floats have derivatives, but the result{path} is {output.type}"
                 )

@@ -8,7 +8,16 @@ import numpy as np
 
 from anabranch.arrays.arguments import static_int
 from anabranch.ir.primitive import Primitive
-from anabranch.ir.types import BOOL, FLOAT64, INT64
+from anabranch.ir.types import (
+    BOOL,
+    FLOAT64,
+    INT64,
+    is_bool,
+    is_exact,
+    is_float,
+    is_integer,
+    is_unsigned,
+)
 from anabranch.primitives import elementwise as prim
 from anabranch.tracing.promotion import adopt, meeting, promote, promoted_type
 from anabranch.tracing.recording import recordable
@@ -44,7 +53,7 @@ def as_floats(*operands: Any, smallest: Any = np.float32) -> list[Tensor]:
     """Promoted operands, with integers in the narrowest float type that NumPy would pick."""
     tensors = meeting(*operands)
     dtype, weak = promoted_type(*tensors)
-    if dtype.kind != "f":
+    if is_exact(dtype):
         dtype = FLOAT64 if weak else np.result_type(dtype, smallest)
     return [adopt(tensor, dtype, weak) for tensor in tensors]
 
@@ -90,7 +99,7 @@ lgamma = _float_function(prim.lgamma, "The logarithm of the gamma function's mag
 def _rounding(primitive: Primitive, meaning: str) -> Unary:
     def fn(x: Any, /) -> Tensor:
         x = to_tensor(x)
-        return apply(primitive, x) if x.dtype.kind == "f" else x
+        return apply(primitive, x) if is_float(x.dtype) else x
 
     return named(fn, primitive.name, f"Rounds {meaning}, keeping the dtype.")
 
@@ -104,7 +113,7 @@ trunc = _rounding(prim.trunc, "towards zero")
 def round(x: Any, /, decimals: int = 0) -> Tensor:
     """Rounds to the nearest whole number, or to `decimals` places. Ties go to the even one."""
     x, decimals = to_tensor(x), static_int(decimals, "decimals")
-    if x.dtype.kind != "f":
+    if is_exact(x.dtype):
         if decimals >= 0:
             return x
         return adopt(round(adopt(x, FLOAT64), decimals), x.dtype, x._weak)
@@ -189,7 +198,7 @@ def positive(x: Any, /) -> Tensor:
 def abs(x: Any, /) -> Tensor:
     """The magnitude."""
     (x,) = as_numbers(x)
-    return x if x.dtype.kind in "bu" else apply(prim.absolute, x)
+    return x if is_bool(x.dtype) or is_unsigned(x.dtype) else apply(prim.absolute, x)
 
 
 @recordable
@@ -234,7 +243,7 @@ def clip(x: Any, /, min: Any = None, max: Any = None) -> Tensor:
     """`x`, raised to `min` and then lowered to `max`."""
     x = to_tensor(x)
     lowest, highest = -math.inf, math.inf
-    if x.dtype.kind in "iu":
+    if is_integer(x.dtype):
         lowest, highest = np.iinfo(x.dtype).min, np.iinfo(x.dtype).max
     # A Python bound that the dtype cannot reach has no effect, so it need not fit.
     if min is not None and not (isinstance(min, int) and min <= lowest):

@@ -10,7 +10,7 @@ from anabranch.arrays.dtypes import astype
 from anabranch.arrays.logic import where
 from anabranch.arrays.manipulation import stack
 from anabranch.ir.regions import UNBOUNDED
-from anabranch.ir.types import FLOAT64, INT64
+from anabranch.ir.types import FLOAT64, INT64, is_exact, is_float, is_integer
 from anabranch.primitives import layout
 from anabranch.tracing.promotion import adopt, weak_fits
 from anabranch.tracing.recording import recordable
@@ -47,7 +47,7 @@ def constant(value: Any, dtype: Any = None) -> Tensor:
 
 
 def _is_numeric(array: np.ndarray[Any, Any]) -> bool:
-    return array.dtype.kind in "biuf"
+    return is_exact(array.dtype) or is_float(array.dtype)
 
 
 @recordable
@@ -139,7 +139,7 @@ def arange(
     bounds = [to_tensor(x) for x in ((0, start, step) if stop is None else (start, stop, step))]
     if any(bound.ndim for bound in bounds):
         raise ValueError("the start, stop and step of arange must be scalars")
-    if any(bound.dtype.kind == "f" for bound in bounds):
+    if any(is_float(bound.dtype) for bound in bounds):
         start, stop, step = (astype(bound, FLOAT64) for bound in bounds)
         step = demand(step != 0, step, "the step of arange cannot be 0")
         count = arithmetic.ceil((stop - start) / step)
@@ -204,7 +204,7 @@ def linspace(
         values = where(index == gaps, stop, values)
     if dtype is None:
         return values
-    return astype(arithmetic.floor(values) if to_dtype(dtype).kind in "iu" else values, dtype)
+    return astype(arithmetic.floor(values) if is_integer(to_dtype(dtype)) else values, dtype)
 
 
 def _diagonal_numbers(rows: SizeLike, columns: SizeLike) -> Tensor:

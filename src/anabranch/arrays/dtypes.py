@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from anabranch.arrays.effects import require
-from anabranch.ir.types import DTYPES
+from anabranch.ir.types import DTYPES, is_float
 from anabranch.primitives import elementwise
 from anabranch.tracing.operators import Operators
 from anabranch.tracing.promotion import promoted_type
@@ -46,7 +46,7 @@ def bitcast(x: Any, dtype: Any, /) -> Tensor:
 def whole_number(x: Tensor) -> Tensor:
     """Python's `int(x)` of a scalar, as a weak int64. What does not fit fails."""
     too_large = "cannot convert {} to a 64-bit integer"
-    if x.dtype.kind == "f":
+    if is_float(x.dtype):
         x = require(x == x, x, "cannot convert float NaN to integer", also=ValueError)
         x = require(abs(x) < 2.0**63, x, too_large, x, also=OverflowError)
     elif x.dtype == uint64:

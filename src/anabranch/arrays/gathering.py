@@ -9,7 +9,7 @@ from anabranch.arrays.dtypes import astype
 from anabranch.arrays.logic import truth, where
 from anabranch.arrays.manipulation import broadcast_arrays, moveaxis
 from anabranch.arrays.slices import as_update, box, slice_axis, write_box
-from anabranch.ir.types import BOOL, INT64
+from anabranch.ir.types import BOOL, INT64, is_integer
 from anabranch.primitives import indexing, reductions
 from anabranch.tracing.recording import recordable
 from anabranch.tracing.scopes import bind
@@ -29,7 +29,7 @@ def as_indices(indices: Any) -> Tensor:
     if isinstance(indices, list | tuple) and not indices:
         return zeros(0, INT64)
     tensor = to_tensor(indices)
-    if tensor.dtype.kind not in "iu":
+    if not is_integer(tensor.dtype):
         raise TypeError(f"indices must be integers, found {tensor.dtype}")
     return widen_indices(tensor)
 

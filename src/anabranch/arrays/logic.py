@@ -9,7 +9,14 @@ from anabranch.arrays import arithmetic
 from anabranch.arrays.arithmetic import Binary, apply, as_floats, named
 from anabranch.arrays.dtypes import bitcast
 from anabranch.ir.primitive import Primitive
-from anabranch.ir.types import BOOL, INT64
+from anabranch.ir.types import (
+    BOOL,
+    INT64,
+    is_exact,
+    is_float,
+    is_integer,
+    is_signed,
+)
 from anabranch.primitives import elementwise as prim
 from anabranch.tracing.promotion import adopt, is_huge, promote
 from anabranch.tracing.recording import recordable
@@ -23,17 +30,17 @@ _UINT64 = np.dtype(np.uint64)
 def _compare(primitive: Primitive, x1: Any, x2: Any) -> Tensor:
     """Integers compare by their values, whatever their types."""
     x1, x2 = to_tensor(_comparable(x1, x2)), to_tensor(_comparable(x2, x1))
-    if x1.dtype == x2.dtype or not {x1.dtype.kind, x2.dtype.kind} <= {"i", "u"}:
+    if x1.dtype == x2.dtype or not (is_integer(x1.dtype) and is_integer(x2.dtype)):
         return apply(primitive, *promote(x1, x2)[0])
     if _surely_fits(x1, x2.dtype):
         return apply(primitive, adopt(x1, x2.dtype, True), x2)
     if _surely_fits(x2, x1.dtype):
         return apply(primitive, x1, adopt(x2, x1.dtype, True))
-    if np.result_type(x1.dtype, x2.dtype).kind != "f":
+    if is_exact(np.result_type(x1.dtype, x2.dtype)):
         common = np.result_type(x1.dtype, x2.dtype)
         return apply(primitive, _cast(x1, common), _cast(x2, common))
     # No integer type holds both. Where the signed one is negative, the signs decide.
-    first_is_signed = x1.dtype.kind == "i"
+    first_is_signed = is_signed(x1.dtype)
     signed = x1 if first_is_signed else x2
     by_signs = apply(primitive, *map(to_tensor, (-1, 0) if first_is_signed else (0, -1)))
     return where(signed < 0, by_signs, apply(primitive, _cast(x1, _UINT64), _cast(x2, _UINT64)))
@@ -43,7 +50,7 @@ def _comparable(x: Any, other: Any) -> Any:
     """To an integer tensor, a Python int beyond 64 bits is as good as infinite."""
     if not is_huge(x):
         return x
-    if is_huge(other) or to_tensor(other).dtype.kind == "f":
+    if is_huge(other) or is_float(to_tensor(other).dtype):
         return float(x)
     return math.inf if x > 0 else -math.inf
 
@@ -111,21 +118,21 @@ def _everywhere(x: Tensor, answer: bool) -> Tensor:
 def isnan(x: Any, /) -> Tensor:
     """Whether each element is NaN."""
     x = to_tensor(x)
-    return not_equal(x, x) if x.dtype.kind == "f" else _everywhere(x, False)
+    return not_equal(x, x) if is_float(x.dtype) else _everywhere(x, False)
 
 
 @recordable
 def isinf(x: Any, /) -> Tensor:
     """Whether each element is infinite."""
     x = to_tensor(x)
-    return equal(arithmetic.abs(x), math.inf) if x.dtype.kind == "f" else _everywhere(x, False)
+    return equal(arithmetic.abs(x), math.inf) if is_float(x.dtype) else _everywhere(x, False)
 
 
 @recordable
 def isfinite(x: Any, /) -> Tensor:
     """Whether each element is neither infinite nor NaN."""
     x = to_tensor(x)
-    return less(arithmetic.abs(x), math.inf) if x.dtype.kind == "f" else _everywhere(x, True)
+    return less(arithmetic.abs(x), math.inf) if is_float(x.dtype) else _everywhere(x, True)
 
 
 @recordable

@@ -10,6 +10,7 @@ from types import FrameType
 from typing import Any
 
 from anabranch.arrays.effects import check
+from anabranch.ir.types import is_signed
 from anabranch.support import tree
 from anabranch.tracing.scopes import PACKAGE_FOLDER, is_tracing
 from anabranch.tracing.shapes import SizeLike, as_size, same_size, sizes
@@ -115,7 +116,7 @@ class LiveShape(OpenShape):
 
 
 def _is_integer_scalar(size: Any) -> bool:
-    return isinstance(size, Tensor) and size.ndim == 0 and size.dtype.kind == "i"
+    return isinstance(size, Tensor) and size.ndim == 0 and is_signed(size.dtype)
 
 
 def _as_entry(size: SizeLike) -> SizeLike:

@@ -13,6 +13,7 @@ import numpy as np
 from anabranch import arrays as xp
 from anabranch.arrays import numpy_dispatch, open_shapes
 from anabranch.arrays.dtypes import API_VERSIONS
+from anabranch.ir.types import is_integer
 from anabranch.tracing.operators import Operators, methods_of
 from anabranch.tracing.scopes import is_tracing
 from anabranch.tracing.tensor import Tensor
@@ -41,7 +42,7 @@ def _times(reflected: bool) -> Callable[[Any, Any], Any]:
     multiply = _operator("multiply", reflected)
 
     def method(self: Any, other: Any) -> Any:
-        is_count = isinstance(other, list | tuple) and self.shape == () and self.dtype.kind in "iu"
+        is_count = isinstance(other, list | tuple) and self.shape == () and is_integer(self.dtype)
         if not (is_count and (reflected or getattr(self, "_weak", False))):
             return multiply(self, other)
         count = self._as_tensor()._array

@@ -16,6 +16,7 @@ from anabranch import arrays as xp
 from anabranch.arrays.arguments import as_shape, demand, one_axis, product, with_sizes
 from anabranch.arrays.arithmetic import as_floats
 from anabranch.arrays.creation import positions
+from anabranch.ir.types import is_float, is_integer
 from anabranch.tracing.recording import recordable
 from anabranch.tracing.shapes import SizeLike, as_size, broadcast_to, reshape_to, sizes
 from anabranch.tracing.tensor import Tensor, to_dtype, to_tensor, type_of
@@ -77,13 +78,13 @@ def _open_fraction(bits: Tensor) -> Tensor:
 
 def _integer_scalar(x: Any, what: str) -> Tensor:
     x = to_tensor(x)
-    if x.dtype.kind not in "iu" or x.ndim:
+    if not is_integer(x.dtype) or x.ndim:
         raise TypeError(f"{what} must be an integer scalar, found {type_of(x)}")
     return x
 
 
 def _float_dtype(dtype: Any) -> np.dtype[Any]:
-    if to_dtype(dtype).kind != "f":
+    if not is_float(to_dtype(dtype)):
         raise TypeError(f"expected float32 or float64, found {to_dtype(dtype)}")
     return to_dtype(dtype)
 
@@ -150,7 +151,7 @@ def _high_product(x: Tensor, y: Tensor) -> Tensor:
 def randint(key: Any, shape: Any, minval: Any, maxval: Any) -> Tensor:
     """int64 values from `minval` up to, but without, `maxval`."""
     shape, low, high = as_shape(shape), to_tensor(minval), to_tensor(maxval)
-    if low.dtype.kind not in "iu" or high.dtype.kind not in "iu":
+    if not is_integer(low.dtype) or not is_integer(high.dtype):
         raise TypeError(f"minval and maxval must be integers, found {low.dtype} and {high.dtype}")
     message = "randint needs minval < maxval <= 2**63, found {} and {}"
     low = demand((low < high) & (high <= 2**63), low, message, low, high)

@@ -20,7 +20,7 @@ from anabranch.arrays.dtypes import astype
 from anabranch.arrays.logic import truth
 from anabranch.arrays.manipulation import concat
 from anabranch.arrays.slices import slice_axis
-from anabranch.ir.types import FLOAT64, INT64
+from anabranch.ir.types import FLOAT64, INT64, is_bool, is_exact, is_unsigned
 from anabranch.primitives import reductions
 from anabranch.tracing.recording import recordable
 from anabranch.tracing.scopes import bind
@@ -49,7 +49,7 @@ def _widened(x: Any, dtype: Any) -> Tensor:
     """`x` in the dtype of its total: by default, integers become 64 bits wide."""
     x = to_tensor(x)
     if dtype is None:
-        dtype = {"f": x.dtype, "u": np.uint64}.get(x.dtype.kind, INT64)
+        dtype = np.uint64 if is_unsigned(x.dtype) else INT64 if is_exact(x.dtype) else x.dtype
     return astype(x, dtype)
 
 
@@ -188,5 +188,5 @@ def diff(
     for _ in range(n):
         count = most(sizes(x)[axis] - 1, 0)
         later, earlier = slice_axis(x, axis, 1, count), slice_axis(x, axis, 0, count)
-        x = later != earlier if x.dtype.kind == "b" else later - earlier
+        x = later != earlier if is_bool(x.dtype) else later - earlier
     return x

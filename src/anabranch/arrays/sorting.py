@@ -18,7 +18,7 @@ from anabranch.arrays.gathering import as_indices, gather, nonzero, scatter, tak
 from anabranch.arrays.logic import isnan, where
 from anabranch.arrays.manipulation import concat, expand_dims, flip, moveaxis
 from anabranch.arrays.slices import pad, slice_axis
-from anabranch.ir.types import BOOL, INT64
+from anabranch.ir.types import BOOL, INT64, is_exact
 from anabranch.primitives.reductions import argsort as argsort_last
 from anabranch.primitives.reductions import identity
 from anabranch.tracing.recording import recordable
@@ -81,7 +81,7 @@ def _top_indices(lines: Tensor, k: SizeLike) -> Tensor:
 
 
 def _sorts_before(x1: Tensor, x2: Tensor) -> Tensor:
-    if x1.dtype.kind != "f" and x2.dtype.kind != "f":
+    if is_exact(x1.dtype) and is_exact(x2.dtype):
         return x1 < x2
     return (x1 < x2) | (isnan(x2) & ~isnan(x1))
 

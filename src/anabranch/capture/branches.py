@@ -120,8 +120,8 @@ def choose(frame: Frame | None, test: Any, if_true: Any, if_false: Any, *roots: 
 
 def _as_decided(value: Any, holds: bool) -> Any:
     """A bool that has been tested is a constant in each branch."""
-    is_bool = is_symbolic(value) and value.dtype == BOOL and value.ndim == 0
-    return with_weakness(to_tensor(holds), to_tensor(value)._weak) if is_bool else value
+    is_flag = is_symbolic(value) and value.dtype == BOOL and value.ndim == 0
+    return with_weakness(to_tensor(holds), to_tensor(value)._weak) if is_flag else value
 
 
 def and_(frame: Frame | None, first: Any, second: Any, *roots: Any) -> Any:

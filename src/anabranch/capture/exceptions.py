@@ -18,7 +18,7 @@ from anabranch.capture.activity import Refusal
 from anabranch.capture.text import shown, template_of
 from anabranch.ir.graph import Node, Region
 from anabranch.ir.primitive import Primitive, has_unknown_sizes
-from anabranch.ir.types import FLOAT64, TensorType
+from anabranch.ir.types import FLOAT64, TensorType, is_integer
 from anabranch.primitives import elementwise
 from anabranch.support.errors import ExecutionError, UnsupportedError, execution_error
 from anabranch.tracing.scopes import Scope, context, current_origin, located
@@ -96,7 +96,7 @@ def _failures(node: Node) -> Iterator[type[BaseException]]:
             yield execution_error(ValueError)
         if not node.primitive.elementwise:
             yield execution_error(IndexError)
-        elif node.outputs[0].tensor_type.dtype.kind in "iu":
+        elif is_integer(node.outputs[0].tensor_type.dtype):
             yield execution_error(ZeroDivisionError)
 
 

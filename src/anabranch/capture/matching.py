@@ -14,6 +14,7 @@ from anabranch.capture.branches import Block, and_, branch, truth
 from anabranch.capture.containers import is_among
 from anabranch.capture.merging import Exit
 from anabranch.capture.state import Frame
+from anabranch.ir.types import is_integer
 from anabranch.tracing.shapes import as_index
 from anabranch.tracing.tensor import Tensor, to_tensor
 
@@ -54,7 +55,7 @@ def match_(frame: Frame, subject: Any, *fields: tuple[Any, ...]) -> Exit | None:
         )
     keys = [case.keys() for case in cases if case.keys]
     are_integers = all(isinstance(key, int | np.integer) for each in keys for key in each)
-    if subject.dtype.kind in "iu" and are_integers and not any(case.guard for case in cases):
+    if is_integer(subject.dtype) and are_integers and not any(case.guard for case in cases):
         return _switch(frame, subject, cases, keys)
     return _first_of(frame, subject, cases)
 

@@ -19,7 +19,7 @@ from anabranch.capture.branches import choose, not_, truth
 from anabranch.capture.containers import holds_symbolic
 from anabranch.capture.iterables import Range, range_
 from anabranch.capture.text import formatting, print_
-from anabranch.ir.types import DTYPES, FLOAT64, INT64
+from anabranch.ir.types import DTYPES, FLOAT64, INT64, is_float
 from anabranch.support import tree
 from anabranch.tracing.shapes import reshape_to, sizes
 from anabranch.tracing.tensor import Tensor, to_tensor, with_weakness
@@ -167,7 +167,7 @@ def _extreme(name: str, beats: Function, *args: Any, key: Any = None, **default:
         if default:
             found = functools.partial(_extreme, name, beats, vector)
             return choose(None, _len(vector), found, lambda: default["default"], _extreme)
-        if vector.dtype.kind == "f" and vector.shape != (0,):
+        if is_float(vector.dtype) and vector.shape != (0,):
             vector = arrays.where(vector != vector, vector[0], vector)
         return getattr(arrays, name)(vector)
     items = list(args[0]) if len(args) == 1 else list(args)

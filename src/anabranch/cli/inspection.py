@@ -21,7 +21,7 @@ from anabranch.dataflow.pruning import prune
 from anabranch.drawing.dataflow import changing_variables
 from anabranch.drawing.picture import type_text
 from anabranch.exporters.converting import dtypes_taken
-from anabranch.ir.types import DTYPES
+from anabranch.ir.types import DTYPES, is_float
 from anabranch.support.errors import Error, UnsupportedError
 
 Facts = dict[str, Any]
@@ -169,7 +169,7 @@ def _try_compiling(
     if unranked:
         advice = f"give the shape of {unranked[0].name} with --input to find out"
         return None, f"{advice}. As a scalar: {failures[0]}", None
-    is_fixed = all(None not in (inputs[p] or ()) and dtypes[p].kind == "f" for p in ports)
+    is_fixed = all(None not in (inputs[p] or ()) and is_float(dtypes[p]) for p in ports)
     if is_fixed:
         return False, str(failures[0]), None
     return None, f"not once for all feeds, but it may for each: {failures[0]}", None

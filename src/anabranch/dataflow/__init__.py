@@ -48,3 +48,8 @@ __all__ = [
     "with_dependencies",
     "write_graph",
 ]
+
+
+def __dir__() -> list[str]:
+    """The files of this package are private."""
+    return __all__

@@ -17,6 +17,7 @@ from anabranch.arrays.devices import placed_on
 from anabranch.dataflow.evaluation import MissingOpsError, Run, in_order
 from anabranch.dataflow.nodes import Shape, Slot, Subgraph, communicates
 from anabranch.dataflow.values import read
+from anabranch.ir.types import is_exact
 from anabranch.support.errors import UnsupportedError
 from anabranch.support.locks import new_lock
 from anabranch.tracing.cells import Cell
@@ -123,7 +124,7 @@ class Compiler:
             small = [
                 at
                 for at, x in enumerate(arguments)
-                if x.dtype.kind in "biu" and x.size <= _SMALL_FEED and at not in self._compiled_in
+                if is_exact(x.dtype) and x.size <= _SMALL_FEED and at not in self._compiled_in
             ]
             if not small:
                 raise

@@ -9,7 +9,7 @@ from anabranch.arrays.effects import require
 from anabranch.dataflow.compiling import Array
 from anabranch.dataflow.nodes import Kind, Output, Shape
 from anabranch.dataflow.values import fit_shape
-from anabranch.ir.types import DTYPES
+from anabranch.ir.types import DTYPES, is_exact, is_float
 from anabranch.support.errors import UnsupportedError
 from anabranch.tracing.promotion import weak_fits
 from anabranch.tracing.tensor import Tensor, to_tensor
@@ -57,12 +57,12 @@ def _converted(value: Any, name: str, dtype: Any) -> Array:
         return np.array(texts, object).reshape(array.shape)
     if dtype not in DTYPES and dtype != np.dtype(object):
         raise UnsupportedError(f"{name!r} is a {dtype}, which cannot be fed")
-    if array.dtype.kind not in "biuf" or dtype == np.dtype(object):
+    if not (is_exact(array.dtype) or is_float(array.dtype)) or dtype == np.dtype(object):
         expected = "strings" if dtype == np.dtype(object) else dtype
         raise TypeError(f"{name!r} takes {expected}, found {array.dtype}")
     with np.errstate(all="ignore"):
         converted = array.astype(dtype)
-    if dtype.kind != "f" and not np.array_equal(converted, array):
+    if not is_float(dtype) and not np.array_equal(converted, array):
         raise TypeError(f"{name!r} takes {dtype}, which cannot hold the {array.dtype} values given")
     return converted
 
@@ -77,7 +77,7 @@ def feed_tensor(value: Any, fed: Output) -> Tensor:
     if not weak_fits(tensor.dtype, dtype):
         raise TypeError(f"{fed.name!r} takes {dtype}, found {tensor.dtype}")
     converted = xp.astype(tensor, dtype)
-    if dtype.kind != "f" and dtype != tensor.dtype:
+    if not is_float(dtype) and dtype != tensor.dtype:
         message = "{} takes {}, which cannot hold the values given"
         converted = require(converted == tensor, converted, message, repr(fed.name), str(dtype))
     return fit_shape(converted, shape, repr(fed.name))

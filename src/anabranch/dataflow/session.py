@@ -25,6 +25,7 @@ from anabranch.dataflow.graph import (
 from anabranch.dataflow.nodes import Kind, Names, Node, Output, Shape
 from anabranch.dataflow.plans import Plan, run_initializer
 from anabranch.dataflow.state import State
+from anabranch.ir.types import is_float
 from anabranch.support.deadline import deadline
 from anabranch.support.errors import UnsupportedError, execution_error
 
@@ -137,7 +138,7 @@ class Session:
             value = None
             if node.kind is Kind.VARIABLE and node.operation.slot is not None:
                 value = self._state.value(node.operation.slot)
-            elif node.kind is Kind.CONSTANT and node.outputs[0].dtype.kind == "f":
+            elif node.kind is Kind.CONSTANT and is_float(node.outputs[0].dtype):
                 value = node.operation.attrs["value"]
             if value is not None:
                 found[node.outputs[0].name] = value.copy()

@@ -10,7 +10,7 @@ from anabranch.api.computation import Computation
 from anabranch.drawing.picture import Box, Picture, Step, type_text
 from anabranch.ir import regions
 from anabranch.ir.graph import Node, Region, Value
-from anabranch.ir.types import TensorType
+from anabranch.ir.types import TensorType, is_bool
 from anabranch.support import tree
 
 
@@ -71,7 +71,7 @@ class _Drawer:
             self.region(region, box)
             return self.find(region.results)
 
-        is_if = node.inputs[0].tensor_type.dtype.kind == "b"
+        is_if = is_bool(node.inputs[0].tensor_type.dtype)
         labels = ["false", "true"] if is_if else [*map(str, range(len(node.regions) - 1)), "other"]
         sides = [
             (k, partial(side, region)) for k, region in zip(labels, node.regions, strict=False)

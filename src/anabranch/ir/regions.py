@@ -25,7 +25,7 @@ from typing import Any
 
 from anabranch.ir.graph import Node, Value
 from anabranch.ir.primitive import Primitive
-from anabranch.ir.types import INDEX, PREDICATE, TensorType
+from anabranch.ir.types import INDEX, PREDICATE, TensorType, is_float
 from anabranch.ir.verifier import expect_holds
 
 UNBOUNDED = 2**63 - 1  # the count of a loop that only its test ends
@@ -38,7 +38,7 @@ def _expect_flow(targets: tuple[Value, ...], sources: tuple[Value, ...], what: s
 
 def _verify_case(node: Node) -> None:
     (index,) = node.inputs
-    if index.tensor_type.rank or index.tensor_type.dtype.kind == "f":
+    if index.tensor_type.rank or is_float(index.tensor_type.dtype):
         raise TypeError(f"a case's index is {index.type}")
     for branch in node.regions:
         _expect_flow(branch.params, (), "a branch's parameter")

@@ -18,6 +18,33 @@ NUMBERS = INTEGERS + FLOATS
 DTYPES = (BOOL, *NUMBERS)
 
 
+def is_float(dtype: np.dtype[Any]) -> bool:
+    """Whether it is a real floating-point type."""
+    return dtype.kind == "f"
+
+
+def is_integer(dtype: np.dtype[Any]) -> bool:
+    return dtype.kind in "iu"
+
+
+def is_signed(dtype: np.dtype[Any]) -> bool:
+    """Whether it is a signed integer type."""
+    return dtype.kind == "i"
+
+
+def is_unsigned(dtype: np.dtype[Any]) -> bool:
+    return dtype.kind == "u"
+
+
+def is_bool(dtype: np.dtype[Any]) -> bool:
+    return dtype.kind == "b"
+
+
+def is_exact(dtype: np.dtype[Any]) -> bool:
+    """Whether it is bool or an integer type: one that never rounds, and has no NaN."""
+    return dtype.kind in "biu"
+
+
 class Size:
     """A size known only at run time. Axes that share a Size are equally long.
 

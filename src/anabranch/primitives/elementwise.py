@@ -20,6 +20,8 @@ from anabranch.ir.types import (
     Extent,
     TensorType,
     common_shape,
+    is_exact,
+    is_integer,
 )
 from anabranch.primitives.derivatives import CONSTANT, Derivative, Linear, Partials, Rule, where
 from anabranch.primitives.rules import common_dtype
@@ -73,7 +75,7 @@ def _partial(
     """A binary op that is undefined for some integers."""
 
     def evaluate(x: Array, y: Array) -> Any:
-        if y.dtype.kind != "f" and x.size and rejects(y).any():
+        if is_exact(y.dtype) and x.size and rejects(y).any():
             raise fault()
         return kernel(x, y)
 
@@ -265,7 +267,7 @@ select = Primitive(
 
 def _convert(x: Array, *, dtype: np.dtype[Any]) -> Any:
     """A float that an integer type cannot hold saturates, and NaN gives 0, on every machine."""
-    if x.dtype.kind != "f" or dtype.kind not in "iu":
+    if is_exact(x.dtype) or not is_integer(dtype):
         return x.astype(dtype)
     lowest, highest = np.iinfo(dtype).min, np.iinfo(dtype).max
     above = x >= float(highest + 1)

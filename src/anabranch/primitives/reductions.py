@@ -7,7 +7,16 @@ import numpy as np
 
 from anabranch.ir.graph import Value
 from anabranch.ir.primitive import Primitive
-from anabranch.ir.types import DTYPES, INT64, NUMBERS, TensorType, common_shape, common_size
+from anabranch.ir.types import (
+    DTYPES,
+    INT64,
+    NUMBERS,
+    TensorType,
+    common_shape,
+    common_size,
+    is_bool,
+    is_float,
+)
 from anabranch.primitives import elementwise, indexing, layout
 from anabranch.primitives.derivatives import (
     Bilinear,
@@ -30,9 +39,9 @@ def identity(kind: str, dtype: np.dtype[Any]) -> Any:
     """What a reduction of no elements gives."""
     if kind in ("sum", "prod"):
         return dtype.type(kind == "prod")
-    if dtype.kind == "f":
+    if is_float(dtype):
         return dtype.type(np.inf if kind == "min" else -np.inf)
-    if dtype.kind == "b":
+    if is_bool(dtype):
         return dtype.type(kind == "min")
     return dtype.type(np.iinfo(dtype).max if kind == "min" else np.iinfo(dtype).min)
 

@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 
 from anabranch.ir.primitive import Fault
-from anabranch.ir.types import INT64
+from anabranch.ir.types import INT64, is_float, is_integer, is_unsigned
 from anabranch.tracing import intrinsics
 from anabranch.tracing.scopes import bind
 from anabranch.tracing.tensor import Tensor, from_array, holds_tensor, to_tensor, with_weakness
@@ -18,7 +18,7 @@ def promoted_type(*tensors: Tensor) -> tuple[np.dtype[Any], bool]:
     strong = [tensor.dtype for tensor in tensors if not tensor._weak]
     weak = [tensor.dtype for tensor in tensors if tensor._weak]
     if not strong:
-        return max(weak, key=lambda dtype: (_KIND_ORDER[dtype.kind], dtype.kind == "u")), True
+        return max(weak, key=lambda dtype: (_KIND_ORDER[dtype.kind], is_unsigned(dtype))), True
     dtype = np.result_type(*strong)
     for other in weak:
         if not weak_fits(other, dtype):
@@ -35,7 +35,7 @@ def adopt(x: Tensor, dtype: np.dtype[Any], weak: bool = False) -> Tensor:
     """`x` promoted to `dtype`. As in NumPy, a weak integer that does not fit is an error."""
     if x.dtype == dtype:
         return with_weakness(x, weak)
-    if x._weak and x.dtype.kind in "iu" and dtype.kind in "iu":
+    if x._weak and is_integer(x.dtype) and is_integer(dtype):
         if x._array is not None:
             return from_array(np.array(x._array.tolist(), dtype).reshape(x._array.shape), weak)
         x = _require_fit(x, dtype)
@@ -75,7 +75,7 @@ def is_huge(x: Any) -> bool:
 def meeting(*operands: Any) -> list[Tensor]:
     """The operands as tensors. Beside a float, a Python int of any size is a float."""
     tensors = [None if is_huge(operand) else to_tensor(operand) for operand in operands]
-    has_float = any(tensor is not None and tensor.dtype.kind == "f" for tensor in tensors)
+    has_float = any(tensor is not None and is_float(tensor.dtype) for tensor in tensors)
     return [
         to_tensor(float(operand) if has_float else operand) if tensor is None else tensor
         for operand, tensor in zip(operands, tensors, strict=True)

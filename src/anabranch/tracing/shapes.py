@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 
 from anabranch.ir.graph import Value
-from anabranch.ir.types import INDEX, INT64, Extent, Size
+from anabranch.ir.types import INDEX, INT64, Extent, Size, is_float, is_integer
 from anabranch.tracing import intrinsics
 from anabranch.tracing.scopes import bind, bind_values, context, unwrap
 from anabranch.tracing.tensor import Tensor, from_array, from_value, to_tensor, type_of, value_of
@@ -47,7 +47,7 @@ def size_value(extent: Extent) -> Value:
 def as_index(index: Any, what: str = "an index") -> Tensor:
     """An integer scalar of any type as an int64. A uint64 too large for that stays too large."""
     tensor = to_tensor(index)
-    if tensor.dtype.kind not in "iu":
+    if not is_integer(tensor.dtype):
         raise TypeError(f"{what} must be an integer, found {tensor.dtype}")
     if tensor.ndim:
         raise ValueError(f"{what} must be a scalar, found shape {tensor.shape}")
@@ -145,7 +145,7 @@ def row(x: Any, index: Any) -> Tensor:
 def known_entries(vector: Any) -> list[SizeLike]:
     """The entries of an integer vector of known length: Python ints wherever they are known."""
     vector = to_tensor(vector)
-    if vector.ndim != 1 or vector.dtype.kind not in "iu":
+    if vector.ndim != 1 or not is_integer(vector.dtype):
         raise TypeError(f"expected a vector of integers, found {type_of(vector)}")
     if vector._array is not None:
         return vector._array.tolist()
@@ -173,7 +173,7 @@ def _entries(value: Value, depth: int) -> list[Value] | None:
         return [value]
     if type_.count == 0:
         return None if node and node.may_fail else []
-    if type_.dtype.kind == "f" or type_.count is None or type_.count > _LONGEST_SHAPE:
+    if is_float(type_.dtype) or type_.count is None or type_.count > _LONGEST_SHAPE:
         return None
     if value.constant is not None:
         return [unwrap(entry) for entry in value.constant.ravel()]

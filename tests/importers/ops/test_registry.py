@@ -18,7 +18,7 @@ CONVOLUTION = {**FLOAT, "strides": [1, 1, 1, 1], "padding": "SAME"}
 
 
 def test_the_recording_is_current_and_covers_every_op():
-    ours = {name for name, op in OPS.items() if ".tensorflow_ops." in op.function.__module__}
+    ours = {name for name, op in OPS.items() if ".tensorflow.ops." in op.function.__module__}
     assert set(DEFINITIONS) == ours
     assert set(ANSWERS) == {case.key for case in CASES}
     # TensorFlow no longer runs this op, which has its own test below.

@@ -7,6 +7,7 @@ from typing import Any
 
 from anabranch.arrays.control.arguments import as_predicate, expect_callable, flatten_operands
 from anabranch.arrays.effects import check
+from anabranch.ir.types import is_integer
 from anabranch.primitives import elementwise
 from anabranch.support import tree
 from anabranch.tracing.promotion import adopt
@@ -67,7 +68,7 @@ def switch_case(
             f" {branch_index}. Write ab.constant({branch_index}), or index the list in Python."
         )
     index = to_tensor(branch_index)
-    if index.dtype.kind not in "iu":
+    if not is_integer(index.dtype):
         raise TypeError(f"branch_index must be an integer, found {index.dtype}")
     branches = ordered_branches(branch_fns)
     if default is not None:

@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from anabranch.ir.graph import Node
-from anabranch.ir.types import INT64
+from anabranch.ir.types import INT64, is_bool
 from anabranch.passes.legalise.terms import Term, where
 from anabranch.primitives.reductions import identity
 
@@ -43,7 +43,7 @@ def _iota(writer: Writer, shape: Any, axis: int) -> Term:
 
 def _combiner(writer: Writer, x: Term, kind: str) -> list[str]:
     scalars = [Term(writer, "", x.dtype, ())] * 2
-    name = {"max": "or", "min": "and"}[kind] if x.dtype.kind == "b" else _COMBINE[kind]
+    name = {"max": "or", "min": "and"}[kind] if is_bool(x.dtype) else _COMBINE[kind]
     return writer.block(scalars, lambda first, second: [first(name, second)])
 
 

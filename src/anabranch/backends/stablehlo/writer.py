@@ -10,7 +10,7 @@ import numpy as np
 
 from anabranch.backends.stablehlo.rules import RULES, array
 from anabranch.ir.graph import Node, Region
-from anabranch.ir.types import BOOL
+from anabranch.ir.types import BOOL, is_exact, is_float
 from anabranch.passes.legalise.formulas import FORMULAS
 from anabranch.passes.legalise.terms import Shape, Term, Writer
 
@@ -117,7 +117,7 @@ class StableHloWriter(Writer):
 
     def elementwise(self, name: str, operands: list[Term], **attrs: Any) -> Term | None:
         dtype = attrs.get("dtype", operands[-1].dtype)
-        op = _OPS.get(name) or (_FLOAT_OPS.get(name) if dtype.kind == "f" else None)
+        op = _OPS.get(name) or (_FLOAT_OPS.get(name) if is_float(dtype) else None)
         if op is None and name not in _COMPARISONS:
             return None
         shape = max((operand.shape for operand in operands), key=len)
@@ -173,7 +173,7 @@ def _elements(values: np.ndarray[Any, Any]) -> str:
         return f'"0x{values.astype(values.dtype.newbyteorder("<")).tobytes().hex().upper()}"'
     if values.ndim:
         return f"[{', '.join(_elements(np.asarray(row)) for row in values)}]"
-    if values.dtype.kind != "f":
+    if is_exact(values.dtype):
         return str(values).lower()
     if np.isfinite(values):
         return f"{float(values):.{2 * values.itemsize}e}"

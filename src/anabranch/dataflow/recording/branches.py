@@ -13,6 +13,7 @@ from anabranch.dataflow.nodes import Kind, Operation
 from anabranch.dataflow.recording.bodies import Body, add_structured, conform, meet, predicate
 from anabranch.dataflow.recording.calls import add_call
 from anabranch.dataflow.wiring import as_output
+from anabranch.ir.types import is_integer
 from anabranch.support import tree
 from anabranch.tracing.recording import unrecorded
 from anabranch.tracing.tensor import Tensor
@@ -60,7 +61,7 @@ def switch_case(
         with unrecorded():
             control.switch_case(branch_index, branch_fns)  # which refuses it, with the remedy
     index = tensor_of(as_output(block, branch_index), block)
-    if index.dtype.kind not in "iu":
+    if not is_integer(index.dtype):
         raise TypeError(f"branch_index must be an integer, found {index.dtype}")
     fns = control.ordered_branches(branch_fns) + ([] if default is None else [default])
     if index.shape not in (None, ()):

@@ -16,7 +16,7 @@ from anabranch.exporters.graphdef.elementwise import float_bits
 from anabranch.exporters.graphdef.rules import Translation, refusal, rule
 from anabranch.ir.graph import Node
 from anabranch.ir.primitive import BAD_INDEX, BAD_SLICE
-from anabranch.ir.types import BOOL, INT64
+from anabranch.ir.types import BOOL, INT64, is_float
 from anabranch.tracing.shapes import sizes
 from anabranch.tracing.staging import trace_program
 
@@ -196,7 +196,7 @@ def _scatter(state: Translation, node: Node) -> Edge:
         rows = body.op("GatherV2", rows, body.op("GatherNd", last, indices), np.int32(0))
     op = "TensorScatterUpdate" if mode == "set" else f"TensorScatter{mode.title()}"
     result = body.op(op, x, indices, rows)
-    if mode in ("min", "max") and x.dtype.kind == "f":
+    if mode in ("min", "max") and is_float(x.dtype):
         flags = [body.cast(body.op("IsNan", each), INT32) for each in (x, rows)]
         has_nan = body.op("TensorScatterMax", flags[0], indices, flags[1]) > 0
         return body.where(has_nan, math.nan, result)
@@ -218,7 +218,7 @@ def _arg_reduce(state: Translation, node: Node) -> Edge:
     """ArgMax passes over NaN and refuses an empty axis, so this takes the least position."""
     body, (x,), axis, kind = state.body, state.inputs(node), node.attrs["axis"], node.attrs["kind"]
     wins = body.op("Equal", x, _reduce(body, x, [axis], kind, keep_dims=True))
-    if x.dtype.kind == "f":
+    if is_float(x.dtype):
         wins = wins | body.op("IsNan", x)
     size = state.size(node.inputs[0], axis)
     column = [size] + [1] * (node.inputs[0].tensor_type.rank - 1 - axis)
@@ -251,7 +251,7 @@ def _running_extreme(axis: int, pick: Callable[..., Any], inputs: list[Any]) -> 
 def _argsort(state: Translation, node: Node) -> Edge:
     """TopKV2 is stable and descending, so it gets integer keys in the opposite order."""
     body, (x,) = state.body, state.inputs(node)
-    if x.dtype.kind == "f":
+    if is_float(x.dtype):
         bits = float_bits(body, body.op("Abs", x))
         ordered = body.where(x < 0, body.op("Neg", bits), bits)
         x = body.where(body.op("IsNan", x), np.iinfo(bits.dtype).max, ordered)
@@ -265,5 +265,5 @@ def _matmul(state: Translation, node: Node) -> Edge:
     body, (a, b) = state.body, state.inputs(node)
     op = "MatMul" if node.outputs[0].tensor_type.rank == 2 else "BatchMatMulV2"
     # Integer types that it lacks give the same low bits in int64.
-    wide = a.dtype if a.dtype.kind == "f" or a.dtype == INT32 else INT64
+    wide = a.dtype if is_float(a.dtype) or a.dtype == INT32 else INT64
     return body.cast(body.op(op, body.cast(a, wide), body.cast(b, wide)), a.dtype)

@@ -16,7 +16,7 @@ from typing import Any
 import numpy as np
 
 from anabranch.dataflow.nodes import INT32, Names
-from anabranch.importers.tensorflow import ops as tensorflow_ops  # noqa: F401 (they fill OPS)
+from anabranch.importers.tensorflow import operations  # noqa: F401 (it fills OPS)
 from anabranch.importers.tensorflow.files.records import (
     STRING,
     Argument,

@@ -11,7 +11,7 @@ import numpy as np
 
 from anabranch.ir.graph import Node, Region
 from anabranch.ir.regions import UNBOUNDED
-from anabranch.ir.types import BOOL, INT64
+from anabranch.ir.types import BOOL, INT64, is_exact, is_float, is_integer
 from anabranch.passes.legalise.reports import message_of
 from anabranch.passes.legalise.terms import Term, where
 from anabranch.primitives.reductions import identity
@@ -25,7 +25,7 @@ _COMBINE = {"prod": "multiply", "max": "maximum", "min": "minimum"}
 
 def widened(x: Term) -> Term:
     """`x` in a dtype that has kernels. A uint64 keeps its bits, and so loses its order."""
-    if x.dtype.kind == "f" or x.dtype == np.int32:
+    if is_float(x.dtype) or x.dtype == np.int32:
         return x
     return x.cast(np.int32 if x.dtype.itemsize < 4 else INT64)
 
@@ -157,7 +157,7 @@ def _scatter(writer: Writer, node: Node, x: Term, updates: Term, positions: Term
 
     mode = node.attrs["mode"]
     result = scatter(x, updates, "none" if mode == "set" else mode)
-    if mode in ("min", "max") and x.dtype.kind == "f":
+    if mode in ("min", "max") and is_float(x.dtype):
         nans = scatter(x.is_nan().cast(np.int32), updates.is_nan().cast(np.int32), "max")
         result = where(nans > 0, np.nan, result)
     return result
@@ -182,14 +182,14 @@ def _reduce(writer: Writer, node: Node, x: Term) -> Term:
     def reduced(values: Term, kind: str) -> Term:
         return writer.op(f"Reduce{kind.title()}", values, axes, keepdims=0, rank=rank)
 
-    if x.dtype.kind in "iu" and (kind in ("sum", "prod") or x.dtype.itemsize > 2):
+    if is_integer(x.dtype) and (kind in ("sum", "prod") or x.dtype.itemsize > 2):
         return _reduce_exactly(writer, x, axes, kind)
     if kind in ("sum", "prod"):
         return reduced(x, kind)
     for axis in axes:
         x = _padded(writer, x, axis, kind)
     result = reduced(widened(x), kind).cast(x.dtype)
-    if x.dtype.kind == "f":
+    if is_float(x.dtype):
         result = where(reduced(x.is_nan().cast(np.int32), "max") > 0, np.nan, result)
     return result
 
@@ -216,7 +216,7 @@ def _arg_reduce(writer: Writer, node: Node, x: Term) -> Term:
         op = f"Arg{kind.title()}"
         return writer.op(op, values, axis=axis, keepdims=0, rank=rank, dtype=INT64)
 
-    if x.dtype.kind != "f":
+    if is_exact(x.dtype):
         return position(_ordered(x), kind)
     nans = x.is_nan().cast(np.int32)
     has_nan = writer.op("ReduceMax", nans, [axis], keepdims=0, rank=rank) > 0
@@ -254,7 +254,7 @@ def _argsort(writer: Writer, node: Node, x: Term) -> Term:
         like = [keys, Term(writer, "", INT64, keys.shape)]
         return writer.emit("TopK", [keys, count], like, axis=-1, largest=0)[1]
 
-    if x.dtype.kind != "f":
+    if is_exact(x.dtype):
         return order(_ordered(x))
     by_value = order(where(x.is_nan(), np.inf, x))
     nans = writer.op("GatherElements", x.is_nan().cast(np.int32), by_value, axis=-1)

@@ -14,7 +14,7 @@ import numpy as np
 from onnx import helper, numpy_helper
 
 from anabranch.exporters.onnx.rules import RULES, widened
-from anabranch.ir.types import BOOL, INT64
+from anabranch.ir.types import BOOL, INT64, is_exact, is_float
 from anabranch.passes.legalise.formulas import FORMULAS
 from anabranch.passes.legalise.terms import Shape, Term, Writer
 from anabranch.support.errors import UnsupportedError
@@ -130,7 +130,7 @@ class OnnxWriter(Writer):
             ]
         if name in _COMPARISONS:
             return self.op(_COMPARISONS[name], *operands, rank=rank, dtype=BOOL)
-        if x.dtype.kind == "f":
+        if is_float(x.dtype):
             op = (_FLOAT32_OPS if x.dtype == np.float32 else _FLOAT64_OPS).get(name)
             return self.op(op, *operands, rank=rank) if op else None
         if name not in _INTEGER_OPS:
@@ -140,9 +140,9 @@ class OnnxWriter(Writer):
         return self.op(_INTEGER_OPS[name], *operands, rank=rank).cast(x.dtype)
 
     def _cast(self, x: Term, dtype: np.dtype[Any], keeps_bits: bool) -> Term:
-        if x.constant is not None and not x.shape and not keeps_bits and x.dtype.kind != "f":
+        if x.constant is not None and not x.shape and not keeps_bits and is_exact(x.dtype):
             return self.constant(x.constant.astype(dtype))
         op = "Cast"
-        if keeps_bits and "f" in (x.dtype.kind, dtype.kind):
+        if keeps_bits and (is_float(x.dtype) or is_float(dtype)):
             op, self.opset = "BitCast", _BITCAST_OPSET
         return self.op(op, x, dtype=dtype, to=element_type(dtype))

@@ -6,14 +6,14 @@ from collections.abc import Iterable, Iterator
 from anabranch.analysis.queries import is_loop, reachable
 from anabranch.ir import regions
 from anabranch.ir.graph import Node, Region, Value
-from anabranch.ir.types import ListType, TensorType, Type
+from anabranch.ir.types import ListType, TensorType, Type, is_float
 from anabranch.passes.autodiff.rules import passing_positions
 
 
 def is_differentiable(type_: Type | None) -> bool:
     while isinstance(type_, ListType):
         type_ = type_.element
-    return isinstance(type_, TensorType) and type_.dtype.kind == "f"
+    return isinstance(type_, TensorType) and is_float(type_.dtype)
 
 
 def has_rule(node: Node) -> bool:

@@ -17,7 +17,10 @@ from anabranch.tracing.scopes import context, unwrap, wrap
 
 
 class Marker(Primitive):
-    """Its outputs have the types of its last inputs; `evaluate` stages what they stand for."""
+    """Its outputs have the types of its last inputs; `evaluate` stages what they stand for.
+
+    No engine ever meets one, so it stays out of the registry.
+    """
 
     def __call__(self, *operands: Any, outputs: int = 1, **attrs: Any) -> list[Any]:
         scope = context.scope

@@ -15,7 +15,7 @@ from typing import Any
 
 from anabranch.analysis.queries import is_loop, reachable
 from anabranch.ir.graph import Node, Value
-from anabranch.ir.types import TensorType
+from anabranch.ir.types import TensorType, is_float
 from anabranch.passes.rewriting import maker, shape_of
 from anabranch.primitives import layout
 
@@ -127,7 +127,7 @@ def _inner_axes(product: Node) -> list[Axis]:
 
 
 def _summed_axes(node: Node) -> list[Axis]:
-    if node.outputs and node.outputs[0].tensor_type.dtype.kind == "f":
+    if node.outputs and is_float(node.outputs[0].tensor_type.dtype):
         if node.primitive.name == "reduce" and node.attrs["kind"] == "sum":
             return [(node.inputs[0], axis) for axis in node.attrs["axes"]]
         if node.primitive.name == "matmul":

@@ -14,6 +14,7 @@ from typing import Any
 
 from anabranch.ir import regions
 from anabranch.ir.graph import Node, Region, Value
+from anabranch.ir.types import is_bool
 from anabranch.passes.batching import rules
 from anabranch.passes.batching.axis import Batch, any_of, both, permuted, positions_of
 from anabranch.passes.batching.picking import grouped_product
@@ -238,7 +239,7 @@ class Lanes(Replay):
 
 def _takes(selector: Tensor, number: int, count: int) -> Tensor:
     """Which elements take a branch. The last takes every index that is out of range."""
-    if selector.dtype.kind == "b" and count == 2:
+    if is_bool(selector.dtype) and count == 2:
         return selector if number else bind(elementwise.invert, selector)
     index = widen_indices(selector)
     if number < count - 1:

@@ -11,6 +11,7 @@ from typing import Any, NamedTuple
 from anabranch.arrays.arguments import product
 from anabranch.ir.graph import Node
 from anabranch.ir.primitive import BAD_INDEX, Fault
+from anabranch.ir.types import is_exact
 from anabranch.passes.batching.axis import Batch, along, any_of, both, permuted
 from anabranch.primitives import effects, elementwise, indexing, layout, reductions
 from anabranch.tracing.scopes import bind
@@ -54,7 +55,7 @@ def _elementwise(batch: Batch, node: Node, *operands: Operand) -> Tensor:
         else:
             tensors.append(full(batch, operand))
     is_partial = node.primitive.name in ("floor_divide", "remainder", "pow")
-    if is_partial and operands[1].varies and tensors[1].dtype.kind != "f":
+    if is_partial and operands[1].varies and is_exact(tensors[1].dtype):
         tensors[1] = batch.tamed(tensors[1], 1)
     return bind(node.primitive, *tensors, **node.attrs)
 

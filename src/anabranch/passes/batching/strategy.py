@@ -12,7 +12,7 @@ from typing import Any
 
 from anabranch.ir import regions
 from anabranch.ir.graph import Node, Region, Value
-from anabranch.ir.types import TensorType
+from anabranch.ir.types import TensorType, is_exact
 from anabranch.passes.batching.axis import Batch
 from anabranch.passes.batching.lanes import Lanes
 from anabranch.passes.batching.variation import LARGE_PART, Variation
@@ -129,7 +129,7 @@ class _Model:
             0 if name in _VIEWS else 1 if name in _CHEAP or not node.primitive.elementwise else 12
         )
         is_shift = name in ("floor_divide", "remainder") and node.inputs[1].constant is not None
-        each = 2 if is_shift and node.outputs[0].tensor_type.dtype.kind != "f" else each
+        each = 2 if is_shift and is_exact(node.outputs[0].tensor_type.dtype) else each
         alone = each * math.ceil(count / _VECTOR) + 2 * (name == "reduce")
         if not any(value in self.varying for value in node.inputs):
             return alone, alone / _LANES

@@ -10,6 +10,7 @@ from typing import Any
 
 import numpy as np
 
+from anabranch.ir.types import is_bool, is_exact, is_float, is_unsigned
 from anabranch.passes.legalise import special
 from anabranch.passes.legalise.terms import Term, where
 
@@ -19,15 +20,15 @@ def _copysign(x: Term, y: Term) -> Term:
 
 
 def _sign(x: Term) -> Term:
-    if x.dtype.kind == "u":
+    if is_unsigned(x.dtype):
         return (x > 0).cast(x.dtype)
     return where(x > 0, 1, where(x < 0, -1, abs(x)))
 
 
 def _convert(x: Term, dtype: np.dtype[Any]) -> Term:
-    if dtype.kind == "b":
+    if is_bool(dtype):
         return x.differs(0)
-    if x.dtype.kind != "f" or dtype.kind == "f":
+    if is_exact(x.dtype) or is_float(dtype):
         return x.cast(dtype)
     lowest, highest = np.iinfo(dtype).min, np.iinfo(dtype).max
     above = x >= float(highest + 1)
@@ -37,9 +38,9 @@ def _convert(x: Term, dtype: np.dtype[Any]) -> Term:
 
 def _divmod(x: Term, y: Term) -> tuple[Callable[[], Term], Callable[[], Term]]:
     """The quotient and the remainder, each written only if it is asked for."""
-    if x.dtype.kind == "f":
+    if is_float(x.dtype):
         return _float_divmod(x, y)
-    if x.dtype.kind == "u":
+    if is_unsigned(x.dtype):
         quotient = x("quotient", where(y.equals(0), 1, y))
         return lambda: quotient, lambda: x - quotient * y
     # Dividing by 0, or the lowest integer by -1, would stop the whole process on some machines.
@@ -76,7 +77,7 @@ def _shift(x: Term, count: Term, move: str) -> Term:
 
 
 def _shift_right(x: Term, count: Term) -> Term:
-    if x.dtype.kind == "u":
+    if is_unsigned(x.dtype):
         return _shift(x, count, "move_right")
     signs = where(x < 0, x.like(-1), 0)
     return _shift(x ^ signs, count, "move_right") ^ signs
@@ -166,7 +167,7 @@ FORMULAS: dict[str, Callable[..., Term]] = {
     "stop_gradient": lambda x: x,
     "convert": _convert,
     "negative": lambda x: 0 - x,
-    "abs": lambda x: x if x.dtype.kind == "u" else where(x < 0, -x, x),
+    "abs": lambda x: x if is_unsigned(x.dtype) else where(x < 0, -x, x),
     "maximum": lambda x, y: where(x < y, y, x),
     "minimum": lambda x, y: where(y < x, y, x),
     "not_equal": lambda x, y: ~x.equals(y),

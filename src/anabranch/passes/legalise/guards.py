@@ -21,7 +21,7 @@ from anabranch.ir.primitive import (
     SIZE_MISMATCH,
     Fault,
 )
-from anabranch.ir.types import INT64
+from anabranch.ir.types import INT64, is_float
 from anabranch.passes.legalise.ranges import Ranges
 from anabranch.primitives import effects, indexing, layout, reductions
 from anabranch.tracing.replay import Replay
@@ -71,7 +71,7 @@ def _partial(node: Node, operands: list[Tensor], bounds: list[Interval]) -> Tens
     x, y = operands
     is_power = node.primitive.name == "pow"
     is_sound = bounds[1].low >= 0 if is_power else bounds[1].low > 0 or bounds[1].high < 0
-    if y.dtype.kind == "f" or is_sound or not node.may_fail:
+    if is_float(y.dtype) or is_sound or not node.may_fail:
         return _again(node, operands)
     holds = (y >= 0 if is_power else y != 0) | (math.prod(sizes(x)) == 0)
     return _again(node, [x, guard(y, holds, NEGATIVE_POWER if is_power else DIVISION_BY_ZERO)])

@@ -18,7 +18,7 @@ from typing import Any
 from anabranch.analysis.intervals import Interval, any_of, elementwise_bounds
 from anabranch.ir import regions
 from anabranch.ir.graph import Node, Region, Value
-from anabranch.ir.types import ListType, TensorType
+from anabranch.ir.types import ListType, TensorType, is_bool, is_float
 from anabranch.passes.legalise.families import Families, Family
 from anabranch.primitives import effects
 
@@ -82,7 +82,7 @@ class Ranges:
             widest = self._anything(value)
             if isinstance(value.type, ListType):
                 found = found.limited(widest.low, widest.high)
-            elif value.type.dtype.kind == "f":
+            elif is_float(value.type.dtype):
                 found = widest
             elif not found.is_within(widest):  # it may wrap round
                 found = replace(
@@ -169,7 +169,7 @@ class Ranges:
         results = []
         for number, branch in enumerate(node.regions):
             with self._forgetting():
-                if number == 1 and node.inputs[0].tensor_type.dtype.kind == "b":
+                if number == 1 and is_bool(node.inputs[0].tensor_type.dtype):
                     self._assume(node.inputs[0])
                 results.append(self._region(branch, []))
         return [any_of(column) for column in zip(*results, strict=True)]
@@ -238,7 +238,7 @@ class Ranges:
 
 
 def _is_float(value: Value) -> bool:
-    return isinstance(value.type, TensorType) and value.type.dtype.kind == "f"
+    return isinstance(value.type, TensorType) and is_float(value.type.dtype)
 
 
 def _after_trips(param: Value, start: Interval, step: Interval, fewest: int, most: Any) -> Interval:

@@ -14,7 +14,7 @@ import numpy as np
 
 from anabranch.ir import regions
 from anabranch.ir.graph import Node, Region, Value
-from anabranch.ir.types import BOOL, TensorType
+from anabranch.ir.types import BOOL, TensorType, is_float
 from anabranch.passes.dead_code import remove_harmless_dead_code
 from anabranch.passes.rewriting import Rewrite, apply, box, scalar, shape_of
 from anabranch.passes.simplify.algebra import simplified
@@ -209,6 +209,6 @@ def combined(kind: str, terms: list[Value]) -> Value:
     dtype, combine = terms[0].tensor_type.dtype, _COMBINE[kind]
     if dtype == BOOL:
         combine = elementwise.bitwise_or if kind == "max" else elementwise.bitwise_and
-    if kind == "sum" and dtype.kind == "f":
+    if kind == "sum" and is_float(dtype):
         terms = [scalar(0, dtype), *terms]  # a sum of negative zeros is positive
     return functools.reduce(functools.partial(apply, combine), terms)

@@ -13,7 +13,7 @@ import numpy as np
 
 from anabranch.arrays.manipulation import flip
 from anabranch.ir.graph import Node, Region, Value
-from anabranch.ir.types import INT64
+from anabranch.ir.types import INT64, is_exact, is_float
 from anabranch.passes.rewriting import apply, scalar, shape_of
 from anabranch.primitives import elementwise as ew
 from anabranch.primitives import indexing, layout, reductions
@@ -40,7 +40,7 @@ def find_only_read_places(program: Region) -> Region:
     for node in sorts:
         type_ = node.inputs[0].tensor_type
         # Keys need a spare number, for what has been taken.
-        if type_.count and (type_.dtype.kind == "f" or type_.dtype.itemsize < 8):
+        if type_.count and (is_float(type_.dtype) or type_.dtype.itemsize < 8):
             read, size = (
                 _places_read(node.outputs[0], readers, _DEPTH),
                 shape_of(node.inputs[0])[-1],
@@ -88,7 +88,7 @@ class _Ranker(Replay):
 def _keys(x: Value) -> Value:
     """Integers in the same order, with NaN last. They stay clear of their type's limits."""
     dtype = x.tensor_type.dtype
-    if dtype.kind != "f":
+    if is_exact(dtype):
         return apply(ew.convert, x, dtype=INT64)
     key = np.dtype(f"i{dtype.itemsize}")
     magnitude = apply(ew.bitcast, apply(ew.absolute, x), dtype=key)

@@ -9,7 +9,7 @@ import numpy as np
 
 from anabranch.ir.graph import Value
 from anabranch.ir.primitive import Primitive
-from anabranch.ir.types import PREDICATE
+from anabranch.ir.types import PREDICATE, is_float, is_integer
 from anabranch.passes.rewriting import apply, maker, size_operands
 from anabranch.primitives import elementwise, indexing, layout
 from anabranch.tracing.scopes import FOLDED_ELEMENTS, bind_values
@@ -95,7 +95,7 @@ def _beside_neutral(primitive: Primitive, inputs: Sequence[Value]) -> Value | No
         number = other.constant
         if number is None or number.ndim or number.dtype != kept.tensor_type.dtype:
             continue
-        if primitive is elementwise.floor_divide and number.dtype.kind == "f":
+        if primitive is elementwise.floor_divide and is_float(number.dtype):
             continue
         if number.tobytes() == np.array(neutral).astype(number.dtype).tobytes():
             return kept
@@ -126,7 +126,7 @@ def _undoing(primitive: Primitive) -> Callable[[Value], Value | None]:
 
 def _holds(wide: np.dtype[Any], narrow: np.dtype[Any]) -> bool:
     """Whether every value of `narrow` is one of `wide`."""
-    rounds = wide.kind == "f" and narrow.kind in "iu" and narrow.itemsize >= wide.itemsize
+    rounds = is_float(wide) and is_integer(narrow) and narrow.itemsize >= wide.itemsize
     return np.can_cast(narrow, wide) and not rounds
 
 
@@ -136,7 +136,7 @@ def _convert_twice(x: Value, *, dtype: np.dtype[Any]) -> Value | None:
         return None
     first, middle = node.inputs[0].tensor_type.dtype, x.tensor_type.dtype
     # On the way to a narrow integer, a float saturates where an integer would wrap.
-    saturates = middle.kind == "f" != first.kind and dtype.kind in "iu" and not _holds(dtype, first)
+    saturates = is_float(middle) != first.kind and is_integer(dtype) and not _holds(dtype, first)
     if saturates or not _holds(middle, first):
         return None
     return apply(elementwise.convert, node.inputs[0], dtype=dtype)

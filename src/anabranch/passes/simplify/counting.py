@@ -9,7 +9,7 @@ import numpy as np
 
 from anabranch.ir import regions
 from anabranch.ir.graph import Node, Value
-from anabranch.ir.types import INT64, TensorType
+from anabranch.ir.types import INT64, TensorType, is_integer
 from anabranch.passes.rewriting import apply, maker, scalar
 from anabranch.passes.simplify.algebra import simplified
 from anabranch.passes.simplify.aliases import Aliases
@@ -38,7 +38,7 @@ def find_counters(
     counters = {}
     for at, (param, result) in enumerate(zip(body.params[1:], body.results, strict=False)):
         type_, node = param.type, aliases[result].node
-        if not isinstance(type_, TensorType) or type_.rank or type_.dtype.kind not in "iu":
+        if not isinstance(type_, TensorType) or type_.rank or not is_integer(type_.dtype):
             continue
         if node is None or node.primitive not in (ew.add, ew.subtract):
             continue

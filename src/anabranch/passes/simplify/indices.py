@@ -9,7 +9,7 @@ import numpy as np
 from anabranch.analysis.intervals import Interval, elementwise_bounds
 from anabranch.ir.graph import Node, Value
 from anabranch.ir.regions import UNBOUNDED
-from anabranch.ir.types import BOOL, INT64
+from anabranch.ir.types import BOOL, INT64, is_integer
 from anabranch.passes.rewriting import apply, maker, scalar
 from anabranch.primitives import elementwise as ew
 from anabranch.primitives import indexing, layout, lists
@@ -74,7 +74,7 @@ class Indices:
 
     def _element_of_range(self, x: Value, start: Value, size: Value) -> Value | None:
         """arange(n)[i] is i."""
-        if start not in self.counts or size.constant != 1 or x.tensor_type.dtype.kind not in "iu":
+        if start not in self.counts or size.constant != 1 or not is_integer(x.tensor_type.dtype):
             return None
         converted = maker(x, ew.convert)
         if (iota := maker(converted.inputs[0] if converted else x, layout.iota)) is not None:
@@ -89,4 +89,4 @@ class Indices:
 
 
 def _are_integer_scalars(values: Sequence[Value]) -> bool:
-    return all(not v.tensor_type.rank and v.tensor_type.dtype.kind in "iu" for v in values)
+    return all(not v.tensor_type.rank and is_integer(v.tensor_type.dtype) for v in values)

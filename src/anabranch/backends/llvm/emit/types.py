@@ -7,6 +7,8 @@ from typing import TYPE_CHECKING, Literal
 
 import numpy as np
 
+from anabranch.ir.types import is_bool
+
 if TYPE_CHECKING:
     import numpy.typing as npt
 
@@ -48,7 +50,7 @@ class Type:
     def of(dtype: npt.DTypeLike, lanes: int = 1) -> Type:
         """The type that holds `lanes` elements of a NumPy dtype."""
         dtype = np.dtype(dtype)
-        return Type.make(_KINDS[dtype.kind], 1 if dtype.kind == "b" else 8 * dtype.itemsize, lanes)
+        return Type.make(_KINDS[dtype.kind], 1 if is_bool(dtype) else 8 * dtype.itemsize, lanes)
 
     def vector(self, lanes: int) -> Type:
         """The same element type with another number of lanes."""

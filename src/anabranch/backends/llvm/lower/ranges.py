@@ -5,7 +5,7 @@ from __future__ import annotations
 from anabranch.analysis.intervals import Interval, elementwise_bounds
 from anabranch.analysis.queries import is_loop
 from anabranch.ir.graph import Node, Region, Value
-from anabranch.ir.types import Extent, TensorType
+from anabranch.ir.types import Extent, TensorType, is_exact
 
 Range = tuple[int, int]
 _LARGEST_SIZE = 2**60
@@ -73,4 +73,4 @@ class Ranges:
 
 def _is_integer(value: Value) -> bool:
     type_ = value.type
-    return isinstance(type_, TensorType) and type_.dtype.kind != "f"
+    return isinstance(type_, TensorType) and is_exact(type_.dtype)

@@ -20,6 +20,7 @@ from anabranch.backends.llvm.lower.expressions import (
 from anabranch.backends.llvm.lower.frame import Frame
 from anabranch.ir.graph import Node, Region, Value
 from anabranch.ir.primitive import Primitive, locate
+from anabranch.ir.types import is_float
 from anabranch.support.errors import UnsupportedError
 
 Rule = Callable[..., Any]
@@ -74,7 +75,7 @@ def lower_nodes(frame: Frame, region: Region) -> list[Handle]:
                 if isinstance(handle, Apply | Concat) and _needs_memory(handle, value in shared):
                     frame.bind(value, _stored(frame, value, handle))
                 elif isinstance(handle, Apply) and value in shared:
-                    handle.is_repeated |= handle.dtype.kind == "f"
+                    handle.is_repeated |= is_float(handle.dtype)
         frame.sweep()
     results = [frame[value] for value in region.results]
     for value in region.results:

@@ -27,6 +27,7 @@ from anabranch.backends.llvm.lower.expressions import (
     is_one,
     static_count,
 )
+from anabranch.ir.types import is_float
 
 _UNROLLED_STEPS = 8
 _UNROLLED_COST = 160
@@ -100,7 +101,7 @@ class Schedule:
         accessed = [*self._stores, *(a for job in nest.jobs for a in job.source.arrays())]
         self._arrays = list({array.key: array for array in accessed}.values())
         widths = [
-            p.dtype.itemsize for p in (*self._arrays, *(p for p in parts if p.dtype.kind == "f"))
+            p.dtype.itemsize for p in (*self._arrays, *(p for p in parts if is_float(p.dtype)))
         ]
         self.lanes = vector_bytes // max([2, *widths] if widths else [8])
         loops = self._merged()

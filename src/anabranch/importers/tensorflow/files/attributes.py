@@ -16,6 +16,7 @@ from anabranch.importers.tensorflow.files.records import (
     Shape,
 )
 from anabranch.importers.tensorflow.files.schema import REFERENCE_OFFSET, TYPE_NAMES
+from anabranch.ir.types import is_exact
 from anabranch.support import limits
 from anabranch.support.errors import GraphError, UnsupportedError
 
@@ -171,7 +172,7 @@ def encode_tensor(array: np.ndarray, message: Any) -> None:
     encode_shape(array.shape, message.tensor_shape)
     if array.dtype == STRING:
         message.string_val.extend(array.flat)
-    elif array.size == 1 and array.dtype.kind in "biu":
+    elif array.size == 1 and is_exact(array.dtype):
         getattr(message, _VALUE_FIELDS[array.dtype]).append(array.item())
     else:
         message.tensor_content = array.astype(array.dtype.newbyteorder("<"), copy=False).tobytes()

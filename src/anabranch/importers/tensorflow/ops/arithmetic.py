@@ -8,8 +8,9 @@ from typing import Any, Literal
 import numpy as np
 
 from anabranch import arrays as xp
-from anabranch.importers.tensorflow.ops.common import ensure_sizes, expect, expect_rank, is_float
+from anabranch.importers.tensorflow.ops.common import ensure_sizes, expect, expect_rank
 from anabranch.importers.tensorflow.ops.registry import op
+from anabranch.ir.types import is_bool, is_float, is_integer
 from anabranch.primitives import elementwise
 from anabranch.support.errors import UnsupportedError
 from anabranch.tracing.scopes import bind
@@ -111,7 +112,7 @@ def _shift(count: Tensor) -> Tensor:
 
 @op("Div RealDiv", BINARY)
 def divide(x: Tensor, y: Tensor) -> Tensor:
-    return x / y if is_float(x) else truncate_divide(x, y)
+    return x / y if is_float(x.dtype) else truncate_divide(x, y)
 
 
 @op("Reciprocal Inv", UNARY)
@@ -121,7 +122,7 @@ def reciprocal(x: Tensor) -> Tensor:
 
 @op("TruncateDiv", BINARY)
 def truncate_divide(x: Tensor, y: Tensor) -> Tensor:
-    if is_float(x):
+    if is_float(x.dtype):
         return xp.trunc(x / y)
     rounded_down = x // y
     return xp.where((x % y != 0) & ((x < 0) != (y < 0)), rounded_down + 1, rounded_down)
@@ -130,12 +131,12 @@ def truncate_divide(x: Tensor, y: Tensor) -> Tensor:
 @op("FloorDiv", BINARY)
 def floor_divide(x: Tensor, y: Tensor) -> Tensor:
     # TensorFlow rounds the quotient first, so that 1 // 0.1 is 10, where NumPy gives 9.
-    return xp.floor(x / y) if is_float(x) else xp.floor_divide(x, y)
+    return xp.floor(x / y) if is_float(x.dtype) else xp.floor_divide(x, y)
 
 
 @op("Mod TruncateMod", BINARY)
 def truncate_remainder(x: Tensor, y: Tensor) -> Tensor:
-    if is_float(x):
+    if is_float(x.dtype):
         return xp.copysign(xp.abs(x) % xp.abs(y), x)
     remainder = x % y
     return xp.where((remainder != 0) & ((x < 0) != (y < 0)), remainder - y, remainder)
@@ -197,7 +198,7 @@ def clip(t: Tensor, low: Tensor, high: Tensor) -> Tensor:
 
 @op("Cast", "x: SrcT -> y: DstT")
 def cast(x: Tensor, *, DstT: Any, Truncate: Literal[False] = False) -> Tensor:
-    if is_float(x) and DstT.kind in "iu" and DstT.itemsize < 4:
+    if is_float(x.dtype) and is_integer(DstT) and DstT.itemsize < 4:
         x = xp.astype(x, xp.int32)  # so that 300.0 wraps to the uint8 44, and does not saturate
     return xp.astype(x, DstT)
 
@@ -205,7 +206,7 @@ def cast(x: Tensor, *, DstT: Any, Truncate: Literal[False] = False) -> Tensor:
 @op("Bitcast", "input: T -> output: type")
 def bitcast(x: Tensor, *, type: Any) -> Tensor:
     """Narrow values are the parts of a wide one along a last axis, the lowest bits first."""
-    if "b" in (x.dtype.kind, type.kind):
+    if is_bool(x.dtype) or is_bool(type):
         raise UnsupportedError("Bitcast to or from bool is not implemented")
     source, target = (np.dtype(f"u{dtype.itemsize}") for dtype in (x.dtype, type))
     bits = xp.bitcast(x, source)

@@ -14,6 +14,7 @@ from anabranch.arrays.arguments import most, with_sizes
 from anabranch.arrays.effects import require
 from anabranch.importers.tensorflow.ops.registry import UnknownInputError
 from anabranch.ir.graph import Node, Value
+from anabranch.ir.types import is_bool, is_float
 from anabranch.primitives import effects, elementwise, layout, reductions
 from anabranch.tracing.shapes import as_size, known_entries, reshape_to
 from anabranch.tracing.tensor import Tensor, from_value, known_value, value_of
@@ -49,10 +50,6 @@ def ensure_sizes(x: Tensor, wanted: Sequence[Size], name: str) -> Tensor:
     return with_sizes(x, wanted, f"{name} has a size of {{}} where {{}} is needed")
 
 
-def is_float(x: Tensor) -> bool:
-    return x.dtype.kind == "f"
-
-
 def is_size_vector(x: Tensor) -> bool:
     """Whether `x` may be a partly known shape, which is best handled entry by entry."""
     is_short = x.ndim == 1 and 0 < (x.shape[0] or 0) <= _LONGEST_SHAPE
@@ -74,14 +71,14 @@ def extremes(dtype: np.dtype[Any]) -> tuple[Any, Any]:
 
 def passing_over_nan(x: Tensor, mode: str) -> Tensor:
     """Operands for a `max` or a `min` that compares as TensorFlow's do, so that NaN never wins."""
-    if mode not in ("max", "min") or not is_float(x):
+    if mode not in ("max", "min") or not is_float(x.dtype):
         return x
     return xp.where(xp.isnan(x), reductions.identity(mode, x.dtype), x)
 
 
 def above_lowest(x: Tensor) -> Tensor:
     """Operands for a maximum that starts from the lowest finite number, and that NaN never wins."""
-    if not is_float(x):
+    if not is_float(x.dtype):
         return x
     lowest = np.finfo(x.dtype).min
     return xp.where(x > lowest, x, lowest)
@@ -173,7 +170,7 @@ def _is_natural(value: Value, depth: int) -> bool:
     if value.constant is not None:
         return bool(np.all(value.constant >= 0))
     node = value.node
-    if value.tensor_type.dtype.kind == "b" or (node and node.primitive is layout.size):
+    if is_bool(value.tensor_type.dtype) or (node and node.primitive is layout.size):
         return True
     if node is None or depth == 0:
         return False

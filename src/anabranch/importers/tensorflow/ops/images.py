@@ -16,12 +16,12 @@ from anabranch.importers.tensorflow.ops.common import (
     entries,
     expect,
     expect_rank,
-    is_float,
     rounded,
     take,
     vector,
 )
 from anabranch.importers.tensorflow.ops.registry import op
+from anabranch.ir.types import is_float
 from anabranch.tracing.shapes import sizes
 from anabranch.tracing.tensor import Tensor
 
@@ -129,7 +129,7 @@ def _mix(x: Tensor, axis: int, weights: Tensor) -> Tensor:
         return xp.sum(xp.where(weights == 0, 0, rows[..., None, :] * weights), axis=-1)
 
     mixed = rows @ weights.T
-    if is_float(x):
+    if is_float(x.dtype):
         product = mixed
         mixed = cond(xp.all(xp.isfinite(product)), lambda: product, without_zeros)
     return xp.moveaxis(mixed, -1, axis)

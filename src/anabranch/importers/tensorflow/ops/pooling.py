@@ -14,7 +14,6 @@ from anabranch.importers.tensorflow.ops.common import (
     entries,
     expect,
     extremes,
-    is_float,
     pad_axis,
     passing_over_nan,
     take,
@@ -29,6 +28,7 @@ from anabranch.importers.tensorflow.ops.windowing import (
     spatial,
     window_axes,
 )
+from anabranch.ir.types import is_float
 from anabranch.tracing.shapes import sizes
 from anabranch.tracing.tensor import Tensor
 
@@ -147,7 +147,7 @@ def _winners(x: Tensor, axes: list[Axis]) -> Tensor:
     view = patches(passing_over_nan(x, "max"), axes, extremes(x.dtype)[0])
     flat = xp.reshape(view, (*sizes(view)[: x.ndim - 1], product(widths), sizes(x)[-1]))
     winners = place_of(xp.argmax(flat, axis=-2))
-    if not is_float(x):
+    if not is_float(x.dtype):
         return winners
     first = place_of(0)
     return xp.where(xp.isnan(_at(x, first)), first, winners)

@@ -15,11 +15,11 @@ from anabranch.importers.tensorflow.ops.common import (
     ensure,
     entries,
     expect,
-    is_float,
     is_size_vector,
     pad_axis,
 )
 from anabranch.importers.tensorflow.ops.registry import UnknownInputError, op
+from anabranch.ir.types import is_float, is_unsigned
 from anabranch.tracing.shapes import sizes
 from anabranch.tracing.tensor import Tensor, known_value
 
@@ -80,9 +80,9 @@ def multiply_all(x: Tensor, axes: tuple[int, ...], keep: bool) -> Tensor:
 
 @_reduction("Mean")
 def mean(x: Tensor, axes: tuple[int, ...], keep: bool) -> Tensor:
-    wide = x if is_float(x) else xp.astype(x, xp.uint64 if x.dtype.kind == "u" else xp.int64)
+    wide = x if is_float(x.dtype) else xp.astype(x, xp.uint64 if is_unsigned(x.dtype) else xp.int64)
     count = xp.astype(xp.asarray(product([sizes(x)[axis] for axis in axes])), wide.dtype)
-    count = count if is_float(x) else xp.maximum(count, 1)
+    count = count if is_float(x.dtype) else xp.maximum(count, 1)
     return xp.astype(divide(total(wide, axes, keep), count), x.dtype)
 
 
@@ -126,7 +126,7 @@ def argmin(x: Tensor, axis: int, *, output_type: Any = xp.int64) -> Tensor:
 
 def _without_nan(x: Tensor, loser: float) -> Tensor:
     """NaN never wins a search in TensorFlow, and always does in NumPy."""
-    return xp.where(xp.isnan(x), loser, x) if is_float(x) else x
+    return xp.where(xp.isnan(x), loser, x) if is_float(x.dtype) else x
 
 
 def _running(name: str, accumulate: Callable[[Tensor, int], Tensor], start: float) -> None:

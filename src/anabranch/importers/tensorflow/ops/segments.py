@@ -23,6 +23,7 @@ from anabranch.importers.tensorflow.ops.common import (
 )
 from anabranch.importers.tensorflow.ops.indexing import flatten_rows
 from anabranch.importers.tensorflow.ops.registry import op
+from anabranch.ir.types import is_float
 from anabranch.tracing.shapes import sizes
 from anabranch.tracing.tensor import Tensor
 
@@ -33,7 +34,7 @@ _SPARSE = "indices: Tidx=int32, segment_ids: Tsegmentids=int32"
 
 def combine(kind: str, rows: Tensor, ids: Tensor, count: Size) -> Tensor:
     """Reduces the rows of each id. An empty segment gets the reduction's finite identity."""
-    limits: Any = np.finfo(rows.dtype) if rows.dtype.kind == "f" else np.iinfo(rows.dtype)
+    limits: Any = np.finfo(rows.dtype) if is_float(rows.dtype) else np.iinfo(rows.dtype)
     identity = {"Sum": 0, "Prod": 1, "Max": limits.min, "Min": limits.max}[kind]
     start = xp.full((count, *sizes(rows)[1:]), identity, dtype=rows.dtype)
     return xp.scatter(start, [ids], rows, _MODES[kind])

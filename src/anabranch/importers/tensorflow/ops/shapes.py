@@ -18,7 +18,6 @@ from anabranch.importers.tensorflow.ops.common import (
     expect,
     expect_rank,
     factors_of,
-    is_float,
     is_natural,
     or_else,
     scalar,
@@ -26,6 +25,7 @@ from anabranch.importers.tensorflow.ops.common import (
     vector,
 )
 from anabranch.importers.tensorflow.ops.registry import UnknownInputError, op
+from anabranch.ir.types import is_float
 from anabranch.tracing.shapes import reshape_to, same_size, sizes
 from anabranch.tracing.tensor import Tensor, known_value
 
@@ -198,7 +198,7 @@ def ones_like(x: Tensor) -> Tensor:
 
 def range_length(start: Tensor, limit: Tensor, delta: Tensor) -> Tensor:
     """How many steps of a nonzero `delta` stay short of `limit`; negative if it leads away."""
-    if is_float(start):
+    if is_float(start.dtype):
         return xp.astype(xp.ceil((limit - start) / delta), xp.int64)
     start, limit, delta = (xp.astype(x, xp.int64) for x in (start, limit, delta))
     return -((start - limit) // delta)
@@ -207,7 +207,7 @@ def range_length(start: Tensor, limit: Tensor, delta: Tensor) -> Tensor:
 @op("Range", "start: Tidx=int32, limit: Tidx, delta: Tidx -> output: Tidx")
 def arange(start: Tensor, limit: Tensor, delta: Tensor) -> Tensor:
     start, limit, delta = single(start, "start"), single(limit, "limit"), single(delta, "delta")
-    if not is_float(start) and known_value(start) == 0 and known_value(delta) == 1:
+    if not is_float(start.dtype) and known_value(start) == 0 and known_value(delta) == 1:
         # The commonest range keeps its limit as its size, which it may share with other tensors.
         return xp.astype(positions(checked_size(scalar(limit), "the limit")), start.dtype)
     sound = ((delta > 0) & (start <= limit)) | ((delta < 0) & (start >= limit))

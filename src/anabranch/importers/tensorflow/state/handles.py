@@ -20,6 +20,7 @@ from anabranch.dataflow.values import Handle, blank, fit_shape, list_cell
 from anabranch.importers.tensorflow.files.records import Shape, is_complete
 from anabranch.importers.tensorflow.state import elements
 from anabranch.importers.tensorflow.state.declaring import Site
+from anabranch.ir.types import is_signed
 from anabranch.support.errors import ExecutionError, UnsupportedError
 from anabranch.tracing.cells import Cell
 from anabranch.tracing.lists import List
@@ -225,7 +226,7 @@ class Stack(Handle):
         if is_tensor and is_tracing():
             known = known_value(value)
             self._pushed[site.node] = (
-                known if known is not None and known.dtype.kind == "i" else None
+                known if known is not None and is_signed(known.dtype) else None
             )
             if self._assumed is not None and self._constant() is None:
                 raise UnsupportedError("a stack that is pushed to after a pop cannot be compiled")

@@ -12,7 +12,7 @@ from anabranch.backends.llvm.lower.rules.reductions import reduced
 from anabranch.backends.llvm.lower.rules.shapes import agreed_shape, with_known_cuts
 from anabranch.ir.graph import Node
 from anabranch.ir.primitive import DIVISION_BY_ZERO, NEGATIVE_POWER, PRIMITIVES
-from anabranch.ir.types import BOOL
+from anabranch.ir.types import BOOL, is_exact, is_float
 
 _UNDEFINED = {
     "floor_divide": (lambda y: y == 0, DIVISION_BY_ZERO),
@@ -28,7 +28,7 @@ def lower_elementwise(frame: Frame, node: Node) -> Any:
         if value in frame.analysis.contractions.totals:
             return frame[value]  # the matrix product has done this addition
     shape = agreed_shape(frame, [value for value in node.inputs if value.tensor_type.rank])
-    if name in _UNDEFINED and dtype.kind != "f" and node.may_fail:
+    if name in _UNDEFINED and is_exact(dtype) and node.may_fail:
         _require_defined(frame, node, shape)
     operation = arithmetic.operation(name, node.attrs)
     if not shape:
@@ -95,7 +95,7 @@ def _settled_by_ranges(frame: Frame, node: Node) -> Val | None:
     name = node.primitive.name
     if name not in ("minimum", "maximum", "floor_divide", "remainder"):
         return None
-    if node.outputs[0].tensor_type.dtype.kind == "f":
+    if is_float(node.outputs[0].tensor_type.dtype):
         return None
     (a, b), (c, d) = (frame.analysis.ranges[value] for value in node.inputs)
     x, y = (frame[value] for value in node.inputs)

@@ -24,7 +24,7 @@ from anabranch.backends.llvm.lower.kernels import run_nest
 from anabranch.backends.llvm.lower.regions import rule
 from anabranch.backends.llvm.lower.schedules import Job, Nest
 from anabranch.ir.graph import Node
-from anabranch.ir.types import INT64
+from anabranch.ir.types import INT64, is_float
 from anabranch.primitives import reductions
 
 # A reduction of this few elements is an elementwise expression, which fuses with its readers.
@@ -74,7 +74,7 @@ def _written_out(frame: Frame, source: Expression, leading: int, kind: str) -> E
     total: Expression = _neutral(frame, dtype, shape, kind)
     for number, index in enumerate(itertools.product(*map(range, source.shape[:leading]))):  # type: ignore[arg-type]
         term = views.picked(source, index)
-        if number or (kind == "sum" and dtype.kind == "f"):
+        if number or (kind == "sum" and is_float(dtype)):
             term = Apply(dtype, shape, arithmetic.COMBINERS[kind][0], (total, term))
         total = term
     return total
