@@ -13,6 +13,7 @@ import numpy as np
 from anabranch import arrays as xp
 from anabranch.arrays import numpy_dispatch, open_shapes
 from anabranch.arrays.dtypes import API_VERSIONS
+from anabranch.arrays.numpy.table import method_of
 from anabranch.ir.types import is_integer
 from anabranch.tracing.operators import Operators, methods_of
 from anabranch.tracing.scopes import is_tracing
@@ -89,7 +90,9 @@ def _numpy_method(name: str) -> Callable[..., Tensor]:
     """A method whose arguments are NumPy's where those differ from the standard's."""
 
     def method(self: Any, *args: Any, **kwargs: Any) -> Tensor:
-        return numpy_dispatch.FUNCTIONS[getattr(np, name)](self, *args, **kwargs)
+        ours = method_of(name)
+        assert ours is not None
+        return ours(self, *args, **kwargs)
 
     method.__name__, method.__doc__ = name, f"As numpy.{name}."
     return method

@@ -1,0 +1,1 @@
+"""The functions of NumPy, SciPy and `math` on tensors, one file a family. See `table.py`."""
