@@ -61,7 +61,7 @@ class _Interpreter:
         if self.unchecked[node]:
             _check_shapes(node, inputs)
         result = node.primitive.evaluate(*inputs, **node.attrs)
-        return [result] if node.outputs else []
+        return list(result) if node.primitive.multiple_results else [result] * len(node.outputs)
 
     def loop(self, node: Node, count: int, carried: list[Any]) -> list[Any]:
         own, tested = len(carried), node.attrs.get("tested")

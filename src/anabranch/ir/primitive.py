@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -35,19 +35,26 @@ class Primitive:
     evaluate(*arrays, **attrs)   the meaning, in NumPy; never changes its inputs; raises `Failure`
     shortcut(*values, **attrs)   an equal value that needs no such node, or None
     derivative                   a form from `primitives/derivatives.py`, if it can give floats
+
+    With `multiple_results`, `infer` and `evaluate` give sequences, and there is no shortcut.
     """
 
     name: str
-    infer: Callable[..., Type | None]
+    infer: Callable[..., Any]
     evaluate: Callable[..., Any]
     shortcut: Callable[..., Value | None] | None = None
     derivative: Any = None
     may_fail: Callable[[Node], bool] = has_unknown_sizes
     elementwise: bool = False
     effect: bool = False
+    multiple_results: bool = False
 
     def __new__(cls, name: str, *fields: Any, **named: Any) -> Primitive:
         return declare(name) if cls is Primitive else super().__new__(cls)  # others are private
+
+    def output_types(self, inputs: Sequence[Value], attrs: dict[str, Any]) -> list[Type]:
+        found = self.infer(*inputs, **attrs)
+        return list(found) if self.multiple_results else [] if found is None else [found]
 
     def __reduce__(self) -> tuple[Any, ...]:
         return declare, (self.name,)

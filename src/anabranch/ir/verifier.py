@@ -66,7 +66,6 @@ class _Verifier:
         if node.regions:
             node.primitive.infer(node)
             return
-        inferred = node.primitive.infer(*node.inputs, **node.attrs)
-        expected = [] if inferred is None else [forget_sizes(inferred)]
-        if [forget_sizes(value.type) for value in node.outputs] != expected:
-            raise TypeError(f"{node.primitive.name} gives {inferred}")
+        inferred = node.primitive.output_types(node.inputs, node.attrs)
+        if [forget_sizes(v.type) for v in node.outputs] != list(map(forget_sizes, inferred)):
+            raise TypeError(f"{node.primitive.name} gives {', '.join(map(str, inferred)) or None}")

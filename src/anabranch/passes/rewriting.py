@@ -85,16 +85,21 @@ class Rewrite(Replay):
         if node.regions or not node.outputs:
             return super().node(node, inputs)
         try:
+            if node.primitive.multiple_results:
+                return super().node(node, inputs)
             return [self.operation(node, inputs)]
         except ValueError as error:
-            type_ = node.outputs[0].type
-            if not isinstance(type_, TensorType):
+            if not all(isinstance(output.type, TensorType) for output in node.outputs):
                 raise
-            shape = [size or 0 for size in type_.known_shape]
-            zeros = apply(layout.broadcast, scalar(0, type_.dtype), *shape)
             fault = Fault(escape(str(error)), ValueError)
-            return [apply(effects.require, zeros, False, fault=fault)]
+            return [_failing(output.tensor_type, fault) for output in node.outputs]
 
     def operation(self, node: Node, inputs: list[Value]) -> Value:
         """What replaces the one output of a node without regions."""
         return bind_values(node.primitive, inputs, node.attrs)
+
+
+def _failing(type_: TensorType, fault: Fault) -> Value:
+    shape = [size or 0 for size in type_.known_shape]
+    zeros = apply(layout.broadcast, scalar(0, type_.dtype), *shape)
+    return apply(effects.require, zeros, False, fault=fault)

@@ -11,7 +11,7 @@ from anabranch.ir.graph import Node, Region, Value
 from anabranch.ir.types import ListType, TensorType, Type
 from anabranch.tracing import intrinsics
 from anabranch.tracing.lists import List
-from anabranch.tracing.scopes import bind_values, standing_for, unwrap
+from anabranch.tracing.scopes import bind_all, standing_for, unwrap
 from anabranch.tracing.staging import stage_call, stage_case, stage_loop, stage_map, trace_program
 
 
@@ -54,8 +54,7 @@ class Replay:
             return self.call(node, inputs)
         if node.regions:
             return self.loop(node, inputs[0], inputs[1:])
-        output = bind_values(node.primitive, inputs, node.attrs)
-        return [output] if node.outputs else []
+        return bind_all(node.primitive, inputs, node.attrs)
 
     def case(self, node: Node, index: Value) -> Sequence[Any]:
         def branch(region: Region) -> Any:

@@ -85,7 +85,7 @@ class Scope:
         self.cells: dict[Any, Any] = {}  # what this scope wrote to each cell
         self.cell_inputs: dict[Any, Any] = {}  # a program's parameters for lasting cells
         self.variables: list[Callable[[], Any]] = []  # weakly, those that a program has made
-        self.known_nodes: dict[Hashable, Value] = parent.known_nodes if parent else {}
+        self.known_nodes: dict[Hashable, Sequence[Value]] = parent.known_nodes if parent else {}
         self._memory = {} if memory is None else memory
         self._sites = 0
         if self.depth % 64 == 0 or self.depth < 8:
@@ -266,58 +266,72 @@ def wrap(value: Value) -> Any:
 
 
 def bind(primitive: Primitive, *operands: Any, **attrs: Any) -> Any:
-    """Applies a primitive without regions. Nothing is promoted or broadcast; no result is weak."""
-    output = bind_values(primitive, [unwrap(operand) for operand in operands], attrs)
-    return output and wrap(output)
+    """Applies a primitive without regions. Nothing is promoted or broadcast; no result is weak.
+
+    One with `multiple_results` gives a list.
+    """
+    outputs = bind_all(primitive, [unwrap(operand) for operand in operands], attrs)
+    if primitive.multiple_results:
+        return [wrap(output) for output in outputs]
+    return wrap(outputs[0]) if outputs else None
 
 
 def bind_values(primitive: Primitive, inputs: Sequence[Value], attrs: dict[str, Any]) -> Any:
+    """Like `bind`, for IR values."""
+    outputs = bind_all(primitive, inputs, attrs)
+    return list(outputs) if primitive.multiple_results else outputs[0] if outputs else None
+
+
+def bind_all(
+    primitive: Primitive, inputs: Sequence[Value], attrs: dict[str, Any]
+) -> Sequence[Value]:
+    """Like `bind_values`, but it gives a sequence however many outputs there are."""
     scope = context.scope
     if scope is None:
         with scope_for(inputs) as scope:
             if scope is not None:
-                return bind_values(primitive, inputs, attrs)
+                return bind_all(primitive, inputs, attrs)
         try:
-            return evaluate(primitive, inputs, attrs, primitive.infer(*inputs, **attrs))
+            return evaluate(primitive, inputs, attrs, primitive.output_types(inputs, attrs))
         except Failure as failure:
             raise failure.at(current_origin()) from None
 
     inputs = [scope.use(value) for value in inputs]
-    type_ = primitive.infer(*inputs, **attrs)
-    if primitive.effect or type_ is None:
-        outputs = scope.add_node(primitive, inputs, [type_] if type_ else [], attrs)
-        return outputs[0] if outputs else None
-    if _folds(inputs, type_):
+    types = primitive.output_types(inputs, attrs)
+    if primitive.effect or not types:
+        return scope.add_node(primitive, inputs, types, attrs)
+    if all(value.constant is not None for value in inputs) and all(map(_is_small, types)):
         try:
-            return evaluate(primitive, inputs, attrs, type_)
+            return evaluate(primitive, inputs, attrs, types)
         except Failure:
             pass  # it must fail only if control reaches it
     if primitive.shortcut and (equal := primitive.shortcut(*inputs, **attrs)) is not None:
-        return equal
-    if isinstance(type_, ListType):  # a shared list would have to be copied before an update
-        return scope.add_node(primitive, inputs, [type_], attrs)[0]
+        return [equal]
+    if ListType in map(type, types):  # a shared list would have to be copied before an update
+        return scope.add_node(primitive, inputs, types, attrs)
     key = (primitive, context.device, *map(_identity, inputs), *attrs.items())
-    output = scope.known_nodes.get(key)
-    if output is None or not output.scope.entered:
-        output = scope.known_nodes[key] = scope.add_node(primitive, inputs, [type_], attrs)[0]
-    return output
+    outputs = scope.known_nodes.get(key)
+    if outputs is None or not outputs[0].scope.entered:
+        outputs = scope.known_nodes[key] = scope.add_node(primitive, inputs, types, attrs)
+    return outputs
 
 
 def evaluate(
-    primitive: Primitive, inputs: Sequence[Value], attrs: dict[str, Any], type_: Type | None
-) -> Value | None:
+    primitive: Primitive, inputs: Sequence[Value], attrs: dict[str, Any], types: Sequence[Type]
+) -> list[Value]:
     """Runs a primitive on constants."""
     with np.errstate(all="ignore"):
         result = primitive.evaluate(*(value.constant for value in inputs), **attrs)
-    if isinstance(type_, TensorType):
-        return constant_value(np.asarray(result))
-    return None if type_ is None else Value(type_, constant=result)
+    results = result if primitive.multiple_results else [result] * len(types)
+    return [
+        constant_value(np.asarray(each)) if isinstance(t, TensorType) else Value(t, constant=each)
+        for t, each in zip(types, results, strict=True)
+    ]
 
 
-def _folds(inputs: Sequence[Value], type_: Type) -> bool:
-    if not isinstance(type_, TensorType) or any(value.constant is None for value in inputs):
-        return False
-    return type_.count is not None and type_.count <= FOLDED_ELEMENTS
+def _is_small(type_: Type) -> bool:
+    count = type_.count if isinstance(type_, TensorType) else None
+    return count is not None and count <= FOLDED_ELEMENTS
 
 
 def _identity(value: Value) -> Hashable:

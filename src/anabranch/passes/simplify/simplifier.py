@@ -68,7 +68,7 @@ class Simplifier(Rewrite):
         key = node, *inputs
         if key not in self.folded:
             try:
-                self.folded[key] = evaluate(node.primitive, inputs, node.attrs, type_)
+                self.folded[key] = evaluate(node.primitive, inputs, node.attrs, [type_])[0]
             except Failure:
                 self.folded[key] = None  # it must fail only if control reaches it
         return self.folded[key]
@@ -132,6 +132,7 @@ class Simplifier(Rewrite):
                 or not depth
                 or node.has_effects
                 or node.may_fail
+                or node.primitive.multiple_results
                 or len(node.inputs) > 5
             ):
                 return None

@@ -33,8 +33,9 @@ _BEYOND_CACHE, _COST_OF_A_MISS = 1 << 21, 24  # bytes, and instructions for a ve
 
 
 def rule(*primitives: Primitive) -> Callable[[Rule], Rule]:
-    """Declares `lower(frame, node)`, which gives a handle, None, or a list of them for regions.
+    """Declares `lower(frame, node)`, which gives a handle or None.
 
+    For a primitive with regions or `multiple_results`, it gives a list of handles.
     A rule that touches memory other than through the frame flushes the frame first.
     """
 
@@ -88,7 +89,8 @@ def _apply_rule(frame: Frame, node: Node) -> Sequence[Handle]:
         message = f"the native engine cannot run {node.primitive.name}"
         raise UnsupportedError(locate(message, node.origin))
     result = RULES[node.primitive](frame, node)
-    return result if node.regions else [result] * len(node.outputs)
+    is_list = node.regions or node.primitive.multiple_results
+    return result if is_list else [result] * len(node.outputs)
 
 
 def _is_as_cheap_as_memory(expression: Expression) -> bool:
