@@ -2,7 +2,7 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
 
-.PHONY: run examples test test-memory test-peers test-gpu lint bench bench-survey fuzz fuzz-files clean
+.PHONY: run examples test test-memory test-peers test-gpu lint bench bench-all fuzz fuzz-files clean
 
 run: $(VENV)/.core
 	$(BIN)/python examples/run_model.py
@@ -29,7 +29,7 @@ PLUGIN ?= jax
 test-gpu: $(VENV)/.test
 	$(BIN)/python -m pip install -q -e ".[xla]" "$(PLUGIN)"
 	ANABRANCH_TEST_DEVICE=$(DEVICE) $(BIN)/python -m pytest -q tests/distributed/test_accelerators.py
-	$(BIN)/python bench/devices.py accelerator --device $(DEVICE)
+	$(BIN)/python bench/run.py accelerator --device $(DEVICE)
 
 lint: $(VENV)/.lint
 	$(BIN)/ruff check .
@@ -39,17 +39,22 @@ lint: $(VENV)/.lint
 
 # TensorFlow's two contestants, tf and tf-xla, take minutes more.
 PEERS ?= numba jax jax-tuned jax-flags
+COMPARE = $(BIN)/python bench/run.py compare --one-core -c $(PEERS) anabranch
+TAGS := headline held-out textbook
+# With NPBENCH=folder, a checkout of NPBench outside this project, it runs that suite instead. It
+# then fails on a wrong result, or if less than the share NPBENCH_SHARE of the programs is right.
+NPBENCH_SHARE ?= 0
 bench: $(VENV)/.peers
-	$(BIN)/python bench/run.py --one-core -c $(PEERS) anabranch --json $(VENV)/workloads.json
-	$(BIN)/python bench/run.py --one-core -c $(PEERS) anabranch --json $(VENV)/programs.json -m bench/programs.py
-	$(BIN)/python bench/run.py --one-core -c $(PEERS) anabranch --json $(VENV)/unseen.json -m bench/survey/unseen.py
-	$(BIN)/python bench/report.py $(VENV)/workloads.json $(VENV)/unseen.json $(VENV)/programs.json --chart docs/performance.svg
+ifdef NPBENCH
+	$(BIN)/python bench/run.py npbench "$(NPBENCH)" --peers --share $(NPBENCH_SHARE)
+else
+	for tag in $(TAGS); do $(COMPARE) --tags $$tag --json $(VENV)/$$tag.json || exit; done
+	$(BIN)/python bench/run.py report $(TAGS:%=$(VENV)/%.json) --chart docs/performance.svg
+endif
 
-# 68 more programs. JAX takes seconds for a call of some, so try PEERS=numba first.
-bench-survey: $(VENV)/.peers
-	for set in classics cousins idioms; do \
-	  $(BIN)/python bench/run.py --one-core -c $(PEERS) anabranch -m bench/survey/$$set.py || exit; \
-	done
+# All 99 programs. JAX takes seconds for a call of some, so try PEERS=numba first.
+bench-all: $(VENV)/.peers
+	$(COMPARE) --all
 
 # For example: make fuzz SECONDS=3600 FIRST=20000 JOBS=8
 SECONDS ?= 60

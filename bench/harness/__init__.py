@@ -1,0 +1,1 @@
+"""What the suites share: the contestants, the catalogue of programs and the stopwatch."""
