@@ -1,7 +1,7 @@
 """Reading axes and shapes, and arithmetic on sizes that may be known only at run time."""
 
 import operator
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 import numpy as np
@@ -155,3 +155,14 @@ def with_sizes(
             x = demand(found == wanted, x, message, found, wanted, **how)
         better.append(found if isinstance(found, int) else wanted)
     return reshape_to(x, better)
+
+
+def interleave(first: Iterable[Any], second: Iterable[Any]) -> tuple[Any, ...]:
+    return tuple(item for pair in zip(first, second, strict=True) for item in pair)
+
+
+def ensure_sizes(x: Tensor, wanted: Sequence[SizeLike], name: str) -> Tensor:
+    """`x`, which must have this shape, with whatever sizes the shape makes known."""
+    if x.ndim != len(wanted):
+        raise ValueError(f"{name} must have rank {len(wanted)}, found shape {x.shape}")
+    return with_sizes(x, wanted, f"{name} has a size of {{}} where {{}} is needed")

@@ -9,14 +9,7 @@ from anabranch.arrays import arithmetic
 from anabranch.arrays.arithmetic import Binary, apply, as_floats, named
 from anabranch.arrays.dtypes import bitcast
 from anabranch.ir.primitive import Primitive
-from anabranch.ir.types import (
-    BOOL,
-    INT64,
-    is_exact,
-    is_float,
-    is_integer,
-    is_signed,
-)
+from anabranch.ir.types import BOOL, INT64, is_exact, is_float, is_integer, is_signed
 from anabranch.primitives import elementwise as prim
 from anabranch.tracing.promotion import adopt, is_huge, promote
 from anabranch.tracing.recording import recordable

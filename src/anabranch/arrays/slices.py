@@ -108,6 +108,10 @@ def pad(x: Any, widths: Sequence[tuple[Any, Any]], fill: Any = 0) -> Tensor:
     return write_box(background, x, [before for before, _ in pairs])
 
 
+def pad_axis(x: Tensor, axis: int, before: SizeLike, after: SizeLike, fill: Any = 0) -> Tensor:
+    return pad(x, [(before, after) if at == axis else (0, 0) for at in range(x.ndim)], fill)
+
+
 @recordable
 def windows(x: Any, axis: int, width: int, stride: int = 1, dilation: int = 1) -> Tensor:
     """Makes `axis` two: every whole window, and then the places in a window."""

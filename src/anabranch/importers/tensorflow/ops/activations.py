@@ -3,8 +3,9 @@
 from collections.abc import Callable
 
 from anabranch import arrays as xp
+from anabranch.arrays.arguments import ensure_sizes
 from anabranch.arrays.creation import positions
-from anabranch.importers.tensorflow.ops.common import ensure, ensure_sizes, expect, expect_rank
+from anabranch.importers.tensorflow.ops.common import ensure, expect, expect_rank
 from anabranch.importers.tensorflow.ops.layout import Layout
 from anabranch.importers.tensorflow.ops.registry import op
 from anabranch.tracing.shapes import sizes

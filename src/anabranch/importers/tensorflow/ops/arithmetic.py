@@ -8,7 +8,8 @@ from typing import Any, Literal
 import numpy as np
 
 from anabranch import arrays as xp
-from anabranch.importers.tensorflow.ops.common import ensure_sizes, expect, expect_rank
+from anabranch.arrays.arguments import ensure_sizes
+from anabranch.importers.tensorflow.ops.common import expect, expect_rank
 from anabranch.importers.tensorflow.ops.registry import op
 from anabranch.ir.types import is_bool, is_float, is_integer
 from anabranch.primitives import elementwise

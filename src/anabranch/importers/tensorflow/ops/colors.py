@@ -1,7 +1,8 @@
 """Color spaces and adjustments."""
 
 from anabranch import arrays as xp
-from anabranch.importers.tensorflow.ops.common import ensure_sizes, expect, single
+from anabranch.arrays.arguments import ensure_sizes
+from anabranch.importers.tensorflow.ops.common import expect, single
 from anabranch.importers.tensorflow.ops.registry import op
 from anabranch.tracing.shapes import sizes
 from anabranch.tracing.tensor import Tensor

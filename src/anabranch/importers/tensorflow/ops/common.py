@@ -4,18 +4,19 @@ A size is a Python int where it is known, and otherwise an int64 scalar tensor. 
 ranks show raises ValueError at once. One that depends on values fails when the op runs.
 """
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 
 from anabranch import arrays as xp
-from anabranch.arrays.arguments import most, with_sizes
+from anabranch.arrays.arguments import ensure_sizes, most
 from anabranch.arrays.effects import require
+from anabranch.arrays.signs import checked_size, is_natural
 from anabranch.importers.tensorflow.ops.registry import UnknownInputError
-from anabranch.ir.graph import Node, Value
-from anabranch.ir.types import is_bool, is_float
-from anabranch.primitives import effects, elementwise, layout, reductions
+from anabranch.ir.graph import Node
+from anabranch.ir.types import is_float
+from anabranch.primitives import elementwise, reductions
 from anabranch.tracing.shapes import as_size, known_entries, reshape_to
 from anabranch.tracing.tensor import Tensor, from_value, known_value, value_of
 
@@ -24,10 +25,6 @@ Size = Any  # int | Tensor
 _LONGEST_SHAPE = 8
 _MOST_ENTRIES = 128  # two paddings for each of NumPy's 64 axes
 _SIZE_TYPES = (np.dtype(np.int32), np.dtype(np.int64))
-_KEEPS_SIGN = (
-    *(elementwise.add, elementwise.multiply, elementwise.floor_divide, elementwise.minimum),
-    *(elementwise.select, elementwise.convert, reductions.reduce),
-)
 
 
 def expect(condition: bool, message: str) -> None:
@@ -42,12 +39,6 @@ def expect_rank(x: Tensor, rank: int, name: str) -> None:
 def ensure(condition: Any, value: Any, message: str, *details: Any) -> Any:
     """`value`, once `condition` holds. `details` fill the message's `{}`."""
     return value if condition is True else require(condition, value, message, *details)
-
-
-def ensure_sizes(x: Tensor, wanted: Sequence[Size], name: str) -> Tensor:
-    """`x`, which must have this shape, with whatever sizes the shape makes known."""
-    expect_rank(x, len(wanted), name)
-    return with_sizes(x, wanted, f"{name} has a size of {{}} where {{}} is needed")
 
 
 def is_size_vector(x: Tensor) -> bool:
@@ -131,10 +122,6 @@ def vector(items: Sequence[Any], dtype: Any) -> Tensor:
     return xp.stack([xp.astype(xp.asarray(item), dtype) for item in items])
 
 
-def interleave(first: Iterable[Any], second: Iterable[Any]) -> tuple[Any, ...]:
-    return tuple(item for pair in zip(first, second, strict=True) for item in pair)
-
-
 def _casts_size(node: Node) -> bool:
     if node.primitive is not elementwise.convert:
         return False
@@ -161,44 +148,9 @@ def choose(condition: Any, a: Size, b: Size) -> Size:
     return (a if condition else b) if isinstance(condition, bool) else xp.where(condition, a, b)
 
 
-def is_natural(size: Size) -> bool:
-    """Whether `size` is known not to be negative."""
-    return size >= 0 if isinstance(size, int) else _is_natural(value_of(size), depth=6)
-
-
-def _is_natural(value: Value, depth: int) -> bool:
-    if value.constant is not None:
-        return bool(np.all(value.constant >= 0))
-    node = value.node
-    if is_bool(value.tensor_type.dtype) or (node and node.primitive is layout.size):
-        return True
-    if node is None or depth == 0:
-        return False
-    signs = (_is_natural(operand, depth - 1) for operand in node.inputs)
-    if node.primitive is effects.require:
-        test = node.inputs[1].node
-        is_lower_bound = test and test.primitive is elementwise.less_equal
-        if test and is_lower_bound and test.inputs[1] is node.inputs[0]:
-            return _is_natural(test.inputs[0], depth - 1)
-        return next(signs)
-    if node.primitive is elementwise.maximum:
-        return any(signs)
-    return node.primitive in _KEEPS_SIGN and all(signs)
-
-
 def or_else(size: Size, rest: Size) -> Size:
     """`size`, in which -1 stands for `rest`."""
     return size if is_natural(size) else choose(size == -1, rest, size)
-
-
-def checked_size(size: Size, name: str) -> Size:
-    if is_natural(size):
-        return size
-    return require(size >= 0, xp.asarray(size), f"{name} cannot be negative, found {{}}", size)
-
-
-def pad_axis(x: Tensor, axis: int, before: Size, after: Size, fill: Any = 0) -> Tensor:
-    return xp.pad(x, [(before, after) if i == axis else (0, 0) for i in range(x.ndim)], fill)
 
 
 def take(x: Tensor, indices: Tensor, axis: int) -> Tensor:

@@ -1,27 +1,26 @@
-"""Convolutions, each as one matrix product over windows of its input.
-
-A transposed convolution with stride s is an ordinary one of stride 1 that makes s outputs for each
-position, from every s-th tap of the filter, so that no zeros are inserted and multiplied.
-"""
+"""Convolutions and the ops that take patches of an image."""
 
 from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any, Literal
 
 from anabranch import arrays as xp
-from anabranch.arrays.arguments import most, product
-from anabranch.arrays.slices import slice_axis
+from anabranch.arrays.arguments import ensure_sizes, product
+from anabranch.arrays.convolution import (
+    correlate,
+    correlate_transposed,
+    filter_gradient,
+    patches,
+    window_axes,
+)
 from anabranch.importers.tensorflow.ops.common import (
     Size,
     above_lowest,
     ensure,
-    ensure_sizes,
     entries,
     expect,
     expect_rank,
     extremes,
-    interleave,
-    pad_axis,
     vector,
 )
 from anabranch.importers.tensorflow.ops.images import resize_bilinear
@@ -32,116 +31,14 @@ from anabranch.importers.tensorflow.ops.layout import (
     mirror_pad,
     restore_channels,
 )
-from anabranch.importers.tensorflow.ops.registry import UnknownInputError, op
-from anabranch.importers.tensorflow.ops.windowing import (
-    Axis,
-    geometry,
-    patches,
-    spatial,
-    window_axes,
-)
+from anabranch.importers.tensorflow.ops.registry import op
+from anabranch.importers.tensorflow.ops.windowing import geometry, spatial
 from anabranch.tracing.shapes import sizes
 from anabranch.tracing.tensor import Tensor
 
 Padding = Literal["SAME", "VALID"]
 AnyPadding = Literal["SAME", "VALID", "EXPLICIT"]
 Layout3D = Literal["NDHWC", "NCDHW"]
-
-
-def _known(shape: Sequence[Size]) -> list[int]:
-    known = [size for size in shape if isinstance(size, int)]
-    if len(known) != len(shape):
-        raise UnknownInputError("the shape of a filter must be known when compiling")
-    return known
-
-
-def _groups(channels: Size, depth: int, outputs: int) -> int:
-    """A filter with fewer input channels than its input works on each group of them apart."""
-    groups = channels // max(depth, 1) if isinstance(channels, int) else 1
-    expect(
-        groups > 0 and outputs % groups == 0,
-        f"a filter from {depth} channels to {outputs} does not fit an input of {channels}",
-    )
-    return groups
-
-
-def _grouped_rows(x: Tensor, axes: list[Axis], groups: int, depth: int) -> Tensor:
-    """The windows as the rows of one matrix for each group."""
-    x = ensure_sizes(x, (*sizes(x)[:-1], groups * depth), "the input")
-    view = patches(x, axes)
-    rows, taps = product(sizes(view)[: x.ndim - 1]), product([axis.width for axis in axes])
-    if groups == 1:
-        return xp.reshape(view, (rows, taps * depth))
-    split = xp.moveaxis(xp.reshape(view, (rows, taps, groups, depth)), 2, 0)
-    return xp.reshape(split, (groups, rows, taps * depth))
-
-
-def _grouped_columns(x: Tensor, groups: int) -> Tensor:
-    """One matrix for each group of the last axis."""
-    rows, columns = product(sizes(x)[:-1]), sizes(x)[-1] // groups
-    if groups == 1:
-        return xp.reshape(x, (rows, columns))
-    return xp.moveaxis(xp.reshape(x, (rows, groups, columns)), 1, 0)
-
-
-def _ungrouped(x: Tensor, shape: Sequence[Size]) -> Tensor:
-    return xp.reshape(xp.moveaxis(x, 0, 1) if x.ndim == 3 else x, tuple(shape))
-
-
-def correlate(x: Tensor, filter: Tensor, axes: list[Axis]) -> Tensor:
-    *widths, depth, outputs = _known(sizes(filter))
-    groups = _groups(sizes(x)[-1], depth, outputs)
-    shape = (sizes(x)[0], *(axis.count for axis in axes), outputs)
-    if depth == 1 and groups > 1:
-        # Depthwise: the matrices would have one column, so multiply across the channels instead.
-        taps = xp.reshape(filter, (*widths, groups, outputs // groups))
-        total = xp.sum(patches(x, axes)[..., None] * taps, axis=window_axes(axes), dtype=x.dtype)
-        return xp.reshape(total, shape)
-    return _ungrouped(
-        _grouped_rows(x, axes, groups, depth) @ _grouped_columns(filter, groups), shape
-    )
-
-
-def correlate_transposed(dy: Tensor, filter: Tensor, axes: list[Axis], channels: Size) -> Tensor:
-    """The adjoint of `correlate` with respect to its input."""
-    *_, depth, outputs = _known(sizes(filter))
-    rank, groups, batch = len(axes), _groups(channels, depth, outputs), sizes(dy)[0]
-    dy = ensure_sizes(dy, (batch, *(axis.count for axis in axes), outputs), "out_backprop")
-    strides = [axis.stride for axis in axes]
-    widths = [-(-axis.span // axis.stride) for axis in axes]
-    for position, (axis, width) in enumerate(zip(axes, widths, strict=True)):
-        filter = _spaced(filter, position, axis.dilation, width * axis.stride)
-    # (width, phase)..., depth, group, output  ->  width..., output, group, phase..., depth
-    phased = xp.reshape(filter, (*interleave(widths, strides), depth, groups, outputs // groups))
-    taps, phases = range(0, 2 * rank, 2), range(1, 2 * rank, 2)
-    phased = xp.flip(phased, axis=tuple(taps))
-    phased = xp.permute_dims(phased, (*taps, 2 * rank + 2, 2 * rank + 1, *phases, 2 * rank))
-    phased = xp.reshape(phased, (*widths, outputs // groups, groups * product(strides) * depth))
-
-    unit_axes = []
-    for axis, width, size in zip(axes, widths, sizes(dy)[1:-1], strict=True):
-        needed = (axis.before + axis.size + axis.stride - 1) // axis.stride
-        unit_axes.append(Axis(size, width, 1, 1, width - 1, most(needed - size, 0)))
-    blocks = correlate(dy, phased, unit_axes)
-    counts = sizes(blocks)[1:-1]
-    blocks = xp.reshape(blocks, (batch, *counts, groups, *strides, depth))
-    order = interleave(range(1, rank + 1), range(rank + 2, 2 * rank + 2))
-    blocks = xp.permute_dims(blocks, (0, *order, rank + 1, 2 * rank + 2))
-    lengths = [count * stride for count, stride in zip(counts, strides, strict=True)]
-    dx = xp.reshape(blocks, (batch, *lengths, groups * depth))
-    for position, axis in enumerate(axes, start=1):
-        dx = slice_axis(dx, position, axis.before, axis.size)
-    return ensure_sizes(dx, (*sizes(dx)[:-1], channels), "the result")
-
-
-def _spaced(filter: Tensor, axis: int, dilation: int, length: int) -> Tensor:
-    """The taps along `axis`, set `dilation` apart and filled with zeros to `length`."""
-    shape = list(sizes(filter))
-    shape[axis] *= dilation
-    spread = xp.reshape(
-        pad_axis(xp.expand_dims(filter, axis=axis + 1), axis + 1, 0, dilation - 1), tuple(shape)
-    )
-    return slice_axis(pad_axis(spread, axis, 0, max(length - shape[axis], 0)), axis, 0, length)
 
 
 def _forward(x: Tensor, filter: Tensor, *, data_format: str, **attrs: Any) -> Tensor:
@@ -170,10 +67,7 @@ def _filter_gradient(
 ) -> Tensor:
     x, dy = channels_last(x, data_format), channels_last(dy, data_format)
     axes = geometry(sizes(x), shape[:-2], data_format, **attrs)
-    dy = ensure_sizes(dy, (sizes(x)[0], *(axis.count for axis in axes), shape[-1]), "out_backprop")
-    groups = _groups(sizes(x)[-1], shape[-2], shape[-1])
-    rows = _grouped_rows(x, axes, groups, shape[-2])
-    return _ungrouped(rows.mT @ _grouped_columns(dy, groups), shape)
+    return filter_gradient(x, dy, axes, shape)
 
 
 def _planar(

@@ -9,17 +9,11 @@ import math
 from typing import NamedTuple
 
 from anabranch import arrays as xp
+from anabranch.arrays.arguments import ensure_sizes
 from anabranch.arrays.control import fori_loop, map_fn
 from anabranch.arrays.creation import positions
-from anabranch.arrays.slices import slice_axis
-from anabranch.importers.tensorflow.ops.common import (
-    ensure,
-    ensure_sizes,
-    expect,
-    expect_rank,
-    pad_axis,
-    take,
-)
+from anabranch.arrays.slices import pad_axis, slice_axis
+from anabranch.importers.tensorflow.ops.common import ensure, expect, expect_rank, take
 from anabranch.importers.tensorflow.ops.registry import op
 from anabranch.importers.tensorflow.ops.sparse import packed_left
 from anabranch.tracing.shapes import sizes

@@ -6,13 +6,13 @@ from functools import reduce
 from typing import Literal
 
 from anabranch import arrays as xp
+from anabranch.arrays.arguments import ensure_sizes
 from anabranch.arrays.control import cond
 from anabranch.arrays.creation import positions
+from anabranch.arrays.signs import checked_size
 from anabranch.importers.tensorflow.ops.common import (
     Size,
-    checked_size,
     ensure,
-    ensure_sizes,
     entries,
     expect,
     expect_rank,

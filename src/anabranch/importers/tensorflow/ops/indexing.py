@@ -4,12 +4,11 @@ from collections.abc import Callable
 from typing import Literal
 
 from anabranch import arrays as xp
-from anabranch.arrays.arguments import product
+from anabranch.arrays.arguments import ensure_sizes, product
 from anabranch.arrays.creation import positions
 from anabranch.importers.tensorflow.ops.common import (
     axis_of,
     ensure,
-    ensure_sizes,
     entries,
     expect,
     expect_rank,

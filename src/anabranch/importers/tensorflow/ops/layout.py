@@ -4,19 +4,17 @@ from itertools import accumulate
 from typing import Any, Literal
 
 from anabranch import arrays as xp
-from anabranch.arrays.arguments import product
+from anabranch.arrays.arguments import ensure_sizes, interleave, product
 from anabranch.arrays.creation import positions
+from anabranch.arrays.signs import checked_size
 from anabranch.arrays.slices import slice_axis
 from anabranch.importers.tensorflow.ops.common import (
     Size,
     axis_of,
-    checked_size,
     ensure,
-    ensure_sizes,
     entries,
     expect,
     expect_rank,
-    interleave,
     or_else,
     pairs,
     single,

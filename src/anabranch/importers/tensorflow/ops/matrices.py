@@ -3,12 +3,11 @@
 from typing import Any, Literal
 
 from anabranch import arrays as xp
-from anabranch.arrays.arguments import least, most, product
+from anabranch.arrays.arguments import ensure_sizes, least, most, product
 from anabranch.arrays.creation import positions
 from anabranch.importers.tensorflow.ops.common import (
     Size,
     ensure,
-    ensure_sizes,
     expect,
     expect_rank,
     scalar,

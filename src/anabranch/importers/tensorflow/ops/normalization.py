@@ -3,8 +3,9 @@
 from typing import Literal
 
 from anabranch import arrays as xp
-from anabranch.arrays.arguments import most, product
-from anabranch.importers.tensorflow.ops.common import ensure_sizes, expect_rank, pad_axis
+from anabranch.arrays.arguments import ensure_sizes, most, product
+from anabranch.arrays.slices import pad_axis
+from anabranch.importers.tensorflow.ops.common import expect_rank
 from anabranch.importers.tensorflow.ops.layout import channels_last, restore_channels
 from anabranch.importers.tensorflow.ops.registry import op
 from anabranch.tracing.shapes import sizes

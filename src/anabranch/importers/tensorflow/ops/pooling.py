@@ -1,33 +1,27 @@
-"""Pooling, as a reduction over windows, and its gradients."""
+"""Pooling and its gradients, with TensorFlow's rules for ties and NaN."""
 
 from collections.abc import Sequence
 from typing import Any
 
 from anabranch import arrays as xp
-from anabranch.arrays.arguments import product
+from anabranch.arrays import pooling
+from anabranch.arrays.arguments import ensure_sizes, product
+from anabranch.arrays.convolution import Window, patches
 from anabranch.arrays.creation import positions
 from anabranch.arrays.slices import slice_axis
 from anabranch.importers.tensorflow.ops.common import (
     Size,
     above_lowest,
-    ensure_sizes,
     entries,
     expect,
     extremes,
-    pad_axis,
     passing_over_nan,
     take,
 )
 from anabranch.importers.tensorflow.ops.convolution import AnyPadding, Layout3D, Padding
 from anabranch.importers.tensorflow.ops.layout import Layout, channels_last, restore_channels
 from anabranch.importers.tensorflow.ops.registry import op
-from anabranch.importers.tensorflow.ops.windowing import (
-    Axis,
-    geometry,
-    patches,
-    spatial,
-    window_axes,
-)
+from anabranch.importers.tensorflow.ops.windowing import geometry, spatial
 from anabranch.ir.types import is_float
 from anabranch.tracing.shapes import sizes
 from anabranch.tracing.tensor import Tensor
@@ -58,7 +52,7 @@ def _solid(
     """The attributes of the three-dimensional ops."""
 
 
-def _axes(shape: Sequence[Size], ksize: list[int], data_format: str, **attrs: Any) -> list[Axis]:
+def _axes(shape: Sequence[Size], ksize: list[int], data_format: str, **attrs: Any) -> list[Window]:
     return geometry(shape, spatial(ksize, data_format, "windows"), data_format, **attrs)
 
 
@@ -70,8 +64,7 @@ def max_pool(x: Tensor, **attrs: Any) -> Tensor:
     if attrs["data_format"] == "NHWC" and attrs["ksize"] == attrs["strides"] == [1, 1, 1, width]:
         expect(width > 0, "the window must be positive")
         return xp.max(xp.reshape(x, (*sizes(x)[:-1], sizes(x)[-1] // width, width)), axis=-1)
-    axes = _axes(sizes(x), **attrs)
-    pooled = xp.max(patches(above_lowest(x), axes, extremes(x.dtype)[0]), axis=window_axes(axes))
+    pooled = pooling.max_pool(above_lowest(x), _axes(sizes(x), **attrs))
     return restore_channels(pooled, attrs["data_format"])
 
 
@@ -87,21 +80,11 @@ def max_pool_by_inputs(
     return max_pool(x, ksize=ksize, strides=strides, padding=padding, data_format=data_format)
 
 
-def _covered(axes: list[Axis], dtype: Any) -> Tensor:
-    """How many elements each window holds, padding apart."""
-    count = xp.ones((), dtype=xp.int64)
-    for position, axis in enumerate(axes, start=1):
-        start = positions(axis.count, len(axes) + 1 - position) * axis.stride - axis.before
-        count = count * (xp.minimum(start + axis.width, axis.size) - xp.maximum(start, 0))
-    return xp.astype(count, dtype)
-
-
 @op("AvgPool", "value: T -> output: T", like=_planar)
 @op("AvgPool3D", "input: T -> output: T", like=_solid)
 def average_pool(x: Tensor, **attrs: Any) -> Tensor:
     x = channels_last(x, attrs["data_format"])
-    axes = _axes(sizes(x), **attrs)
-    pooled = xp.sum(patches(x, axes), axis=window_axes(axes)) / _covered(axes, x.dtype)
+    pooled = pooling.average_pool(x, _axes(sizes(x), **attrs))
     return restore_channels(pooled, attrs["data_format"])
 
 
@@ -113,22 +96,10 @@ def average_pool_gradient(input_shape: Tensor, dy: Tensor, **attrs: Any) -> Tens
         shape.append(shape.pop(1))
     axes = _axes(shape, **attrs)
     dy = ensure_sizes(dy, (shape[0], *(axis.count for axis in axes), shape[-1]), "the gradient")
-    dx = dy / _covered(axes, dy.dtype)
-    for position, axis in enumerate(axes, start=1):
-        dx = _spread(dx, position, axis)
-    return restore_channels(dx, attrs["data_format"])
+    return restore_channels(pooling.average_pool_transposed(dy, axes), attrs["data_format"])
 
 
-def _spread(shares: Tensor, position: int, axis: Axis) -> Tensor:
-    """For each place along one axis, the sum of the shares of the windows that hold it."""
-    place = positions(axis.size, 1) + axis.before
-    window = place // axis.stride - positions(-(-axis.width // axis.stride))
-    holds = (window >= 0) & (window < axis.count) & (place - window * axis.stride < axis.width)
-    padded = pad_axis(shares, position, 0, 1)
-    return xp.sum(take(padded, xp.where(holds, window, axis.count), position), axis=position + 1)
-
-
-def _winners(x: Tensor, axes: list[Axis]) -> Tensor:
+def _winners(x: Tensor, axes: list[Window]) -> Tensor:
     """The row-major position in `x` of each window's first largest element.
 
     A NaN wins only as a window's first element, since nothing compares as larger than that.

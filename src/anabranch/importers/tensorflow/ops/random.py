@@ -7,15 +7,14 @@ from typing import Any
 import numpy as np
 
 from anabranch import arrays as xp
-from anabranch.arrays.arguments import most, product
+from anabranch.arrays.arguments import ensure_sizes, most, product
 from anabranch.arrays.control import fori_loop, map_fn
 from anabranch.arrays.creation import positions
+from anabranch.arrays.signs import checked_size
 from anabranch.importers.tensorflow.ops import philox
 from anabranch.importers.tensorflow.ops.common import (
     Size,
-    checked_size,
     ensure,
-    ensure_sizes,
     entries,
     expect_rank,
     scalar,

@@ -3,15 +3,10 @@
 from collections.abc import Sequence
 
 from anabranch import arrays as xp
+from anabranch.arrays.arguments import ensure_sizes
 from anabranch.arrays.control import scan
-from anabranch.arrays.slices import slice_axis
-from anabranch.importers.tensorflow.ops.common import (
-    ensure,
-    ensure_sizes,
-    expect_rank,
-    pad_axis,
-    scalar,
-)
+from anabranch.arrays.slices import pad_axis, slice_axis
+from anabranch.importers.tensorflow.ops.common import ensure, expect_rank, scalar
 from anabranch.importers.tensorflow.ops.layout import split
 from anabranch.importers.tensorflow.ops.registry import op
 from anabranch.tracing.shapes import sizes

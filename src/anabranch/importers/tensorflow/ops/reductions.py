@@ -7,7 +7,7 @@ from typing import Any
 from anabranch import arrays as xp
 from anabranch.arrays.arguments import product
 from anabranch.arrays.control import cond, scan
-from anabranch.arrays.slices import slice_axis
+from anabranch.arrays.slices import pad_axis, slice_axis
 from anabranch.importers.tensorflow.ops.arithmetic import divide
 from anabranch.importers.tensorflow.ops.common import (
     Size,
@@ -16,7 +16,6 @@ from anabranch.importers.tensorflow.ops.common import (
     entries,
     expect,
     is_size_vector,
-    pad_axis,
 )
 from anabranch.importers.tensorflow.ops.registry import UnknownInputError, op
 from anabranch.ir.types import is_float, is_unsigned

@@ -5,15 +5,14 @@ from typing import Any
 import numpy as np
 
 from anabranch import arrays as xp
-from anabranch.arrays.arguments import product
+from anabranch.arrays.arguments import ensure_sizes, product
 from anabranch.arrays.creation import positions
+from anabranch.arrays.signs import checked_size
 from anabranch.arrays.slices import slice_axis
 from anabranch.importers.tensorflow.ops.arithmetic import divide
 from anabranch.importers.tensorflow.ops.common import (
     Size,
-    checked_size,
     ensure,
-    ensure_sizes,
     expect,
     expect_rank,
     extremes,

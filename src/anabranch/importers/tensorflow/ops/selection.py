@@ -3,18 +3,11 @@
 from typing import Any
 
 from anabranch import arrays as xp
-from anabranch.arrays.arguments import product
+from anabranch.arrays.arguments import ensure_sizes, product
 from anabranch.arrays.control import fori_loop, map_fn
 from anabranch.arrays.creation import positions
-from anabranch.arrays.slices import slice_axis
-from anabranch.importers.tensorflow.ops.common import (
-    axis_of,
-    ensure_sizes,
-    expect_rank,
-    pad_axis,
-    scalar,
-    take,
-)
+from anabranch.arrays.slices import pad_axis, slice_axis
+from anabranch.importers.tensorflow.ops.common import axis_of, expect_rank, scalar, take
 from anabranch.importers.tensorflow.ops.registry import op
 from anabranch.importers.tensorflow.ops.segments import combine
 from anabranch.tracing.shapes import sizes

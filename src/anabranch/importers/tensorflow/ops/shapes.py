@@ -4,21 +4,19 @@ from collections.abc import Sequence
 from typing import Any
 
 from anabranch import arrays as xp
-from anabranch.arrays.arguments import most, product
+from anabranch.arrays.arguments import ensure_sizes, most, product
 from anabranch.arrays.creation import positions
 from anabranch.arrays.effects import check
+from anabranch.arrays.signs import checked_size, is_natural
 from anabranch.importers.tensorflow.ops.common import (
     Size,
     axis_of,
-    checked_size,
     choose,
     ensure,
-    ensure_sizes,
     entries,
     expect,
     expect_rank,
     factors_of,
-    is_natural,
     or_else,
     scalar,
     single,

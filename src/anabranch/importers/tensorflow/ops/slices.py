@@ -3,16 +3,10 @@
 from typing import Any
 
 from anabranch import arrays as xp
-from anabranch.arrays.arguments import demand
+from anabranch.arrays.arguments import demand, ensure_sizes
+from anabranch.arrays.signs import checked_size
 from anabranch.arrays.slices import slice_axis
-from anabranch.importers.tensorflow.ops.common import (
-    checked_size,
-    ensure,
-    ensure_sizes,
-    entries,
-    expect,
-    or_else,
-)
+from anabranch.importers.tensorflow.ops.common import ensure, entries, expect, or_else
 from anabranch.importers.tensorflow.ops.registry import op
 from anabranch.tracing.shapes import same_size, sizes
 from anabranch.tracing.tensor import Tensor

@@ -3,19 +3,17 @@
 from typing import Any, Literal
 
 from anabranch import arrays as xp
-from anabranch.arrays.arguments import most, product
+from anabranch.arrays.arguments import ensure_sizes, most, product
 from anabranch.arrays.creation import positions
-from anabranch.arrays.slices import slice_axis
+from anabranch.arrays.slices import pad_axis, slice_axis
 from anabranch.importers.tensorflow.ops.common import (
     Size,
     ensure,
-    ensure_sizes,
     entries,
     expect,
     expect_rank,
     one_past,
     or_else,
-    pad_axis,
     scalar,
     single,
     take,

@@ -7,17 +7,15 @@ from typing import Any
 import numpy as np
 
 from anabranch import arrays as xp
-from anabranch.arrays.arguments import least, most
+from anabranch.arrays.arguments import ensure_sizes, least, most
 from anabranch.arrays.control import map_fn, while_loop
 from anabranch.arrays.creation import positions
-from anabranch.arrays.slices import slice_axis
+from anabranch.arrays.signs import checked_size
+from anabranch.arrays.slices import pad_axis, slice_axis
 from anabranch.importers.tensorflow.ops.common import (
     Size,
-    checked_size,
     ensure,
-    ensure_sizes,
     expect_rank,
-    pad_axis,
     rounded,
     scalar,
     single,

@@ -1,0 +1,174 @@
+"""Convolutions, each as one matrix product over windows of its input.
+
+A tensor has the shape (batch, *space, channels), and there is a `Window` for each spatial axis.
+A transposed convolution with stride s is an ordinary one of stride 1 that makes s outputs for each
+position, from every s-th tap of the filter, so that no zeros are inserted and multiplied.
+"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from anabranch.arrays import reductions
+from anabranch.arrays.arguments import ensure_sizes, interleave, most, product
+from anabranch.arrays.manipulation import expand_dims, flip, moveaxis, permute_dims, reshape
+from anabranch.arrays.signs import checked_size
+from anabranch.arrays.slices import pad, pad_axis, slice_axis
+from anabranch.primitives import layout
+from anabranch.support.errors import UnsupportedError
+from anabranch.tracing.scopes import bind
+from anabranch.tracing.shapes import SizeLike, same_size, sizes
+from anabranch.tracing.tensor import Tensor
+
+
+@dataclass(frozen=True)
+class Window:
+    """How a window moves along one spatial axis."""
+
+    size: SizeLike
+    width: int
+    stride: int
+    dilation: int
+    before: SizeLike
+    after: SizeLike
+
+    @property
+    def span(self) -> int:
+        return (self.width - 1) * self.dilation + 1
+
+    @property
+    def count(self) -> SizeLike:
+        """The number of windows."""
+        spare = self.before + self.after - self.span + self.stride
+        if self.stride == 1 and same_size(spare, 0):
+            return self.size
+        return checked_size(self.size + spare, "the room for a window") // self.stride
+
+    @classmethod
+    def same(cls, size: SizeLike, width: int, stride: int, dilation: int) -> "Window":
+        """Padded to give a window for every `stride` elements. An odd one out goes after."""
+        last_step = 1 if stride == 1 else (size - 1) % stride + 1
+        total = most((width - 1) * dilation + 1 - last_step, 0)
+        return cls(size, width, stride, dilation, total // 2, total - total // 2)
+
+
+def patches(x: Tensor, axes: list[Window], fill: float = 0) -> Tensor:
+    """Every window, as a view of shape (batch, *positions, *window, channels)."""
+    x = pad(x, [(0, 0), *((axis.before, axis.after) for axis in axes), (0, 0)], fill)
+    for position, axis in reversed(list(enumerate(axes, start=1))):
+        moves = {"width": axis.width, "stride": axis.stride, "dilation": axis.dilation}
+        x = bind(layout.windows, x, axis.count, axis=position, **moves)
+    return moveaxis(x, tuple(range(2, 2 * len(axes) + 1, 2)), window_axes(axes))
+
+
+def window_axes(axes: list[Window]) -> tuple[int, ...]:
+    """Where `patches` puts the axes of the window."""
+    return tuple(range(len(axes) + 1, 2 * len(axes) + 1))
+
+
+def correlate(x: Tensor, filter: Tensor, axes: list[Window]) -> Tensor:
+    """`filter` has the shape (*window, input channels of a group, output channels)."""
+    *widths, depth, outputs = _filter_shape(filter)
+    groups = _groups(sizes(x)[-1], depth, outputs)
+    shape = (sizes(x)[0], *(axis.count for axis in axes), outputs)
+    if depth == 1 and groups > 1:
+        # Depthwise: the matrices would have one column, so multiply across the channels instead.
+        taps = reshape(filter, (*widths, groups, outputs // groups))
+        total = reductions.sum(
+            patches(x, axes)[..., None] * taps, axis=window_axes(axes), dtype=x.dtype
+        )
+        return reshape(total, shape)
+    return _ungrouped(
+        _grouped_rows(x, axes, groups, depth) @ _grouped_columns(filter, groups), shape
+    )
+
+
+def correlate_transposed(
+    dy: Tensor, filter: Tensor, axes: list[Window], channels: SizeLike
+) -> Tensor:
+    """The adjoint of `correlate` with respect to its input."""
+    *_, depth, outputs = _filter_shape(filter)
+    rank, groups, batch = len(axes), _groups(channels, depth, outputs), sizes(dy)[0]
+    dy = ensure_sizes(dy, (batch, *(axis.count for axis in axes), outputs), "the gradient")
+    strides = [axis.stride for axis in axes]
+    widths = [-(-axis.span // axis.stride) for axis in axes]
+    for position, (axis, width) in enumerate(zip(axes, widths, strict=True)):
+        filter = _spaced(filter, position, axis.dilation, width * axis.stride)
+    # (width, phase)..., depth, group, output  ->  width..., output, group, phase..., depth
+    phased = reshape(filter, (*interleave(widths, strides), depth, groups, outputs // groups))
+    taps, phases = range(0, 2 * rank, 2), range(1, 2 * rank, 2)
+    phased = flip(phased, axis=tuple(taps))
+    phased = permute_dims(phased, (*taps, 2 * rank + 2, 2 * rank + 1, *phases, 2 * rank))
+    phased = reshape(phased, (*widths, outputs // groups, groups * product(strides) * depth))
+
+    unit_axes = []
+    for axis, width, size in zip(axes, widths, sizes(dy)[1:-1], strict=True):
+        needed = (axis.before + axis.size + axis.stride - 1) // axis.stride
+        unit_axes.append(Window(size, width, 1, 1, width - 1, most(needed - size, 0)))
+    blocks = correlate(dy, phased, unit_axes)
+    counts = sizes(blocks)[1:-1]
+    blocks = reshape(blocks, (batch, *counts, groups, *strides, depth))
+    order = interleave(range(1, rank + 1), range(rank + 2, 2 * rank + 2))
+    blocks = permute_dims(blocks, (0, *order, rank + 1, 2 * rank + 2))
+    lengths = [count * stride for count, stride in zip(counts, strides, strict=True)]
+    dx = reshape(blocks, (batch, *lengths, groups * depth))
+    for position, axis in enumerate(axes, start=1):
+        dx = slice_axis(dx, position, axis.before, axis.size)
+    return ensure_sizes(dx, (*sizes(dx)[:-1], channels), "the result")
+
+
+def filter_gradient(x: Tensor, dy: Tensor, axes: list[Window], shape: Sequence[int]) -> Tensor:
+    """The adjoint of `correlate` with respect to its filter, which has this shape."""
+    dy = ensure_sizes(dy, (sizes(x)[0], *(axis.count for axis in axes), shape[-1]), "the gradient")
+    groups = _groups(sizes(x)[-1], shape[-2], shape[-1])
+    rows = _grouped_rows(x, axes, groups, shape[-2])
+    return _ungrouped(rows.mT @ _grouped_columns(dy, groups), shape)
+
+
+def _filter_shape(filter: Tensor) -> list[int]:
+    known = [size for size in filter.shape if size is not None]
+    if len(known) < filter.ndim:
+        raise UnsupportedError("the shape of a filter must be known when compiling")
+    return known
+
+
+def _groups(channels: SizeLike, depth: int, outputs: int) -> int:
+    """A filter with fewer input channels than its input works on each group of them apart."""
+    groups = channels // max(depth, 1) if isinstance(channels, int) else 1
+    if groups == 0 or outputs % groups:
+        raise ValueError(
+            f"a filter from {depth} channels to {outputs} does not fit an input of {channels}"
+        )
+    return groups
+
+
+def _grouped_rows(x: Tensor, axes: list[Window], groups: int, depth: int) -> Tensor:
+    """The windows as the rows of one matrix for each group."""
+    x = ensure_sizes(x, (*sizes(x)[:-1], groups * depth), "the input")
+    view = patches(x, axes)
+    rows, taps = product(sizes(view)[: x.ndim - 1]), product([axis.width for axis in axes])
+    if groups == 1:
+        return reshape(view, (rows, taps * depth))
+    split = moveaxis(reshape(view, (rows, taps, groups, depth)), 2, 0)
+    return reshape(split, (groups, rows, taps * depth))
+
+
+def _grouped_columns(x: Tensor, groups: int) -> Tensor:
+    """One matrix for each group of the last axis."""
+    rows, columns = product(sizes(x)[:-1]), sizes(x)[-1] // groups
+    if groups == 1:
+        return reshape(x, (rows, columns))
+    return moveaxis(reshape(x, (rows, groups, columns)), 1, 0)
+
+
+def _ungrouped(x: Tensor, shape: Sequence[SizeLike]) -> Tensor:
+    return reshape(moveaxis(x, 0, 1) if x.ndim == 3 else x, tuple(shape))
+
+
+def _spaced(filter: Tensor, axis: int, dilation: int, length: int) -> Tensor:
+    """The taps along `axis`, set `dilation` apart and filled with zeros to `length`."""
+    shape = list(sizes(filter))
+    shape[axis] *= dilation
+    spread = reshape(
+        pad_axis(expand_dims(filter, axis=axis + 1), axis + 1, 0, dilation - 1), tuple(shape)
+    )
+    return slice_axis(pad_axis(spread, axis, 0, max(length - shape[axis], 0)), axis, 0, length)
