@@ -6,16 +6,17 @@ import numpy as np
 
 from anabranch.backends.llvm.emit.emitter import F32, F64, I64, PTR, Module
 from anabranch.backends.llvm.targets.jit import compile_module
+from anabranch.backends.llvm.targets.target import host
 from harness.timing import time_per_repeat
 
 
 def repeater(build, *arrays):
     """Compiles `build(f, repeats, *pointers)` into a function of the number of repeats."""
-    module = Module()
+    module = Module(host())
     f = module.function(None, [I64] + [PTR] * len(arrays), name="main")
     build(f, *f.params)
     f.finish()
-    library = compile_module(module.text())
+    library = compile_module(module.text(), host())
     signature = ctypes.CFUNCTYPE(None, ctypes.c_int64, *[ctypes.c_void_p] * len(arrays))
     return lambda repeats: signature(library.address("main"))(
         repeats, *(array.ctypes.data for array in arrays)
@@ -32,7 +33,7 @@ def aligned(shape, dtype, offset=0):
 
 
 def peak_gflops(element):
-    target = Module().target
+    target = host()
     type, chains = element.vector(target.lanes(element)), 12
 
     def build(f, repeats, data):
@@ -48,7 +49,7 @@ def peak_gflops(element):
 
 
 def read_gigabytes_per_second(size):
-    type = I64.vector(Module().target.lanes(I64))
+    type = I64.vector(host().lanes(I64))
 
     def build(f, repeats, data):
         with f.loop(0, repeats):

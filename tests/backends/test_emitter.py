@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 
 from anabranch.backends.llvm.emit.emitter import BOOL, F32, F64, I32, I64, PTR, Module, Type
+from anabranch.backends.llvm.targets.target import host
 from helpers.llvm import run
 
 COMPARISONS = [operator.lt, operator.le, operator.gt, operator.ge, operator.eq, operator.ne]
@@ -132,7 +133,7 @@ def test_switch_phi_calls_constants_and_atomics():
 
 
 def test_functions_with_equal_text_are_one():
-    module = Module()
+    module = Module(host())
 
     def scale(factor):
         f = module.function(F32, [F32])
@@ -144,7 +145,7 @@ def test_functions_with_equal_text_are_one():
 
 
 def test_mistakes_are_caught_while_building():
-    module = Module()
+    module = Module(host())
     f = module.function(None, [F32, I64, BOOL, PTR])
     x, n, flag, _ = f.params
     with pytest.raises(TypeError, match="operands of types"):

@@ -8,12 +8,12 @@ import pytest
 
 from anabranch.backends.llvm.emit.emitter import F32, I64, PTR, Module
 from anabranch.backends.llvm.targets import cache, jit
-from anabranch.backends.llvm.targets.host import named_host
+from anabranch.backends.llvm.targets.target import host, named_target
 from helpers.llvm import entry_point
 
 
 def scaling_text(factor, target=None):
-    module = Module(target)
+    module = Module(target or host())
     f = module.function(None, [PTR], name="main")
     f.store(f.params[0], f.load(f.params[0], F32.vector(16)) * factor)
     f.finish()
@@ -22,7 +22,7 @@ def scaling_text(factor, target=None):
 
 def scaled(factor):
     data = np.ones(16, np.float32)
-    entry_point(jit.compile_module(scaling_text(factor)), "main")(data)
+    entry_point(jit.compile_module(scaling_text(factor), host()), "main")(data)
     return data[-1]
 
 
@@ -64,24 +64,24 @@ def test_the_cache_is_bounded(cache_folder, monkeypatch):
 def test_external_symbols_are_found_or_refused():
     word = ctypes.c_int64(41)
     jit.provide_symbol("test_word", lambda: ctypes.addressof(word))
-    module = Module()
+    module = Module(host())
     f = module.function(None, [PTR], name="main")
     f.store(f.params[0], f.load(f.address(module.external_data("test_word")), I64))
     f.store(f.params[0], f.cast(f.address(module.external_data("_Py_NoneStruct")), I64), 1)
     f.finish()
     out = np.zeros(2, np.int64)
-    library = jit.compile_module(module.text())
+    library = jit.compile_module(module.text(), host())
     entry_point(library, "main")(out)
     assert out.tolist() == [41, id(None)]
     with pytest.raises(KeyError):
         library.address("absent")
     module.external("no_such_function", None, [])
     with pytest.raises(LookupError, match="no_such_function"):
-        jit.compile_module(module.text())
+        jit.compile_module(module.text(), host())
 
 
 def test_dropping_a_library_frees_its_engine():
-    library = jit.compile_module(scaling_text(2))
+    library = jit.compile_module(scaling_text(2), host())
     engine = library._engine
     assert "fmul" in library.optimised_text() and "main:" in library.assembly()
     del library
@@ -94,7 +94,7 @@ def test_dropping_a_library_frees_its_engine():
     [("x86-64", "xmm"), ("avx2", "ymm"), ("avx512", "zmm"), ("aarch64", ".4s")],
 )
 def test_code_is_generated_for_other_machines(name, register):
-    target = named_host(name)
+    target = named_target(name)
     assert register in jit.assembly(scaling_text(3, target), True, target)
 
 
@@ -112,14 +112,14 @@ def test_threads_compile_at_once_and_children_forked_meanwhile_compile_too():
 
 @pytest.mark.parametrize("is_hot", [False, True])
 def test_only_a_hot_function_has_its_loads_merged(is_hot):
-    module = Module()
+    module = Module(host())
     f = module.function(None, [PTR, PTR, I64], name="main", noalias=[0, 1])
     f.is_hot, (source, data, count) = is_hot, f.params
     f.store(data, f.load(source, I64))
     with f.loop(1, count) as i:
         f.store(data, f.load(source, I64) + i, i)
     f.finish()
-    library, numbers = jit.compile_module(module.text()), np.zeros(4, np.int64)
+    library, numbers = jit.compile_module(module.text(), host()), np.zeros(4, np.int64)
     entry_point(library, "main")(np.array([5]), numbers, 4)
     assert numbers.tolist() == [5, 6, 7, 8]
     assert library.optimised_text().count("= load") == (1 if is_hot else 2)

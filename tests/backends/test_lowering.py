@@ -7,6 +7,7 @@ import pytest
 
 import anabranch as ab
 from anabranch.backends.llvm.passes import prepare
+from anabranch.backends.llvm.targets.target import host
 from fuzz.memory import references_left
 from fuzz.thresholds import low_thresholds
 from helpers.passes import assert_same_bits
@@ -15,7 +16,7 @@ rng = np.random.default_rng(0)
 
 
 def prepared(fn, *args):
-    return prepare(ab.function(fn).trace(*args)._region)
+    return prepare(ab.function(fn).trace(*args)._region, host())
 
 
 def run(fn, engine, *args, unknown=False):

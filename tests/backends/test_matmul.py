@@ -14,6 +14,7 @@ import pytest
 from anabranch.backends.llvm.emit.emitter import BOOL, I64, PTR, Module
 from anabranch.backends.llvm.kernels.matmul import Matrix, Unfolded, emit_matmul, pack, packed_size
 from anabranch.backends.llvm.targets.jit import compile_module
+from anabranch.backends.llvm.targets.target import host
 from helpers.llvm import entry_point, run, runnable_cpus
 
 LAYOUTS = ["rows", "columns", "padded", "strided", "reversed"]
@@ -77,7 +78,7 @@ def emit_case(module, name, case, arrays):
 
 
 def check(cases, dtype):
-    rng, module, calls = np.random.default_rng(0), Module(), []
+    rng, module, calls = np.random.default_rng(0), Module(host()), []
     for number, case in enumerate(cases):
         (a, _), (b, _) = (
             operand(rng, case.m, case.k, case.a, dtype),
@@ -85,7 +86,7 @@ def check(cases, dtype):
         )
         out, base = operand(rng, case.m, case.n, "padded" if number % 3 == 0 else "rows", dtype)
         calls.append((out, base, a, b, emit_case(module, f"case{number}", case, (out, a, b))))
-    library = compile_module(module.text())
+    library = compile_module(module.text(), host())
     for number, (case, (out, base, a, b, numbers)) in enumerate(zip(cases, calls, strict=True)):
         expected = base.copy()
         expected[:, base.shape[1] - case.n :] = a @ b + (out if case.accumulate else 0)
@@ -168,19 +169,19 @@ def test_convolutions_need_no_copy(cpu, image, window, stride, filters, known_si
 def test_padding_lanes_make_no_nan_out_of_infinity():
     for m, n, k in [(3, 1, 5), (20, 1, 21), (20, 21, 19)]:
         arrays = np.zeros((m, n)), np.full((m, k), np.inf), np.full((k, n), np.inf)
-        emit_case(module := Module(), "main", Case(m, n, k), arrays)
-        entry_point(compile_module(module.text()), "main")(*arrays, 0)
+        emit_case(module := Module(host()), "main", Case(m, n, k), arrays)
+        entry_point(compile_module(module.text(), host()), "main")(*arrays, 0)
         assert (arrays[0] == np.inf).all()
 
 
 def test_an_interrupted_product_skips_its_later_chunks():
-    module, size = Module(), 1000
+    module, size = Module(host()), 1000
     stop = module.helper("stop", BOOL, [PTR, I64], lambda f, flag, _: f.load(flag, BOOL))
     f = module.function(None, [PTR] * 3, name="main")
     out, ones = Matrix(f.params[1], size), Matrix(f.params[2], size)
     emit_matmul(f, f.params[0], out, ones, ones, size, size, 4, "float32", interrupted=stop)
     f.finish()
-    product = entry_point(compile_module(module.text()), "main")
+    product = entry_point(compile_module(module.text(), host()), "main")
     for flag in (False, True):
         result = np.zeros((size, size), np.float32)
         product(np.array(flag), result, np.ones_like(result))

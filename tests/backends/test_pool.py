@@ -13,13 +13,14 @@ import pytest
 
 from anabranch.backends.llvm.emit.emitter import I64, PTR, Module
 from anabranch.backends.llvm.runtime import pool
-from anabranch.backends.llvm.targets import jit
+from anabranch.backends.llvm.targets import jit, target
+from anabranch.backends.llvm.targets.target import host
 from helpers.llvm import entry_point
 
 
 def counting_job(nested=False):
     """`job(tallies, count, repeats)` adds 1 to each tally in every repeat, without atomics."""
-    module = Module()
+    module = Module(host())
 
     def tally(f, tallies, chunk, worker):
         f.store(tallies, f.load(tallies, I64, chunk) + 1, chunk)
@@ -35,7 +36,7 @@ def counting_job(nested=False):
     with f.loop(0, f.params[2]):
         pool.parallel_for(f, task, f.params[0], f.params[1])
     f.finish()
-    return entry_point(jit.compile_module(module.text()), "job")
+    return entry_point(jit.compile_module(module.text(), host()), "job")
 
 
 def python_job(task, poll, count):
@@ -44,7 +45,7 @@ def python_job(task, poll, count):
         "task": ctypes.CFUNCTYPE(None, *[ctypes.c_int64] * 3)(lambda _, *args: task(*args)),
         "poll": ctypes.CFUNCTYPE(None, ctypes.c_int64)(lambda _: poll()),
     }
-    module, symbols = Module(), []
+    module, symbols = Module(host()), []
     for name, callback in callbacks.items():
         name += os.urandom(4).hex()
         jit.provide_symbol(name, lambda c=callback: ctypes.cast(c, ctypes.c_void_p).value)
@@ -52,7 +53,7 @@ def python_job(task, poll, count):
     f = module.function(None, [], name="job")
     pool.parallel_for(f, symbols[0], f.const(PTR, 0), count, symbols[1])
     f.finish()
-    entry_point(jit.compile_module(module.text()), "job")()
+    entry_point(jit.compile_module(module.text(), host()), "job")()
 
 
 def check_tallies(job, count, repeats, width=1):
@@ -110,7 +111,7 @@ def test_the_pool(scenario, threads):
 def test_a_bad_thread_count_is_refused(setting, monkeypatch):
     monkeypatch.setenv("ANABRANCH_NUM_THREADS", setting)
     with pytest.raises(ValueError, match="ANABRANCH_NUM_THREADS"):
-        pool.thread_count.__wrapped__()
+        target._thread_count.__wrapped__()
 
 
 if __name__ == "__main__":

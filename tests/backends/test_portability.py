@@ -4,13 +4,13 @@ from anabranch.backends.llvm.emit.emitter import F32, F64, I64, PTR, Module
 from anabranch.backends.llvm.kernels.math import MATH
 from anabranch.backends.llvm.kernels.matmul import Matrix, emit_matmul
 from anabranch.backends.llvm.runtime import pool
-from anabranch.backends.llvm.targets.host import named_host
 from anabranch.backends.llvm.targets.jit import assembly
+from anabranch.backends.llvm.targets.target import named_target
 
 
 @pytest.mark.parametrize(("cpu", "fused"), [("aarch64", "fmla"), ("avx512", "vfmadd")])
-def test_the_kernels_compile_for_other_machines(cpu, fused, monkeypatch):
-    target = named_host(cpu)
+def test_the_kernels_compile_for_other_machines(cpu, fused):
+    target = named_target(cpu)
     module = Module(target)
     f = module.function(None, [PTR, PTR, PTR, I64], name="main")
     out, a, b, size = f.params
@@ -24,5 +24,4 @@ def test_the_kernels_compile_for_other_machines(cpu, fused, monkeypatch):
         emit_matmul(f, out, *matrices, size, n, size, "float32")
     f.finish()
     assert fused in assembly(module.text(), True, target)
-    monkeypatch.setenv("ANABRANCH_CPU", cpu)
-    assert "parallel_for:" in assembly(pool.runtime_module().text(), True, target)
+    assert "parallel_for:" in assembly(pool.runtime_module(target).text(), True, target)

@@ -42,7 +42,7 @@ def _word(record, field):
 
 def references_left():
     """The nonzero counts in the heap that the last call left for the next."""
-    root, counts = entry._spare_contexts().value, []
+    root, counts = entry._spare_contexts.value, []
     for worker in range(_word(root, Context.THREADS) if root else 0):
         context = block = root + worker * Context.BYTES
         while (block := _word(block, Block.NEXT)) != context:

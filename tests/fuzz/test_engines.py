@@ -11,8 +11,8 @@ from anabranch.backends.llvm.emit.emitter import Module
 from anabranch.backends.llvm.lower.program import lower_program
 from anabranch.backends.llvm.passes import prepare
 from anabranch.backends.llvm.runtime.layout import ROUTINES
-from anabranch.backends.llvm.targets.host import host
 from anabranch.backends.llvm.targets.jit import assembly
+from anabranch.backends.llvm.targets.target import host
 from anabranch.ir.primitive import PRIMITIVES
 from anabranch.ir.types import DTYPES
 from anabranch.primitives import communication
@@ -47,12 +47,12 @@ def test_they_agree_on_lesser_processors(cpu):
 @pytest.mark.parametrize(("cpu", "register"), [("aarch64", "x30"), ("avx512", "zmm")])
 def test_random_programs_and_the_runtime_compile_for_other_machines(cpu, register, monkeypatch):
     monkeypatch.setenv("ANABRANCH_CPU", cpu)
-    modules = [Module()]
+    modules = [Module(host())]
     for routine in ROUTINES:
         routine.define(modules[0])
     for generator in map(Generator, range(2000, 2000 + 10 * EFFORT)):
         traced = ab.function(generator.program(), input_signature=generator.specs()).trace()
-        modules.append(lower_program(prepare(traced._region)).module)
+        modules.append(lower_program(prepare(traced._region, host()), host()).module)
     assert register in "".join(assembly(module.text(), True, host()) for module in modules)
 
 

@@ -5,8 +5,8 @@ import ctypes
 import numpy as np
 
 from anabranch.backends.llvm.emit.emitter import I64, PTR, Module
-from anabranch.backends.llvm.targets.host import named_host
 from anabranch.backends.llvm.targets.jit import compile_module
+from anabranch.backends.llvm.targets.target import host, named_target
 
 
 def entry_point(library, name):
@@ -22,18 +22,18 @@ def entry_point(library, name):
 
 def run(build, *args, optimise=True):
     """Compiles `build(f, *params)` and calls it with `args`."""
-    module = Module()
+    module = Module(host())
     types = [PTR if isinstance(arg, np.ndarray) else I64 for arg in args]
     f = module.function(None, types, name="main")
     build(f, *f.params)
     f.finish()
-    entry_point(compile_module(module.text(), optimise), "main")(*args)
+    entry_point(compile_module(module.text(), host(), optimise), "main")(*args)
 
 
 def runnable_cpus():
     """The values of ANABRANCH_CPU whose code this machine can run, one for each vector width."""
-    real = named_host("")
+    real = named_target("")
     lesser = [
-        name for name in ("avx2", "x86-64") if named_host(name).vector_bytes < real.vector_bytes
+        name for name in ("avx2", "x86-64") if named_target(name).vector_bytes < real.vector_bytes
     ]
     return ["", *lesser] if real.is_x86 else [""]

@@ -14,7 +14,7 @@ import numpy as np
 from anabranch.arrays.devices import KINDS, Device
 from anabranch.backends.llvm import links
 from anabranch.backends.llvm.executable import Executable
-from anabranch.backends.llvm.links.records import Event, Header, Link, Peer, Room, Slot
+from anabranch.backends.llvm.links.records import Entry, Event, Header, Link, Peer, Room
 from anabranch.distributed import ranks
 from anabranch.distributed.layout import Transfer
 from anabranch.ir.graph import Node
@@ -73,7 +73,7 @@ class _Link:
     def __init__(self, world: ranks.World | None, count: int, slots: int, origin: str) -> None:
         """With a `world` it goes through MPI."""
         self.world, self.origin, self.timeout = world, origin, 0.0
-        self.record = _record(Link.WORDS + slots * Slot.WORDS)
+        self.record = _record(Link.WORDS + slots * Entry.WORDS)
         self.address = np.array(self.record.ctypes.data, np.int64)
         functions, _ = links.operations("mpi" if world else "threads")
         self.record[: len(functions)] = functions
@@ -101,12 +101,12 @@ class Channel(_Link):
     def __init__(self, transfer: Transfer, world: ranks.World | None, peer: int, tag: int) -> None:
         super().__init__(world, transfer.depth, transfer.depth, transfer.origin)
         self.transfer, self.type = transfer, forget_sizes(transfer.value.type)
-        slots = self.record[Link.WORDS :].reshape(-1, Slot.WORDS)
+        slots = self.record[Link.WORDS :].reshape(-1, Entry.WORDS)
         weakref.finalize(self, _free_buffers, slots).atexit = False
         if world:  # within a process, whatever a device waits for will either come or fail
             self.set_timeout(default_timeout())
             self.record[Link.PEER.word], self.record[Link.TAG.word] = peer, tag
-            slots[:, Slot.REQUESTS.word :] = world.mpi.REQUEST_NULL.handle
+            slots[:, Entry.REQUESTS.word :] = world.mpi.REQUEST_NULL.handle
 
     def explain(self, event: Event) -> str:
         advice = f". {SAME_PATH} If a task is only slow, raise ANABRANCH_COLLECTIVE_TIMEOUT."
@@ -133,7 +133,7 @@ class Channel(_Link):
 
 
 def _free_buffers(slots: Array) -> None:
-    for buffer in filter(None, slots[:, Slot.BUFFER.word].tolist()):
+    for buffer in filter(None, slots[:, Entry.BUFFER.word].tolist()):
         ctypes.CDLL(None).free(ctypes.c_void_p(buffer))
 
 

@@ -5,15 +5,16 @@ from __future__ import annotations
 import array
 import ctypes
 from collections.abc import Callable, Sequence
-from functools import cache
+from ctypes import c_char_p, c_int, c_void_p, py_object
+from functools import cache, partial
 from typing import Any
 
 import numpy as np
 
-from anabranch.backends.llvm.runtime import pool
+from anabranch.backends.llvm.program_cache import Lowered, cached
 from anabranch.backends.llvm.runtime.entry import PARAMETER_WORDS, RESULT_SIZES, enter
 from anabranch.backends.llvm.targets import jit
-from anabranch.backends.llvm.translations import Translation, remembered
+from anabranch.backends.llvm.targets.target import Target, host
 from anabranch.ir.graph import Region
 from anabranch.ir.types import BOOL, FLOAT64, INT64, TensorType
 from anabranch.support.limits import deep_recursion
@@ -36,12 +37,13 @@ class Executable:
 
         One that `may_wait` for another thread always releases the GIL.
         """
-        unit = remembered(program, lambda: _translate(simplified() if simplified else program))
-        self._library = jit.compile_module(unit.text)
+        target = self._target = host()
+        unit = cached(program, target, partial(_lower, simplified or (lambda: program), target))
+        self._library = jit.compile_module(unit.text, target)
         self._parameters = [param.tensor_type for param in program.params]
         self._results = [result.tensor_type for result in program.results]
         self._reporter = unit.reporter
-        self._is_brief = unit.is_brief and not may_wait
+        self._keeps_gil = unit.keeps_gil and not may_wait
         self._constants = [_aligned(constant) for constant in unit.constants]
         self._constant_table = np.array([c.ctypes.data for c in self._constants], np.uint64)
         self._plain = self.entry([None] * len(self._parameters), [False] * len(self._results))
@@ -67,9 +69,9 @@ class Executable:
             len(self._parameters),
             len(self._results),
             frame_words,
-            self._is_brief,
+            self._keeps_gil,
             bare,
-            pool.thread_count(),
+            self._target.threads,
         ]
         types, weakness = [*self._parameters, *self._results], [*weak_parameters, *weak_results]
         for type_, weak in zip(types, weakness, strict=True):
@@ -94,15 +96,16 @@ class Executable:
         return self._library.assembly()
 
 
-def _translate(program: Region) -> Translation:
+def _lower(simplified: Callable[[], Region], target: Target) -> Lowered:
     # Imported here, as a program found in the cache needs neither.
     from anabranch.backends.llvm.lower.program import lower_program
     from anabranch.backends.llvm.passes import prepare
 
+    program = simplified()
     with deep_recursion():
-        unit = lower_program(prepare(program))
-    is_brief = unit.analysis.total_work <= _BRIEF_WORK and not unit.workers_may_report
-    return Translation(unit.module.text(), unit.constants, unit.reporter, is_brief)
+        unit = lower_program(prepare(program, target), target)
+    keeps_gil = unit.analysis.total_work <= _BRIEF_WORK and not unit.workers_may_report
+    return Lowered(unit.module.text(), unit.constants, unit.reporter, keeps_gil)
 
 
 def _port(type_: TensorType, weak: bool | None) -> list[int]:
@@ -129,28 +132,18 @@ def _aligned(constant: np.ndarray[Any, Any]) -> np.ndarray[Any, Any]:
     return copy
 
 
-class _MethodDefinition(ctypes.Structure):
-    _fields_ = (
-        ("name", ctypes.c_char_p),
-        ("function", ctypes.c_void_p),
-        ("flags", ctypes.c_int),
-        ("doc", ctypes.c_char_p),
-    )
+class _PyMethodDef(ctypes.Structure):
+    _fields_ = (("name", c_char_p), ("function", c_void_p), ("flags", c_int), ("doc", c_char_p))
 
 
 @cache
-def _definition() -> _MethodDefinition:
+def _definition() -> _PyMethodDef:
     address = jit.symbol_address(enter.name)
-    definition = _MethodDefinition(b"compiled", address, _METH_FASTCALL, None)
-    ctypes.pythonapi.Py_IncRef(
-        ctypes.py_object(definition)
-    )  # callables outlive this module at exit
+    definition = _PyMethodDef(b"compiled", address, _METH_FASTCALL, None)
+    ctypes.pythonapi.Py_IncRef(py_object(definition))  # callables outlive us at exit
     return definition
 
 
 def _native_callable(this: tuple[Any, ...]) -> Callable[..., Any]:
-    prototype = ctypes.PYFUNCTYPE(
-        ctypes.py_object, ctypes.c_void_p, ctypes.py_object, ctypes.c_void_p
-    )
-    make = prototype(("PyCFunction_NewEx", ctypes.pythonapi))
+    make = jit.c_api("PyCFunction_NewEx", py_object, c_void_p, py_object, c_void_p)
     return make(ctypes.addressof(_definition()), this, None)

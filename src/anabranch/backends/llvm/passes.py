@@ -1,6 +1,6 @@
 """The passes between simplification and code generation."""
 
-from anabranch.backends.llvm.runtime import pool
+from anabranch.backends.llvm.targets.target import Target
 from anabranch.ir.graph import Region
 from anabranch.passes.batching.outer_products import stack_factors
 from anabranch.passes.batching.strategy import batch_maps
@@ -11,11 +11,10 @@ from anabranch.passes.outlining import outline
 from anabranch.passes.pipeline import optimise, run_passes
 
 
-def _tile_loops(program: Region) -> Region:
-    return tile_loops(program, pool.thread_count())
+def prepare(program: Region, target: Target) -> Region:
+    def _tile_loops(program: Region) -> Region:
+        return tile_loops(program, target.threads)
 
-
-def prepare(program: Region) -> Region:
     batched = run_passes(
         program, [compute_ahead, stack_factors, select_small_branches, batch_maps, _tile_loops]
     )

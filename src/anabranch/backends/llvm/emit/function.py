@@ -18,13 +18,13 @@ BRANCH_WEIGHTS = (
     '!0 = !{!"branch_weights", i32 2000, i32 1}\n!1 = !{!"branch_weights", i32 1, i32 2000}\n'
 )
 # Marks a function for LLVM's whole simplification pipeline.
-THOROUGH = '"thorough"'
-_LARGEST_THOROUGH = 1500
+FULL_PIPELINE = '"full-pipeline"'
+_LARGEST_HOT_FUNCTION = 1500
 _WEIGHT_OF = {True: ", !prof !0", False: ", !prof !1", None: ""}
 
 
-class Block:
-    """A basic block. It is complete once it has a `terminator`."""
+class BasicBlock:
+    """It is complete once it has a `terminator`."""
 
     __slots__ = ("label", "lines", "phis", "terminator")
 
@@ -44,7 +44,7 @@ class Phi(Val):
         super().__init__(type, text, function)
         self.incoming: list[str] = []
 
-    def add(self, value: Operand, block: Block) -> None:
+    def add(self, value: Operand, block: BasicBlock) -> None:
         if not isinstance(value, Val):
             value = self.function.const(self.type, value)
         if value.type is not self.type:
@@ -106,9 +106,9 @@ class Function(Instructions):
         self.is_hot = False  # set it where a long scalar loop makes more optimising worth its time
         self.places: dict[str, Hashable] = {}  # for a caller's notes on what pointers are equal
         self._allocas: list[str] = []
-        self._blocks: list[Block] = []
-        self._entered: dict[Block, None] = {}
-        self._open_if: tuple[Block, Block] | None = None
+        self._blocks: list[BasicBlock] = []
+        self._entered: dict[BasicBlock, None] = {}
+        self._open_if: tuple[BasicBlock, BasicBlock] | None = None
         self.enter(self.block())
 
     def add_param(self, type: Type, *, noalias: bool = False) -> Val:
@@ -133,7 +133,7 @@ class Function(Instructions):
         self.size += 1
         return f"%v{self.size}"
 
-    def _open_block(self) -> Block:
+    def _open_block(self) -> BasicBlock:
         if self.current.terminator is not None:
             self.enter(self.block())  # code after a jump is dead, but must still be well formed
         return self.current
@@ -162,12 +162,12 @@ class Function(Instructions):
 
     # Raw blocks
 
-    def block(self) -> Block:
+    def block(self) -> BasicBlock:
         """A new, empty block. Fill it after `enter`."""
-        self._blocks.append(Block(f"b{len(self._blocks)}"))
+        self._blocks.append(BasicBlock(f"b{len(self._blocks)}"))
         return self._blocks[-1]
 
-    def enter(self, block: Block) -> None:
+    def enter(self, block: BasicBlock) -> None:
         self.current = block
         self._entered[block] = None
 
@@ -175,25 +175,25 @@ class Function(Instructions):
         if self.current.terminator is None:
             self.current.terminator = instruction
 
-    def branch(self, target: Block) -> None:
+    def branch(self, target: BasicBlock) -> None:
         """Like every terminator, this does nothing where the block has ended already."""
         self._terminate(f"br label %{target.label}")
 
     def cbranch(
-        self, condition: Val, then: Block, other: Block, likely: bool | None = None
+        self, condition: Val, then: BasicBlock, other: BasicBlock, likely: bool | None = None
     ) -> None:
         condition = self.value(BOOL, condition)
         targets = f"label %{then.label}, label %{other.label}"
         self._terminate(f"br {condition}, {targets}{_WEIGHT_OF[likely]}")
 
-    def switch(self, selector: Val, default: Block, cases: Mapping[int, Block]) -> None:
+    def switch(self, selector: Val, default: BasicBlock, cases: Mapping[int, BasicBlock]) -> None:
         arms = " ".join(
             f"{self.const(selector.type, number)}, label %{block.label}"
             for number, block in cases.items()
         )
         self._terminate(f"switch {selector}, label %{default.label} [{arms}]")
 
-    def phi(self, type: Type, *incoming: tuple[Operand, Block]) -> Phi:
+    def phi(self, type: Type, *incoming: tuple[Operand, BasicBlock]) -> Phi:
         """A phi at the top of the current block. More edges may be added to it later."""
         phi = Phi(type, self._fresh_name(), self)
         self.current.phis.append(phi)
@@ -282,8 +282,8 @@ class Function(Instructions):
             if block.terminator is None and block in self._entered:
                 raise ValueError(f"block {block.label} has no terminator")
             lines.append(block.terminator or "unreachable")
-        is_thorough = self.is_hot and self.size <= _LARGEST_THOROUGH
-        attributes = " ".join(["nounwind", *self.attributes, *[THOROUGH] * is_thorough])
+        is_marked = self.is_hot and self.size <= _LARGEST_HOT_FUNCTION
+        attributes = " ".join(["nounwind", *self.attributes, *[FULL_PIPELINE] * is_marked])
         body = "\n".join([f"({', '.join(self._declared_params)}) {attributes} {{", *lines, "}"])
         name = self.module.add_function(self.name, self.returns, body)
         return Symbol(name, self.returns, tuple(param.type for param in self.params))

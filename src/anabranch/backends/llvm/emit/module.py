@@ -6,9 +6,10 @@ from collections.abc import Callable, Hashable, Sequence
 
 from anabranch.backends.llvm.emit.function import BRANCH_WEIGHTS, Function
 from anabranch.backends.llvm.emit.instructions import Symbol
-from anabranch.backends.llvm.emit.types import Type
+from anabranch.backends.llvm.emit.types import PTR, Type
 from anabranch.backends.llvm.emit.values import Val
-from anabranch.backends.llvm.targets.host import Host, host
+from anabranch.backends.llvm.targets.target import Target
+from anabranch.support.errors import UnsupportedError
 
 _ESCAPED_BYTES = [f"\\{byte:02X}" for byte in range(256)]
 
@@ -16,8 +17,11 @@ _ESCAPED_BYTES = [f"\\{byte:02X}" for byte in range(256)]
 class Module:
     """Functions, constant arrays and external symbols, for the machine `target`."""
 
-    def __init__(self, target: Host | None = None) -> None:
-        self.target = target or host()
+    def __init__(self, target: Target) -> None:
+        if target.pointer_bytes != PTR.itemsize:
+            raise UnsupportedError('native code needs a 64-bit Python: use engine="reference"')
+        self.target = target
+        self._exported: set[str] = set()
         self._definitions: list[str] = []
         self._declarations: dict[str, str] = {}
         self._shared: dict[Hashable, str] = {}
@@ -89,6 +93,7 @@ class Module:
         """Takes the text of a finished function, from its parameters on, and gives its name."""
         result = returns.text if returns else "void"
         if name is not None:
+            self._exported.add(name)
             self._definitions.append(f"define {result} {name}{body}")
             return name
         if (result, body) not in self._shared:
@@ -97,7 +102,8 @@ class Module:
         return self._shared[result, body]
 
     def text(self) -> str:
-        return "\n".join([*self._definitions, *self._declarations.values(), BRANCH_WEIGHTS])
+        imported = (line for name, line in self._declarations.items() if name not in self._exported)
+        return "\n".join([*self._definitions, *imported, BRANCH_WEIGHTS])
 
 
 def _global_name(name: str) -> str:

@@ -9,6 +9,7 @@ from functools import cache
 from anabranch.backends.llvm.emit.emitter import I64, PTR, Module
 from anabranch.backends.llvm.links import mpi, threads
 from anabranch.backends.llvm.targets import jit
+from anabranch.backends.llvm.targets.target import host
 
 # A channel's sender reserves room for a message and commits it. Its receiver peeks at the next
 # message and releases it. `exchange` is a collective. Each takes the context and the link first.
@@ -25,10 +26,10 @@ _TRANSPORTS = {"threads": threads, "mpi": mpi}
 @cache
 def operations(transport: str) -> tuple[list[int], jit.Library]:
     """The first words of a link that uses "threads" or "mpi", and the code that they point to."""
-    module = Module()
+    module = Module(host())
     for name, (returns, params) in OPERATIONS.items():
         f = module.function(returns, [PTR, PTR, *params], name=name)
         getattr(_TRANSPORTS[transport], name)(f, *f.params)
         f.finish()
-    library = jit.compile_module(module.text())
+    library = jit.compile_module(module.text(), module.target)
     return [library.address(name) for name in OPERATIONS], library

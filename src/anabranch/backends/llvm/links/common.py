@@ -4,7 +4,7 @@ import time
 from collections.abc import Callable
 
 from anabranch.backends.llvm.emit.emitter import BOOL, I32, I64, PTR, Function, Val
-from anabranch.backends.llvm.links.records import Event, Header, Link, Room, Slot
+from anabranch.backends.llvm.links.records import Entry, Event, Header, Link, Room
 from anabranch.backends.llvm.runtime import reporting
 from anabranch.backends.llvm.runtime.layout import call_c
 from anabranch.backends.llvm.runtime.pool import pause
@@ -59,25 +59,25 @@ def wait(
 
 
 def slot_of(link: Val, number: Val) -> Val:
-    return link.function.offset(link, Link.WORDS + number % Link.COUNT.get(link) * Slot.WORDS, I64)
+    return link.function.offset(link, Link.WORDS + number % Link.COUNT.get(link) * Entry.WORDS, I64)
 
 
 def is_short(slot: Val) -> Val:
-    return Slot.BYTES.get(slot) <= Slot.SHORT_BYTES
+    return Entry.BYTES.get(slot) <= Entry.SHORT_BYTES
 
 
 def message_in(slot: Val) -> Val:
-    return slot.function.select(is_short(slot), Slot.SHORT.address(slot), Slot.BUFFER.get(slot))
+    return slot.function.select(is_short(slot), Entry.SHORT.address(slot), Entry.BUFFER.get(slot))
 
 
 def make_room(f: Function, context: Val, slot: Val, size: Val) -> None:
     """Readies a slot for `size` bytes, or returns null from the function."""
-    Slot.BYTES.set(slot, size)
-    with f.if_(size > Slot.SHORT_BYTES), f.if_(size > Slot.CAPACITY.get(slot), likely=False):
-        call_c(f, "free", None, Slot.BUFFER.get(slot))
+    Entry.BYTES.set(slot, size)
+    with f.if_(size > Entry.SHORT_BYTES), f.if_(size > Entry.CAPACITY.get(slot), likely=False):
+        call_c(f, "free", None, Entry.BUFFER.get(slot))
         buffer = call_c(f, "aligned_alloc", PTR, _LINE, (size + _LINE - 1) & -_LINE)
-        Slot.BUFFER.set(slot, buffer)
-        Slot.CAPACITY.set(slot, f.select(buffer == 0, 0, size))
+        Entry.BUFFER.set(slot, buffer)
+        Entry.CAPACITY.set(slot, f.select(buffer == 0, 0, size))
         with f.if_(buffer == 0):
             reporting.fail(context, reporting.OUT_OF_MEMORY_SITE, 0, 0, 0)
             f.ret(0)

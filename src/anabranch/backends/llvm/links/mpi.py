@@ -9,7 +9,7 @@ A handle is an int in MPICH and a pointer in Open MPI. Either is passed as a 64-
 
 from anabranch.backends.llvm.emit.emitter import I32, I64, Function, Val
 from anabranch.backends.llvm.links import common
-from anabranch.backends.llvm.links.records import Event, Header, Link, Peer, Room, Slot
+from anabranch.backends.llvm.links.records import Entry, Event, Header, Link, Peer, Room
 from anabranch.backends.llvm.runtime.layout import Block, Field
 from anabranch.backends.llvm.runtime.reporting import is_cancelled
 
@@ -54,31 +54,31 @@ class _Calls:
 def reserve(f: Function, context: Val, link: Val, size: Val) -> None:
     slot = common.slot_of(link, Link.SENT.get(link))
     with f.loop(0, 2) as at:
-        _Calls(f, context, link).finish(Slot.REQUESTS.address(slot, at), 0)
+        _Calls(f, context, link).finish(Entry.REQUESTS.address(slot, at), 0)
     common.make_room(f, context, slot, size)
     f.ret(common.message_in(slot))
 
 
 def commit(f: Function, context: Val, link: Val) -> None:
     calls, slot = _Calls(f, context, link), common.slot_of(link, Link.SENT.get(link))
-    size, to = Slot.BYTES.get(slot), (Link.PEER.get(link), Link.TAG.get(link))
+    size, to = Entry.BYTES.get(slot), (Link.PEER.get(link), Link.TAG.get(link))
     head = 8 + f.select(common.is_short(slot), size, 0)
-    calls.start(Link.MPI_ISSEND, Slot.BYTES.address(slot), head, *to, Slot.REQUESTS.address(slot))
+    calls.start(Link.MPI_ISSEND, Entry.BYTES.address(slot), head, *to, Entry.REQUESTS.address(slot))
     with f.if_(~common.is_short(slot)):
         calls.start(
-            Link.MPI_ISEND, Slot.BUFFER.get(slot), size, *to, Slot.REQUESTS.address(slot, 1)
+            Link.MPI_ISEND, Entry.BUFFER.get(slot), size, *to, Entry.REQUESTS.address(slot, 1)
         )
     Link.SENT.set(link, Link.SENT.get(link) + 1)
 
 
 def peek(f: Function, context: Val, link: Val) -> None:
     calls, slot = _Calls(f, context, link), f.offset(link, Link.WORDS, I64)
-    source, request = (Link.PEER.get(link), Link.TAG.get(link)), Slot.REQUESTS.address(slot)
-    calls.start(Link.MPI_IRECV, Slot.BYTES.address(slot), 8 + Slot.SHORT_BYTES, *source, request)
+    source, request = (Link.PEER.get(link), Link.TAG.get(link)), Entry.REQUESTS.address(slot)
+    calls.start(Link.MPI_IRECV, Entry.BYTES.address(slot), 8 + Entry.SHORT_BYTES, *source, request)
     calls.finish(request, 0)
     with f.if_(~common.is_short(slot)):
-        common.make_room(f, context, slot, Slot.BYTES.get(slot))
-        calls.start(Link.MPI_IRECV, Slot.BUFFER.get(slot), Slot.BYTES.get(slot), *source, request)
+        common.make_room(f, context, slot, Entry.BYTES.get(slot))
+        calls.start(Link.MPI_IRECV, Entry.BUFFER.get(slot), Entry.BYTES.get(slot), *source, request)
         calls.finish(request, 0)
     f.ret(common.message_in(slot))
 

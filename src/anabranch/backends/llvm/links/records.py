@@ -34,8 +34,8 @@ class Link:
     WORDS = 64  # a channel's slots follow
 
 
-class Slot:
-    """A place for one message. A short one shares a cache line with the stamp that announces it."""
+class Entry:
+    """One slot of a ring buffer. A short message shares a cache line with its stamp."""
 
     STAMP, BYTES, SHORT = Field(0), Field(1), Field(2)
     SHORT_BYTES = 80

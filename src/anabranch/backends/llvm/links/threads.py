@@ -10,7 +10,7 @@ from contextlib import contextmanager
 
 from anabranch.backends.llvm.emit.emitter import I64, Function, Val
 from anabranch.backends.llvm.links import common
-from anabranch.backends.llvm.links.records import Header, Link, Room, Slot
+from anabranch.backends.llvm.links.records import Entry, Header, Link, Room
 
 
 def reserve(f: Function, context: Val, link: Val, size: Val) -> None:
@@ -30,7 +30,7 @@ def reserve(f: Function, context: Val, link: Val, size: Val) -> None:
 
 def commit(f: Function, context: Val, link: Val) -> None:
     sent = Link.SENT.get(link)
-    f.atomic_store(Slot.STAMP.address(common.slot_of(link, sent)), sent + 1, "release")
+    f.atomic_store(Entry.STAMP.address(common.slot_of(link, sent)), sent + 1, "release")
     Link.SENT.set(link, sent + 1)
 
 
@@ -39,7 +39,7 @@ def peek(f: Function, context: Val, link: Val) -> None:
     slot = common.slot_of(link, taken)
 
     def has_come() -> Val:
-        return f.atomic_load(Slot.STAMP.address(slot), I64, "acquire") > taken
+        return f.atomic_load(Entry.STAMP.address(slot), I64, "acquire") > taken
 
     common.wait(f, context, link, has_come, lambda: f.ret(0))
     f.ret(common.message_in(slot))

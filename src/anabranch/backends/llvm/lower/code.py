@@ -9,19 +9,11 @@ from typing import Any
 
 import numpy as np
 
-from anabranch.backends.llvm.emit.emitter import (
-    BOOL,
-    I64,
-    PTR,
-    U64,
-    Block,
-    Function,
-    Index,
-    Module,
-    Symbol,
-    Type,
-    Val,
-)
+from anabranch.backends.llvm.emit.function import BasicBlock, Function
+from anabranch.backends.llvm.emit.instructions import Symbol
+from anabranch.backends.llvm.emit.module import Module
+from anabranch.backends.llvm.emit.types import BOOL, I64, PTR, U64, Type
+from anabranch.backends.llvm.emit.values import Index, Val
 from anabranch.backends.llvm.lower.analysis import Analysis
 from anabranch.backends.llvm.lower.expressions import (
     Array,
@@ -35,7 +27,7 @@ from anabranch.backends.llvm.lower.expressions import (
     is_one,
     static_count,
 )
-from anabranch.backends.llvm.runtime import heap, pool, reporting
+from anabranch.backends.llvm.runtime import heap, reporting
 from anabranch.backends.llvm.runtime.layout import Context
 from anabranch.backends.llvm.runtime.reports import Reporter
 from anabranch.ir.primitive import NEGATIVE_SIZE, SIZE_MISMATCH, Fault
@@ -51,7 +43,7 @@ class Unit:
     """What the functions of one program share."""
 
     analysis: Analysis
-    module: Module = field(default_factory=Module)
+    module: Module
     reporter: Reporter = field(default_factory=Reporter)
     constants: list[np.ndarray[Any, Any]] = field(default_factory=list)
     constant_numbers: dict[int, int] = field(default_factory=dict)
@@ -83,12 +75,12 @@ class Code:
 
     def __init__(self, unit: Unit, f: Function, *, may_use_threads: bool = True) -> None:
         self.unit, self.f, self.context = unit, f, f.params[0]
-        self.may_use_threads = may_use_threads and pool.thread_count() > 1
+        self.may_use_threads = may_use_threads and f.module.target.threads > 1
         self.origin = ""
         self.floored: dict[Val, Val] = {}  # for each max(i, 0), its i
         self.reciprocals: dict[Expression, Expression] = {}
         self._budget = f.variable(I64, Context.BUDGET.get(self.context))
-        self._failed: Block | None = None
+        self._failed: BasicBlock | None = None
         self._stack_bytes = 0
         self._partial_results: Val | None = None
 

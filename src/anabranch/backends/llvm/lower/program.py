@@ -1,6 +1,6 @@
 """Lowers a whole program to a module whose `main` the runtime's entry can call."""
 
-from anabranch.backends.llvm.emit.emitter import BOOL, I64, PTR, Type
+from anabranch.backends.llvm.emit.emitter import BOOL, I64, PTR, Module, Type
 from anabranch.backends.llvm.lower import rules
 from anabranch.backends.llvm.lower.analysis import Analysis
 from anabranch.backends.llvm.lower.code import Code, Unit
@@ -9,13 +9,14 @@ from anabranch.backends.llvm.lower.frame import Frame
 from anabranch.backends.llvm.lower.regions import lower_nodes
 from anabranch.backends.llvm.lower.slots import Slot, boxed_words, deliver
 from anabranch.backends.llvm.runtime.entry import PARAMETER_WORDS
+from anabranch.backends.llvm.targets.target import Target
 from anabranch.ir.graph import Region
 
 __all__ = ["lower_program", "rules"]
 
 
-def lower_program(program: Region) -> Unit:
-    unit = Unit(Analysis(program))
+def lower_program(program: Region, target: Target) -> Unit:
+    unit = Unit(Analysis(program), Module(target))
     f = unit.module.function(BOOL, [PTR, PTR], name="anabranch_main")
     frame, words = Frame(Code(unit, f)), f.params[1]
     for number, param in enumerate(program.params):

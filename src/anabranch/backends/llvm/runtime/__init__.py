@@ -10,7 +10,7 @@ from anabranch.backends.llvm.runtime import entry, heap, lists, reporting
 from anabranch.backends.llvm.runtime.layout import ROUTINES
 from anabranch.backends.llvm.targets import cache as disk_cache
 from anabranch.backends.llvm.targets import jit
-from anabranch.backends.llvm.targets.host import host
+from anabranch.backends.llvm.targets.target import host
 
 __all__ = ["entry", "heap", "lists", "reporting"]
 
@@ -20,18 +20,14 @@ def _library() -> jit.Library:
     path = disk_cache.entry_path("runtime", disk_cache.package_version(), repr(host()))
     text = path and disk_cache.read(path)
     if not text:
-        module = Module()
+        module = Module(host())
         for routine in ROUTINES:
             routine.define(module)
         text = module.text().encode()
         if path:
             disk_cache.write(path, text)
-    return jit.compile_module(text.decode())
-
-
-def _address(name: str) -> int:
-    return _library().address(name)
+    return jit.compile_module(text.decode(), host())
 
 
 for _routine in ROUTINES:
-    jit.provide_symbol(_routine.name, partial(_address, _routine.name))
+    jit.provide_symbol(_routine.name, partial(lambda name: _library().address(name), _routine.name))

@@ -1,6 +1,6 @@
-"""The native callable that Python calls: one function for all programs, driven by a `Plan`.
+"""The native callable that Python calls: one function for all programs, driven by a `Descriptor`.
 
-It checks each argument against the plan, and returns NotImplemented if one does not fit, so that
+It checks each argument against its `Port`, and returns NotImplemented if one does not fit, so that
 Python need look at nothing on a repeated call. Arrays are read through the fields of NumPy's
 `PyArrayObject`, which are part of its ABI: the buffer protocol alone costs more than the rest.
 
@@ -9,7 +9,7 @@ spare word; then for each result, its owner, its data and its sizes.
 """
 
 import ctypes
-from functools import cache, partial
+from functools import partial
 
 import numpy as np
 
@@ -18,8 +18,8 @@ from anabranch.backends.llvm.runtime import heap
 from anabranch.backends.llvm.runtime.layout import (
     Block,
     Context,
+    Descriptor,
     Field,
-    Plan,
     Port,
     call_c,
     routine,
@@ -46,23 +46,18 @@ _NUMPY_API = {"PyArray_NewFromDescr": 94, "PyArray_SetBaseObject": 282}
 _HANDED_OVER_BYTES = 1 << 15  # a smaller result is copied, and its block is used again
 _KEPT_HEAP_BYTES = 1 << 26  # a larger heap is not kept for the next call
 _STACK_WORDS = 256
-
-
-@cache
-def _spare_contexts() -> ctypes.c_void_p:
-    return ctypes.c_void_p()
+_spare_contexts = ctypes.c_void_p()
 
 
 def _numpy_function(index: int) -> int:
-    prototype = ctypes.PYFUNCTYPE(ctypes.c_void_p, ctypes.py_object, ctypes.c_char_p)
+    unwrap = jit.c_api("PyCapsule_GetPointer", ctypes.c_void_p, ctypes.py_object, ctypes.c_char_p)
     capsule = np._core._multiarray_umath._ARRAY_API  # type: ignore[attr-defined]
-    table = prototype(("PyCapsule_GetPointer", ctypes.pythonapi))(capsule, None)
-    return ctypes.c_uint64.from_address(table + 8 * index).value
+    return ctypes.c_uint64.from_address(unwrap(capsule, None) + 8 * index).value
 
 
 for _name, _index in _NUMPY_API.items():
     jit.provide_symbol(_name, partial(_numpy_function, _index))
-jit.provide_symbol("anabranch_spare", lambda: ctypes.addressof(_spare_contexts()))
+jit.provide_symbol("anabranch_spare", lambda: ctypes.addressof(_spare_contexts))
 jit.provide_symbol("anabranch_ndarray", lambda: id(np.ndarray))
 jit.provide_symbol("anabranch_tensor", lambda: id(Tensor))
 
@@ -176,12 +171,12 @@ def make_result(f: Function, context: Val, port: Val, words: Val) -> Val:
 
 @routine(PTR, PTR, PTR, PTR)
 def make_results(f: Function, context: Val, first_port: Val, first_words: Val) -> Val:
-    plan = Context.PLAN.get(context)
-    with f.if_(Plan.IS_BARE.get(plan) != 0):
+    callee = Context.DESCRIPTOR.get(context)
+    with f.if_(Descriptor.IS_BARE.get(callee) != 0):
         f.ret(make_result(context, first_port, first_words))
-    results = call_c(f, "PyTuple_New", PTR, Plan.RESULTS.get(plan))
+    results = call_c(f, "PyTuple_New", PTR, Descriptor.RESULTS.get(callee))
     port, words = f.variable(PTR, first_port), f.variable(PTR, first_words)
-    with f.if_(results != 0), f.loop(0, Plan.RESULTS.get(plan)) as at:
+    with f.if_(results != 0), f.loop(0, Descriptor.RESULTS.get(callee)) as at:
         tensor = make_result(context, port.get(), words.get())
         with f.if_(tensor == 0, likely=False):
             call_c(f, "Py_DecRef", None, results)
@@ -193,8 +188,9 @@ def make_results(f: Function, context: Val, first_port: Val, first_words: Val) -
 
 
 @routine(PTR, PTR, PTR, PTR)
-def run_plan(f: Function, plan: Val, arguments: Val, frame: Val) -> Val:
-    port, parameters = f.variable(PTR, f.offset(plan, Plan.WORDS, I64)), Plan.PARAMETERS.get(plan)
+def run_program(f: Function, callee: Val, arguments: Val, frame: Val) -> Val:
+    port = f.variable(PTR, f.offset(callee, Descriptor.WORDS, I64))
+    parameters = Descriptor.PARAMETERS.get(callee)
     with f.loop(0, parameters) as at:
         words = f.offset(frame, at * PARAMETER_WORDS, I64)
         with f.if_(~read_argument(f.load(arguments, PTR, at), port.get(), words), likely=False):
@@ -205,19 +201,19 @@ def run_plan(f: Function, plan: Val, arguments: Val, frame: Val) -> Val:
     spare = python_object(f, "anabranch_spare")
     opened = f.variable(PTR, f.atomic_update("xchg", spare, f.const(PTR, 0)))
     with f.if_(opened.get() == 0, likely=False):
-        opened.set(heap.open_contexts(Plan.THREADS.get(plan)))
+        opened.set(heap.open_contexts(Descriptor.THREADS.get(callee)))
         with f.if_(opened.get() == 0):
             f.ret(call_c(f, "PyErr_NoMemory", PTR))
     context = opened.get()
-    Context.PLAN.set(context, plan)
-    Context.CONSTANTS.set(context, Plan.CONSTANTS.get(plan))
+    Context.DESCRIPTOR.set(context, callee)
+    Context.CONSTANTS.set(context, Descriptor.CONSTANTS.get(callee))
     Context.BUDGET.set(context, BUDGET)
     Context.NEXT_POLL.set(context, 0)
 
     thread = f.variable(PTR, 0)
-    with f.if_(Plan.IS_BRIEF.get(plan) == 0):
+    with f.if_(Descriptor.KEEPS_GIL.get(callee) == 0):
         thread.set(call_c(f, "PyEval_SaveThread", PTR))
-    failed = f.call_pointer(Plan.MAIN.get(plan), BOOL, context, frame)
+    failed = f.call_pointer(Descriptor.MAIN.get(callee), BOOL, context, frame)
     with f.if_(thread.get() != 0):
         call_c(f, "PyEval_RestoreThread", None, thread.get())
 
@@ -236,16 +232,16 @@ def run_plan(f: Function, plan: Val, arguments: Val, frame: Val) -> Val:
 
 @routine(PTR, PTR, PTR, I64)
 def enter(f: Function, this: Val, arguments: Val, count: Val) -> Val:
-    """A METH_FASTCALL function. `this` is a tuple that starts with the plan, as bytes."""
-    plan = call_c(f, "PyBytes_AsString", PTR, call_c(f, "PyTuple_GetItem", PTR, this, 0))
-    with f.if_(count != Plan.PARAMETERS.get(plan), likely=False):
+    """A METH_FASTCALL function. `this` is a tuple that starts with the descriptor, as bytes."""
+    callee = call_c(f, "PyBytes_AsString", PTR, call_c(f, "PyTuple_GetItem", PTR, this, 0))
+    with f.if_(count != Descriptor.PARAMETERS.get(callee), likely=False):
         f.ret(_shared(f, python_object(f, "_Py_NotImplementedStruct")))
-    words = Plan.FRAME_WORDS.get(plan)
+    words = Descriptor.FRAME_WORDS.get(callee)
     with f.if_(words <= _STACK_WORDS, likely=True):
-        f.ret(run_plan(plan, arguments, f.alloca(I8, 8 * _STACK_WORDS)))
+        f.ret(run_program(callee, arguments, f.alloca(I8, 8 * _STACK_WORDS)))
     frame = call_c(f, "malloc", PTR, 8 * words)
     with f.if_(frame == 0):
         f.ret(call_c(f, "PyErr_NoMemory", PTR))
-    result = run_plan(plan, arguments, frame)
+    result = run_program(callee, arguments, frame)
     call_c(f, "free", None, frame)
     return result

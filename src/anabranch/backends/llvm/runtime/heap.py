@@ -9,7 +9,7 @@ import mmap
 import sys
 
 from anabranch.backends.llvm.emit.emitter import BOOL, I8, I32, I64, PTR, Function, Index, Val
-from anabranch.backends.llvm.runtime.layout import Block, Context, call_c, routine
+from anabranch.backends.llvm.runtime.layout import Block, Context, List, call_c, routine
 
 LARGEST_BYTES = 2**60
 _HUGE_PAGES_FROM = 1 << 22
@@ -27,6 +27,11 @@ def _size_class(size: Index) -> Index:
     last = f.maximum(size, 64) - 1
     bits = 61 - f.intrinsic("ctlz", last, f.const(BOOL, True))
     return 4 * bits + (last >> bits)
+
+
+def free(allocation: Val) -> None:
+    f = allocation.function
+    call_c(f, f.module.target.hooks.free, None, allocation)
 
 
 def contents(block: Val) -> Val:
@@ -54,7 +59,7 @@ def allocate_of_class(f: Function, context: Val, number: Val) -> Val:
         Block.REFERENCES.set(block, 1)
         f.ret(block)
     capacity = ((number & 3) + 5) << ((number >> 2) - 1)
-    allocation = call_c(f, "malloc", PTR, capacity + 2 * Block.BYTES)
+    allocation = call_c(f, f.module.target.hooks.allocate, PTR, capacity + 2 * Block.BYTES)
     with f.if_(allocation == 0):
         f.ret(0)
     block = f.offset(allocation, -f.cast(allocation, I64) & (Block.BYTES - 1), I8)
@@ -83,17 +88,26 @@ def allocate_of_class(f: Function, context: Val, number: Val) -> Val:
 
 @routine(None, PTR, PTR)
 def release(f: Function, context: Val, block: Val) -> None:
-    from anabranch.backends.llvm.runtime import lists
-
     left = Block.REFERENCES.get(block) - 1
     Block.REFERENCES.set(block, left)
     with f.if_(left == 0):
         with f.if_(Block.HOLDS_REFERENCES.get(block) != 0, likely=False):
-            lists.erase(context, block, 0, lists.CAPACITY.get(block))
+            erase(context, block, 0, List.CAPACITY.get(block))
             Block.HOLDS_REFERENCES.set(block, 0)
         number = Block.SIZE_CLASS.get(block)
         Block.NEXT_FREE.set(block, Context.FREE.get(context, number))
         Context.FREE.set(context, block, number)
+
+
+@routine(None, PTR, PTR, I64, I64)
+def erase(f: Function, context: Val, items: Val, start: Val, stop: Val) -> None:
+    """Makes a list's elements from `start`, which is not negative, to `stop` unwritten."""
+    stop = f.minimum(stop, f.minimum(List.LENGTH.get(items), List.CAPACITY.get(items)))
+    holds = Block.HOLDS_REFERENCES.get(items) != 0
+    with f.loop(start, stop) as index:
+        with f.if_(holds & f.load(List.flag(items, index), BOOL)):
+            release(context, f.load(List.slot(items, index, List.SLOT_BYTES.get(items)), PTR))
+        f.store(List.flag(items, index), f.const(BOOL, False))
 
 
 @routine(PTR, PTR, PTR)
@@ -132,5 +146,5 @@ def close_contexts(f: Function, root: Val) -> None:
         with f.while_() as loop:
             block = Block.NEXT.get(context)
             loop.leave_if(block == context)
-            call_c(f, "free", None, disown(context, block))
+            free(disown(context, block))
     call_c(f, "free", None, root)

@@ -5,19 +5,12 @@ from __future__ import annotations
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
-from weakref import WeakSet
 
-from anabranch.backends.llvm.emit.emitter import (
-    I64,
-    PTR,
-    Function,
-    Index,
-    Module,
-    Operand,
-    Symbol,
-    Type,
-    Val,
-)
+from anabranch.backends.llvm.emit.function import Function
+from anabranch.backends.llvm.emit.instructions import Symbol
+from anabranch.backends.llvm.emit.module import Module
+from anabranch.backends.llvm.emit.types import I8, I64, PTR, Type
+from anabranch.backends.llvm.emit.values import Index, Operand, Val
 
 
 @dataclass(frozen=True)
@@ -51,6 +44,21 @@ class Block:
     CAPACITY = Field(7)  # in bytes
 
 
+class List:
+    """A list is one block: these fields, `CAPACITY` slots, and a written flag for each slot."""
+
+    LENGTH, CAPACITY, SLOT_BYTES, FLAGS = Field(8), Field(9), Field(10), Field(11, PTR)
+    BYTES = 64
+
+    @staticmethod
+    def slot(items: Val, index: Index, slot_bytes: Index) -> Val:
+        return items.function.offset(items, Block.BYTES + List.BYTES + index * slot_bytes, I8)
+
+    @staticmethod
+    def flag(items: Val, index: Index) -> Val:
+        return items.function.offset(List.FLAGS.get(items), index, I8)
+
+
 class Context:
     """What one thread needs during one call. The workers' contexts follow the caller's."""
 
@@ -62,7 +70,7 @@ class Context:
     # These are the caller's alone.
     CANCELLED = Field(16)
     ERROR = Field(17, PTR)  # type, value and traceback
-    PLAN = Field(20, PTR)
+    DESCRIPTOR = Field(20, PTR)
     CONSTANTS = Field(21, PTR)
     THREADS = Field(22)
     HEAP_BYTES = Field(23)
@@ -70,22 +78,22 @@ class Context:
     BYTES = 8 * (24 + SIZE_CLASSES)
 
 
-class Plan:
-    """What the entry knows of a program. A record for each parameter, then each result, follows."""
+class Descriptor:
+    """What the entry knows of a program. A `Port` for each parameter and result follows."""
 
     MAIN = Field(0, PTR)
     CONSTANTS = Field(1, PTR)
     REPORTER = Field(2, PTR)
     PARAMETERS, RESULTS = Field(3), Field(4)
     FRAME_WORDS = Field(5)
-    IS_BRIEF = Field(6)  # too brief for releasing the GIL to be worth its cost
+    KEEPS_GIL = Field(6)  # for a program so brief that releasing it would cost more
     IS_BARE = Field(7)  # whether the one result is returned without a tuple round it
     THREADS = Field(8)
     WORDS = 9
 
 
 class Port:
-    """A parameter or a result in a plan."""
+    """A parameter or a result in a descriptor."""
 
     DTYPE, SCALAR_CLASS, PYTHON_CLASS = Field(0, PTR), Field(1, PTR), Field(2, PTR)
     WEAK = Field(3, PTR)  # True or False; null in a parameter that takes both
@@ -95,7 +103,6 @@ class Port:
 
 
 ROUTINES: list[Routine] = []
-_defining: WeakSet[Module] = WeakSet()
 
 
 @dataclass(frozen=True)
@@ -108,15 +115,12 @@ class Routine:
     build: Callable[..., Val | None]
 
     def symbol(self, module: Module) -> Symbol:
-        if module in _defining:
-            return Symbol(f"@{self.name}", self.returns, self.params)
         return module.external(self.name, self.returns, self.params)
 
     def __call__(self, first: Val, *others: Operand) -> Any:
         return first.function.call(self.symbol(first.function.module), first, *others)
 
     def define(self, module: Module) -> None:
-        _defining.add(module)
         f = module.function(self.returns, self.params, name=self.name)
         result = self.build(f, *f.params)
         if result is not None:

@@ -18,6 +18,7 @@ from functools import cache
 
 from anabranch.backends.llvm.emit.emitter import I32, I64, PTR, Function, Index, Module, Symbol, Val
 from anabranch.backends.llvm.targets import jit
+from anabranch.backends.llvm.targets.target import Target, host
 
 # The state is an array of 64-bit words. Words that different threads write lie a line apart.
 _LINE = 16
@@ -34,38 +35,25 @@ _FOR_EVER = -1
 _SIGNATURE = [PTR, PTR, I64, PTR]
 
 
-@cache
-def thread_count() -> int:
-    """How many threads may work on a job, the caller included. It is fixed on first use."""
-    setting = os.environ.get("ANABRANCH_NUM_THREADS")
-    if setting:
-        if not setting.strip().isdecimal() or int(setting) < 1:
-            raise ValueError(f"ANABRANCH_NUM_THREADS is {setting!r}, not a positive integer")
-        return int(setting)
-    if hasattr(os, "sched_getaffinity"):
-        return len(os.sched_getaffinity(0))
-    return os.cpu_count() or 1
-
-
 def parallel_for(
     f: Function, task: Symbol, argument: Val, count: Index, poll: Symbol | None = None
 ) -> None:
     """Emits code that calls `task(argument, chunk, worker)` for each chunk below `count`.
 
-    Chunks run in any order. `worker` is below `thread_count()`, is 0 on the calling thread, and
+    Chunks run in any order. `worker` is below `Target.threads`, is 0 on the calling thread, and
     differs between chunks that run at once. While the caller waits for others it calls
     `poll(argument)` about every 20 ms.
     """
-    if thread_count() == 1:
+    if f.module.target.threads == 1:
         with f.loop(0, count) as chunk:
             f.call(task, argument, chunk, 0)
     else:
-        run = f.module.external("anabranch_parallel_for", None, _SIGNATURE)
+        run = f.module.external(f.module.target.hooks.parallel_for, None, _SIGNATURE)
         f.call(run, f.address(task), argument, count, f.address(poll) if poll else 0)
 
 
-def runtime_module() -> Module:
-    module = Module()
+def runtime_module(target: Target) -> Module:
+    module = Module(target)
     work = module.helper("work", None, [I64], _work)
     worker = module.helper("worker", None, [PTR], lambda f, number: _worker(f, number, work))
     f = module.function(None, _SIGNATURE, name="parallel_for")
@@ -195,36 +183,33 @@ def pause(f: Function) -> None:
         f.void_intrinsic("aarch64.isb", f.const(I32, 15))
 
 
-def _python_function(name: str, returns: type, *params: type) -> Callable[..., int]:
-    return ctypes.PYFUNCTYPE(returns, *params)((name, ctypes.pythonapi))
-
-
-def _reset(state: int) -> None:
+def _reset(state: int, threads: int) -> None:
     """Makes the pool idle and without threads, as a forked child finds it."""
-    allocate_lock = _python_function("PyThread_allocate_lock", ctypes.c_void_p)
-    acquire = _python_function("PyThread_acquire_lock", ctypes.c_int, ctypes.c_void_p, ctypes.c_int)
-    words = (ctypes.c_uint64 * (_SLOTS + thread_count() * _LINE)).from_address(state)
+    allocate_lock = jit.c_api("PyThread_allocate_lock", ctypes.c_void_p)
+    acquire = jit.c_api("PyThread_acquire_lock", ctypes.c_int, ctypes.c_void_p, ctypes.c_int)
+    words = (ctypes.c_uint64 * (_SLOTS + threads * _LINE)).from_address(state)
     ctypes.memset(words, 0, ctypes.sizeof(words))
-    words[_THREADS] = thread_count()
-    for thread in range(thread_count()):
+    words[_THREADS] = threads
+    for thread in range(threads):
         lock = words[_SLOTS + thread * _LINE + _LOCK] = allocate_lock()
         acquire(lock, 0)
 
 
 def _new_state() -> int:
     # Never freed, because the threads outlive the interpreter.
-    allocate = _python_function("PyMem_RawMalloc", ctypes.c_void_p, ctypes.c_size_t)
+    allocate = jit.c_api("PyMem_RawMalloc", ctypes.c_void_p, ctypes.c_size_t)
     line = 8 * _LINE
-    state = (allocate(8 * _SLOTS + (thread_count() + 1) * line) + line - 1) & -line
-    _reset(state)
+    threads = host().threads
+    state = (allocate(8 * _SLOTS + (threads + 1) * line) + line - 1) & -line
+    _reset(state, threads)
     if hasattr(os, "register_at_fork"):
-        os.register_at_fork(after_in_child=lambda: _reset(state))
+        os.register_at_fork(after_in_child=lambda: _reset(state, threads))
     return state
 
 
 @cache
 def _runtime() -> jit.Library:
-    return jit.compile_module(runtime_module().text())
+    return jit.compile_module(runtime_module(host()).text(), host())
 
 
 jit.provide_symbol("anabranch_pool", _new_state)

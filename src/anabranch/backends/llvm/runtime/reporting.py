@@ -4,9 +4,9 @@ Each takes the GIL. An exception is parked in the caller's context, which cancel
 the call; the entry raises it once they have all returned.
 """
 
-from anabranch.backends.llvm.emit.emitter import BOOL, I32, I64, PTR, Function, Val
+from anabranch.backends.llvm.emit.emitter import BOOL, I32, I64, PTR, Function, Index, Val
 from anabranch.backends.llvm.runtime import heap
-from anabranch.backends.llvm.runtime.layout import Context, Plan, call_c, routine
+from anabranch.backends.llvm.runtime.layout import Context, Descriptor, call_c, routine
 from anabranch.backends.llvm.targets import jit
 from anabranch.support import deadline
 
@@ -42,9 +42,19 @@ def _park_error(f: Function, root: Val) -> None:
         f.atomic_store(Context.CANCELLED.address(root), f.const(I64, 1))
 
 
+def report(context: Val, site: Index, words: Val) -> Val:
+    """Hands `words` to the handler of `site`. True if the call must stop."""
+    f = context.function
+    return call_c(f, f.module.target.hooks.report, BOOL, context, site, words)
+
+
+def poll(context: Val) -> Val:
+    """True if the call must stop."""
+    return call_c(context.function, context.function.module.target.hooks.poll, BOOL, context)
+
+
 @routine(BOOL, PTR, I64, PTR)
-def report(f: Function, context: Val, site: Val, words: Val) -> Val:
-    """Hands `words` to what Python keeps for `site`. True if the call must stop."""
+def report_in_python(f: Function, context: Val, site: Val, words: Val) -> Val:
     root = Context.ROOT.get(context)
     state = call_c(f, "PyGILState_Ensure", I32)
     arguments = call_c(f, "PyTuple_New", PTR, 2)
@@ -54,7 +64,7 @@ def report(f: Function, context: Val, site: Val, words: Val) -> Val:
             item = call_c(f, "PyLong_FromLongLong", PTR, number)
             call_c(f, "PyTuple_SetItem", I32, arguments, at, item)
         with f.if_(call_c(f, "PyErr_Occurred", PTR) == 0):
-            reporter = Plan.REPORTER.get(Context.PLAN.get(root))
+            reporter = Descriptor.REPORTER.get(Context.DESCRIPTOR.get(root))
             result.set(call_c(f, "PyObject_CallObject", PTR, reporter, arguments))
     with f.if_(result.get() == 0):
         _park_error(f, root)
@@ -74,8 +84,8 @@ def fail(f: Function, context: Val, site: Val, *numbers: Val) -> None:
 
 
 @routine(BOOL, PTR)
-def poll(f: Function, context: Val) -> Val:
-    """True if the call must stop. On the calling thread, it lets Ctrl-C and deadlines in."""
+def poll_in_python(f: Function, context: Val) -> Val:
+    """On the calling thread, it lets Ctrl-C and deadlines in."""
     root = Context.ROOT.get(context)
     with f.if_(root != context):
         f.ret(is_cancelled(root))
@@ -97,7 +107,7 @@ def poll(f: Function, context: Val) -> Val:
         with f.if_(end == 0):
             _park_error(f, root)
         with f.if_((end != 0) & (end != python_object(f, "_Py_NoneStruct"))):
-            report(root, DEADLINE_SITE, 0)
+            report_in_python(root, DEADLINE_SITE, 0)
         call_c(f, "Py_DecRef", None, end)
         call_c(f, "PyGILState_Release", None, state)
     return is_cancelled(root)

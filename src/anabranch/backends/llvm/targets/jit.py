@@ -18,9 +18,9 @@ from typing import Any
 import llvmlite
 import llvmlite.binding as llvm
 
-from anabranch.backends.llvm.emit.function import THOROUGH
+from anabranch.backends.llvm.emit.function import FULL_PIPELINE
 from anabranch.backends.llvm.targets import cache as disk_cache
-from anabranch.backends.llvm.targets.host import Host, host
+from anabranch.backends.llvm.targets.target import Target
 
 # The code is already vectorised and its invariants are hoisted. LLVM's whole pipeline takes half as
 # long again and helps only scalar loops, chiefly by keeping what the last trip stored in registers.
@@ -36,7 +36,7 @@ _PASSES = (
 _WINDOWS = os.name == "nt"
 _C_LIBRARY = ctypes.CDLL("ucrtbase" if _WINDOWS else None)
 _EXPORTED = re.compile(r"^define [^@\n]*@(\w+)\(", re.MULTILINE)
-_THOROUGH = re.compile(rf"^define [^@\n]*@([\w.]+)\(.* {THOROUGH} {{$", re.MULTILINE)
+_HOT_FUNCTIONS = re.compile(rf"^define [^@\n]*@([\w.]+)\(.* {FULL_PIPELINE} {{$", re.MULTILINE)
 _EXTERNAL = re.compile(r"^(?:declare [^@\n]*@(\w+)\(|@(\w+) = external )", re.MULTILINE)
 
 # llvmlite holds this lock in every call. A child process must not inherit it held by a thread
@@ -62,10 +62,14 @@ def symbol_address(name: str) -> int:
         return _find(name)
 
 
+def c_api(name: str, returns: type, *params: type) -> Callable[..., Any]:
+    return ctypes.PYFUNCTYPE(returns, *params)((name, ctypes.pythonapi))
+
+
 class Library:
     """Loaded code. Its addresses are valid for as long as this object lives."""
 
-    def __init__(self, text: str, optimise: bool, target: Host, code: bytes) -> None:
+    def __init__(self, text: str, optimise: bool, target: Target, code: bytes) -> None:
         self._source = text, optimise, target
         builder = llvm.JITLibraryBuilder().add_object_img(code).add_current_process()
         for function, variable in _EXTERNAL.findall(text):
@@ -93,10 +97,10 @@ class Library:
         return assembly(*self._source)
 
 
-def compile_module(text: str, optimise: bool = True) -> Library:
-    """Compiles `text` for this machine, or finds it in the disk cache, and loads it."""
-    target = host()
-    recipe = llvmlite.__version__, llvm.llvm_version_info, _PASSES, optimise, target
+def compile_module(text: str, target: Target, optimise: bool = True) -> Library:
+    """Compiles `text`, or finds it in the disk cache, and loads it."""
+    machine = target.triple, target.cpu, target.features
+    recipe = llvmlite.__version__, llvm.llvm_version_info, _PASSES, optimise, machine
     path = disk_cache.entry_path(repr(recipe), text)
     code = disk_cache.read(path) if path else None
     if code is None:
@@ -107,21 +111,21 @@ def compile_module(text: str, optimise: bool = True) -> Library:
     return Library(text, optimise, target, code)
 
 
-def assembly(text: str, optimise: bool, target: Host) -> str:
+def assembly(text: str, optimise: bool, target: Target) -> str:
     """The assembly of `text` for any machine, whether or not this one could run it."""
     with _prepared(text, optimise, target) as module:
         return _machine(target, optimise).emit_assembly(module)
 
 
 @contextmanager
-def _prepared(text: str, optimise: bool, target: Host) -> Iterator[Any]:
+def _prepared(text: str, optimise: bool, target: Target) -> Iterator[Any]:
     """The module, parsed, verified and ready for the code generator."""
     machine = _machine(target, optimise)
     header = f'target triple = "{target.triple}"\ntarget datalayout = "{_layout(target)}"\n'
     with llvm.create_context() as context, llvm.parse_assembly(header + text, context) as module:
         module.verify()
         if optimise:
-            _run_passes(module, machine, _THOROUGH.findall(text))
+            _run_passes(module, machine, _HOT_FUNCTIONS.findall(text))
         with _selections_kept() if target.is_x86 else nullcontext():
             yield module
 
@@ -140,7 +144,7 @@ def _selections_kept() -> Iterator[None]:
             llvm.set_option("anabranch", "-x86-cmov-converter=true")
 
 
-def _run_passes(module: Any, machine: Any, thorough: list[str]) -> None:
+def _run_passes(module: Any, machine: Any, hot: list[str]) -> None:
     with llvm.create_pipeline_tuning_options(2) as options:
         options.loop_unrolling = False
         with llvm.create_pass_builder(machine, options) as builder:
@@ -148,8 +152,8 @@ def _run_passes(module: Any, machine: Any, thorough: list[str]) -> None:
             for name in _PASSES:
                 getattr(manager, f"add_{name}_pass")()
             _run_once(manager, module, builder)
-        for function in module.functions if thorough else ():
-            if function.name in thorough:
+        for function in module.functions if hot else ():
+            if function.name in hot:
                 with llvm.create_pass_builder(machine, options) as builder:
                     _run_once(builder.getFunctionPassManager(), function, builder)
 
@@ -164,7 +168,7 @@ def _run_once(manager: Any, subject: Any, builder: Any) -> None:
 
 
 @cache
-def _machine(target: Host, optimise: bool) -> Any:
+def _machine(target: Target, optimise: bool) -> Any:
     _initialise(foreign=target.is_x86 != llvm.get_process_triple().startswith("x86_64"))
     return llvm.Target.from_triple(target.triple).create_target_machine(
         target.cpu,
@@ -177,7 +181,7 @@ def _machine(target: Host, optimise: bool) -> Any:
 
 
 @cache
-def _layout(target: Host) -> str:
+def _layout(target: Target) -> str:
     return str(_machine(target, True).target_data)
 
 

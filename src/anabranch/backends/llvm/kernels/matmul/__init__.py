@@ -30,8 +30,7 @@ from anabranch.backends.llvm.kernels.matmul.panels import copy_panel, each_panel
 from anabranch.backends.llvm.kernels.matmul.tiles import choose_tile
 from anabranch.backends.llvm.kernels.matmul.tiny import emit_tiny, is_tiny
 from anabranch.backends.llvm.kernels.matmul.unfolding import refolded
-from anabranch.backends.llvm.runtime import pool
-from anabranch.backends.llvm.targets.host import Host
+from anabranch.backends.llvm.targets.target import Target
 
 __all__ = [
     "Matrix",
@@ -73,7 +72,7 @@ def emit_matmul(
         a = refolded(a)
     a = _simplified(a, m, k) if isinstance(a, Matrix) else a
     b = _simplified(b, k, n) if isinstance(b, Matrix) else b
-    out, threads = _simplified(out, m, n), pool.thread_count() if parallel else 1
+    out, threads = _simplified(out, m, n), f.module.target.threads if parallel else 1
     product = Product(out, a, b, m, n, k, Type.of(dtype), accumulate, context, interrupted, threads)
     if not isinstance(a, Matrix) or not isinstance(b, Matrix):
         return emit_blocks(f, product)
@@ -120,7 +119,7 @@ def _flipping_helps(product: Product) -> bool:
 
 
 def packing_pays(
-    target: Host, strides: tuple[int | None, int | None], n: int | None, k: int | None
+    target: Target, strides: tuple[int | None, int | None], n: int | None, k: int | None
 ) -> bool:
     """Whether to `pack` a right operand with these strides that many products will use.
 
@@ -132,7 +131,7 @@ def packing_pays(
 
 
 def panel_shape(
-    target: Host, m: int | None, n: int | None, dtype: npt.DTypeLike
+    target: Target, m: int | None, n: int | None, dtype: npt.DTypeLike
 ) -> tuple[int, int]:
     """The width of a packed panel, in vectors and in elements, for products with `m` rows."""
     tile = choose_tile(target, Type.of(dtype), m, n)
@@ -145,7 +144,7 @@ def pack_array(b: npt.NDArray[Any], width: int) -> npt.NDArray[Any]:
     return np.ascontiguousarray(padded.reshape(len(b), -1, width).swapaxes(0, 1))
 
 
-def packed_size(target: Host, m: int | None, n: Index, k: Index, dtype: npt.DTypeLike) -> Index:
+def packed_size(target: Target, m: int | None, n: Index, k: Index, dtype: npt.DTypeLike) -> Index:
     """The elements that `pack` needs, for products with `m` rows."""
     _, width = panel_shape(target, m, known(n), dtype)
     return ceiling(n, width) * width * k

@@ -37,7 +37,7 @@ _SLABS_BETWEEN_POLLS = 4
 
 
 @dataclass(frozen=True)
-class _Plan:
+class _Blocking:
     """What is decided when compiling. `m` and `n` are reduced sizes."""
 
     tile: Tile
@@ -48,14 +48,14 @@ class _Plan:
 
 
 def emit_blocks(f: Function, product: Product) -> None:
-    plan = _plan(f, product)
+    blocking = _choose_blocking(f, product)
     if None in map(known, (product.m, product.n, product.k)) and isinstance(product.a, Matrix):
-        run_chunks(f, _divide, 1, 1, generalised(f, product), plan)
+        run_chunks(f, _divide, 1, 1, generalised(f, product), blocking)
     else:
-        _divide(f, 0, product, plan)
+        _divide(f, 0, product, blocking)
 
 
-def _plan(f: Function, product: Product) -> _Plan:
+def _choose_blocking(f: Function, product: Product) -> _Blocking:
     m, n, k, b = known(product.m), known(product.n), known(product.k), product.b
     vectors = b.vectors if isinstance(b, Packed) else None
     tile = choose_tile(f.module.target, product.type, m, n, vectors)
@@ -67,11 +67,11 @@ def _plan(f: Function, product: Product) -> _Plan:
         elif (k or 0) * (n or 0) * tile.type.itemsize > _CACHED_BYTES:
             depth = _STREAMED_DEPTH
     sizes = reduced_size(product.m, tile.rows), reduced_size(product.n, tile.width)
-    return _Plan(tile, *sizes, copies, depth)
+    return _Blocking(tile, *sizes, copies, depth)
 
 
-def _divide(f: Function, _: Index, product: Product, plan: _Plan) -> None:
-    m, n, k, tile = product.m, product.n, product.k, plan.tile
+def _divide(f: Function, _: Index, product: Product, blocking: _Blocking) -> None:
+    m, n, k, tile = product.m, product.n, product.k, blocking.tile
     # Reading `b` costs as much as three rows' arithmetic.
     cycles = f.maximum(m, 3) * ceiling(n, tile.type.lanes) * k // 2
     threads = useful_threads(f, product, cycles)
@@ -82,15 +82,15 @@ def _divide(f: Function, _: Index, product: Product, plan: _Plan) -> None:
     # Threads divide the longer side, so that no two copy the same panel. If nothing is copied and
     # `b` fits each core's cache they divide the rows, as the loops before and after this one do.
     by_columns = f.value(BOOL, n >= m)
-    if not plan.copies:
+    if not blocking.copies:
         by_columns &= (tiles < 2 * threads) | f.value(
             BOOL, n * k * tile.type.itemsize > _CACHED_BYTES
         )
     across = _pieces(f, panels, most_panels, f.select(by_columns, threads, 1))
-    if not plan.copies:
+    if not blocking.copies:
         across = f.select(by_columns | (m > _BLOCK_ROWS), across, 1)
     down = _pieces(f, tiles, _BLOCK_ROWS // tile.rows, ceiling(threads, across))
-    run_chunks(f, _chunk, across * down, threads, product, plan, across, down)
+    run_chunks(f, _chunk, across * down, threads, product, blocking, across, down)
 
 
 def _pieces(f: Function, count: Index, most_in_one: int, multiple: Index) -> Index:
@@ -107,13 +107,13 @@ def _piece(f: Function, size: Index, unit: int, index: Index, pieces: Index) -> 
 
 
 def _chunk(
-    f: Function, chunk: Index, product: Product, plan: _Plan, across: Index, down: Index
+    f: Function, chunk: Index, product: Product, blocking: _Blocking, across: Index, down: Index
 ) -> None:
-    a, b, k, tile, most_depth = product.a, product.b, product.k, plan.tile, plan.most_depth
+    a, b, k, tile, most_depth = product.a, product.b, product.k, blocking.tile, blocking.most_depth
     type = tile.type
     top, bottom = _piece(f, product.m, tile.rows, chunk % down, down)
     left, right = _piece(f, product.n, tile.width, chunk // down, across)
-    if plan.copies:
+    if blocking.copies:
         rows = min(most_depth, known(k) or most_depth)
         scratch = Matrix(f.alloca(type, rows * tile.vectors, align=64), tile.width)
     slabs = f.maximum(ceiling(k, most_depth), 1)
@@ -141,7 +141,7 @@ def _chunk(
                 panel = packed_panel(b, tile, k, column).starting_at(front, 0, type)
             else:
                 panel = b.starting_at(front, column, type)
-            if plan.copies:
+            if blocking.copies:
                 copy_panel(f, type, scratch, panel, depth, columns)
                 panel = scratch
 
@@ -150,13 +150,13 @@ def _chunk(
                 operands = out, rows_from(start), panel
                 multiply_panel(f, type, tile_rows, operands, (rows, columns, depth), accumulate)
 
-            whole, m = bottom // tile.rows * tile.rows, plan.m
+            whole, m = bottom // tile.rows * tile.rows, blocking.m
             multiply(tile.rows, top, whole - top)
             if tile.rows > 1 and (m is None or m % tile.rows):
                 rest = 1 if m is None else m % tile.rows
                 when(whole < bottom, lambda: multiply(rest, whole, bottom - whole))
 
-        each_panel(f, tile, plan.n, left, right, visit)
+        each_panel(f, tile, blocking.n, left, right, visit)
 
 
 def packed_panel(b: Packed, tile: Tile, k: Index, column: Index) -> Matrix:

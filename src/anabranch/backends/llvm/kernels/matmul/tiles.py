@@ -26,7 +26,7 @@ from anabranch.backends.llvm.emit.emitter import (
 from anabranch.backends.llvm.kernels.matmul.lanes import lanes_for, prefetch
 from anabranch.backends.llvm.kernels.matmul.operands import Matrix
 from anabranch.backends.llvm.kernels.matmul.unfolding import Tabled
-from anabranch.backends.llvm.targets.host import Host
+from anabranch.backends.llvm.targets.target import Target
 
 # More rows than this would run out of registers for their addresses.
 _MOST_ROWS = 8
@@ -50,7 +50,7 @@ class Tile:
 
 @cache
 def choose_tile(
-    target: Host, element: Type, m: int | None, n: int | None, vectors: int | None = None
+    target: Target, element: Type, m: int | None, n: int | None, vectors: int | None = None
 ) -> Tile:
     """The tile that covers an m by n result soonest. None is a size that is not known."""
     type = element.vector(lanes_for(target.lanes(element), n))

@@ -9,7 +9,7 @@ from anabranch.backends.llvm.lower.regions import rule
 from anabranch.backends.llvm.lower.slots import OWNER, Slot, boxed_words, deliver
 from anabranch.backends.llvm.runtime import heap
 from anabranch.backends.llvm.runtime import lists as runtime
-from anabranch.backends.llvm.runtime.layout import Block
+from anabranch.backends.llvm.runtime.layout import Block, List
 from anabranch.ir.graph import Node, Value
 from anabranch.ir.primitive import BAD_LIST_INDEX, NEGATIVE_SIZE, UNWRITTEN
 from anabranch.ir.types import ListType, TensorType, Type
@@ -34,16 +34,16 @@ def _inline_bytes(frame: Frame, element: Type) -> int | None:
 def _slot(frame: Frame, items: Val, storage: Storage, index: Index, element: Any) -> Array | Slot:
     size = _inline_bytes(frame, element)
     if size is None:
-        return Slot(element, runtime.slot(items, index, 8 * boxed_words(element)), is_boxed=True)
-    place = runtime.slot(items, index, size)
+        return Slot(element, List.slot(items, index, 8 * boxed_words(element)), is_boxed=True)
+    place = List.slot(items, index, size)
     return Array(element.dtype, element.shape, place, dense_strides(element.shape), storage)
 
 
 def _is_written(frame: Frame, items: Val, index: Index) -> Val:
     f = frame.f
     written = f.variable(BOOL, False)
-    with f.if_(frame.code.below(index, runtime.CAPACITY.get(items)), likely=True):
-        written.set(f.load(runtime.flag(items, index), BOOL))
+    with f.if_(frame.code.below(index, List.CAPACITY.get(items)), likely=True):
+        written.set(f.load(List.flag(items, index), BOOL))
     return written.get()
 
 
@@ -54,18 +54,18 @@ def _writable(frame: Frame, node: Node, index: Index | None = None) -> ListRef:
     old = frame.reference(frame[value].storage, frame.dying & {value})
     items, ready = f.variable(PTR, old), heap.is_unshared(old)
     if index is not None:
-        ready &= frame.code.below(index, runtime.CAPACITY.get(old))
+        ready &= frame.code.below(index, List.CAPACITY.get(old))
     with f.if_(~ready, likely=False):
         layout: tuple[Index, ...]
         if index is None:
-            layout = -1, runtime.SLOT_BYTES.get(old), Block.HOLDS_REFERENCES.get(old)
+            layout = -1, List.SLOT_BYTES.get(old), Block.HOLDS_REFERENCES.get(old)
         else:
-            frame.code.require(index >= 0, BAD_LIST_INDEX, index, runtime.LENGTH.get(old))
+            frame.code.require(index >= 0, BAD_LIST_INDEX, index, List.LENGTH.get(old))
             element = _element(node.outputs[0])
             size = _inline_bytes(frame, element)
             layout = (index, 8 * boxed_words(element), 1) if size is None else (index, size, 0)
         items.set(frame.code.allocated(runtime.writable_copy(frame.code.context, old, *layout)))
-        frame.code.poll(runtime.CAPACITY.get(items.get()))
+        frame.code.poll(List.CAPACITY.get(items.get()))
     return ListRef(frame.own(Storage(items.get())))
 
 
@@ -77,7 +77,7 @@ def lower_empty(frame: Frame, node: Node) -> Any:
 
 @rule(lists.list_length)
 def lower_length(frame: Frame, node: Node) -> Any:
-    return runtime.LENGTH.get(frame[node.inputs[0]].storage.owner)
+    return List.LENGTH.get(frame[node.inputs[0]].storage.owner)
 
 
 @rule(lists.list_has)
@@ -90,7 +90,7 @@ def lower_get(frame: Frame, node: Node) -> Any:
     storage, index = frame[node.inputs[0]].storage, frame.index(node.inputs[1])
     items, code = storage.owner, frame.code
     with frame.f.if_(~_is_written(frame, items, index), likely=False):
-        length = runtime.LENGTH.get(items)
+        length = List.LENGTH.get(items)
         code.require(code.below(index, length), BAD_LIST_INDEX, index, length)
         code.require(False, UNWRITTEN, index)
     slot = _slot(frame, items, storage, index, _element(node.inputs[0]))
@@ -111,13 +111,13 @@ def lower_set(frame: Frame, node: Node) -> Any:
         frame.store(slot, frame.expression(item))
         frame.flush()
     else:
-        runtime.erase(frame.code.context, items, index, index + 1)
+        heap.erase(frame.code.context, items, index, index + 1)
         handle = frame[item]
         if item in frame.dying:
             frame.unbind(item)
         deliver(frame, [handle], [slot])
-    f.store(runtime.flag(items, index), f.const(BOOL, True))
-    runtime.LENGTH.set(items, f.maximum(runtime.LENGTH.get(items), index + 1))
+    f.store(List.flag(items, index), f.const(BOOL, True))
+    List.LENGTH.set(items, f.maximum(List.LENGTH.get(items), index + 1))
     return result
 
 
@@ -125,7 +125,7 @@ def lower_set(frame: Frame, node: Node) -> Any:
 def lower_clear(frame: Frame, node: Node) -> Any:
     index, result = frame[node.inputs[1]], _writable(frame, node)
     with frame.f.if_(index >= 0):
-        runtime.erase(frame.code.context, result.storage.owner, index, index + 1)  # type: ignore[arg-type]
+        heap.erase(frame.code.context, result.storage.owner, index, index + 1)  # type: ignore[arg-type]
     return result
 
 
@@ -136,6 +136,6 @@ def lower_resize(frame: Frame, node: Node) -> Any:
     result = _writable(frame, node)
     items = result.storage.owner
     assert items is not None
-    runtime.erase(frame.code.context, items, length, runtime.LENGTH.get(items))
-    runtime.LENGTH.set(items, length)
+    heap.erase(frame.code.context, items, length, List.LENGTH.get(items))
+    List.LENGTH.set(items, length)
     return result

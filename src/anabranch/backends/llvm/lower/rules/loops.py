@@ -36,7 +36,7 @@ from anabranch.backends.llvm.lower.slots import (
     deliver,
     stack_array_to_take_over,
 )
-from anabranch.backends.llvm.runtime import heap, pool
+from anabranch.backends.llvm.runtime import heap
 from anabranch.ir import regions
 from anabranch.ir.graph import Node, Region, Value
 from anabranch.ir.primitive import RAGGED_STACK
@@ -211,7 +211,7 @@ def _chunks_for_threads(frame: Frame, node: Node, stacked: Sequence[_Rows]) -> i
     ):
         return 0
     elements = sum(count or 0 for count in counts)
-    chunks = _CHUNKS if elements <= _SMALL_TOTALS else pool.thread_count()
+    chunks = _CHUNKS if elements <= _SMALL_TOTALS else frame.f.module.target.threads
     return chunks if frame.analysis.work(node) >= _THREADED_WORK + 4 * chunks * elements else 0
 
 

@@ -1,8 +1,8 @@
-"""Keeps the translation of a traced program to LLVM text in the disk cache.
+"""Keeps a traced program's LLVM text in the disk cache.
 
 The passes and the lowering take about as long as LLVM does, so caching object code alone would
-save only half. The key covers the traced program, this package's files, NumPy, the processor and
-the number of threads. Arrays and exception classes that came from the program are stored as
+save only half. The key covers the traced program, this package's files, NumPy and the target.
+Arrays and exception classes that came from the program are stored as
 references into it, so a model's weights are not written out again.
 """
 
@@ -18,37 +18,36 @@ from typing import Any
 
 import numpy as np
 
-from anabranch.backends.llvm.runtime import pool
 from anabranch.backends.llvm.runtime.reports import Reporter
 from anabranch.backends.llvm.targets import cache
-from anabranch.backends.llvm.targets.host import host
+from anabranch.backends.llvm.targets.target import Target
 from anabranch.ir.graph import Region, Value
 from anabranch.ir.primitive import Fault
 from anabranch.ir.types import Size
 
 
 @dataclass(frozen=True)
-class Translation:
+class Lowered:
     text: str
     constants: list[np.ndarray[Any, Any]]
     reporter: Reporter
-    is_brief: bool
+    keeps_gil: bool
 
 
-def remembered(program: Region, translate: Callable[[], Translation]) -> Translation:
+def cached(program: Region, target: Target, lower: Callable[[], Lowered]) -> Lowered:
     if not cache.is_on():
-        return translate()
-    summary = _Summary(program)
-    setting = repr((sys.version, np.__version__, host(), pool.thread_count()))
-    path = cache.entry_path(cache.package_version(), setting, summary.digest.hexdigest())
+        return lower()
+    fingerprint = _Fingerprint(program)
+    setting = repr((sys.version, np.__version__, target))
+    path = cache.entry_path(cache.package_version(), setting, fingerprint.digest.hexdigest())
     stored = path and cache.read(path)
     if stored:
-        return _Reader(stored, summary.objects).load()
-    translation, content = translate(), io.BytesIO()
-    _Writer(content, summary.objects).dump(translation)
+        return _Reader(stored, fingerprint.objects).load()
+    lowered, content = lower(), io.BytesIO()
+    _Writer(content, fingerprint.objects).dump(lowered)
     if path:
         cache.write(path, content.getvalue())
-    return translation
+    return lowered
 
 
 class _Reader(pickle.Unpickler):
@@ -69,7 +68,7 @@ class _Writer(pickle.Pickler):
         return self.numbers.get(id(item))
 
 
-class _Summary:
+class _Fingerprint:
     """A hash of all that a program says, and the objects in it that are kept by reference."""
 
     def __init__(self, program: Region) -> None:
@@ -110,5 +109,5 @@ class _Summary:
                 self.objects.append(value.also)
             # By name as well: a built-in class may also be that of a fault which we raise.
             return value.message, value.also and (self._number(id(value.also)), repr(value.also))
-        # A call's derivative rules have had their say by now.
+        # Differentiation has already run, so a call's custom rules do not matter.
         return type(value).__name__ if is_call else repr(value)
