@@ -19,7 +19,8 @@ MODULES = {
         UnsupportedError Variable abs acos acosh add all any arange argmax argmin argsort asarray
         asin asinh astype atan atan2 atanh bitwise_and bitwise_invert bitwise_left_shift bitwise_or
         bitwise_right_shift bitwise_xor bool broadcast_arrays broadcast_shapes broadcast_to can_cast
-        case ceil check checkpoint clip collective concat cond conj constant copysign cos cosh
+        callback case ceil check checkpoint clip collective concat cond conj constant copysign cos
+        cosh
         count_nonzero cumulative_prod cumulative_sum custom_jvp custom_vjp dataflow device devices
         diff divide dynamic_slice dynamic_update_slice e empty empty_like equal erf erfc
         execute_fn_for_device exp expand_dims expm1 export eye finfo flip float32 float64 floor

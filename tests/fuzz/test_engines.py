@@ -57,7 +57,7 @@ def test_random_programs_and_the_runtime_compile_for_other_machines(cpu, registe
 
 
 def test_those_programs_use_every_primitive_and_dtype():
-    unseen = {*PRIMITIVES.values(), *DTYPES} - BETWEEN_DEVICES
+    unseen = {*PRIMITIVES.values(), *DTYPES} - BETWEEN_DEVICES - {PRIMITIVES["callback"]}
     for seed in range(PROGRAMS):
         generator = Generator(seed)
         traced = ab.function(generator.program(), input_signature=generator.specs()).trace()

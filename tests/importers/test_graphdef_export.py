@@ -77,7 +77,7 @@ def accepts(primitive, *arrays):
 
 
 def test_every_primitive_is_written_but_those_that_communicate():
-    assert set(PRIMITIVES) - set(RULES) <= {"collective", "send", "receive"}
+    assert set(PRIMITIVES) - set(RULES) <= {"callback", "collective", "send", "receive"}
 
 
 @pytest.mark.parametrize(

@@ -13,7 +13,9 @@ from anabranch.api.wrapping import compile_like, engine_of, expect_function, nam
 from anabranch.capture import capture
 from anabranch.ir.graph import Value
 from anabranch.ir.types import TensorType, is_float
+from anabranch.passes.autodiff.activity import has_rule
 from anabranch.passes.autodiff.backward import Seed
+from anabranch.passes.autodiff.markers import can_rerun
 from anabranch.passes.autodiff.rules import Gaps
 from anabranch.support import tree
 from anabranch.tracing.recording import recordable
@@ -190,8 +192,11 @@ def hessian(f: AnyFunction, argnums: Argnums = 0, has_aux: bool = False) -> Func
 
 
 def _prefers_columns(traced: Traced, outputs: Sequence[Value]) -> bool:
-    rules = (node.attrs.get("rule") for node in traced.region.walk() if node.regions)
-    if any(rule is not None and rule.jvp is None for rule in rules):
+    """Each column runs the function again, and a custom rule runs it with its effects."""
+    customs = [node for node in traced.region.walk() if has_rule(node)]
+    if not can_rerun(traced.region) or any(
+        node.attrs["rule"].jvp is None or node.has_effects for node in customs
+    ):
         return False
     columns, rows = (
         sum(math.inf if (count := value.tensor_type.count) is None else count for value in values)

@@ -1,6 +1,7 @@
 """The public names, other than the array functions and the files."""
 
 from anabranch.api.builder import Builder
+from anabranch.api.callbacks import callback
 from anabranch.api.computation import Computation, TensorSpec
 from anabranch.api.custom_rules import checkpoint, custom_jvp, custom_vjp
 from anabranch.api.function import Function, function
@@ -17,8 +18,8 @@ from anabranch.tracing.tensor import Tensor
 
 __all__ = [
     "Builder", "Computation", "Error", "ExecutionError", "Function", "GraphError", "Tensor",
-    "TensorArray", "TensorSpec", "UnsupportedError", "Variable", "case", "check", "checkpoint",
-    "cond", "custom_jvp", "custom_vjp", "device", "devices", "execute_fn_for_device", "fori_loop",
-    "function", "grad", "hessian", "jacobian", "jvp", "map_fn", "print", "scan", "stop_gradient",
-    "switch_case", "value_and_grad", "vjp", "vmap", "while_loop",
+    "TensorArray", "TensorSpec", "UnsupportedError", "Variable", "callback", "case", "check",
+    "checkpoint", "cond", "custom_jvp", "custom_vjp", "device", "devices", "execute_fn_for_device",
+    "fori_loop", "function", "grad", "hessian", "jacobian", "jvp", "map_fn", "print", "scan",
+    "stop_gradient", "switch_case", "value_and_grad", "vjp", "vmap", "while_loop",
 ]  # fmt: skip

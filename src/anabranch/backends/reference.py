@@ -21,14 +21,16 @@ _BAD_SHAPES = Fault("{}", ValueError)
 
 def interpret(program: Region, arguments: Sequence[Any]) -> list[Any]:
     """Runs a closed region on NumPy arrays. The results may be views of the arguments."""
+    interpreter = _Interpreter()
     with deep_recursion(), np.errstate(all="ignore"):
-        return _Interpreter().region(program, arguments)
+        return interpreter.region(program, arguments)
 
 
 class _Interpreter:
     def __init__(self) -> None:
         self.values: dict[Value, Any] = {}
         self.unchecked: dict[Node, bool] = {}
+        self.errstate = np.geterr()  # the caller's, which a callback runs under
 
     def read(self, values: Sequence[Value]) -> list[Any]:
         return [self.values[v] if v.constant is None else v.constant for v in values]
@@ -60,7 +62,11 @@ class _Interpreter:
             self.unchecked[node] = has_unknown_sizes(node)
         if self.unchecked[node]:
             _check_shapes(node, inputs)
-        result = node.primitive.evaluate(*inputs, **node.attrs)
+        if node.primitive.effect:
+            with np.errstate(**self.errstate):
+                result = node.primitive.evaluate(*inputs, **node.attrs)
+        else:
+            result = node.primitive.evaluate(*inputs, **node.attrs)
         return list(result) if node.primitive.multiple_results else [result] * len(node.outputs)
 
     def loop(self, node: Node, count: int, carried: list[Any]) -> list[Any]:

@@ -25,7 +25,7 @@ from anabranch.ir.graph import Node, Region, Value
 from anabranch.ir.primitive import locate
 from anabranch.ir.types import ListType
 from anabranch.passes.rewriting import Rewrite
-from anabranch.primitives import communication, effects
+from anabranch.primitives import communication, effects, foreign
 from anabranch.support.errors import UnsupportedError
 
 Step = Callable[[Sequence[Any]], Sequence[Any]]
@@ -124,7 +124,7 @@ def _sides(nodes: Sequence[Node]) -> list[Side]:
     for at, node in enumerate(nodes):
         found = set(map(_side_of, _devices_in(node)))
         has_lists = any(isinstance(v.type, ListType) for v in (*node.reads(), *node.outputs))
-        if node.primitive in (communication.collective, effects.print_):
+        if node.primitive in (communication.collective, effects.print_) or foreign.is_foreign(node):
             sides.append(_HOST)
         elif len(found) == 1:
             sides += found

@@ -20,7 +20,7 @@ from anabranch.arrays.devices import Device
 from anabranch.ir import regions
 from anabranch.ir.graph import Node, Region, Value
 from anabranch.ir.types import ListType
-from anabranch.primitives import communication, layout, lists
+from anabranch.primitives import communication, foreign, layout, lists
 from anabranch.tracing.tensor import constant_value
 
 Site = frozenset[Device]
@@ -53,6 +53,7 @@ class Layout:
         self.lockstep: dict[Node, list[Transfer]] = {}  # sent and awaited at the end of each trip
         self._meets: set[Node] = set()  # the collectives, and the nodes that hold one
         self._list_devices = _list_devices(program)
+        self._calls_out = any(foreign.is_foreign(n) and n.has_effects for n in program.walk())
         self._place(program)
         # Each process takes a result from a device of its own, so others have to send it one.
         everywhere = locate(None)
@@ -73,13 +74,23 @@ class Layout:
                 self._place_regions(node)
                 continue
             site = self._list_site([*node.inputs, *node.outputs]) or self._locate(node.device)
+            meets = node.primitive is communication.collective
             if node.primitive is layout.size:
                 site = self.homes.get(node.inputs[0], site)
+            elif self._calls_out and node.has_effects and not meets:
+                site = self._calling_threads(node.device)
             self.sites[node] = site
             self.homes.update(dict.fromkeys(node.outputs, site))
-            if node.primitive is communication.collective:
+            if meets:
                 self._meets.add(node)
         self.order[region] = in_rounds(region.nodes, self._meets, self.sites.__getitem__)
+
+    def _calling_threads(self, placed: Device | None) -> Site:
+        """Where a program with foreign effects has all its effects, which keeps them in order."""
+        everywhere = sorted(self._locate(None))
+        if placed is None or placed.task is None:
+            return frozenset(everywhere)
+        return frozenset([everywhere[placed.task % len(everywhere)]])
 
     def _list_site(self, values: Iterable[Value]) -> Site | None:
         found = (self._list_devices[v] for v in values if isinstance(v.type, ListType))

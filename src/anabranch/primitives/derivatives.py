@@ -77,7 +77,14 @@ class Tangent(NamedTuple):
     operands: slice = FIRST
 
 
-Derivative = Constant | Partials | Linear | Bilinear | Tangent
+class Refusal(NamedTuple):
+    """No derivative is known. To need one through `operands` raises with `message`."""
+
+    message: str
+    operands: slice = ALL
+
+
+Derivative = Constant | Partials | Linear | Bilinear | Tangent | Refusal
 CONSTANT = Constant()
 
 

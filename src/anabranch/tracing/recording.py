@@ -17,6 +17,8 @@ from anabranch.tracing.tensor import is_symbolic_tensor
 P = ParamSpec("P")
 R = TypeVar("R")
 
+_CALLS_USER_CODE: set[object] = set()
+
 
 class Recorder(Protocol):
     def record(
@@ -72,10 +74,20 @@ def recordable(fn: Callable[P, R]) -> Callable[P, R]:
     return op
 
 
+def calls_user_code(fn: Callable[P, R]) -> Callable[P, R]:
+    """Marks a function whose errors are the user's, even those of a builtin, which has no frame."""
+    _CALLS_USER_CODE.add(fn.__code__)
+    return fn
+
+
 def name_the_line(error: Exception) -> None:
     """Adds the user's line to an error of ours. Those from the user's own code stay as they are."""
     trace = error.__traceback__
-    while trace is not None and trace.tb_next is not None:
+    while trace is not None:
+        if trace.tb_frame.f_code in _CALLS_USER_CODE:
+            return
+        if trace.tb_next is None:
+            break
         trace = trace.tb_next
     is_ours = trace is not None and trace.tb_frame.f_code.co_filename.startswith(PACKAGE_FOLDER)
     if is_ours and len(error.args) == 1 and "\n  at " not in str(error.args[0]):

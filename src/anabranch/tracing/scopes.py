@@ -320,7 +320,7 @@ def evaluate(
     primitive: Primitive, inputs: Sequence[Value], attrs: dict[str, Any], types: Sequence[Type]
 ) -> list[Value]:
     """Runs a primitive on constants."""
-    with np.errstate(all="ignore"):
+    with nullcontext() if primitive.effect else np.errstate(all="ignore"):
         result = primitive.evaluate(*(value.constant for value in inputs), **attrs)
     results = result if primitive.multiple_results else [result] * len(types)
     return [

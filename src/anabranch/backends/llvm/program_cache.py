@@ -2,8 +2,8 @@
 
 The passes and the lowering take about as long as LLVM does, so caching object code alone would
 save only half. The key covers the traced program, this package's files, NumPy and the target.
-Arrays and exception classes that came from the program are stored as
-references into it, so a model's weights are not written out again.
+Arrays, callbacks and exception classes that came from the program are stored as references into
+it, so a model's weights are not written out again.
 """
 
 from __future__ import annotations
@@ -24,6 +24,7 @@ from anabranch.backends.llvm.targets.target import Target
 from anabranch.ir.graph import Region, Value
 from anabranch.ir.primitive import Fault
 from anabranch.ir.types import Size
+from anabranch.primitives.foreign import PythonFunction
 
 
 @dataclass(frozen=True)
@@ -104,6 +105,10 @@ class _Fingerprint:
         return number, str(value.type), unknown, value.constant is None
 
     def _attribute(self, value: Any, is_call: bool) -> Any:
+        if isinstance(value, PythonFunction):  # the code depends only on the node's types
+            if value not in self._numbers:
+                self.objects.append(value)
+            return self._number(value)
         if isinstance(value, Fault):
             if value.also is not None and id(value.also) not in self._numbers:
                 self.objects.append(value.also)

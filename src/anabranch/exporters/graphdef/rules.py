@@ -94,7 +94,7 @@ class Translation:
         self.define(region.params, arguments)
         for node in region.nodes:
             if node.primitive.name not in RULES:
-                raise refusal(f"the {node.primitive.name} op", node)
+                raise refusal(node.attrs.get("target", f"the {node.primitive.name} op"), node)
             # Effects keep their order, and a check speaks before the op that it protects fails.
             body.after = body.last_effect if node.has_effects or node.may_fail else []
             outputs = RULES[node.primitive.name](self, node)

@@ -64,7 +64,8 @@ class _Tangents(Rerun):
             return self.dual_call(node, inputs)
         if node.regions:
             return self.dual_loop(node, inputs[0], inputs[1:])
-        (self.values[node.outputs[0]],) = outputs = super().node(node, inputs)
+        outputs = super().node(node, inputs)
+        self.values.update(zip(node.outputs, outputs, strict=True))
         self.keep(node.outputs, [push_forward(node, lambda v: wrap(self[v]), self.tangents.get)])
         return outputs
 

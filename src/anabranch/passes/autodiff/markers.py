@@ -8,7 +8,7 @@ rule on zero tangents, which is dead code. None of this hides anything from a la
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
-from anabranch.ir.graph import Node, Value
+from anabranch.ir.graph import Node, Region, Value
 from anabranch.ir.primitive import Primitive, locate
 from anabranch.primitives.derivatives import CONSTANT, FIRST_TWO, Blank, Linear
 from anabranch.support.errors import UnsupportedError
@@ -56,6 +56,13 @@ class KeepingMarkers(Replay):
         return super().node(node, inputs)
 
 
+def can_rerun(region: Region) -> bool:
+    """False if it reads the result of an effect, which only its first run may have."""
+    return not region.has_effects or not any(
+        n.primitive.effect and n.outputs for n in region.walk()
+    )
+
+
 class Rerun(Replay):
     """Replays without markers. If `quiet`, the code has run before, so its effects are left out."""
 
@@ -71,8 +78,9 @@ class Rerun(Replay):
             return super().node(node, inputs)
         if node.outputs:
             message = (
-                f"this derivative would have to run {node.primitive.name} again. Move it out of"
-                " the vmap, checkpoint or Jacobian."
+                f"this derivative would have to run {node.attrs.get('target', node.primitive)}"
+                " again. Call ab.vjp and its pullback inside one ab.function, or move this out of"
+                " the vmap or checkpoint."
             )
             raise UnsupportedError(locate(message, node.origin))
         return []

@@ -3,6 +3,7 @@ differentiate by, plain calls are inlined, and forward rules are spliced in betw
 
 A value that a loop or a case only hands on is read from where it came, so that it is never saved.
 The insides of maps and checkpoints are left alone: they are prepared when they are run again.
+Those that cannot be run again become plain loops and plain code.
 """
 
 from collections.abc import Callable, Sequence
@@ -160,4 +161,5 @@ def _held(inputs: Sequence[Value]) -> list[Operand]:
 
 def reruns(node: Node) -> bool:
     """Whether the backward sweep runs the node's body again, and saves nothing from inside."""
-    return node.primitive is regions.map_ or bool(node.attrs.get("checkpoint"))
+    asks = node.primitive is regions.map_ or bool(node.attrs.get("checkpoint"))
+    return asks and markers.can_rerun(node.regions[0])

@@ -24,6 +24,7 @@ from anabranch.primitives.derivatives import (
     Linear,
     Operand,
     Partials,
+    Refusal,
     Tangent,
     choose,
     plus,
@@ -65,6 +66,8 @@ def _stated(node: Node) -> Any:
     if derivative is None:
         message = f"{node.primitive.name} has no derivative. Put ab.stop_gradient on its input."
         raise UnsupportedError(locate(message, node.origin))
+    if isinstance(derivative, Refusal):
+        raise UnsupportedError(locate(derivative.message, node.origin))
     return derivative
 
 

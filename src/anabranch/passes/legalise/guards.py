@@ -23,6 +23,7 @@ from anabranch.ir.primitive import (
 )
 from anabranch.ir.types import INT64, is_float
 from anabranch.passes.legalise.ranges import Ranges
+from anabranch.passes.legalise.reports import refuse_foreign_calls
 from anabranch.primitives import effects, indexing, layout, reductions
 from anabranch.tracing.replay import Replay
 from anabranch.tracing.scopes import bind, wrap
@@ -34,6 +35,7 @@ _SIZED = {"iota": 0, "broadcast": 1, "reshape": 1, "windows": 1}
 
 
 def add_guards(program: Region) -> Region:
+    refuse_foreign_calls(program)
     return _Guards(Ranges(program)).program(program)
 
 

@@ -5,7 +5,10 @@ import sys
 import warnings
 from collections.abc import Sequence
 
-from anabranch.ir.graph import Node
+from anabranch.ir.graph import Node, Region
+from anabranch.ir.primitive import locate
+from anabranch.primitives.foreign import is_foreign
+from anabranch.support.errors import UnsupportedError
 from anabranch.tracing.scopes import PACKAGE_FOLDER
 
 _SHOWN = 5
@@ -17,6 +20,15 @@ def message_of(node: Node) -> str:
     pieces = string.Formatter().parse(template)
     text = "".join(literal + ("" if field is None else "...") for literal, field, _, _ in pieces)
     return f'"{" ".join(text.split())}"'
+
+
+def refuse_foreign_calls(program: Region) -> None:
+    for node in filter(is_foreign, program.walk()):
+        message = (
+            f"{node.attrs['target']} runs only in this process, on the CPU, so it cannot be"
+            " exported or put in a loop on an accelerator. Pass its result as an argument."
+        )
+        raise UnsupportedError(locate(message, node.origin))
 
 
 def warn_of(nodes: Sequence[Node], consequence: str) -> None:

@@ -63,14 +63,14 @@ class Reporter:
     def __call__(self, site: int, address: int) -> None:
         self._sites[site](address)
 
-    def _add(self, site: Callable[[int], None]) -> int:
+    def add(self, site: Callable[[int], None]) -> int:
         self._sites.append(site)
         return len(self._sites) - 1
 
     def integer_fault(self, fault: Fault, origin: str, count: int) -> int:
-        return self._add(partial(_with_integers, count, partial(raise_fault, fault, origin)))
+        return self.add(partial(_with_integers, count, partial(raise_fault, fault, origin)))
 
     def tensors(self, types: Sequence[TensorType], receive: Callable[..., Any]) -> int:
         """A site whose words are, for each tensor, the address of its elements and its sizes."""
         plain = [TensorType(type_.dtype, type_.known_shape) for type_ in types]
-        return self._add(partial(_with_tensors, plain, receive))
+        return self.add(partial(_with_tensors, plain, receive))

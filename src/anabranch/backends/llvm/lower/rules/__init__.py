@@ -5,6 +5,7 @@ from anabranch.backends.llvm.lower.rules import (
     control,
     effects,
     elementwise,
+    foreign,
     gathering,
     indexing,
     layout,
@@ -16,6 +17,6 @@ from anabranch.backends.llvm.lower.rules import (
 )
 
 __all__ = [
-    "communication", "control", "effects", "elementwise", "gathering", "indexing", "layout",
-    "lists", "loops", "products", "reductions", "sorting",
+    "communication", "control", "effects", "elementwise", "foreign", "gathering", "indexing",
+    "layout", "lists", "loops", "products", "reductions", "sorting",
 ]  # fmt: skip

@@ -1,0 +1,109 @@
+"""Calls that leave the compiled program. Only the CPU can make them, and no file can hold them."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from anabranch.ir.graph import Node, Value
+from anabranch.ir.primitive import Fault, Primitive, always
+from anabranch.ir.types import DTYPES, TensorType
+from anabranch.primitives.derivatives import Refusal
+from anabranch.primitives.rules import common_dtype
+from anabranch.tracing.promotion import weak_fits
+from anabranch.tracing.recording import calls_user_code
+from anabranch.tracing.tensor import is_masked
+
+Array = np.ndarray[Any, Any]
+
+_WRONG_KIND = Fault("{} must return {}, but returned {}", TypeError)
+_WRONG_SHAPE = Fault("{} must return {}, but returned shape {}", ValueError)
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class PythonFunction:
+    """The attribute `target` of a callback. `name` is what errors call it."""
+
+    fn: Callable[..., Any]
+    name: str
+    results: tuple[TensorType, ...]  # with None for an unknown size
+
+    def __repr__(self) -> str:
+        return self.name
+
+    @calls_user_code
+    def __call__(self, arrays: Sequence[Array]) -> list[Array]:
+        """The results, checked. They may share memory with what `fn` keeps."""
+        found = self.fn(*arrays)
+        if not self.results:
+            return []
+        if not isinstance(found, list | tuple) or len(found) != len(self.results):
+            raise _WRONG_KIND(self.name, f"{len(self.results)} values", _describe(found))
+        return [self._checked(*pair) for pair in zip(found, self.results, strict=True)]
+
+    def _checked(self, item: Any, type_: TensorType) -> Array:
+        try:
+            array = np.asarray(item)
+            if array.dtype != type_.dtype and _adopts(item, array, type_.dtype):
+                array = np.asarray(item, type_.dtype)
+        except (ValueError, OverflowError) as error:
+            raise _WRONG_KIND(self.name, type_, f"{_describe(item)}: {error}") from None
+        if array.dtype != type_.dtype or is_masked(item):
+            raise _WRONG_KIND(self.name, type_, _describe(item))
+        if array.shape != type_.shape and (
+            array.ndim != type_.rank
+            or any(a != b for a, b in zip(array.shape, type_.shape, strict=True) if b is not None)
+        ):
+            raise _WRONG_SHAPE(self.name, type_, array.shape)
+        return array
+
+
+def _adopts(item: Any, array: Array, dtype: np.dtype[Any]) -> bool:
+    """Python's numbers and lists take any dtype that holds their kind. Arrays keep their own."""
+    if isinstance(item, np.generic) or not isinstance(item, int | float | list | tuple):
+        return array.dtype.newbyteorder("=") == dtype
+    return not array.size or (array.dtype in DTYPES and weak_fits(array.dtype, dtype))
+
+
+def _describe(item: Any) -> str:
+    kind = type(item).__name__
+    if isinstance(item, list | tuple):
+        return f"a {kind} of {len(item)}"
+    return f"{kind} of {item.dtype}" if hasattr(item, "dtype") else kind
+
+
+def _callback_types(*operands: Value, target: PythonFunction) -> Sequence[TensorType]:
+    for operand in operands:
+        common_dtype(target.name, [operand], DTYPES)
+    return target.results
+
+
+def _callback(*arrays: Array, target: PythonFunction) -> list[Array]:
+    results = target([np.array(array, order="C") for array in arrays])
+    return [np.array(result, order="C") for result in results]
+
+
+def _no_derivative(attrs: dict[str, Any]) -> Refusal:
+    return Refusal(
+        f"{attrs['target']} has no derivative by its arguments. Put ab.stop_gradient on them, or"
+        " give it one with ab.custom_jvp or ab.custom_vjp."
+    )
+
+
+# callback(*operands; target) hands private copies of its operands to a Python function.
+callback = Primitive(
+    "callback",
+    _callback_types,
+    _callback,
+    derivative=_no_derivative,
+    may_fail=always,
+    effect=True,
+    multiple_results=True,
+)
+
+
+def is_foreign(node: Node) -> bool:
+    return node.primitive is callback
