@@ -24,7 +24,7 @@ from anabranch.capture import shorten_traceback
 from anabranch.distributed.resident import Resident
 from anabranch.ir.types import TensorType
 from anabranch.support import tree
-from anabranch.support.locks import new_lock
+from anabranch.support.caching import LruCache
 from anabranch.tracing.operators import Operators
 from anabranch.tracing.recording import name_the_line, recording
 from anabranch.tracing.scopes import context, scope_for
@@ -87,8 +87,7 @@ class Function:
         if unknown := self._static - set(self._signature.parameters):
             raise ValueError(f"{self._name} has no parameter {min(unknown)!r} to make static")
         self._specs = None if input_signature is None else _checked_specs(input_signature)
-        self._computations: dict[Any, Computation] = {}
-        self._lock = new_lock()
+        self._computations = LruCache[Computation](_CACHED_COMPUTATIONS)
         self._repeats: tuple[Callable[..., Any], ...] = ()
         self._keyword_repeats: dict[tuple[str, ...], tuple[Callable[..., Any], ...]] = {}
         self._is_method = next(iter(self._signature.parameters), None) == "self"
@@ -193,16 +192,13 @@ class Function:
             for spec, leaf in zip(specs, call.leaves, strict=True)
         )
         key = call.key, kinds, context.device
-        with self._lock:
-            computation = self._computations.pop(key, None)
+        with self._computations.lock:
+            computation = self._computations.get(key)
             if computation is None or not computation._fits_variables():
                 computation = self._trace(call, kinds)
                 forget = functools.partial(_forget_the_dead, weakref.ref(self))
                 computation._watches = [each.watch(forget) for _, each in call.key.identities]
-            self._computations[key] = computation  # now the most recently used
-            if len(self._computations) > _CACHED_COMPUTATIONS:
-                oldest, *_ = self._computations.copy()
-                self._computations.pop(oldest, None)
+                self._computations.put(key, computation)
         return computation
 
     def _trace(self, call: Arguments, kinds: Sequence[tuple[Any, Any, bool]]) -> Computation:
@@ -263,9 +259,9 @@ def _forget_the_dead(owner: Callable[[], Function | None], _: Any) -> None:
     """Drops the programs for instances and Variables that are gone. It may run at any moment."""
     if (function := owner()) is not None:
         function._repeats, function._keyword_repeats = (), {}
-        for key in function._computations.copy():
-            if any(identity.item() is None for _, identity in key[0].identities):
-                function._computations.pop(key, None)
+        function._computations.discard(
+            lambda key: any(x.item() is None for _, x in key[0].identities)
+        )
 
 
 def function_behind(fn: Any) -> Any:

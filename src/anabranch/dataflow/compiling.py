@@ -7,7 +7,7 @@ rank or an axis is compiled in, once for each value.
 
 from collections.abc import Callable, Hashable, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 
@@ -18,8 +18,8 @@ from anabranch.dataflow.evaluation import MissingOpsError, Run, in_order
 from anabranch.dataflow.nodes import Shape, Slot, Subgraph, communicates
 from anabranch.dataflow.values import read
 from anabranch.ir.types import is_exact
+from anabranch.support.caching import LruCache
 from anabranch.support.errors import UnsupportedError
-from anabranch.support.locks import new_lock
 from anabranch.tracing.cells import Cell
 from anabranch.tracing.recording import unrecorded
 from anabranch.tracing.tensor import Tensor, known_value, to_tensor
@@ -53,15 +53,14 @@ class Compiler:
     ) -> None:
         self.passed, self.baked = list(passed), dict(baked)
         self._subgraph, self._feed, self._backend = subgraph, feed, backend
-        self._lock = new_lock()
         self._compiled_in: tuple[int, ...] = ()
-        self._by_shapes: dict[Hashable, _Program] = {}
-        self._general: dict[Hashable, _Program | None] = {}  # None where sizes must be known
+        self._by_shapes = LruCache[_Program](_KEPT_PROGRAMS)
+        self._general = LruCache[_Program | Literal[False]](_KEPT_PROGRAMS)  # False: needs sizes
         self._seen: dict[tuple[int, ...], list[tuple[Shape, ...]]] = {}
 
     def run(self, arguments: list[Array]) -> tuple[list[Array], dict[Slot, Array]]:
         """The results, and the slots that have new values."""
-        with self._lock:
+        with self._by_shapes.lock:
             program = self._by_shapes.get(self._key(arguments)) or self._program_for(arguments)
         if program.compiled_in:
             arguments = [x for at, x in enumerate(arguments) if at not in program.compiled_in]
@@ -87,8 +86,7 @@ class Compiler:
         program = self._general_program(arguments, seen) or self._exact_program(arguments)
         if len(seen) < EXACT_SHAPES and shapes not in seen:
             seen.append(shapes)
-        self._remember(self._by_shapes, self._key(arguments), program)
-        return program
+        return self._by_shapes.put(self._key(arguments), program)
 
     def _general_program(self, arguments: list[Array], seen: list[Any]) -> _Program | None:
         shapes = tuple(x.shape for x in arguments)
@@ -104,15 +102,15 @@ class Compiler:
             )
         ]
         key = self._key(arguments, seen[-1])
-        if key not in self._general:
+        if (program := self._general.get(key)) is None:
             try:
                 program = self._trace(arguments, seen[-1], self._compiled_in)
             except MissingOpsError:
                 raise
             except UnsupportedError:
-                program = None
-            self._remember(self._general, key, program)
-        return self._general[key]
+                program = False
+            self._general.put(key, program)
+        return program or None
 
     def _exact_program(self, arguments: list[Array]) -> _Program:
         shapes = [x.shape for x in arguments]
@@ -137,15 +135,9 @@ class Compiler:
                 continue
             needed.remove(at)
         self._compiled_in = tuple(sorted(needed))
-        self._by_shapes.clear()
-        self._general.clear()
+        self._by_shapes.discard()
+        self._general.discard()
         return program
-
-    @staticmethod
-    def _remember(cache: dict[Hashable, Any], key: Hashable, program: _Program | None) -> None:
-        cache[key] = program
-        if len(cache) > _KEPT_PROGRAMS:
-            del cache[next(iter(cache))]
 
     def _trace(
         self, arguments: Sequence[Array], shapes: Sequence[Any], compiled_in: tuple[int, ...]

@@ -26,6 +26,7 @@ from anabranch.dataflow.nodes import Kind, Names, Node, Output, Shape
 from anabranch.dataflow.plans import Plan, run_initializer
 from anabranch.dataflow.state import State
 from anabranch.ir.types import is_float
+from anabranch.support.caching import LruCache
 from anabranch.support.deadline import deadline
 from anabranch.support.errors import UnsupportedError, execution_error
 
@@ -49,7 +50,7 @@ class Session:
         self._graph, self._engine = graph, engine
         self._state = State()
         self._init_ops: list[Node] = []  # those of a file, which wait for the first use
-        self._plans: dict[Hashable, _Call] = {}
+        self._plans = LruCache[_Call](_KEPT_PLANS)
         self._version = graph._version
 
     @property
@@ -67,7 +68,7 @@ class Session:
         return self
 
     def __exit__(self, *error: object) -> None:
-        self._plans.clear()
+        self._plans.discard()
 
     def run(
         self, fetches: Any, feed_dict: Mapping[Any, Any] | None = None, timeout: float | None = None
@@ -82,7 +83,8 @@ class Session:
         elif type(feed_dict) is not dict and not isinstance(feed_dict, Mapping):
             raise TypeError(f"feed_dict must be a dict, found {type(feed_dict).__name__}")
         if self._version != self._graph._version:
-            self._plans, self._version = {}, self._graph._version
+            self._plans.discard()
+            self._version = self._graph._version
         leaves: list[Any] = []
         _collect(fetches, leaves)
         key = len(leaves), *[x if type(x) is str else _key(x) for x in (*leaves, *feed_dict)]
@@ -175,10 +177,7 @@ class Session:
         fed = feedable([self._tensor(item) for item in feed_keys])
         fetches, targets, places = self._resolve(leaves, fed)
         plan = Plan(fed, fetches, targets, self._state, self._engine, self._backend)
-        call = self._plans[key] = _Call(plan, [(x.name, *declared(x)) for x in fed], places)
-        if len(self._plans) > _KEPT_PLANS:
-            self._plans.pop(next(iter(self._plans)), None)
-        return call
+        return self._plans.put(key, _Call(plan, [(x.name, *declared(x)) for x in fed], places))
 
     def _resolve(
         self, leaves: Sequence[Any], fed: Sequence[Output]
