@@ -89,6 +89,7 @@ class Computation:
         engine: str,
         bind_arguments: Callable[..., tuple[Any, ...]] | None = None,
         trace_for_xla: Callable[[], Computation] | None = None,
+        fastmath: bool = False,
     ) -> None:
         """Users get one from `Function.trace` or `Builder.build`.
 
@@ -100,7 +101,7 @@ class Computation:
         self._parameters = tuple(parameters)
         self._result = result
         self._weak_results = tuple(weak_results)
-        self._engine = engine
+        self._engine, self._fastmath = engine, fastmath
         self._bind_arguments = bind_arguments
         self._trace_for_xla = trace_for_xla
         self._cell_types = [cell.content.type for cell in program.reads]
@@ -138,7 +139,9 @@ class Computation:
             if self._executable is None:
                 from anabranch.backends.llvm.executable import Executable
 
-                self._executable = Executable(self._program.region, lambda: self._region)
+                self._executable = Executable(
+                    self._program.region, lambda: self._region, fastmath=self._fastmath
+                )
             return self._executable
 
     def _fits_variables(self) -> bool:

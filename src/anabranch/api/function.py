@@ -46,17 +46,19 @@ def function(  # type: ignore[misc]
     input_signature: Sequence[Any] | None = None,
     static_argnames: str | Sequence[str] = (),
     engine: str = "native",
+    fastmath: bool = False,
 ) -> Any:
     """Compiles `fn` once for each structure, types and shapes of its arguments.
 
     Captured arrays and numbers are copied when it is traced: only arguments and Variables stay
     live. With an `input_signature` of `TensorSpec`s it compiles once. Arguments named in
-    `static_argnames` stay Python values, and each new one compiles again.
+    `static_argnames` stay Python values, and each new one compiles again. `fastmath` lets
+    arithmetic round differently from NumPy's, for speed.
     """
     check_engine(engine)
     if fn is None:
-        return lambda fn: Function(fn, input_signature, static_argnames, engine)
-    return Function(fn, input_signature, static_argnames, engine)
+        return lambda fn: Function(fn, input_signature, static_argnames, engine, fastmath)
+    return Function(fn, input_signature, static_argnames, engine, fastmath)
 
 
 def _signature_of(fn: Callable[..., Any]) -> inspect.Signature:
@@ -75,13 +77,14 @@ class Function:
         input_signature: Sequence[Any] | None = None,
         static_argnames: str | Sequence[str] = (),
         engine: str = "native",
+        fastmath: bool = False,
     ) -> None:
         if not callable(fn):
             raise TypeError(f"ab.function needs a function, found {type(fn).__name__}")
         functools.update_wrapper(self, fn, updated=())
         self._fn = fn
         self._name = getattr(fn, "__name__", type(fn).__name__)
-        self._engine = engine
+        self._engine, self._fastmath = engine, fastmath
         self._signature = _signature_of(fn)
         self._static = {static_argnames} if isinstance(static_argnames, str) else {*static_argnames}
         if unknown := self._static - set(self._signature.parameters):
@@ -238,11 +241,12 @@ class Function:
             self._engine,
             call.binder(),
             trace_for_xla if assumes_a_cpu else None,
+            self._fastmath,
         )
 
     def _without_programs(self) -> Function:
         """A copy that a Computation can hold without making a cycle, which would delay freeing."""
-        bare = Function(self._fn, self._specs, tuple(self._static), self._engine)
+        bare = Function(self._fn, self._specs, tuple(self._static), self._engine, self._fastmath)
         bare._is_method, bare._keeps_keywords = self._is_method, self._keeps_keywords
         return bare
 
@@ -251,7 +255,7 @@ class Function:
 
     def __reduce__(self) -> Any:
         """By name if it decorates a function or a method, and else by the function it wraps."""
-        options = self._specs, tuple(self._static), self._engine
+        options = self._specs, tuple(self._static), self._engine, self._fastmath
         return global_name(self) or (Function, (self._fn, *options))
 
 

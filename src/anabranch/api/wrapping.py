@@ -23,6 +23,10 @@ def engine_of(fn: Any) -> str:
     return getattr(function_behind(fn), "_engine", "native")
 
 
+def fastmath_of(fn: Any) -> bool:
+    return getattr(function_behind(fn), "_fastmath", False)
+
+
 def static_names(fn: Any) -> tuple[str, ...]:
     owner = function_behind(fn)
     return tuple(sorted(owner._static)) if isinstance(owner, Function) else ()
@@ -40,7 +44,7 @@ class _Transformed(Function):
 def compile_like(
     transformed: Callable[..., Any], made_by: tuple[Any, ...], keeps_keywords: bool = False
 ) -> Function:
-    """`transformed` with the parameters, static arguments and engine of the user's function.
+    """`transformed` with the parameters, static arguments and options of the user's function.
 
     `made_by` holds the transform, that function and the transform's other arguments.
     """
@@ -52,7 +56,7 @@ def compile_like(
     transformed.__doc__ = f"ab.{transform} of {name_of(fn)}."
     with contextlib.suppress(ValueError):  # some built-in functions declare no parameters
         transformed.__signature__ = inspect.signature(fn)  # type: ignore[attr-defined]
-    compiled = _Transformed(transformed, None, static_names(fn), engine_of(fn))
+    compiled = _Transformed(transformed, None, static_names(fn), engine_of(fn), fastmath_of(fn))
     compiled._made_by = made_by
     compiled._keeps_keywords = keeps_keywords or tells_keywords_apart(fn)
     return compiled

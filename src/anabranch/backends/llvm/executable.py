@@ -11,6 +11,7 @@ from typing import Any
 
 import numpy as np
 
+from anabranch.backends.llvm.options import Options
 from anabranch.backends.llvm.program_cache import Lowered, cached
 from anabranch.backends.llvm.runtime.entry import PARAMETER_WORDS, RESULT_SIZES, enter
 from anabranch.backends.llvm.targets import jit
@@ -32,13 +33,16 @@ class Executable:
         simplified: Callable[[], Region] | None = None,
         *,
         may_wait: bool = False,
+        fastmath: bool = False,
     ) -> None:
         """`program` is simplified, or else `simplified()` gives that, if it is not in the cache.
 
         One that `may_wait` for another thread always releases the GIL.
         """
         target = self._target = host()
-        unit = cached(program, target, partial(_lower, simplified or (lambda: program), target))
+        options = Options(fastmath)
+        lower = partial(_lower, simplified or (lambda: program), target, options)
+        unit = cached(program, target, options, lower)
         self._library = jit.compile_module(unit.text, target)
         self._parameters = [param.tensor_type for param in program.params]
         self._results = [result.tensor_type for result in program.results]
@@ -96,14 +100,14 @@ class Executable:
         return self._library.assembly()
 
 
-def _lower(simplified: Callable[[], Region], target: Target) -> Lowered:
+def _lower(simplified: Callable[[], Region], target: Target, options: Options) -> Lowered:
     # Imported here, as a program found in the cache needs neither.
     from anabranch.backends.llvm.lower.program import lower_program
     from anabranch.backends.llvm.passes import prepare
 
     program = simplified()
     with deep_recursion():
-        unit = lower_program(prepare(program, target), target)
+        unit = lower_program(prepare(program, target), target, options)
     keeps_gil = unit.analysis.total_work <= _BRIEF_WORK and not unit.workers_may_report
     return Lowered(unit.module.text(), unit.constants, unit.reporter, keeps_gil)
 
