@@ -9,6 +9,7 @@ import anabranch as ab
 from anabranch.backends import reference
 from anabranch.backends.llvm.emit.emitter import Module
 from anabranch.backends.llvm.lower.program import lower_program
+from anabranch.backends.llvm.options import Options
 from anabranch.backends.llvm.passes import prepare
 from anabranch.backends.llvm.runtime.layout import ROUTINES
 from anabranch.backends.llvm.targets.jit import assembly
@@ -52,7 +53,7 @@ def test_random_programs_and_the_runtime_compile_for_other_machines(cpu, registe
         routine.define(modules[0])
     for generator in map(Generator, range(2000, 2000 + 10 * EFFORT)):
         traced = ab.function(generator.program(), input_signature=generator.specs()).trace()
-        modules.append(lower_program(prepare(traced._region, host()), host()).module)
+        modules.append(lower_program(prepare(traced._region, host()), host(), Options()).module)
     assert register in "".join(assembly(module.text(), True, host()) for module in modules)
 
 

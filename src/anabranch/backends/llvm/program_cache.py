@@ -1,9 +1,9 @@
 """Keeps a traced program's LLVM text in the disk cache.
 
 The passes and the lowering take about as long as LLVM does, so caching object code alone would
-save only half. The key covers the traced program, this package's files, NumPy and the target.
-Arrays, callbacks and exception classes that came from the program are stored as references into
-it, so a model's weights are not written out again.
+save only half. The key covers the traced program, this package's files, NumPy, the target and the
+options. Arrays and exception classes that came from the program are stored as references into it,
+so a model's weights are not written out again.
 """
 
 from __future__ import annotations
@@ -18,6 +18,7 @@ from typing import Any
 
 import numpy as np
 
+from anabranch.backends.llvm.options import Options
 from anabranch.backends.llvm.runtime.reports import Reporter
 from anabranch.backends.llvm.targets import cache
 from anabranch.backends.llvm.targets.target import Target
@@ -35,11 +36,13 @@ class Lowered:
     keeps_gil: bool
 
 
-def cached(program: Region, target: Target, lower: Callable[[], Lowered]) -> Lowered:
+def cached(
+    program: Region, target: Target, options: Options, lower: Callable[[], Lowered]
+) -> Lowered:
     if not cache.is_on():
         return lower()
     fingerprint = _Fingerprint(program)
-    setting = repr((sys.version, np.__version__, target))
+    setting = repr((sys.version, np.__version__, target, options))
     path = cache.entry_path(cache.package_version(), setting, fingerprint.digest.hexdigest())
     stored = path and cache.read(path)
     if stored:

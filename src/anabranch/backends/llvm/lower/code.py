@@ -27,6 +27,7 @@ from anabranch.backends.llvm.lower.expressions import (
     is_one,
     static_count,
 )
+from anabranch.backends.llvm.options import Options
 from anabranch.backends.llvm.runtime import heap, reporting
 from anabranch.backends.llvm.runtime.layout import Context
 from anabranch.backends.llvm.runtime.reports import Reporter
@@ -44,6 +45,7 @@ class Unit:
 
     analysis: Analysis
     module: Module
+    options: Options
     reporter: Reporter = field(default_factory=Reporter)
     constants: list[np.ndarray[Any, Any]] = field(default_factory=list)
     constant_numbers: dict[int, int] = field(default_factory=dict)

@@ -8,6 +8,7 @@ from anabranch.backends.llvm.lower.expressions import Array, Storage, dense_stri
 from anabranch.backends.llvm.lower.frame import Frame
 from anabranch.backends.llvm.lower.regions import lower_nodes
 from anabranch.backends.llvm.lower.slots import Slot, boxed_words, deliver
+from anabranch.backends.llvm.options import Options
 from anabranch.backends.llvm.runtime.entry import PARAMETER_WORDS
 from anabranch.backends.llvm.targets.target import Target
 from anabranch.ir.graph import Region
@@ -15,8 +16,8 @@ from anabranch.ir.graph import Region
 __all__ = ["lower_program", "rules"]
 
 
-def lower_program(program: Region, target: Target) -> Unit:
-    unit = Unit(Analysis(program), Module(target))
+def lower_program(program: Region, target: Target, options: Options) -> Unit:
+    unit = Unit(Analysis(program), Module(target), options)
     f = unit.module.function(BOOL, [PTR, PTR], name="anabranch_main")
     frame, words = Frame(Code(unit, f)), f.params[1]
     for number, param in enumerate(program.params):
