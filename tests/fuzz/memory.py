@@ -40,6 +40,11 @@ def _word(record, field):
     return ctypes.c_int64.from_address(record + 8 * field.word).value
 
 
+def heap_bytes():
+    """The size of the heap that the last call left for the next."""
+    return _word(entry._spare_contexts.value, Context.HEAP_BYTES)
+
+
 def references_left():
     """The nonzero counts in the heap that the last call left for the next."""
     root, counts = entry._spare_contexts.value, []

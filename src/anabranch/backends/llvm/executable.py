@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import array
 import ctypes
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from ctypes import c_char_p, c_int, c_void_p, py_object
 from functools import cache, partial
 from typing import Any
@@ -34,18 +34,26 @@ class Executable:
         *,
         may_wait: bool = False,
         fastmath: bool = False,
+        in_place: Mapping[int, int] | None = None,
     ) -> None:
         """`program` is simplified, or else `simplified()` gives that, if it is not in the cache.
 
-        One that `may_wait` for another thread always releases the GIL.
+        One that `may_wait` for another thread always releases the GIL. `in_place` maps a
+        parameter to the result that the call leaves in that argument, and does not return.
         """
         target = self._target = host()
-        options = Options(fastmath)
+        self._in_place = dict(in_place or {})
+        _check_in_place(program, self._in_place)
+        options = Options(fastmath, tuple(sorted(self._in_place.items())))
         lower = partial(_lower, simplified or (lambda: program), target, options)
         unit = cached(program, target, options, lower)
         self._library = jit.compile_module(unit.text, target)
         self._parameters = [param.tensor_type for param in program.params]
-        self._results = [result.tensor_type for result in program.results]
+        self._results = [
+            result.tensor_type
+            for at, result in enumerate(program.results)
+            if at not in self._in_place.values()
+        ]
         self._reporter = unit.reporter
         self._keeps_gil = unit.keeps_gil and not may_wait
         self._constants = [_aligned(constant) for constant in unit.constants]
@@ -60,8 +68,9 @@ class Executable:
     ) -> Callable[..., Any]:
         """A native callable from tensors, arrays and numbers to a tuple of tensors.
 
-        It returns NotImplemented for arguments that are not exactly what it was compiled for. A
-        parameter's weakness may be None, for either. With `bare`, the one result has no tuple.
+        It returns NotImplemented for arguments that are not exactly what it was compiled for, and
+        for a written one that is read-only or overlaps another. A parameter's weakness may be
+        None, for either. With `bare`, the one returned result has no tuple.
         """
         frame_words = PARAMETER_WORDS * len(self._parameters) + sum(
             RESULT_SIZES.word + type_.rank for type_ in self._results
@@ -76,10 +85,11 @@ class Executable:
             self._keeps_gil,
             bare,
             self._target.threads,
+            bool(self._in_place),
         ]
         types, weakness = [*self._parameters, *self._results], [*weak_parameters, *weak_results]
-        for type_, weak in zip(types, weakness, strict=True):
-            words += _port(type_, weak)
+        for at, (type_, weak) in enumerate(zip(types, weakness, strict=True)):
+            words += _port(type_, weak, at in self._in_place)
         kept_alive = self._library, self._reporter, self._constants, self._constant_table
         return _native_callable((array.array("q", words).tobytes(), kept_alive))
 
@@ -87,17 +97,39 @@ class Executable:
         """Runs on arrays of the parameters' types, in any layout."""
         results = self._plain(*arrays)
         if results is NotImplemented:
-            tidy = (np.require(item, requirements=["C", "A", "E"]) for item in arrays)
-            results = self._plain(*(item.view(to_dtype(item.dtype)) for item in tidy))
-        if results is NotImplemented:
-            raise TypeError(f"expected arrays of types {', '.join(map(str, self._parameters))}")
+            self._check_written(arrays)
+            dense = [np.require(item, requirements=["C", "A", "E"]) for item in arrays]
+            results = self._plain(*dense)
+            if results is NotImplemented:
+                raise TypeError(f"expected arrays of types {', '.join(map(str, self._parameters))}")
+            for at in self._in_place:
+                if dense[at] is not arrays[at]:
+                    arrays[at][...] = dense[at]
         return [tensor._array for tensor in results]
+
+    def _check_written(self, arrays: Sequence[np.ndarray[Any, Any]]) -> None:
+        for at in self._in_place:
+            if not arrays[at].flags.writeable:
+                raise ValueError(f"argument {at} is written, but is read-only")
+            if any(np.shares_memory(arrays[at], x) for x in (*arrays[:at], *arrays[at + 1 :])):
+                raise ValueError(f"argument {at} is written, but shares memory with another")
 
     def llvm_ir(self) -> str:
         return self._library.optimised_text()
 
     def assembly(self) -> str:
         return self._library.assembly()
+
+
+def _check_in_place(program: Region, in_place: Mapping[int, int]) -> None:
+    for parameter, result in in_place.items():
+        if not (0 <= parameter < len(program.params) and 0 <= result < len(program.results)):
+            raise ValueError(f"there is no parameter {parameter} or no result {result}")
+        old, new = program.params[parameter].tensor_type, program.results[result].tensor_type
+        if (old.dtype, old.rank) != (new.dtype, new.rank):
+            raise TypeError(f"a result of type {new} cannot be left in an argument of type {old}")
+    if len(set(in_place.values())) < len(in_place):
+        raise ValueError("each argument that is written needs a result of its own")
 
 
 def _lower(simplified: Callable[[], Region], target: Target, options: Options) -> Lowered:
@@ -112,9 +144,9 @@ def _lower(simplified: Callable[[], Region], target: Target, options: Options) -
     return Lowered(unit.module.text(), unit.constants, unit.reporter, keeps_gil)
 
 
-def _port(type_: TensorType, weak: bool | None) -> list[int]:
+def _port(type_: TensorType, weak: bool | None, is_written: bool) -> list[int]:
     """The words of a `Port`."""
-    dtype, is_scalar = to_dtype(type_.dtype), type_.rank == 0
+    dtype, is_scalar = to_dtype(type_.dtype), type_.rank == 0 and not is_written
     python_class = _PYTHON_CLASSES.get(dtype) if is_scalar and weak is not False else None
     return [
         id(dtype),
@@ -123,6 +155,7 @@ def _port(type_: TensorType, weak: bool | None) -> list[int]:
         0 if weak is None else id(weak),
         dtype.itemsize,
         type_.rank,
+        is_written,
         *(-1 if size is None else size for size in type_.known_shape),
     ]
 

@@ -6,3 +6,5 @@ from dataclasses import dataclass
 @dataclass(frozen=True)
 class Options:
     fastmath: bool = False
+    # Each parameter that is written in place, and the result that holds its final value.
+    in_place: tuple[tuple[int, int], ...] = ()

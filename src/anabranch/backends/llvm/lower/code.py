@@ -31,6 +31,7 @@ from anabranch.backends.llvm.options import Options
 from anabranch.backends.llvm.runtime import heap, reporting
 from anabranch.backends.llvm.runtime.layout import Context
 from anabranch.backends.llvm.runtime.reports import Reporter
+from anabranch.ir.graph import Value
 from anabranch.ir.primitive import NEGATIVE_SIZE, SIZE_MISMATCH, Fault
 
 SMALL_BYTES = 512  # a tensor of known size up to this lives on the stack
@@ -46,6 +47,7 @@ class Unit:
     analysis: Analysis
     module: Module
     options: Options
+    versions: dict[Value, frozenset[int]]  # of the arguments that are written in place
     reporter: Reporter = field(default_factory=Reporter)
     constants: list[np.ndarray[Any, Any]] = field(default_factory=list)
     constant_numbers: dict[int, int] = field(default_factory=dict)
@@ -206,6 +208,19 @@ class Code:
         if self._partial_results is None:
             self._partial_results = self.f.alloca(I64, words)
         return self._partial_results
+
+    def donors(self, values: Sequence[Value]) -> frozenset[int]:
+        """The parameters whose buffers may be overwritten with `values`."""
+        return frozenset().union(*(self.unit.versions.get(value, ()) for value in values))
+
+    def may_overwrite(self, block: Val, donors: frozenset[int] = frozenset()) -> Val:
+        """Whether a block has one reference, and is ours or the buffer of one of `donors`."""
+        if not self.unit.options.in_place:
+            return heap.is_unshared(block)
+        allowed = ~heap.is_donated(block)
+        for parameter in sorted(donors):
+            allowed |= heap.is_donated(block, parameter)
+        return heap.is_unshared(block) & allowed
 
     def new_block(self, dtype: np.dtype[Any], shape: Shape) -> Val:
         size = self.checked_count(shape) * dtype.itemsize

@@ -85,11 +85,13 @@ def dense_strides(shape: Shape) -> tuple[Stride, ...]:
 @dataclass(eq=False)
 class Storage:
     """A piece of memory. `owner` is its counted heap block; without one it is on the stack, or it
-    outlives the call. `unshared` says that the block is known to have no other reference."""
+    outlives the call. `unshared` says that the block is known to have no other reference. Such
+    a block may still be the caller's buffer for one of the parameters `donors`."""
 
     owner: Val | None = None
     on_stack: bool = False
     unshared: bool = False
+    donors: frozenset[int] = frozenset()
 
 
 @dataclass(eq=False)

@@ -51,6 +51,7 @@ class Frame:
         self.readers: dict[Storage, dict[Hashable, None]] = {}
         self.owns: dict[Storage, None] = {}
         self.dying: set[Hashable] = set()  # what the current node reads for the last time
+        self.outputs: Sequence[Value] = ()  # of the current node
         self._unread: dict[Storage, None] = {}
         self._pending: Nest | None = None
 
@@ -182,11 +183,11 @@ class Frame:
             if not all(reads_in_step(job.source, old) for job in self._jobs()):
                 self.flush()
             target = replace(old, shape=source.shape)
-            if old.storage.unshared:
+            if old.storage.unshared and not old.storage.donors:
                 return target
             f = self.f
             block, data = f.variable(PTR, owner), f.variable(PTR, old.base)
-            with f.if_(heap.is_unshared(owner), likely=True):
+            with f.if_(self.code.may_overwrite(owner), likely=True):
                 heap.retain(owner)  # the old reference goes once the nest has run
             with f.else_():
                 block.set(self.code.new_block(source.dtype, source.shape))
@@ -225,10 +226,16 @@ class Frame:
             return self.unshared(source, [])
         staying = self.dying.intersection(in_step)
         self.evict_readers(value, staying)
-        return self.unshared(source, {value, *staying} if value in self.dying else [])
+        last_readers = {value, *staying} if value in self.dying else []
+        return self.unshared(source, last_readers, self.code.donors(self.outputs))
 
     def unshared(
-        self, source: Expression, last_readers: Collection[Hashable], *, on_heap: bool = False
+        self,
+        source: Expression,
+        last_readers: Collection[Hashable],
+        donors: frozenset[int] = frozenset(),
+        *,
+        on_heap: bool = False,
     ) -> Array:
         """`source` in dense memory that only `last_readers` can see: its own, if that is so."""
         f = self.f
@@ -244,17 +251,17 @@ class Frame:
         self.flush()
         self.sweep()
         owner = source.storage.owner
-        if owner is None or source.storage.unshared:
+        if owner is None or (source.storage.unshared and source.storage.donors <= donors):
             return source
         block, data = f.variable(PTR, owner), f.variable(PTR, source.base)
-        with f.if_(~heap.is_unshared(owner), likely=False):
+        with f.if_(~self.code.may_overwrite(owner, donors), likely=False):
             block.set(self.code.new_block(source.dtype, source.shape))
             data.set(heap.contents(block.get()))
             size = self.code.checked_count(source.shape) * source.dtype.itemsize
             self.code.call(reporting.copy_bytes.symbol(f.module), data.get(), source.base, size)
             heap.release(self.code.context, owner)
         del self.owns[source.storage]
-        storage = self.own(Storage(block.get(), unshared=True))
+        storage = self.own(Storage(block.get(), unshared=True, donors=donors))
         return replace(source, base=data.get(), storage=storage)
 
     # The pending nest

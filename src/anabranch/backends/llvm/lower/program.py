@@ -4,6 +4,7 @@ from anabranch.backends.llvm.emit.emitter import BOOL, I64, PTR, Module, Type
 from anabranch.backends.llvm.lower import rules
 from anabranch.backends.llvm.lower.analysis import Analysis
 from anabranch.backends.llvm.lower.code import Code, Unit
+from anabranch.backends.llvm.lower.donation import donate, versions, write_back
 from anabranch.backends.llvm.lower.expressions import Array, Storage, dense_strides
 from anabranch.backends.llvm.lower.frame import Frame
 from anabranch.backends.llvm.lower.regions import lower_nodes
@@ -17,9 +18,10 @@ __all__ = ["lower_program", "rules"]
 
 
 def lower_program(program: Region, target: Target, options: Options) -> Unit:
-    unit = Unit(Analysis(program), Module(target), options)
+    unit = Unit(Analysis(program), Module(target), options, versions(program, options.in_place))
     f = unit.module.function(BOOL, [PTR, PTR], name="anabranch_main")
     frame, words = Frame(Code(unit, f)), f.params[1]
+    in_place, buffers = dict(options.in_place), {}
     for number, param in enumerate(program.params):
         type_, first = param.tensor_type, number * PARAMETER_WORDS
         data = f.load(words, PTR, first)
@@ -28,12 +30,18 @@ def lower_program(program: Region, target: Target, options: Options) -> Unit:
             for axis, size in enumerate(type_.shape)
         )
         array = Array(type_.dtype, shape, data, dense_strides(shape), Storage())
+        if number in in_place:
+            array = buffers[in_place[number]] = donate(frame, array, number)
         frame.bind(param, array if shape else f.load(data, Type.of(type_.dtype)))
     slots, first = [], len(program.params) * PARAMETER_WORDS
-    for result in program.results:
+    for number, result in enumerate(program.results):
+        if number in buffers:
+            slots.append(Slot(result.type, f.alloca(I64, boxed_words(result.type)), is_boxed=True))
+            continue
         slots.append(Slot(result.type, f.offset(words, first, I64), is_boxed=True))
         first += boxed_words(result.type)
     deliver(frame, lower_nodes(frame, program), slots)
     frame.close()
+    write_back(frame.code, slots, buffers)
     frame.code.finish()
     return unit

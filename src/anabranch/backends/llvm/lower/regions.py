@@ -64,7 +64,7 @@ def lower_nodes(frame: Frame, region: Region) -> list[Handle]:
     frame.sweep()
     for position, node in enumerate(region.nodes):
         frame.dying = {value for value in node.reads() if last[value] == position}
-        frame.code.origin = node.origin
+        frame.code.origin, frame.outputs = node.origin, node.outputs
         outputs = _apply_rule(frame, node)
         for value in frame.dying:
             frame.unbind(value)

@@ -39,7 +39,7 @@ class Slot:
     """`place` is the stack array of a small tensor, and else a pointer to the words.
 
     `unshared` says that no tensor delivered so far had another reference. With `stays_unshared`,
-    one that has is copied first.
+    one that has is copied first, as is the buffer of an argument that is not `accepted`.
     """
 
     type: ir.Type
@@ -47,6 +47,8 @@ class Slot:
     is_boxed: bool = False
     unshared: bool = False
     stays_unshared: bool = False
+    donors: frozenset[int] = frozenset()
+    accepted: frozenset[int] = frozenset()
 
     @staticmethod
     def make(frame: Frame, type_: ir.Type) -> Slot:
@@ -63,14 +65,14 @@ class Slot:
         self.unshared = False  # the copy will know, but not this one
         return replace(self, place=copy(self.place))
 
-    def keep_unshared(self, code: Code) -> None:
+    def keep_unshared(self, code: Code, accepted: frozenset[int]) -> None:
         """Makes sure of it now and after each delivery, so that no update has to ask."""
-        self.stays_unshared = True
-        if not self.unshared:
+        self.stays_unshared, self.accepted = True, accepted
+        if not (self.unshared and self.donors <= accepted):
             frame = Frame(code)
             deliver(frame, [self.take(frame)], [self])
             frame.close()
-        self.unshared = True
+        self.unshared, self.donors = True, self.donors | accepted
 
     def take(self, frame: Frame) -> Handle:
         """The value in the slot, which becomes the frame's."""
@@ -81,7 +83,9 @@ class Slot:
         if not self.is_boxed:
             assert isinstance(type_, ir.TensorType)
             return frame.f.load(self.place, Type.of(type_.dtype))
-        storage = frame.own(Storage(OWNER.get(self.place), unshared=self.unshared))
+        storage = frame.own(
+            Storage(OWNER.get(self.place), unshared=self.unshared, donors=self.donors)
+        )
         if isinstance(type_, ir.ListType):
             return ListRef(storage)
         shape = tuple(
@@ -136,10 +140,12 @@ def deliver(frame: Frame, handles: Sequence[Handle], slots: Sequence[Slot]) -> N
             frame.f.store(slot.place, source)
         else:
             if slot.stays_unshared:
-                source = frame.unshared(source, [key], on_heap=True)
+                source = frame.unshared(source, [key], slot.accepted, on_heap=True)
                 frame.bind(key, source)
             OWNER.set(slot.place, frame.reference(source.storage, [key]))
             slot.unshared &= isinstance(source, Array) and source.storage.unshared
+            if source.storage.unshared:
+                slot.donors |= source.storage.donors
             if isinstance(source, Array):
                 DATA.set(slot.place, source.base)
                 for axis, size in enumerate(source.shape):

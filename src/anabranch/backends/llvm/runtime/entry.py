@@ -5,10 +5,12 @@ Python need look at nothing on a repeated call. Arrays are read through the fiel
 `PyArrayObject`, which are part of its ABI: the buffer protocol alone costs more than the rest.
 
 The program gets a frame of words: for each parameter, pointers to its data and to its sizes, and a
-spare word; then for each result, its owner, its data and its sizes.
+spare word; then for each returned result, its owner, its data and its sizes.
 """
 
 import ctypes
+from collections.abc import Iterator
+from contextlib import contextmanager
 from functools import partial
 
 import numpy as np
@@ -41,7 +43,7 @@ _ARRAY, _VALUE, _WEAK = (
     Field(_HEAD + sorted(Tensor.__slots__).index(name), PTR)
     for name in ("_array", "_value", "_weak")
 )
-_NUMPY_API = {"PyArray_NewFromDescr": 94, "PyArray_SetBaseObject": 282}
+_NUMPY_API = {"PyArray_NewFromDescr": 94, "PyArray_EquivTypes": 182, "PyArray_SetBaseObject": 282}
 
 _HANDED_OVER_BYTES = 1 << 15  # a smaller result is copied, and its block is used again
 _KEPT_HEAP_BYTES = 1 << 26  # a larger heap is not kept for the next call
@@ -104,14 +106,44 @@ def read_argument(f: Function, argument: Val, port: Val, words: Val) -> Val:
         f.ret(True)
     found, rank = array.get(), Port.RANK.get(port)
     expect(_CLASS.get(found) == python_object(f, "anabranch_ndarray"))
-    expect((_DTYPE.get(found) == Port.DTYPE.get(port)) & (f.cast(_RANK.get(found), I64) == rank))
-    expect(_FLAGS.get(found) & _CONTIGUOUS_AND_ALIGNED == _CONTIGUOUS_AND_ALIGNED)
+    expect(f.cast(_RANK.get(found), I64) == rank)
+    dtypes = _DTYPE.get(found), Port.DTYPE.get(port)
+    with f.if_(dtypes[0] != dtypes[1], likely=False):  # an unpickled array has a dtype of its own
+        expect(call_c(f, "PyArray_EquivTypes", I8, *dtypes) != 0)
+    flags = f.cast(Port.IS_WRITTEN.get(port), I32) * _WRITEABLE | _CONTIGUOUS_AND_ALIGNED
+    expect(_FLAGS.get(found) & flags == flags)
     with f.loop(0, rank) as axis:
         size = Port.SIZES.get(port, axis)
         expect((size < 0) | (size == f.load(_SIZES.get(found), I64, axis)))
     f.store(words, _DATA.get(found))
     f.store(words, _SIZES.get(found), 1)
     return f.const(BOOL, True)
+
+
+@contextmanager
+def _each_argument(f: Function, callee: Val, frame: Val) -> Iterator[tuple[Val, Val, Val]]:
+    """The port of each argument that has been read, and where its bytes start and end."""
+    cursor = f.variable(PTR, f.offset(callee, Descriptor.WORDS, I64))
+    with f.loop(0, Descriptor.PARAMETERS.get(callee)) as at:
+        port, words = cursor.get(), f.offset(frame, at * PARAMETER_WORDS, I64)
+        start, size = f.load(words, PTR), f.variable(I64, Port.ITEMSIZE.get(port))
+        with f.loop(0, Port.RANK.get(port)) as axis:
+            size.set(size.get() * f.load(f.load(words, PTR, 1), I64, axis))
+        yield port, start, f.offset(start, size.get())
+        cursor.set(_next_port(port))
+
+
+@routine(BOOL, PTR, PTR)
+def writes_overlap(f: Function, callee: Val, frame: Val) -> Val:
+    """Whether an argument that is written shares a byte with another."""
+    with (
+        _each_argument(f, callee, frame) as (port, start, end),
+        f.if_((Port.IS_WRITTEN.get(port) != 0) & (start != end)),
+        _each_argument(f, callee, frame) as (other, low, high),
+        f.if_((other != port) & (low != high) & (low < end) & (start < high)),
+    ):
+        f.ret(True)
+    return f.const(BOOL, False)
 
 
 @routine(None, PTR)
@@ -196,6 +228,8 @@ def run_program(f: Function, callee: Val, arguments: Val, frame: Val) -> Val:
         with f.if_(~read_argument(f.load(arguments, PTR, at), port.get(), words), likely=False):
             f.ret(_shared(f, python_object(f, "_Py_NotImplementedStruct")))
         port.set(_next_port(port.get()))
+    with f.if_(Descriptor.WRITES_ARGUMENTS.get(callee) != 0), f.if_(writes_overlap(callee, frame)):
+        f.ret(_shared(f, python_object(f, "_Py_NotImplementedStruct")))
 
     # The last call's heap is kept, since fresh pages cost more than most programs do.
     spare = python_object(f, "anabranch_spare")

@@ -15,6 +15,7 @@ LARGEST_BYTES = 2**60
 _HUGE_PAGES_FROM = 1 << 22
 # A borrowed array's owner. No run of releases brings this count to 1.
 _IMMORTAL = 2**62
+_DONATED_CLASS = 1  # below that of any size
 
 
 def _size_class(size: Index) -> Index:
@@ -44,6 +45,19 @@ def retain(block: Val) -> None:
 
 def is_unshared(block: Val) -> Val:
     return Block.REFERENCES.get(block) == 1
+
+
+def make_donated(block: Val, parameter: int) -> None:
+    """Fills in the header of an argument's buffer. Once released, nothing allocates it again."""
+    Block.REFERENCES.set(block, 1)
+    Block.SIZE_CLASS.set(block, _DONATED_CLASS)
+    Block.HOLDS_REFERENCES.set(block, 0)
+    Block.CAPACITY.set(block, ~parameter)
+
+
+def is_donated(block: Val, by: int | None = None) -> Val:
+    """Whether it is the buffer of the parameter `by`, or of any."""
+    return Block.CAPACITY.get(block) < 0 if by is None else Block.CAPACITY.get(block) == ~by
 
 
 def allocate(context: Val, size: Index) -> Val:

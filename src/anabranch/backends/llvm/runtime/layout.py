@@ -41,7 +41,7 @@ class Block:
     NEXT_FREE = Field(3, PTR)
     NEXT, PREVIOUS = Field(4, PTR), Field(5, PTR)  # among all the blocks of a context
     ALLOCATION = Field(6, PTR)
-    CAPACITY = Field(7)  # in bytes
+    CAPACITY = Field(7)  # in bytes; for a donated argument, the complement of its number
 
 
 class List:
@@ -89,7 +89,8 @@ class Descriptor:
     KEEPS_GIL = Field(6)  # for a program so brief that releasing it would cost more
     IS_BARE = Field(7)  # whether the one result is returned without a tuple round it
     THREADS = Field(8)
-    WORDS = 9
+    WRITES_ARGUMENTS = Field(9)
+    WORDS = 10
 
 
 class Port:
@@ -98,8 +99,9 @@ class Port:
     DTYPE, SCALAR_CLASS, PYTHON_CLASS = Field(0, PTR), Field(1, PTR), Field(2, PTR)
     WEAK = Field(3, PTR)  # True or False; null in a parameter that takes both
     ITEMSIZE, RANK = Field(4), Field(5)
-    SIZES = Field(6)  # -1 where unknown
-    WORDS = 6
+    IS_WRITTEN = Field(6)
+    SIZES = Field(7)  # -1 where unknown
+    WORDS = 7
 
 
 ROUTINES: list[Routine] = []

@@ -139,12 +139,12 @@ def lower_loop(frame: Frame, node: Node) -> list[Handle]:
         _lower_on_threads(frame, body, trips, chunks, invariants, slots, outputs)
     else:
         pairs = zip(slots, body.params[1:], strict=True)
-        updated = [slot for slot, param in pairs if slot.is_boxed and param in frame.analysis.sole]
+        updated = [(slot, p) for slot, p in pairs if slot.is_boxed and p in frame.analysis.sole]
         was_unshared = [slot.unshared for slot in slots]
 
         def start() -> None:
-            for slot in updated:
-                slot.keep_unshared(code)
+            for slot, param in updated:
+                slot.keep_unshared(code, code.donors([param]))
             for slot in slots:
                 slot.unshared = slot.stays_unshared
 
