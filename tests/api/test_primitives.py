@@ -23,10 +23,10 @@ GIVES_NO_FLOAT = {
     *("not", "and", "or", "xor", "shift_left", "shift_right"),
     *("equal", "not_equal", "less", "less_equal"),
     *("size", "iota", "checked_index", "arg_reduce", "argsort", "list_length", "list_has"),
-    *("check", "print"),
+    *("check", "print", "add_fits", "subtract_fits", "multiply_fits"),
 }
 # Finite differences do not apply: test_transforms.py checks these.
-CUTS_THE_DERIVATIVE = {"stop_gradient", "bitcast"}
+CUTS_THE_DERIVATIVE = {"stop_gradient", "bitcast", "true_divide"}
 
 
 def run(name, *operands, **attrs):

@@ -26,6 +26,8 @@ from helpers.llvm import runnable_cpus
 PROGRAMS = 300
 # These need several devices. tests/devices/ places the same programs' ops on devices at random.
 BETWEEN_DEVICES = {communication.collective, communication.send, communication.receive}
+# These have tests of their own, against Python.
+ELSEWHERE = ["callback", "add_fits", "subtract_fits", "multiply_fits", "true_divide"]
 
 
 @pytest.mark.parametrize("first", range(0, PROGRAMS * EFFORT, 25))
@@ -58,7 +60,7 @@ def test_random_programs_and_the_runtime_compile_for_other_machines(cpu, registe
 
 
 def test_those_programs_use_every_primitive_and_dtype():
-    unseen = {*PRIMITIVES.values(), *DTYPES} - BETWEEN_DEVICES - {PRIMITIVES["callback"]}
+    unseen = {*PRIMITIVES.values(), *DTYPES} - BETWEEN_DEVICES - set(map(PRIMITIVES.get, ELSEWHERE))
     for seed in range(PROGRAMS):
         generator = Generator(seed)
         traced = ab.function(generator.program(), input_signature=generator.specs()).trace()

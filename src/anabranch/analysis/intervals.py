@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 
 from anabranch.ir.graph import Value
-from anabranch.ir.types import Size, is_bool, is_float
+from anabranch.ir.types import INT64, Size, is_bool, is_float
 
 
 @dataclass(frozen=True)
@@ -153,6 +153,9 @@ def _binary(name: str, x: Interval, y: Interval, gives_bool: bool) -> Interval |
                 if factor.low >= 0 and other.low >= 1:
                     product = product.at_least(factor)
             return product
+        case "add_fits" | "subtract_fits" | "multiply_fits":
+            exact = _binary(name.removesuffix("_fits"), x, y, gives_bool=False)
+            return Interval(int(exact is not None and exact.is_within(Interval.of(INT64))), 1)
         case "maximum":
             return x.larger(y)
         case "minimum":

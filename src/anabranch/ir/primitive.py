@@ -105,5 +105,10 @@ NEGATIVE_SIZE = Fault("a size cannot be negative, found {}", ValueError)
 RAGGED_STACK = Fault("cannot stack results that differ in size: {} and {}", ValueError)
 DIVISION_BY_ZERO = Fault("integer division by zero", ZeroDivisionError)
 NEGATIVE_POWER = Fault("an integer cannot be raised to a negative integer power", ValueError)
+INT_OVERFLOW = Fault(
+    "a Python int outgrew 64 bits. Use floats, or np.int64 to wrap round, or apply a mask or a"
+    " modulus before the value is used or carried to the next trip.",
+    OverflowError,
+)
 BAD_LIST_INDEX = Fault("index {} is out of bounds for a list of length {}", IndexError)
 UNWRITTEN = Fault("element {} of the list was never written")

@@ -29,6 +29,7 @@ from anabranch.ir.types import INDEX, PREDICATE, TensorType, is_float
 from anabranch.ir.verifier import expect_holds
 
 UNBOUNDED = 2**63 - 1  # the count of a loop that only its test ends
+MOST_TRIPS = 2**52  # no loop gets this far: at a trip each nanosecond, it would take 52 days
 
 
 def _expect_flow(targets: tuple[Value, ...], sources: tuple[Value, ...], what: str) -> None:

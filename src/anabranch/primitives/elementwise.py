@@ -4,6 +4,7 @@ Operands have one shape, except that a scalar may meet anything. Integers wrap.
 """
 
 import math
+import operator
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -14,7 +15,9 @@ from anabranch.ir.primitive import DIVISION_BY_ZERO, NEGATIVE_POWER, Primitive
 from anabranch.ir.types import (
     BOOL,
     DTYPES,
+    FLOAT64,
     FLOATS,
+    INT64,
     INTEGERS,
     NUMBERS,
     Extent,
@@ -235,6 +238,30 @@ equal = _elementwise("equal", DTYPES, np.equal, gives=BOOL)
 not_equal = _elementwise("not_equal", DTYPES, np.not_equal, gives=BOOL)
 less = _elementwise("less", DTYPES, np.less, gives=BOOL)
 less_equal = _elementwise("less_equal", DTYPES, np.less_equal, gives=BOOL)
+
+
+def _exactly(op: Callable[[int, int], Any], dtype: np.dtype[Any]) -> Callable[..., Any]:
+    """A kernel that works in Python's ints."""
+    return lambda x, y: np.asarray(np.frompyfunc(op, 2, 1)(x, y), dtype)
+
+
+def _fits(name: str, op: Callable[[int, int], int]) -> Primitive:
+    """Whether an op on int64 does not wrap."""
+    kernel = _exactly(lambda x, y: -(2**63) <= op(x, y) < 2**63, BOOL)
+    return _elementwise(f"{name}_fits", [INT64], kernel, CONSTANT, gives=BOOL)
+
+
+add_fits = _fits("add", operator.add)
+subtract_fits = _fits("subtract", operator.sub)
+multiply_fits = _fits("multiply", operator.mul)
+# The float that is nearest to a quotient of integers.
+true_divide = _elementwise(
+    "true_divide",
+    [INT64, np.dtype(np.uint64)],
+    _exactly(lambda x, y: x / y if y else x * math.inf, FLOAT64),
+    CONSTANT,
+    gives=FLOAT64,
+)
 
 # The identity, through which no derivative passes.
 stop_gradient = _elementwise("stop_gradient", DTYPES, lambda x: x, CONSTANT)

@@ -86,6 +86,8 @@ class Scope:
         self.cell_inputs: dict[Any, Any] = {}  # a program's parameters for lasting cells
         self.variables: list[Callable[[], Any]] = []  # weakly, those that a program has made
         self.known_nodes: dict[Hashable, Sequence[Value]] = parent.known_nodes if parent else {}
+        self.count: Value | None = None  # of the loop whose body this is
+        self.integers: dict[Value, Any] = {}  # what is known of its values that are Python's ints
         self._memory = {} if memory is None else memory
         self._sites = 0
         if self.depth % 64 == 0 or self.depth < 8:

@@ -12,6 +12,8 @@ from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
+import numpy as np
+
 from anabranch.ir import regions
 from anabranch.ir.graph import Region, Value
 from anabranch.ir.primitive import Primitive
@@ -26,6 +28,7 @@ from anabranch.tracing.tensor import Tensor, from_value, to_tensor
 
 Operand = Any  # Tensor | List
 Describe = Callable[[int], str]
+_UNSIGNED = TensorType(np.dtype(np.uint64), ())
 
 
 class Kind(NamedTuple):
@@ -54,6 +57,8 @@ def meet(first: Kind, second: Kind) -> Kind | None:
     """The kind that both can take, if there is one."""
     if first.unset or second.unset:
         return _plain(second if first.unset else first)
+    if first.weak and first.type == _UNSIGNED:  # so that a loop's types cannot go back and forth
+        first, second = second, first
     for weak, other in (first, second), (second, first):
         if (
             weak.weak
@@ -212,7 +217,7 @@ def _stage_trips(
 
     while True:
         with Scope(outer, memory) as scope:
-            index = from_value(scope.parameter(INDEX), weak=True)
+            index, scope.count = from_value(scope.parameter(INDEX), weak=True), trips
             params = [_of_kind(scope.parameter(kind.type), kind) for kind in kinds]
             scope.cells.update(zip(cells, map(unwrap, params[own:]), strict=True))
             results = [to_operand(item) for item in body(index, params[:own])]

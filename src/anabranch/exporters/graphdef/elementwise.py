@@ -39,6 +39,7 @@ _OPS = {
 _STEPS = {"fmod": "Mod", "move_left": "LeftShift", "move_right": "RightShift", "plain_erf": "Erf"}
 _BOOL_OPS = {"not": "LogicalNot", "and": "LogicalAnd", "or": "LogicalOr", "xor": "NotEqual"}
 _FORMULATED = "trunc log2 log10 erf copysign hypot shift_left shift_right convert"
+_FORMULATED += " add_fits subtract_fits multiply_fits true_divide"
 
 # By the kind of the operands. FloorDiv rounds x / y first, which makes 1 // 0.1 ten.
 _UNFIT = {("abs", "u"), ("sign", "u"), ("floor_divide", "f")}

@@ -163,6 +163,12 @@ def _atanh(x: Term) -> Term:
     return ((2 * abs(x) / (1 - abs(x)))("log1p") * 0.5)("copysign", x)
 
 
+def _multiply_fits(x: Term, y: Term) -> Term:
+    """Wrapping moves a product by at least 2**64, far more than floats are out by."""
+    estimate = x.cast(np.float64) * y.cast(np.float64)
+    return abs(estimate - (x * y).cast(np.float64)) < 2.0**63
+
+
 FORMULAS: dict[str, Callable[..., Term]] = {
     "stop_gradient": lambda x: x,
     "convert": _convert,
@@ -180,6 +186,10 @@ FORMULAS: dict[str, Callable[..., Term]] = {
     "pow": _integer_power,
     "shift_left": lambda x, count: _shift(x, count, "move_left"),
     "shift_right": _shift_right,
+    "add_fits": lambda x, y: ((x + y ^ x) & (x + y ^ y)) >= 0,
+    "subtract_fits": lambda x, y: ((x - y ^ x) & (x ^ y)) >= 0,
+    "multiply_fits": _multiply_fits,
+    "true_divide": lambda x, y: x.cast(np.float64) / y.cast(np.float64),
     "expm1": _expm1,
     "log1p": _log1p,
     "log2": lambda x: _logarithm(x, 2),

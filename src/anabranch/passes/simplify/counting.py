@@ -9,7 +9,8 @@ import numpy as np
 
 from anabranch.ir import regions
 from anabranch.ir.graph import Node, Value
-from anabranch.ir.types import INT64, TensorType, is_integer
+from anabranch.ir.primitive import INT_OVERFLOW
+from anabranch.ir.types import INDEX, INT64, TensorType, is_integer
 from anabranch.passes.rewriting import apply, maker, scalar
 from anabranch.passes.simplify.algebra import simplified
 from anabranch.passes.simplify.aliases import Aliases
@@ -23,6 +24,7 @@ Outside = Callable[[Value], Value | None]
 class Counter:
     start: Value
     step: Value
+    check: Node | None = None  # that it does not overflow, if it is a Python int
 
     def after(self, trips: Value) -> Value:
         """Integers wrap, so this is exact even if the counter overflows."""
@@ -40,6 +42,10 @@ def find_counters(
         type_, node = param.type, aliases[result].node
         if not isinstance(type_, TensorType) or type_.rank or not is_integer(type_.dtype):
             continue
+        check = (
+            node if node and type_ == INDEX and node.attrs.get("fault") is INT_OVERFLOW else None
+        )
+        node = check.inputs[0].node if check else node
         if node is None or node.primitive not in (ew.add, ew.subtract):
             continue
         moved, other = (aliases[value] for value in node.inputs)
@@ -47,7 +53,7 @@ def find_counters(
             moved, other = other, moved
         if moved is param and (step := outside(other)) is not None:
             step = step if node.primitive is ew.add else apply(ew.negative, step)
-            counters[at] = Counter(initial[at], step)
+            counters[at] = Counter(initial[at], step, check)
     return counters
 
 

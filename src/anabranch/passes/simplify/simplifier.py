@@ -16,6 +16,7 @@ from anabranch.passes.simplify.aliases import Aliases, keep_list_types
 from anabranch.passes.simplify.counting import Counter, Outside, find_counters, trips_by_test
 from anabranch.passes.simplify.filling import Fillings
 from anabranch.passes.simplify.indices import Indices
+from anabranch.passes.simplify.overflow import CounterChecks
 from anabranch.passes.simplify.trips import Trips
 from anabranch.primitives import elementwise, layout
 from anabranch.tracing.scopes import FOLDED_ELEMENTS, context, evaluate, standing_for, unwrap
@@ -47,9 +48,12 @@ class Simplifier(Rewrite):
         self.aliases = Aliases(program)
         self.folded: dict[Hashable, Value | None] = {}
         self.indices = Indices()
+        self.checks = CounterChecks(self.indices)
         self.fillings = Fillings(self.aliases, self.indices)
 
     def operation(self, node: Node, inputs: list[Value]) -> Value:
+        if node in self.checks.needless:
+            return inputs[0]
         return (
             self.fold(node, inputs)
             or self.indices.decide(node, inputs)
@@ -107,6 +111,9 @@ class Simplifier(Rewrite):
                 goes_on = apply(elementwise.less, count, allowed)
                 endless = count.constant == regions.UNBOUNDED
                 count = allowed if endless else apply(elementwise.minimum, count, allowed)
+        is_counted = not tested or goes_on is not None
+        count, counters = self.checks.take_out(node, count, counters, is_counted)
+        initial = [counters[at].start if at in counters else x for at, x in enumerate(initial)]
         if count.constant == 0 and keep_list_types(initial, node.outputs):
             outputs = [*initial, *map(_no_rows, node.outputs[len(initial) :])]
         else:

@@ -15,6 +15,7 @@ import numpy as np
 
 from anabranch.backends.llvm.emit.emitter import F64, Function, Type, Val
 from anabranch.backends.llvm.kernels.math import MATH
+from anabranch.backends.llvm.lower import integers
 
 _MATH_COST = 20
 _DIVISIONS = ("divide", "sqrt", "floor_divide", "remainder")
@@ -165,6 +166,7 @@ def convert(x: Val, dtype: np.dtype[Any]) -> Val:
 
 _OPERATIONS: dict[str, Callable[..., Val]] = {
     **MATH,
+    **integers.OPERATIONS,
     **{name: _intrinsic(name) for name in ("floor", "ceil", "trunc", "sqrt", "copysign")},
     "round": _intrinsic("roundeven"),
     "negative": operator.neg,
