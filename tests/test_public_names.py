@@ -22,7 +22,7 @@ MODULES = {
         callback case ceil check checkpoint clip collective concat cond conj constant copysign cos
         cosh
         count_nonzero cumulative_prod cumulative_sum custom_jvp custom_vjp dataflow device devices
-        diff divide dynamic_slice dynamic_update_slice e empty empty_like equal erf erfc
+        diff divide dynamic_slice dynamic_update_slice e einsum empty empty_like equal erf erfc
         execute_fn_for_device exp expand_dims expm1 export eye finfo flip float32 float64 floor
         floor_divide fori_loop from_dlpack full full_like function grad greater greater_equal
         hessian hypot iinfo imag inf int16 int32 int64 int8 isdtype isfinite isin isinf isnan

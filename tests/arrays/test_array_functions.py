@@ -253,7 +253,7 @@ def test_top_k_of_long_lines_keeps_ties_in_order_and_nan_first(jit):
 
 
 def test_an_axis_must_be_static():
-    with pytest.raises(TypeError, match="static_argnames"):
+    with pytest.raises(TypeError, match="no value until the compiled function runs"):
         ab.function(ab.sum).trace(np.ones(3), 0)
 
 

@@ -48,7 +48,7 @@ def test_copies_pickles_and_dlpack_keep_the_values():
 
 def test_any_numpy_function_takes_concrete_tensors():
     x = ab.constant([3.0, 1.0, 2.0])
-    assert np.median(x) == 2
+    assert np.roots(x) == 2
     assert np.add.reduce(x) == 6
     assert np.cbrt(x)[1] == 1
     assert (np.full(3, 1j) * x)[0] == 3j
@@ -75,7 +75,7 @@ def test_scipy_minimises_a_compiled_function(engine):
 @pytest.mark.parametrize(
     ("use", "message"),
     [
-        (np.median, "numpy.median cannot take a symbolic tensor"),
+        (np.roots, "numpy.roots cannot take a symbolic tensor"),
         (lambda x: x.numpy(), "has no value until the compiled function runs"),
         (lambda x: np.add(x, 1, out=np.zeros(3)), "in place of a [+]= b"),
         (lambda x: x.tolist(), "has no value"),

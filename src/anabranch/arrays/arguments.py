@@ -20,10 +20,7 @@ Axes = int | Sequence[int] | None
 
 def static_int(value: Any, what: str) -> int:
     if is_symbolic_tensor(value):
-        raise TypeError(
-            f"{what} must be known when compiling. If it is an argument of ab.function, name it in"
-            " static_argnames."
-        )
+        return operator.index(value)  # its error tells capture what to specialise on
     try:
         return operator.index(value)
     except TypeError:
@@ -49,8 +46,11 @@ def one_axis(axis: Any, rank: int) -> int:
     return number % rank
 
 
-class _BadAxisError(ValueError, IndexError):
-    """Both, as in NumPy."""
+class _BadAxisError(np.exceptions.AxisError):
+    """NumPy's class keeps a message of its own, which would lack the user's line."""
+
+    def __str__(self) -> str:
+        return str(self.args[0])
 
 
 def many_axes(axes: Axes, rank: int) -> tuple[int, ...]:

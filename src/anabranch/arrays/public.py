@@ -100,6 +100,7 @@ from anabranch.arrays.dtypes import (
     uint32,
     uint64,
 )
+from anabranch.arrays.einsum import einsum
 from anabranch.arrays.exponentials import log_softmax, logaddexp, logsumexp, sigmoid, softmax
 from anabranch.arrays.gathering import nonzero, take, take_along_axis
 from anabranch.arrays.logic import (
@@ -178,7 +179,7 @@ __all__ = [
     "bitwise_right_shift", "bitwise_xor", "bool", "broadcast_arrays", "broadcast_shapes",
     "broadcast_to", "can_cast", "ceil", "clip", "concat", "conj", "constant", "copysign", "cos",
     "cosh", "count_nonzero", "cumulative_prod", "cumulative_sum", "diff", "divide", "dynamic_slice",
-    "dynamic_update_slice", "e", "empty", "empty_like", "equal", "erf", "erfc", "exp",
+    "dynamic_update_slice", "e", "einsum", "empty", "empty_like", "equal", "erf", "erfc", "exp",
     "expand_dims", "expm1", "eye", "finfo", "flip", "float32", "float64", "floor", "floor_divide",
     "from_dlpack", "full", "full_like", "greater", "greater_equal", "hypot", "iinfo", "imag", "inf",
     "int8", "int16", "int32", "int64", "isdtype", "isfinite", "isin", "isinf", "isnan", "less",

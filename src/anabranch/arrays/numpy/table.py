@@ -15,15 +15,25 @@ from typing import Any, TypeVar
 
 import numpy as np
 
-from anabranch.tracing.tensor import Tensor, with_weakness
+from anabranch.ir.primitive import locate
+from anabranch.support.errors import UnsupportedError
+from anabranch.tracing.recording import name_the_line
+from anabranch.tracing.scopes import current_origin
+from anabranch.tracing.tensor import Tensor, check_device, with_weakness
 
 Implementation = Callable[..., Any]
 _F = TypeVar("_F", bound=Implementation)
 
 # For each library, the files of this package that implement it.
 FAMILIES: dict[str, tuple[str, ...]] = {
-    "numpy": ("functions",),
-}
+    "numpy": (
+        "calculus", "creation", "elementwise", "grids", "histograms", "inspection", "joining",
+        "padding", "polynomials", "products", "quantiles", "reductions", "selection", "sets",
+        "shapes", "sorting", "statistics", "ufunc_methods", "ufuncs",
+    ),
+    "numpy.linalg": ("linalg",),
+    "math": ("python_math",),
+}  # fmt: skip
 
 _functions: dict[Any, Implementation] = {}
 _methods: dict[str, Implementation] = {}
@@ -58,29 +68,25 @@ def subscript_of(obj: Any) -> Implementation | None:
     return _subscripts.get(id(obj))
 
 
-def implements(*fns: Any, weak: bool = False) -> Callable[[_F], _F]:
-    """Registers the decorated function. Its results keep their dtypes, unless `weak` is set."""
+def implements(*fns: Any, weak: bool = False, method: str | None = None) -> Callable[[_F], _F]:
+    """Registers the decorated function, also as a method of arrays if one is named.
+
+    Its results keep their dtypes, unless `weak` says that they stand for Python's numbers.
+    """
 
     def register(implementation: _F) -> _F:
         for fn in fns:
-            _functions[fn] = implementation if weak else with_strong_results(implementation)
+            _functions[fn] = as_call(implementation, name_of(fn), weak)
+        if method:
+            _methods[method] = as_call(implementation, f"ndarray.{method}", weak)
         return implementation
 
     return register
 
 
-def implements_method(*names: str, weak: bool = False) -> Callable[[_F], _F]:
+def implements_subscript(obj: Any, name: str) -> Callable[[_F], _F]:
     def register(implementation: _F) -> _F:
-        for name in names:
-            _methods[name] = implementation if weak else with_strong_results(implementation)
-        return implementation
-
-    return register
-
-
-def implements_subscript(obj: Any) -> Callable[[_F], _F]:
-    def register(implementation: _F) -> _F:
-        _subscripts[id(obj)] = with_strong_results(implementation)
+        _subscripts[id(obj)] = as_call(implementation, name)
         return implementation
 
     return register
@@ -96,10 +102,31 @@ def binds_methods_of(kind: type) -> Callable[[_F], _F]:
     return register
 
 
-def with_strong_results(implementation: Implementation) -> Implementation:
+def name_of(fn: Any) -> str:
+    return f"{_module_name(fn).partition('._')[0]}.{fn.__name__}"
+
+
+def as_call(implementation: Implementation, name: str, weak: bool = False) -> Implementation:
+    """Adds what all calls share: `out` and `device`, the name in a refusal, and strong results."""
+    code = getattr(implementation, "__code__", None)
+    positional = code.co_varnames[: code.co_argcount] if code else ()
+
     @functools.wraps(implementation)
     def call(*args: Any, **kwargs: Any) -> Any:
-        return _strong(implementation(*args, **kwargs))
+        given = dict(zip(positional, args, strict=False)) | kwargs
+        try:
+            if given.get("out") is not None:
+                raise UnsupportedError("out= is not compiled here. Assign the result.")
+            check_device(given.get("device"))
+            result = implementation(*args, **kwargs)
+        except UnsupportedError as error:
+            if type(error) is UnsupportedError and "\n  at " not in str(error):
+                error.args = (locate(f"{name}: {error}", current_origin()),)
+            raise
+        except (TypeError, ValueError, IndexError, OverflowError) as error:
+            name_the_line(error)
+            raise
+        return result if weak else _strong(result)
 
     return call
 

@@ -1,0 +1,108 @@
+"""Polynomials as vectors of coefficients, the highest power first."""
+
+import operator
+from typing import Any
+
+import numpy as np
+
+from anabranch import arrays as xp
+from anabranch.arrays import control
+from anabranch.arrays.arguments import most
+from anabranch.arrays.creation import positions
+from anabranch.arrays.numpy.calculus import convolve
+from anabranch.arrays.numpy.common import array, at_least, cast, length, refusal, vector
+from anabranch.arrays.numpy.table import implements
+from anabranch.ir.types import INT64
+from anabranch.tracing.shapes import as_size, reshape_to, sizes
+from anabranch.tracing.tensor import Tensor
+
+_UNROLLED_DEGREE = 32
+
+
+def _coefficients(p: Any) -> Tensor:
+    if isinstance(p, np.poly1d):
+        raise refusal("an np.poly1d", "Pass its coefficients, p.coeffs.")
+    return at_least(p, 1)
+
+
+@implements(np.polyval)
+def polyval(p: Any, x: Any) -> Tensor:
+    p, x = _coefficients(p.coeffs if isinstance(p, np.poly1d) else p), array(x)
+    shape = xp.broadcast_shapes(sizes(x), sizes(p)[1:])
+    value = xp.zeros(shape, np.result_type(p.dtype, x.dtype))
+    if isinstance(length(p), int) and length(p) <= _UNROLLED_DEGREE:
+        for coefficient in xp.unstack(p):
+            value = value * x + coefficient
+        return value
+    return reshape_to(control.scan(lambda total, c: (total * x + c, None), value, p)[0], shape)
+
+
+@implements(np.vander)
+def vander(x: Any, N: Any = None, increasing: Any = False) -> Tensor:
+    x = vector(x, "x")
+    x = cast(x, np.promote_types(x.dtype, INT64))
+    factors = xp.where(positions(length(x) if N is None else as_size(N)) == 0, 1, x[:, None])
+    powers = xp.cumulative_prod(factors, 1)
+    return powers if increasing else xp.flip(powers, 1)
+
+
+def _aligned(a1: Any, a2: Any) -> list[Tensor]:
+    a, b = (vector(_coefficients(p), "a polynomial") for p in (a1, a2))
+    size = most(length(a), length(b))
+    return [reshape_to(xp.pad(p, [(size - length(p), 0)]), [size]) for p in (a, b)]
+
+
+implements(np.polyadd)(lambda a1, a2: xp.add(*_aligned(a1, a2)))
+implements(np.polysub)(lambda a1, a2: xp.subtract(*_aligned(a1, a2)))
+
+
+def _trimmed(p: Any) -> Tensor:
+    """Without leading zeros, but for the last coefficient."""
+    p = vector(_coefficients(p), "a polynomial")
+    p = xp.pad(p, [(most(1 - length(p), 0), 0)])
+    return p[xp.argmax((p != 0) | (positions(length(p)) == length(p) - 1)) :]
+
+
+implements(np.polymul)(lambda a1, a2: convolve(_trimmed(a1), _trimmed(a2)))
+
+
+def _order(m: Any) -> int:
+    if (m := operator.index(m)) < 0:
+        raise ValueError(f"the order cannot be negative, found {m}")
+    return m
+
+
+@implements(np.polyder)
+def _polyder(p: Any, m: Any = 1) -> Tensor:
+    p = _coefficients(p)
+    for _ in range(_order(m)):
+        p = p[:-1]
+        p = p * (length(p) - positions(length(p)))
+    return p
+
+
+@implements(np.polyint)
+def _polyint(p: Any, m: Any = 1, k: Any = None) -> Tensor:
+    p, m = _coefficients(p), _order(m)
+    constants = at_least(0.0 if k is None else k, 1)
+    if 1 < operator.index(length(constants)) < m:
+        raise ValueError("k must be a scalar, or have an entry for each integration")
+    for step in range(m):
+        constant = constants[step if length(constants) > 1 else 0]
+        p = xp.concat([p / (length(p) - positions(length(p))), constant[None]])
+    return p
+
+
+@implements(np.poly)
+def _poly(seq_of_zeros: Any) -> Tensor:
+    roots = at_least(seq_of_zeros, 1)
+    if roots.ndim != 1 or roots.dtype.kind == "c":
+        raise refusal("the polynomial of a matrix or of complex roots")
+    roots = cast(roots, np.mintypecode(roots.dtype.char))
+    size = length(roots) + 1
+
+    def times_factor(p: Tensor, root: Tensor) -> tuple[Tensor, None]:
+        return reshape_to(p - root * reshape_to(xp.pad(p[:-1], [(1, 0)]), [size]), [size]), None
+
+    one = cast(positions(size) == 0, roots.dtype)
+    return reshape_to(control.scan(times_factor, one, roots)[0], [size])
