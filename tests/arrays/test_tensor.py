@@ -48,7 +48,7 @@ def test_copies_pickles_and_dlpack_keep_the_values():
 
 def test_any_numpy_function_takes_concrete_tensors():
     x = ab.constant([3.0, 1.0, 2.0])
-    assert np.roots(x) == 2
+    assert np.median(x) == 2
     assert np.add.reduce(x) == 6
     assert np.cbrt(x)[1] == 1
     assert (np.full(3, 1j) * x)[0] == 3j
