@@ -17,6 +17,7 @@ from anabranch.support.limits import deep_recursion
 from anabranch.tracing.tensor import constant_value
 
 _BAD_SHAPES = Fault("{}", ValueError)
+_BLOCK_TRIPS = 64
 
 
 def interpret(program: Region, arguments: Sequence[Any]) -> list[Any]:
@@ -73,6 +74,10 @@ class _Interpreter:
         own, tested = len(carried), node.attrs.get("tested")
         trips = range(count - 1, -1, -1) if node.attrs.get("reverse") else range(count)
         rows = []
+        # A map's float32 totals are summed a block at a time in float64, as native code does.
+        narrow = [at for at, x in enumerate(carried) if getattr(x, "dtype", None) == np.float32]
+        is_long_sum = node.primitive is regions.map_ and count > _BLOCK_TRIPS
+        wide: dict[int, Any] = dict.fromkeys(narrow if is_long_sum else (), -0.0)
         for index in trips:
             if tested and not carried[0]:
                 break
@@ -81,6 +86,11 @@ class _Interpreter:
             carried = results[:own]
             if len(results) > own:
                 rows.append(results[own:])
+            for at in wide if index % _BLOCK_TRIPS == 0 else ():
+                wide[at] = wide[at] + np.asarray(carried[at], np.float64)
+                carried[at] = np.full_like(carried[at], -0.0)
+        for at, total in wide.items():
+            carried[at] = np.asarray(total + carried[at], np.float32)
         if node.attrs.get("reverse"):
             rows.reverse()
         stacked = [

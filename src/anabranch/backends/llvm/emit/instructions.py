@@ -28,7 +28,6 @@ class Instructions(ABC):
     """The half of `Function` that appends instructions to the current block."""
 
     module: Module
-    float_flags = "contract"
 
     @abstractmethod
     def emit(self, instruction: str) -> None:
@@ -152,7 +151,7 @@ class Instructions(ABC):
         return self.select(b != b, b, chosen)
 
     def fma(self, a: Val, b: Operand, c: Operand) -> Val:
-        """`a * b + c`, fused where the machine can, even when the product has other uses."""
+        """`a * b + c`, fused where the machine can."""
         if not a.type.is_float:
             return a * b + c
         a, b = unify(a, b)

@@ -1,8 +1,9 @@
 """SSA values, whose operators append instructions to the function that they belong to.
 
 Operands are values of one element type, or Python numbers; a scalar that meets a vector is
-splatted. Integers wrap around. `//` and `%` are the machine's: they round toward zero, and the
-divisor must be neither 0 nor, for the lowest integer, -1. A shift count must be below the width.
+splatted. Integers wrap around, and each float operation rounds by itself: only `fma` fuses.
+`//` and `%` are the machine's: they round toward zero, and the divisor must be neither 0 nor, for
+the lowest integer, -1. A shift count must be below the width.
 """
 
 from __future__ import annotations
@@ -93,7 +94,7 @@ class Val:
 
     def __neg__(self) -> Val:
         if self.type.is_float:
-            return self.function.assign(self.type, f"fneg contract {self}")
+            return self.function.assign(self.type, f"fneg {self}")
         return 0 - self
 
     def __abs__(self) -> Val:
@@ -184,7 +185,7 @@ def _instruction(name: str, a: Val, b: Val, result: Type | None = None) -> Val:
 def _arithmetic(name: str, left: Operand, right: Operand) -> Val:
     a, b = unify(left, right)
     if a.type.is_float:
-        return _instruction(f"f{name} {a.function.float_flags}", a, b)
+        return _instruction(f"f{name}", a, b)
     if not a.type.is_integer:
         raise TypeError(f"cannot {name} values of type {a.type}")
     if a.known is not None and b.known is not None:
@@ -202,7 +203,7 @@ def _float_divide(left: Operand, right: Operand) -> Val:
     a, b = unify(left, right)
     if not a.type.is_float:
         raise TypeError(f"/ needs floats, not {a.type}")
-    return _instruction("fdiv contract", a, b)
+    return _instruction("fdiv", a, b)
 
 
 def _integer_divide(name: str, left: Operand, right: Operand) -> Val:

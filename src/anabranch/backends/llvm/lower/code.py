@@ -48,6 +48,7 @@ class Unit:
     module: Module
     options: Options
     versions: dict[Value, frozenset[int]]  # of the arguments that are written in place
+    fusable: set[Value]  # products that the sum which reads them computes
     reporter: Reporter = field(default_factory=Reporter)
     constants: list[np.ndarray[Any, Any]] = field(default_factory=list)
     constant_numbers: dict[int, int] = field(default_factory=dict)
@@ -82,6 +83,7 @@ class Code:
         self.may_use_threads = may_use_threads and f.module.target.threads > 1
         self.origin = ""
         self.floored: dict[Val, Val] = {}  # for each max(i, 0), its i
+        self.factors: dict[Value, list[Val]] = {}  # of the fusable products of scalars
         self.reciprocals: dict[Expression, Expression] = {}
         self._budget = f.variable(I64, Context.BUDGET.get(self.context))
         self._failed: BasicBlock | None = None

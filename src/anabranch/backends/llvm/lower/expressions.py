@@ -188,7 +188,6 @@ class Apply(Expression):
     operation: Callable[..., Val]
     arguments: tuple[Expression, ...]
     cost: int = 1
-    is_repeated: bool = False  # whether several nests compute it
 
     def operands(self) -> Sequence[Expression]:
         return self.arguments

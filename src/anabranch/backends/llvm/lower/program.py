@@ -8,6 +8,7 @@ from anabranch.backends.llvm.lower.donation import donate, versions, write_back
 from anabranch.backends.llvm.lower.expressions import Array, Storage, dense_strides
 from anabranch.backends.llvm.lower.frame import Frame
 from anabranch.backends.llvm.lower.regions import lower_nodes
+from anabranch.backends.llvm.lower.rules.multiply_add import fusable_products
 from anabranch.backends.llvm.lower.slots import Slot, boxed_words, deliver
 from anabranch.backends.llvm.options import Options
 from anabranch.backends.llvm.runtime.entry import PARAMETER_WORDS
@@ -18,7 +19,9 @@ __all__ = ["lower_program", "rules"]
 
 
 def lower_program(program: Region, target: Target, options: Options) -> Unit:
-    unit = Unit(Analysis(program), Module(target), options, versions(program, options.in_place))
+    fusable = fusable_products(program) if options.fastmath else set()
+    written = versions(program, options.in_place)
+    unit = Unit(Analysis(program), Module(target), options, written, fusable)
     f = unit.module.function(BOOL, [PTR, PTR], name="anabranch_main")
     frame, words = Frame(Code(unit, f)), f.params[1]
     in_place, buffers = dict(options.in_place), {}

@@ -20,7 +20,6 @@ from anabranch.backends.llvm.lower.expressions import (
 from anabranch.backends.llvm.lower.frame import Frame
 from anabranch.ir.graph import Node, Region, Value
 from anabranch.ir.primitive import Primitive, locate
-from anabranch.ir.types import is_float
 from anabranch.support.errors import UnsupportedError
 
 Rule = Callable[..., Any]
@@ -75,8 +74,6 @@ def lower_nodes(frame: Frame, region: Region) -> list[Handle]:
                 frame.bind(value, handle)
                 if isinstance(handle, Apply | Concat) and _needs_memory(handle, value in shared):
                     frame.bind(value, _stored(frame, value, handle))
-                elif isinstance(handle, Apply) and value in shared:
-                    handle.is_repeated |= is_float(handle.dtype)
         frame.sweep()
     results = [frame[value] for value in region.results]
     for value in region.results:
@@ -110,9 +107,6 @@ def _stored(frame: Frame, value: Value, source: Expression) -> Expression:
 
 
 def _needs_memory(expression: Expression, is_shared: bool) -> bool:
-    if is_shared:
-        # A product with other readers fuses with a sum in some nests only, and all must agree.
-        may_differ = any(isinstance(p, Apply) and p.is_repeated for p in expression.walk()[1:])
-        if may_differ or not (is_free_to_repeat(expression) or _is_as_cheap_as_memory(expression)):
-            return True
+    if is_shared and not (is_free_to_repeat(expression) or _is_as_cheap_as_memory(expression)):
+        return True
     return len(expression.walk()) > _LARGEST_EXPRESSION or len(cuts(expression)) > _MOST_CUTS

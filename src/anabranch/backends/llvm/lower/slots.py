@@ -17,6 +17,7 @@ from anabranch.backends.llvm.lower.expressions import (
     Array,
     Handle,
     ListRef,
+    Shape,
     Splat,
     Storage,
     Transplant,
@@ -74,6 +75,14 @@ class Slot:
             frame.close()
         self.unshared, self.donors = True, self.donors | accepted
 
+    def shape(self) -> Shape:
+        """Of the tensor that is in the slot now."""
+        assert isinstance(self.type, ir.TensorType)
+        return tuple(
+            size if isinstance(size, int) else SIZES.get(self.place, axis)
+            for axis, size in enumerate(self.type.shape)
+        )
+
     def take(self, frame: Frame) -> Handle:
         """The value in the slot, which becomes the frame's."""
         type_ = self.type
@@ -88,10 +97,7 @@ class Slot:
         )
         if isinstance(type_, ir.ListType):
             return ListRef(storage)
-        shape = tuple(
-            size if isinstance(size, int) else SIZES.get(self.place, axis)
-            for axis, size in enumerate(type_.shape)
-        )
+        shape = self.shape()
         return Array(type_.dtype, shape, DATA.get(self.place), dense_strides(shape), storage)
 
 

@@ -29,7 +29,6 @@ def fixed_power(x: Val, y: float) -> Val:
 
 
 def _build(y: float, f: Function, x: Val) -> Val:
-    f.float_flags = ""
     bits, low_bits = bits_of(x), 52 - _POINT_BITS
     scale = (bits >> 52) - (1023 + _SCALES.start)
     with f.if_(f.cast(scale, U64) >= len(_SCALES), likely=False):

@@ -62,15 +62,15 @@ def _horner(x: Val, coefficients: Sequence[float]) -> Val:
 def outlined(build: Callable[..., Val], *args: Val) -> Val:
     """Calls a function of the module that computes `build(*args)`, one for each type."""
 
-    def body(f: Function, *params: Val) -> Val:
-        f.float_flags = ""  # the error analysis counts on each rounding being where it is written
-        return build(*params)
-
     f, types = _function_of(args), tuple(arg.type for arg in args)
     # A call would spill a scalar loop's state. In line, a sine and a cosine also share their work.
     attributes = ["alwaysinline"] if types[0].lanes == 1 and f.is_hot else []
     helper = f.module.helper(
-        (build, types, *attributes), types[0], types, body, attributes=attributes
+        (build, types, *attributes),
+        types[0],
+        types,
+        lambda _, *params: build(*params),
+        attributes=attributes,
     )
     return f.call(helper, *args)
 

@@ -11,6 +11,7 @@ from anabranch.backends.llvm.lower.rules import (
     layout,
     lists,
     loops,
+    multiply_add,
     products,
     reductions,
     sorting,
@@ -18,5 +19,5 @@ from anabranch.backends.llvm.lower.rules import (
 
 __all__ = [
     "communication", "control", "effects", "elementwise", "foreign", "gathering", "indexing",
-    "layout", "lists", "loops", "products", "reductions", "sorting",
+    "layout", "lists", "loops", "multiply_add", "products", "reductions", "sorting",
 ]  # fmt: skip

@@ -28,6 +28,7 @@ from anabranch.backends.llvm.lower.regions import lower_nodes, rule
 from anabranch.backends.llvm.lower.rules.control import prepare_captures
 from anabranch.backends.llvm.lower.rules.products import pack_weights
 from anabranch.backends.llvm.lower.rules.reductions import reduced
+from anabranch.backends.llvm.lower.rules.totals import blocked_sums
 from anabranch.backends.llvm.lower.slots import (
     DATA,
     OWNER,
@@ -136,7 +137,7 @@ def lower_loop(frame: Frame, node: Node) -> list[Handle]:
 
     if chunks := _chunks_for_threads(frame, node, stacked):
         outputs = [rows.array for rows in stacked]
-        _lower_on_threads(frame, body, trips, chunks, invariants, slots, outputs)
+        _lower_on_threads(frame, node, trips, chunks, invariants, slots, outputs)
     else:
         pairs = zip(slots, body.params[1:], strict=True)
         updated = [(slot, p) for slot, p in pairs if slot.is_boxed and p in frame.analysis.sole]
@@ -151,9 +152,11 @@ def lower_loop(frame: Frame, node: Node) -> list[Handle]:
         def trip(done: Val) -> None:
             index = trips - 1 - done if node.attrs.get("reverse") else done
             _trip(Frame(code), body, index, invariants, slots, [rows.target for rows in stacked])
+            after_trip()
 
         test = slots[0].place if node.attrs.get("tested") else None
-        _repeat(frame, node, trips, test, start, trip)
+        with blocked_sums(frame, node, slots) as after_trip:
+            _repeat(frame, node, trips, test, start, trip)
         for slot, before in zip(slots, was_unshared, strict=True):
             slot.unshared &= before  # there may have been no trip
     return [slot.take(frame) for slot in slots] + [rows.take(frame) for rows in stacked]
@@ -217,7 +220,7 @@ def _chunks_for_threads(frame: Frame, node: Node, stacked: Sequence[_Rows]) -> i
 
 def _lower_on_threads(
     frame: Frame,
-    body: Region,
+    node: Node,
     trips: Index,
     chunks: int,
     invariants: dict[Hashable, Handle],
@@ -225,6 +228,7 @@ def _lower_on_threads(
     outputs: Sequence[Array],
 ) -> None:
     """Each chunk sums from zero, and those sums are then added to the `totals` in order."""
+    (body,) = node.regions
     unit, types = frame.code.unit, [param.tensor_type for param in body.params[1:]]
     unit.workers_may_report = True
     shapes: list[Any] = [type_.shape for type_ in types]
@@ -242,8 +246,9 @@ def _lower_on_threads(
     deliver(own, zeros, slots)
     for slot in slots:
         slot.unshared = False
-    with code.f.loop(low, high) as index:
+    with blocked_sums(own, node, slots) as after_trip, code.f.loop(low, high) as index:
         _trip(Frame(code), body, index, inside, slots, targets)
+        after_trip()
         code.poll(frame.analysis.uncharged[body])
     for slot, rows in zip(slots, sums, strict=True):
         own.store(views.picked(outline.copy(rows), [chunk]), _tensor(slot.take(own), rows.dtype))

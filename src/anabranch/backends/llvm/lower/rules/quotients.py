@@ -1,8 +1,6 @@
-"""Many numbers divided by the same few, through one reciprocal for each divisor.
+"""With `fastmath`, many numbers are divided by the same few through one reciprocal for each.
 
-One correction makes `x * (1 / y)` the correctly rounded quotient (Brisebarre, Muller and Raina,
-"Accelerating correctly rounded floating-point division when the divisor is known in advance"),
-unless something overflows or underflows. A vector in which that may have happened is divided.
+A vector with a divisor whose reciprocal might overflow or underflow is divided as usual.
 """
 
 import math
@@ -15,7 +13,7 @@ from anabranch.ir.graph import Value
 from anabranch.ir.types import FLOAT64
 
 _FEWEST_ELEMENTS, _FEWEST_REPEATS = 256, 3
-_LEAST_DIVISOR, _LEAST_DIVIDEND = 2.0**-200, 2.0**-700
+_LEAST_DIVISOR = 2.0**-1000
 _COST = 8
 
 
@@ -24,7 +22,7 @@ def shared_quotient(
 ) -> Expression | None:
     """None if it would not pay. Dividing `float32` is quick enough as it is."""
     count = guessed_count(x.shape)
-    if x.dtype != FLOAT64 or not frame.f.module.target.has_fma or count < _FEWEST_ELEMENTS:
+    if x.dtype != FLOAT64 or not frame.code.unit.options.fastmath or count < _FEWEST_ELEMENTS:
         return None
     inverse: Expression
     if isinstance(y, Splat):
@@ -62,9 +60,7 @@ def _quotient(x: Val, y: Val, inverse: Val) -> Val:
     f = x.function
     if x.type.lanes == 1:
         return x / y
-    rough = x * inverse
-    exact = f.intrinsic("fma", f.intrinsic("fma", -rough, y, x), inverse, rough)
-    result = f.variable(x.type, f.intrinsic("copysign", exact, rough))
-    with f.if_(f.any((exact != exact) | ((abs(x) < _LEAST_DIVIDEND) & (x != 0))), likely=False):
+    result = f.variable(x.type, x * inverse)
+    with f.if_(f.any(inverse != inverse), likely=False):
         result.set(x / y)
     return result.get()
