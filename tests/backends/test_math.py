@@ -6,6 +6,7 @@ import scipy.special
 
 from anabranch.backends.llvm.emit.emitter import Type
 from anabranch.backends.llvm.kernels.math import MATH
+from anabranch.backends.llvm.lower.arithmetic import operation
 from helpers.llvm import run, runnable_cpus
 
 COUNT = 48_000
@@ -73,7 +74,7 @@ def oracle(name, x, y):
 
 
 def caller(name):
-    return MATH[name] if name in BINARY else lambda x, _: MATH[name](x)
+    return MATH[name] if name in BINARY else lambda x, _: operation(name, {})(x)
 
 
 @pytest.mark.parametrize("dtype", [np.float32, np.float64])
@@ -82,7 +83,7 @@ def caller(name):
 )
 def test_errors_are_within_4_ulp(cpu, lanes, dtype, monkeypatch):
     monkeypatch.setenv("ANABRANCH_CPU", cpu)
-    names = sorted(MATH.keys() - {"erfc", "lgamma"})
+    names = sorted({*MATH, "atanh"} - {"erfc", "lgamma"})
     x, y = arguments(dtype)
     results = evaluate([caller(name) for name in names], x, y, lanes)
     errors = {name: ulps(row, oracle(name, x, y)) for name, row in zip(names, results, strict=True)}

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cache, reduce
 from math import inf
@@ -102,6 +102,10 @@ class Interval:
 
     def bound_by(self, key: Value) -> tuple[Any, Any]:
         return self.below.get(key, (-inf, self.high))
+
+    def may_be(self, rejects: Callable[[Any], Any]) -> bool:
+        """Whether a test that looks only at a number's sign may hold for q."""
+        return any(map(rejects, (self.low, self.high, min(max(self.low, 0), self.high))))
 
     def is_within(self, other: Interval) -> bool:
         return other.low <= self.low and self.high <= other.high

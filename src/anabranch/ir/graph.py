@@ -82,6 +82,11 @@ class Node:
         """Whether running it where the program would not could raise, or never end."""
         return bool(self.regions) or self.primitive.may_fail(self)
 
+    @property
+    def first_size(self) -> int:
+        """The position of the first input that is a size of the result. The rest are sizes too."""
+        return len(self.inputs) - self.primitive.size_count(self)
+
     def reads(self) -> list[Value]:
         """Its inputs, then what its regions capture."""
         return [*self.inputs, *(value for region in self.regions for value in region.captures)]

@@ -2,19 +2,24 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass
-from typing import Any
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
 
 from anabranch.ir.graph import Node, Value
 from anabranch.ir.types import Size, TensorType, Type
 from anabranch.support.errors import ExecutionError, execution_error
 
 PRIMITIVES: dict[str, Primitive] = {}
+DIVISION_COST, MATH_COST = 8, 20  # in simple instructions, such as an addition
 
 
 def always(node: Node) -> bool:
     return True
+
+
+def never(node: Node) -> bool:
+    return False
 
 
 def has_unknown_sizes(node: Node) -> bool:
@@ -27,6 +32,13 @@ def has_unknown_sizes(node: Node) -> bool:
     )
 
 
+class Undefined(NamedTuple):
+    """`rejects(y)` marks the integers that an op refuses as its second operand."""
+
+    rejects: Callable[[Any], Any]
+    fault: Fault
+
+
 @dataclass(eq=False, repr=False)
 class Primitive:
     """An op of the IR.
@@ -34,9 +46,12 @@ class Primitive:
     infer(*values, **attrs)      the output's type, or None for no output; raises on a misuse
     evaluate(*arrays, **attrs)   the meaning, in NumPy; never changes its inputs; raises `Failure`
     shortcut(*values, **attrs)   an equal value that needs no such node, or None
-    derivative                   a form from `primitives/derivatives.py`, if it can give floats
+    derivative                   a form from `primitives/derivatives.py`
+    expansion(*tensors, **attrs) the same result from other primitives, for an exporter with no rule
+    declines                     why it has no rule for "derivative", "batching" or "export"
 
     With `multiple_results`, `infer` and `evaluate` give sequences, and there is no shortcut.
+    The other fields are traits, which passes ask for so that they need no lists of primitives.
     """
 
     name: str
@@ -45,12 +60,37 @@ class Primitive:
     shortcut: Callable[..., Value | None] | None = None
     derivative: Any = None
     may_fail: Callable[[Node], bool] = has_unknown_sizes
-    elementwise: bool = False
+    expansion: Callable[..., Any] | None = None
+    declines: Mapping[str, str] = field(default_factory=dict)
     effect: bool = False
     multiple_results: bool = False
+    # How it is batched, if it needs no rule of its own.
+    elementwise: bool = False
+    along_axis: bool = False  # it works along its `axis` or `axes`, and alike across the others
+    # What it does with its first operand.
+    view: bool = False  # shows the elements where they lie
+    repeats: bool = False  # a view that may show an element several times
+    reads_part: bool = False  # its work does not grow with that operand
+    update: bool = False  # changes a part, in place if nothing else reads the operand
+    # What its operands are.
+    moves: slice = field(default_factory=lambda: slice(0))  # those whose elements it passes on
+    size_count: Callable[[Node], int] = never  # how many of the last ones are sizes of the result
+    undefined: Undefined | None = None
+    # What an element takes.
+    cost: int = 1
+    vectorises: bool = True
 
     def __new__(cls, name: str, *fields: Any, **named: Any) -> Primitive:
         return declare(name) if cls is Primitive else super().__new__(cls)  # others are private
+
+    @property
+    def rearranges(self) -> bool:
+        """Whether it is a view that shows each element once."""
+        return self.view and not self.repeats and not self.reads_part
+
+    def refusal(self, rule: str) -> str:
+        """The end of a message that says that there is no such rule: the reason, if it has one."""
+        return f", as {self.declines[rule]}" if rule in self.declines else ""
 
     def output_types(self, inputs: Sequence[Value], attrs: dict[str, Any]) -> list[Type]:
         found = self.infer(*inputs, **attrs)

@@ -10,13 +10,21 @@ from typing import Any
 from anabranch.ir.graph import Value
 from anabranch.ir.primitive import Primitive, always, locate
 from anabranch.ir.types import TensorType
-from anabranch.primitives.derivatives import Tangent
+from anabranch.primitives.derivatives import CONSTANT, Tangent
 from anabranch.support.errors import UnsupportedError
 from anabranch.tracing.scopes import current_origin
 
 SEND, RECEIVE, GATHER = "broadcast_send", "broadcast_recv", "all_gather"
 REDUCTIONS = ("sum", "prod", "min", "max", "mean")
 ROLES = (SEND, RECEIVE, GATHER, *REDUCTIONS)
+_BETWEEN_DEVICES: dict[str, Any] = {
+    "may_fail": always,
+    "effect": True,
+    "declines": {
+        "batching": "devices meet once for each element, in order",
+        "export": "it talks to the other devices of this run",
+    },
+}
 
 
 @dataclass(frozen=True)
@@ -57,8 +65,7 @@ collective = Primitive(
     _collective_type,
     lambda x, link, *, meeting: link.item().exchange(x),
     derivative=Tangent(_has_no_derivative),
-    may_fail=always,
-    effect=True,
+    **_BETWEEN_DEVICES,
 )
 
 # send(x, link) and receive(link) are the two ends of a channel. `type` holds no Size.
@@ -66,13 +73,13 @@ send = Primitive(
     "send",
     lambda x, link, *, type: None,
     lambda x, link, *, type: link.item().send(x),
-    may_fail=always,
-    effect=True,
+    derivative=CONSTANT,
+    **_BETWEEN_DEVICES,
 )
 receive = Primitive(
     "receive",
     lambda link, *, type: type,
     lambda link, *, type: link.item().receive(),
-    may_fail=always,
-    effect=True,
+    derivative=CONSTANT,
+    **_BETWEEN_DEVICES,
 )

@@ -5,7 +5,7 @@ from typing import Any
 from anabranch.ir.graph import Value
 from anabranch.ir.primitive import Fault, Primitive, always
 from anabranch.ir.types import DTYPES, PREDICATE, Type
-from anabranch.primitives.derivatives import Linear
+from anabranch.primitives.derivatives import CONSTANT, FIRST, Linear
 from anabranch.primitives.rules import common_dtype
 from anabranch.tracing.scopes import bind
 
@@ -27,7 +27,7 @@ def _check(pred: Any, *details: Any, fault: Fault) -> None:
 
 
 # check(pred, *details)
-check = Primitive("check", _check_type, _check, may_fail=always, effect=True)
+check = Primitive("check", _check_type, _check, derivative=CONSTANT, may_fail=always, effect=True)
 
 
 def _require_type(value: Value, pred: Value, *details: Value, fault: Fault) -> Type:
@@ -48,6 +48,7 @@ require: Primitive = Primitive(
     lambda value, pred, *details, fault: value if pred.constant else None,
     Linear(lambda d, value, *rest, fault: [bind(require, d, *rest, fault=fault)]),
     may_fail=always,
+    moves=FIRST,
 )
 
 
@@ -56,4 +57,11 @@ def _print(*values: Any, template: str) -> None:
 
 
 # `template` is a format string, with its line end.
-print_ = Primitive("print", _expect_tensors, _print, effect=True)
+print_ = Primitive(
+    "print",
+    _expect_tensors,
+    _print,
+    derivative=CONSTANT,
+    effect=True,
+    declines={"batching": "lines keep their order"},
+)

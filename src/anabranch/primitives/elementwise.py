@@ -10,7 +10,14 @@ from typing import Any
 import numpy as np
 
 from anabranch.ir.graph import Node, Value
-from anabranch.ir.primitive import DIVISION_BY_ZERO, NEGATIVE_POWER, Primitive
+from anabranch.ir.primitive import (
+    DIVISION_BY_ZERO,
+    DIVISION_COST,
+    MATH_COST,
+    NEGATIVE_POWER,
+    Primitive,
+    Undefined,
+)
 from anabranch.ir.types import (
     BOOL,
     DTYPES,
@@ -26,6 +33,7 @@ from anabranch.ir.types import (
 from anabranch.primitives.derivatives import CONSTANT, Derivative, Linear, Partials, Rule, where
 from anabranch.primitives.rules import common_dtype
 from anabranch.tracing.scopes import bind
+from anabranch.tracing.tensor import known_value
 
 Array = np.ndarray[Any, Any]
 _BITS = (BOOL, *INTEGERS)
@@ -47,39 +55,38 @@ def _elementwise(
     name: str,
     accepts: Sequence[Any],
     evaluate: Callable[..., Any],
-    derivative: Derivative | None = None,
+    derivative: Derivative = CONSTANT,
     *,
     gives: np.dtype[Any] | None = None,
-    rejects: Callable[[Array], Any] | None = None,
+    undefined: Undefined | None = None,
+    **traits: Any,
 ) -> Primitive:
-    """`rejects` marks the values of an integer second operand on which the kernel fails."""
-
     def infer(*values: Value, **attrs: Any) -> TensorType:
         dtype = common_dtype(name, values, accepts)
         return TensorType(dtype if gives is None else gives, _shape(values))
 
     def may_fail(node: Node) -> bool:
         right = node.inputs[-1]
-        if rejects is None or right.tensor_type.dtype in FLOATS:
+        if undefined is None or not is_exact(right.tensor_type.dtype):
             return _shapes_differ(node)
-        return right.constant is None or bool(rejects(right.constant).any()) or _shapes_differ(node)
+        is_sound = right.constant is not None and not undefined.rejects(right.constant).any()
+        return not is_sound or _shapes_differ(node)
 
-    return Primitive(
-        name, infer, evaluate, derivative=derivative, may_fail=may_fail, elementwise=True
-    )
+    traits |= {"may_fail": may_fail, "elementwise": True, "undefined": undefined}
+    return Primitive(name, infer, evaluate, derivative=derivative, **traits)
 
 
 def _partial(
-    name: str, kernel: Any, rejects: Callable[[Array], Any], fault: Any, derivative: Derivative
+    name: str, kernel: Any, undefined: Undefined, derivative: Derivative, **traits: Any
 ) -> Primitive:
     """A binary op that is undefined for some integers."""
 
     def evaluate(x: Array, y: Array) -> Any:
-        if is_exact(y.dtype) and x.size and rejects(y).any():
-            raise fault()
+        if is_exact(y.dtype) and x.size and undefined.rejects(y).any():
+            raise undefined.fault()
         return kernel(x, y)
 
-    return _elementwise(name, NUMBERS, evaluate, derivative, rejects=rejects)
+    return _elementwise(name, NUMBERS, evaluate, derivative, undefined=undefined, **traits)
 
 
 def _special(name: str) -> Callable[..., Any]:
@@ -108,12 +115,13 @@ def _power(x: Array, y: Array) -> Any:
     return np.power(x.flatten(), y.flatten()).reshape(x.shape)
 
 
-def _unary(name: str, evaluate: Callable[..., Any], rule: Rule) -> Primitive:
-    return _elementwise(name, FLOATS, evaluate, Partials(rule))
+def _unary(name: str, evaluate: Callable[..., Any], rule: Rule, **traits: Any) -> Primitive:
+    traits.setdefault("cost", MATH_COST)
+    return _elementwise(name, FLOATS, evaluate, Partials(rule), **traits)
 
 
 def _power_by_base(d: Any, x: Any, y: Any) -> Any:
-    if y._array is None or y.ndim:
+    if known_value(y) is None or y.ndim:
         return d * (y * x ** where((y == 0) & (x == 0), 1, y - 1))
     return d * y if float(y) in (0, 1) else d * (y * (x if float(y) == 2 else x ** (y - 1)))
 
@@ -128,15 +136,17 @@ def _sign_bit(x: Any) -> Any:
 
 
 _ERF_SLOPE = 2 / math.sqrt(math.pi)
+_BY_ZERO = Undefined(lambda y: y == 0, DIVISION_BY_ZERO)
+_ROUNDED_DIVISION: dict[str, Any] = {"cost": DIVISION_COST, "vectorises": False}
 
 negative = _elementwise("negative", NUMBERS, np.negative, Partials(lambda d: -d))
 absolute = _elementwise("abs", NUMBERS, np.abs, Partials(lambda d, x: d * bind(sign, x)))
-sign: Primitive = _elementwise("sign", NUMBERS, np.sign, CONSTANT)
-floor = _elementwise("floor", FLOATS, np.floor, CONSTANT)
-ceil = _elementwise("ceil", FLOATS, np.ceil, CONSTANT)
-trunc = _elementwise("trunc", FLOATS, np.trunc, CONSTANT)
-round_even = _elementwise("round", FLOATS, np.rint, CONSTANT)
-sqrt = _unary("sqrt", np.sqrt, lambda d, out: 0.5 * d / out)
+sign: Primitive = _elementwise("sign", NUMBERS, np.sign)
+floor = _elementwise("floor", FLOATS, np.floor)
+ceil = _elementwise("ceil", FLOATS, np.ceil)
+trunc = _elementwise("trunc", FLOATS, np.trunc)
+round_even = _elementwise("round", FLOATS, np.rint)
+sqrt = _unary("sqrt", np.sqrt, lambda d, out: 0.5 * d / out, cost=DIVISION_COST)
 exp = _unary("exp", np.exp, lambda d, out: d * out)
 expm1 = _unary("expm1", np.expm1, lambda d, x: d * bind(exp, x))
 log = _unary("log", np.log, lambda d, x: d / x)
@@ -156,8 +166,10 @@ asinh = _unary("asinh", np.arcsinh, lambda d, x: d / bind(hypot, x, x.dtype.type
 acosh = _unary("acosh", np.arccosh, lambda d, x: d / (bind(sqrt, x - 1) * bind(sqrt, x + 1)))
 atanh = _unary("atanh", np.arctanh, lambda d, x: d / ((1 - x) * (1 + x)))
 erf = _unary("erf", _special("erf"), lambda d, x: d * (_ERF_SLOPE * bind(exp, -x * x)))
-erfc = _unary("erfc", _special("erfc"), lambda d, x: d * (-_ERF_SLOPE * bind(exp, -x * x)))
-lgamma = _unary("lgamma", _lgamma, lambda d, x: d * bind(polygamma, x, order=0))
+erfc = _unary(
+    "erfc", _special("erfc"), lambda d, x: d * (-_ERF_SLOPE * bind(exp, -x * x)), vectorises=False
+)
+lgamma = _unary("lgamma", _lgamma, lambda d, x: d * bind(polygamma, x, order=0), vectorises=False)
 # order=0 is digamma.
 polygamma: Primitive = _unary(
     "polygamma", _polygamma, lambda d, x, order: d * bind(polygamma, x, order=order + 1)
@@ -169,30 +181,33 @@ multiply = _elementwise(
     "multiply", NUMBERS, np.multiply, Partials(lambda d, y: d * y, lambda d, x: d * x)
 )
 divide = _elementwise(
-    "divide", FLOATS, np.divide, Partials(lambda d, y: d / y, lambda d, out, y: -(d / y) * out)
+    "divide",
+    FLOATS,
+    np.divide,
+    Partials(lambda d, y: d / y, lambda d, out, y: -(d / y) * out),
+    cost=DIVISION_COST,
 )
-floor_divide = _partial(
-    "floor_divide", np.floor_divide, lambda y: y == 0, DIVISION_BY_ZERO, CONSTANT
-)
+floor_divide = _partial("floor_divide", np.floor_divide, _BY_ZERO, CONSTANT, **_ROUNDED_DIVISION)
 remainder = _partial(
     "remainder",
     np.remainder,
-    lambda y: y == 0,
-    DIVISION_BY_ZERO,
+    _BY_ZERO,
     Partials(lambda d: d, lambda d, x, y: -d * (x // y)),
+    **_ROUNDED_DIVISION,
 )
 power = _partial(
     "pow",
     _power,
-    lambda y: y < 0,
-    NEGATIVE_POWER,
+    Undefined(lambda y: y < 0, NEGATIVE_POWER),
     Partials(_power_by_base, lambda d, out, x: d * (out * bind(log, where(x == 0, 1, x)))),
+    cost=MATH_COST,
 )
 atan2 = _elementwise(
     "atan2",
     FLOATS,
     np.arctan2,
     Partials(lambda d, x, y: d * (y / (x * x + y * y)), lambda d, x, y: -d * (x / (x * x + y * y))),
+    cost=MATH_COST,
 )
 hypot: Primitive = _elementwise(
     "hypot",
@@ -202,6 +217,7 @@ hypot: Primitive = _elementwise(
         lambda d, out, x: d * (x / where(out == 0, 1, out)),
         lambda d, out, y: d * (y / where(out == 0, 1, out)),
     ),
+    cost=MATH_COST,
 )
 copysign = _elementwise(
     "copysign",
@@ -237,7 +253,7 @@ less = _elementwise("less", DTYPES, np.less, gives=BOOL)
 less_equal = _elementwise("less_equal", DTYPES, np.less_equal, gives=BOOL)
 
 # The identity, through which no derivative passes.
-stop_gradient = _elementwise("stop_gradient", DTYPES, lambda x: x, CONSTANT)
+stop_gradient = _elementwise("stop_gradient", DTYPES, lambda x: x)
 
 
 def _select_type(pred: Value, if_true: Value, if_false: Value) -> TensorType:

@@ -11,6 +11,8 @@ from anabranch.ir.primitive import BAD_INDEX, BAD_SLICE, Failure, Primitive, alw
 from anabranch.ir.types import DTYPES, INDEX, INT64, NUMBERS, TensorType, common_shape
 from anabranch.primitives import elementwise, layout
 from anabranch.primitives.derivatives import (
+    CONSTANT,
+    FIRST,
     FIRST_TWO,
     Addition,
     Blank,
@@ -21,9 +23,16 @@ from anabranch.primitives.derivatives import (
     shape_of,
     where,
 )
-from anabranch.primitives.rules import common_dtype, concrete_shape, expect_indices, shape_from
+from anabranch.primitives.rules import (
+    common_dtype,
+    concrete_shape,
+    expect_indices,
+    result_rank,
+    shape_from,
+)
 from anabranch.tracing.scopes import bind
 from anabranch.tracing.shapes import slice_of_entries
+from anabranch.tracing.tensor import known_value
 
 Array = np.ndarray[Any, Any]
 _EXACT_IN_FLOAT32 = 2**24
@@ -47,6 +56,7 @@ checked_index = Primitive(
     "checked_index",
     _checked_index_type,
     lambda index, size, *, wrap: _checked(index, int(size), wrap),
+    derivative=CONSTANT,
     may_fail=always,
 )
 
@@ -115,7 +125,7 @@ def _slice_transpose(d: Any, x: Blank, *bounds: Any, steps: tuple[int, ...]) -> 
     def add_into(total: Any) -> Any:
         return bind(update_slice, total, d, *starts, steps=steps, mode="add")
 
-    is_block = set(steps) == {1} and all(start._array is not None for start in starts)
+    is_block = set(steps) == {1} and all(known_value(start) is not None for start in starts)
     return [Addition(add_into, (tuple(map(int, starts)), d) if is_block else None)]
 
 
@@ -127,6 +137,10 @@ slice_ = Primitive(
     _slice_shortcut,
     Linear(_slice_transpose),
     may_fail=_slice_may_fail,
+    view=True,
+    reads_part=True,
+    moves=FIRST,
+    size_count=result_rank,
 )
 
 
@@ -168,6 +182,8 @@ update_slice = Primitive(
     may_fail=lambda node: _may_leave(
         node.inputs[0], node.inputs[2:], node.inputs[1], node.attrs["steps"]
     ),
+    update=True,
+    moves=FIRST_TWO,
 )
 
 
@@ -196,6 +212,9 @@ gather = Primitive(
     lambda x, *indices, wrap: x[_positions(x, indices, wrap)],
     derivative=Linear(_gather_transpose),
     may_fail=always,
+    reads_part=True,
+    moves=FIRST,
+    vectorises=False,
 )
 
 
@@ -294,4 +313,7 @@ scatter = Primitive(
         max=Tangent(_scatter_extreme_jvp, FIRST_TWO),
     ),
     may_fail=always,
+    update=True,
+    moves=FIRST_TWO,
+    vectorises=False,
 )

@@ -6,15 +6,32 @@ from typing import Any
 import numpy as np
 
 from anabranch.ir.graph import Value
-from anabranch.ir.primitive import BAD_RESHAPE, BAD_SLICE, Primitive, always
+from anabranch.ir.primitive import BAD_RESHAPE, BAD_SLICE, Primitive, always, never
 from anabranch.ir.types import DTYPES, INDEX, INT64, TensorType, common_shape
-from anabranch.primitives.derivatives import ALL, Addition, Blank, Linear, repeat, shape_of, where
-from anabranch.primitives.rules import common_dtype, concrete_shape, expect_axis, shape_from
-from anabranch.tracing.intrinsics import reduce, slice_, update_slice
+from anabranch.primitives.derivatives import (
+    ALL,
+    CONSTANT,
+    FIRST,
+    Addition,
+    Blank,
+    Linear,
+    repeat,
+    shape_of,
+    where,
+)
+from anabranch.primitives.rules import (
+    common_dtype,
+    concrete_shape,
+    expect_axis,
+    result_rank,
+    shape_from,
+)
+from anabranch.tracing.intrinsics import gather, reduce, require, slice_, update_slice
 from anabranch.tracing.scopes import bind, bind_values, unwrap
 from anabranch.tracing.shapes import size_value
 
 Array = np.ndarray[Any, Any]
+_VIEW: dict[str, Any] = {"view": True, "moves": FIRST, "cost": 0}
 
 
 def _size_type(x: Value, *, axis: int) -> TensorType:
@@ -27,13 +44,20 @@ size = Primitive(
     _size_type,
     lambda x, *, axis: np.int64(x.shape[axis]),
     lambda x, *, axis: size_value(x.tensor_type.shape[axis]),
-    may_fail=lambda node: False,
+    CONSTANT,
+    may_fail=never,
+    along_axis=True,
+    reads_part=True,
+    cost=0,
 )
 
 iota = Primitive(
     "iota",
     lambda count: TensorType(INT64, shape_from([count])),
     lambda count: np.arange(*concrete_shape([count]), dtype=INT64),
+    derivative=CONSTANT,
+    size_count=result_rank,
+    declines={"batching": "each element would have a size of its own"},
 )
 
 
@@ -75,6 +99,9 @@ broadcast = Primitive(
     lambda x, *sizes: np.broadcast_to(x, concrete_shape(sizes)),
     _unchanged,
     Linear(_unbroadcast),
+    repeats=True,
+    size_count=result_rank,
+    **_VIEW,
 )
 
 
@@ -104,6 +131,8 @@ reshape: Primitive = Primitive(
     _reshape,
     _reshape_source,
     Linear(lambda d, x, *sizes: [bind(reshape, d, *x.shape)]),
+    size_count=result_rank,
+    **_VIEW,
 )
 
 
@@ -127,7 +156,8 @@ transpose: Primitive = Primitive(
     lambda x, *, axes: x.transpose(axes),
     _transpose_source,
     Linear(lambda d, x, *, axes: [bind(transpose, d, axes=tuple(np.argsort(axes).tolist()))]),
-    may_fail=lambda node: False,
+    may_fail=never,
+    **_VIEW,
 )
 
 
@@ -161,6 +191,8 @@ concat = Primitive(
     lambda *parts, axis: np.concatenate(parts, axis),
     lambda *parts, axis: parts[0] if len(parts) == 1 else None,
     Linear(_split, ALL),
+    along_axis=True,
+    moves=ALL,
 )
 
 
@@ -203,7 +235,28 @@ def _overlap(
     return [Addition(lambda total: repeat(width, [total], add_place)[0])]
 
 
+def _gathered_windows(
+    x: Any, count: Any, *, axis: int, width: int, stride: int, dilation: int
+) -> Any:
+    span, extent = (count - 1) * stride + (width - 1) * dilation + 1, shape_of(x)[axis]
+    x = bind(require, x, (count == 0) | (span <= extent), span, 0, extent, fault=BAD_SLICE)
+    starts = bind(broadcast, bind(reshape, bind(iota, count) * stride, count, 1), count, width)
+    positions = starts + bind(broadcast, np.arange(width) * dilation, count, width)
+    rows = bind(transpose, x, axes=(axis, *range(axis), *range(axis + 1, x.ndim)))
+    order = (*range(2, axis + 2), 0, 1, *range(axis + 2, x.ndim + 1))
+    return bind(transpose, bind(gather, rows, positions, wrap=False), axes=order)
+
+
 # `axis` becomes two: out[..., i, j, ...] = x[..., i * stride + j * dilation, ...].
 windows = Primitive(
-    "windows", _windows_type, _windows, derivative=Linear(_overlap), may_fail=always
+    "windows",
+    _windows_type,
+    _windows,
+    derivative=Linear(_overlap),
+    may_fail=always,
+    expansion=_gathered_windows,
+    along_axis=True,
+    repeats=True,
+    size_count=lambda node: 1,
+    **_VIEW,
 )

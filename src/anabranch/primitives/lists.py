@@ -13,6 +13,7 @@ from anabranch.primitives.derivatives import (
     CONSTANT,
     Addition,
     Blank,
+    Derivative,
     Linear,
     element_or_zeros,
     plus_at,
@@ -97,46 +98,57 @@ def _set_transpose(d: Any, items: Blank, index: Any, item: Blank) -> list[Any]:
     return [d.clear(index), part]
 
 
+def _on_lists(
+    name: str, infer: Any, evaluate: Any, derivative: Derivative = CONSTANT, **traits: Any
+) -> Primitive:
+    declines = {"batching": "each element's list would have a length of its own"}
+    return Primitive(name, infer, evaluate, derivative=derivative, declines=declines, **traits)
+
+
 # What is dropped cannot be read afterwards, so that its cotangent is unwritten already.
 _DROPS_ELEMENTS = Linear(lambda d, items, position: [d])
 
 # `element` is a type to start from, or None. It holds no Size.
-list_empty = Primitive(
-    "list_empty",
-    lambda *, element: ListType(element),
-    lambda *, element: Items(),
-    derivative=CONSTANT,
+list_empty = _on_lists(
+    "list_empty", lambda *, element: ListType(element), lambda *, element: Items()
 )
-list_length = Primitive(
+list_length = _on_lists(
     "list_length", lambda items: _list_type(items) and INDEX, lambda items: np.int64(items.length)
 )
 # New elements are unwritten.
-list_resize = Primitive(
+list_resize = _on_lists(
     "list_resize",
     _list_type,
     lambda items, length: items.resize(*concrete_shape([length])),
-    derivative=_DROPS_ELEMENTS,
+    _DROPS_ELEMENTS,
     may_fail=always,
+    update=True,
 )
 # False for an element that is unwritten or outside the list.
-list_has = Primitive(
+list_has = _on_lists(
     "list_has",
     lambda items, index: _list_type(items, index) and PREDICATE,
     lambda items, index: np.bool_(items.get(int(index)) is not None),
 )
-list_get = Primitive(
+list_get = _on_lists(
     "list_get",
     _get_type,
     _get,
-    derivative=Linear(
+    Linear(
         lambda d, items, index: [Addition(lambda total: plus_at(total, index, d))],
         jvp=lambda d, out, items, index: element_or_zeros(d, index, Blank.like(out)),
     ),
     may_fail=always,
+    reads_part=True,
 )
 # Writing past the end grows the list.
-list_set = Primitive(
-    "list_set", _set_type, _set, derivative=Linear(_set_transpose, slice(0, 3, 2)), may_fail=always
+list_set = _on_lists(
+    "list_set",
+    _set_type,
+    _set,
+    Linear(_set_transpose, slice(0, 3, 2)),
+    may_fail=always,
+    update=True,
 )
 # Makes an element unwritten. One outside the list already is.
-list_clear = Primitive("list_clear", _list_type, _clear, derivative=_DROPS_ELEMENTS)
+list_clear = _on_lists("list_clear", _list_type, _clear, _DROPS_ELEMENTS, update=True)

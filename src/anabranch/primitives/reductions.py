@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from anabranch.ir.graph import Value
-from anabranch.ir.primitive import Primitive
+from anabranch.ir.primitive import Primitive, never
 from anabranch.ir.types import (
     DTYPES,
     INT64,
@@ -19,6 +19,7 @@ from anabranch.ir.types import (
 )
 from anabranch.primitives import elementwise, indexing, layout
 from anabranch.primitives.derivatives import (
+    CONSTANT,
     Bilinear,
     Blank,
     Linear,
@@ -115,7 +116,8 @@ reduce = Primitive(
         max=Tangent(_extreme_jvp),
         min=Tangent(_extreme_jvp),
     ),
-    may_fail=lambda node: False,
+    may_fail=never,
+    along_axis=True,
 )
 
 
@@ -130,7 +132,9 @@ arg_reduce = Primitive(
     "arg_reduce",
     lambda x, *, axis, kind: TensorType(INT64, _reduce_type(x, axes=(axis,), kind=kind).shape),
     _arg_reduce,
-    may_fail=lambda node: False,
+    derivative=CONSTANT,
+    may_fail=never,
+    along_axis=True,
 )
 
 
@@ -172,7 +176,8 @@ cumulate = Primitive(
         max=Tangent(_running_jvp),
         min=Tangent(_running_jvp),
     ),
-    may_fail=lambda node: False,
+    may_fail=never,
+    along_axis=True,
 )
 
 
@@ -186,7 +191,9 @@ argsort = Primitive(
     "argsort",
     _argsort_type,
     lambda x: np.argsort(x, axis=-1, kind="stable").astype(INT64),
-    may_fail=lambda node: False,
+    derivative=CONSTANT,
+    may_fail=never,
+    vectorises=False,
 )
 
 

@@ -5,9 +5,13 @@ from typing import Any
 
 import numpy as np
 
-from anabranch.ir.graph import Value
+from anabranch.ir.graph import Node, Value
 from anabranch.ir.primitive import NEGATIVE_SIZE
 from anabranch.ir.types import INDEX, Extent
+
+
+def result_rank(node: Node) -> int:
+    return node.outputs[0].tensor_type.rank
 
 
 def expect_indices(values: Sequence[Value], count: int | None = None) -> None:

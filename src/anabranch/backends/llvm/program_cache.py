@@ -23,6 +23,7 @@ from anabranch.backends.llvm.targets import cache
 from anabranch.backends.llvm.targets.target import Target
 from anabranch.ir.graph import Region, Value
 from anabranch.ir.primitive import Fault
+from anabranch.ir.regions import call
 from anabranch.ir.types import Size
 
 
@@ -77,7 +78,7 @@ class _Fingerprint:
         self._numbers: dict[Any, int] = {}
         self._add(self._edges(program))
         for node in program.walk():
-            is_call = node.primitive.name == "call"
+            is_call = node.primitive is call
             attrs = {name: self._attribute(value, is_call) for name, value in node.attrs.items()}
             values = [*map(self._value, node.inputs)], [*map(self._value, node.outputs)]
             regions = [*map(self._edges, node.regions)]

@@ -96,25 +96,16 @@ def _matmul(writer: Writer, node: Node, a: Term, b: Term) -> Term:
     return writer.op("dot_general", [a, b], _shape(node), attrs)
 
 
-def _take(writer: Writer, node: Node, x: Term, positions: Term, axis: int) -> Term:
-    if x.shape[axis] == 0:
+def _gather(writer: Writer, node: Node, x: Term, positions: Term) -> Term:
+    if x.shape[0] == 0:
         return _zeros(writer, node)
     shape, rank = _shape(node), len(positions.shape)
-    offsets = [other for other in range(len(shape)) if not axis <= other < axis + rank]
-    piece = [1 if other == axis else size for other, size in enumerate(x.shape)]
     attrs = (
-        f"dimension_numbers = #stablehlo.gather<offset_dims = {offsets},"
-        f" collapsed_slice_dims = [{axis}], start_index_map = [{axis}],"
-        f" index_vector_dim = {rank}>, slice_sizes = {array(piece)}"
+        f"dimension_numbers = #stablehlo.gather<offset_dims = {list(range(rank, len(shape)))},"
+        " collapsed_slice_dims = [0], start_index_map = [0],"
+        f" index_vector_dim = {rank}>, slice_sizes = {array([1, *x.shape[1:]])}"
     )
     return writer.op("gather", [x, positions], shape, attrs)
-
-
-def _windows(writer: Writer, node: Node, x: Term, count: Term) -> Term:
-    axis = node.attrs["axis"]
-    grid = _shape(node)[axis : axis + 2]
-    starts = _iota(writer, grid, 0) * node.attrs["stride"]
-    return _take(writer, node, x, starts + _iota(writer, grid, 1) * node.attrs["dilation"], axis)
 
 
 def _scatter(writer: Writer, node: Node, x: Term, updates: Term, positions: Term) -> Term:
@@ -216,11 +207,10 @@ RULES: dict[str, Callable[..., Any]] = {
     "concat": lambda writer, node, *parts: writer.op(
         "concatenate", parts, _shape(node), f"dimension = {node.attrs['axis']} : i64"
     ),
-    "windows": _windows,
     "checked_index": lambda writer, node, index, size: where(index < 0, index + size, index),
     "slice": _slice,
     "update_slice": _update_slice,
-    "gather": lambda writer, node, x, positions: _take(writer, node, x, positions, 0),
+    "gather": _gather,
     "scatter": _scatter,
     "reduce": lambda writer, node, x: _reduced(writer, x, node.attrs["axes"], node.attrs["kind"]),
     "arg_reduce": _arg_reduce,

@@ -77,14 +77,6 @@ def _concat(state: Translation, node: Node) -> Edge:
     return state.body.op("ConcatV2", state.inputs(node), node.attrs["axis"])
 
 
-@rule("windows")
-def _windows(state: Translation, node: Node) -> Edge:
-    body, attrs, (x, count) = state.body, node.attrs, state.inputs(node)
-    starts = body.op("ExpandDims", _iota(body, count) * attrs["stride"], 1)
-    positions = starts + np.arange(attrs["width"], dtype=INT64) * attrs["dilation"]
-    return body.op("GatherV2", x, positions, np.int32(attrs["axis"]))
-
-
 @rule("checked_index")
 def _checked_index(state: Translation, node: Node) -> Edge:
     body, index, size = state.body, state.read(node.inputs[0]), state.index(node.inputs[1])

@@ -18,6 +18,7 @@ from anabranch.exporters.graphdef.rules import Translation
 from anabranch.importers.tensorflow.files.records import Shape
 from anabranch.ir.primitive import Fault
 from anabranch.ir.types import ListType, TensorType
+from anabranch.passes.legalise.expanding import expand
 from anabranch.passes.pipeline import simplify
 from anabranch.support.errors import UnsupportedError
 from anabranch.tracing.staging import Program, trace_program
@@ -70,7 +71,7 @@ def _write(body: Body, node: Node, program: Program, inputs: Sequence[Edge]) -> 
         unpack(body, edge, tensor.dtype) if isinstance(tensor.dtype, ListType) else edge
         for edge, tensor in zip(inputs, node.inputs, strict=True)
     ]
-    results = Translation(body.file).region(program.region, [*arguments, *values])
+    results = Translation(body.file).region(expand(program.region), [*arguments, *values])
     return [
         body.cast(x, output.dtype) if isinstance(x, Edge) else pack(body, x)
         for x, output in zip(results, node.outputs, strict=True)

@@ -9,6 +9,7 @@ import numpy as np
 from anabranch.exporters.graphdef.body import Body, Edge
 from anabranch.exporters.graphdef.rules import Translation, rule
 from anabranch.ir.graph import Node
+from anabranch.ir.primitive import PRIMITIVES
 from anabranch.ir.types import BOOL, FLOAT64, INT64
 from anabranch.passes.legalise.formulas import FORMULAS
 from anabranch.passes.legalise.terms import Term, Writer, where
@@ -38,7 +39,6 @@ _OPS = {
 # Steps of formulas. RightShift copies the sign bit, but the formulas shift nothing negative.
 _STEPS = {"fmod": "Mod", "move_left": "LeftShift", "move_right": "RightShift", "plain_erf": "Erf"}
 _BOOL_OPS = {"not": "LogicalNot", "and": "LogicalAnd", "or": "LogicalOr", "xor": "NotEqual"}
-_FORMULATED = "trunc log2 log10 erf copysign hypot shift_left shift_right convert"
 
 # By the kind of the operands. FloorDiv rounds x / y first, which makes 1 // 0.1 ten.
 _UNFIT = {("abs", "u"), ("sign", "u"), ("floor_divide", "f")}
@@ -103,8 +103,10 @@ class _ElementwiseWriter(Writer):
         return body.op(op, *edges)
 
 
-@rule(f"{' '.join(_OPS)} {_FORMULATED} bitcast polygamma")
 def _elementwise(state: Translation, node: Node) -> Edge:
     writer = _ElementwiseWriter(state.body)
     operands = map(writer.term, state.inputs(node))
     return writer.edges[writer.apply(node.primitive.name, *operands, **node.attrs)]
+
+
+rule(" ".join(name for name, each in PRIMITIVES.items() if each.elementwise))(_elementwise)

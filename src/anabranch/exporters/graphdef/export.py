@@ -14,6 +14,7 @@ from anabranch.exporters.graphdef.rules import Translation
 from anabranch.exporters.graphdef.variables import add_resource_variable
 from anabranch.exporters.graphdef.writing import write_model
 from anabranch.importers.tensorflow.files.records import Model
+from anabranch.passes.legalise.expanding import expand
 from anabranch.support.limits import deep_recursion
 from anabranch.tracing.cells import Cell
 
@@ -84,7 +85,7 @@ def _write_program(graph: Body, computation: Computation, arguments: list[Edge])
         handles[cell] = add_resource_variable(graph, attrs, value)
         read = graph.op("ReadVariableOp", handles[cell], dtype=value.dtype)
         arguments.append(graph.op("EnsureShape", read, shape=value.shape))
-    results = Translation(graph.file).region(computation._region, arguments)
+    results = Translation(graph.file).region(expand(computation._region), arguments)
 
     # Variables change only once they have been read and the rest of the run has succeeded.
     done = [*graph.last_effect, *(edge.node for edge in arguments[len(computation._input_names) :])]

@@ -28,7 +28,8 @@ def rule(names: str) -> Callable[[Rule], Rule]:
 
 
 def refusal(what: str, node: Node) -> UnsupportedError:
-    return UnsupportedError(locate(f"{what} cannot be written to a GraphDef", node.origin))
+    message = f"{what} cannot be written to a GraphDef{node.primitive.refusal('export')}"
+    return UnsupportedError(locate(message, node.origin))
 
 
 class Translation:
@@ -94,7 +95,7 @@ class Translation:
         self.define(region.params, arguments)
         for node in region.nodes:
             if node.primitive.name not in RULES:
-                raise refusal(f"the {node.primitive.name} op", node)
+                raise refusal(f"the {node.primitive} op", node)
             # Effects keep their order, and a check speaks before the op that it protects fails.
             body.after = body.last_effect if node.has_effects or node.may_fail else []
             outputs = RULES[node.primitive.name](self, node)

@@ -89,13 +89,6 @@ def _require(writer: Writer, node: Node, x: Term, holds: Term) -> Term:
     return writer.op("Gather", rows, (~holds).cast(INT64), rank=len(x.shape), label=label)
 
 
-def _windows(writer: Writer, node: Node, x: Term, count: Term) -> Term:
-    attrs = node.attrs
-    starts = _along(writer, _iota(writer, count) * attrs["stride"], 0, 2)
-    positions = starts + writer.constant(np.arange(attrs["width"], dtype=INT64) * attrs["dilation"])
-    return writer.op("Gather", x, positions, axis=attrs["axis"], rank=len(x.shape) + 1)
-
-
 def _partial_axes(node: Node, part: Any, starts: Sequence[Term]) -> list[int]:
     whole, steps = node.inputs[0].tensor_type.shape, node.attrs["steps"]
     return [
@@ -302,7 +295,6 @@ RULES: dict[str, Callable[..., Any]] = {
     "reshape": lambda writer, node, x, *sizes: _reshape(writer, x, sizes),
     "transpose": lambda writer, node, x: writer.op("Transpose", x, perm=node.attrs["axes"]),
     "concat": lambda writer, node, *parts: writer.op("Concat", *parts, axis=node.attrs["axis"]),
-    "windows": _windows,
     "checked_index": lambda writer, node, index, size: where(index < 0, index + size, index),
     "slice": _slice,
     "update_slice": _update_slice,

@@ -28,8 +28,7 @@ from anabranch.primitives.derivatives import Blank, Operand
 from anabranch.tracing.scopes import bind, context, standing_for, unwrap, wrap
 from anabranch.tracing.shapes import row, size_value, sizes
 from anabranch.tracing.staging import stage_case, stage_loop, stage_map
-
-_VIEWS = layout.reshape, layout.transpose, indexing.slice_
+from anabranch.tracing.tensor import known_value
 
 
 class Seed(NamedTuple):
@@ -131,7 +130,7 @@ class _Sweep:
         if size not in self.plan.integers:
             return wrap(size_value(size))
         integer = self.primal(self.plan.integers[size])
-        return integer if integer._array is None else int(integer)
+        return integer if known_value(integer) is None else int(integer)
 
     def take(self, value: Value) -> Operand:
         """Its whole cotangent, with every size known that is known of the value."""
@@ -323,7 +322,7 @@ class _Sweep:
 def _is_shared(value: Value) -> bool:
     """Whether it comes from outside the region being traced, or is a fixed view of such a one."""
     while (node := value.node) and value.scope is context.scope:
-        if node.primitive not in _VIEWS or any(v.constant is None for v in node.inputs[1:]):
+        if not node.primitive.view or any(v.constant is None for v in node.inputs[1:]):
             return False
         value = node.inputs[0]
     return value.scope is not context.scope

@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 
 from anabranch.ir.graph import Node, Value
 from anabranch.ir.primitive import Primitive, locate
-from anabranch.primitives.derivatives import CONSTANT, FIRST_TWO, Blank, Linear
+from anabranch.primitives.derivatives import CONSTANT, FIRST, FIRST_TWO, Blank, Linear
 from anabranch.support.errors import UnsupportedError
 from anabranch.tracing.replay import Replay
 from anabranch.tracing.scopes import context, unwrap, wrap
@@ -38,11 +38,15 @@ class Pullback(NamedTuple):
     residuals: slice
 
 
-def _marker(name: str, derivative: Any, stands_for: Callable[[Any], Any] = lambda x: x) -> Marker:
-    return Marker(name, lambda *inputs, **attrs: inputs[-1].type, stands_for, derivative=derivative)
+def _marker(
+    name: str, derivative: Any, stands_for: Callable[[Any], Any] = lambda x: x, **traits: Any
+) -> Marker:
+    return Marker(
+        name, lambda *inputs, **attrs: inputs[-1].type, stands_for, None, derivative, **traits
+    )
 
 
-held = _marker("held", CONSTANT)
+held = _marker("held", CONSTANT, moves=FIRST)
 seed = _marker("seed", Linear(lambda d, x: [d]), lambda x: Blank.like(x).zeros())
 joined = _marker("joined", Linear(lambda d, tangent, out: [d, d], FIRST_TWO))
 # pulled(*operands, *residuals, *results; rule)

@@ -19,23 +19,15 @@ from dataclasses import dataclass, field
 from anabranch.ir import regions
 from anabranch.ir.graph import Node, Region, Value
 from anabranch.ir.types import INDEX, ListType, Size, TensorType
-from anabranch.passes.autodiff import markers
 from anabranch.passes.autodiff.activity import Activity, is_differentiable
 from anabranch.passes.autodiff.preparation import reruns
 from anabranch.passes.autodiff.rules import derivative_of, estimated_bytes, read_by_pullback
-from anabranch.primitives import effects, elementwise, indexing, layout, lists
+from anabranch.primitives import elementwise, layout
 from anabranch.primitives.derivatives import CONSTANT
 from anabranch.tracing.scopes import context
 
 SMALL = 16  # elements: such values are packed, and their parts are cheap
 _PADDED_ELEMENTS = 256  # the most that a branch not taken stacks as padding
-
-_CHEAP = {
-    *(layout.broadcast, layout.reshape, layout.transpose, layout.concat, layout.iota),
-    *(layout.windows, indexing.checked_index, indexing.update_slice, indexing.scatter),
-    *(effects.require, markers.held),
-}
-_READS_A_PART = {indexing.slice_, indexing.gather, layout.size, lists.list_get}
 
 Tape = tuple[Value, ...]  # the values that one element holds
 
@@ -134,9 +126,10 @@ class Plan:
             self._costly.update(node.outputs)
 
     def _is_cheap(self, node: Node) -> bool:
-        if node.primitive in _READS_A_PART:
+        if node.primitive.reads_part:
             return node.inputs[0] not in self._costly or is_small(node.inputs[0])
-        return node.primitive.elementwise or node.primitive in _CHEAP
+        on_indices = node.primitive.cost <= 1 and all(value.type == INDEX for value in node.inputs)
+        return node.primitive.elementwise or on_indices or bool(node.inputs[node.primitive.moves])
 
     def _settle(self, frame: Frame) -> None:
         for child in frame.children:
@@ -181,10 +174,7 @@ class Plan:
         if node.primitive is regions.loop:
             slots = zip(node.regions[0].params[1:], node.outputs, strict=False)
             read += [output for param, output in slots if param in self.restored]
-        elif node.outputs[0] in self.undone and node.primitive in (
-            indexing.update_slice,
-            indexing.scatter,
-        ):
+        elif node.outputs[0] in self.undone and node.primitive.update:
             old = self.overwritten[node] = Value(node.inputs[1].type)
             self._add_value(old, frame)
             read += [old]

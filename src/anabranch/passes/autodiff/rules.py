@@ -17,7 +17,7 @@ from anabranch.ir.graph import Node, Value
 from anabranch.ir.primitive import locate
 from anabranch.ir.types import TensorType
 from anabranch.passes.autodiff.markers import Pullback
-from anabranch.primitives import elementwise, indexing, layout, lists, reductions
+from anabranch.primitives import elementwise, layout, reductions
 from anabranch.primitives.derivatives import (
     Bilinear,
     Blank,
@@ -31,11 +31,10 @@ from anabranch.primitives.derivatives import (
 )
 from anabranch.support.errors import UnsupportedError
 from anabranch.tracing.scopes import bind
-from anabranch.tracing.tensor import Tensor
+from anabranch.tracing.tensor import Tensor, known_value
 
 Lookup = Callable[[Value], Any]
 _UNKNOWN_SIZE = 1000
-_LEAVE_GAPS = elementwise.select, indexing.update_slice, indexing.scatter, lists.list_set
 
 
 class Gaps(enum.IntEnum):
@@ -63,7 +62,8 @@ def passing_positions(node: Node) -> Sequence[int]:
 def _stated(node: Node) -> Any:
     derivative = derivative_of(node)
     if derivative is None:
-        message = f"{node.primitive.name} has no derivative. Put ab.stop_gradient on its input."
+        lack = f"{node.primitive} has no derivative{node.primitive.refusal('derivative')}"
+        message = f"{lack}. Put ab.stop_gradient on its input."
         raise UnsupportedError(locate(message, node.origin))
     return derivative
 
@@ -151,8 +151,10 @@ def pull_back(
     else:
         inputs = [(blank if at in passing else primal)(v) for at, v in enumerate(node.inputs)]
         parts = dict(zip(passing, derivative.transpose(d, *inputs, **node.attrs), strict=True))
+    if node.primitive.update or node.primitive is elementwise.select:
+        gaps = Gaps.UNREAD
     for at in wanted:
-        yield node.inputs[at], parts[at], Gaps.UNREAD if node.primitive in _LEAVE_GAPS else gaps
+        yield node.inputs[at], parts[at], gaps
 
 
 def _partial(
@@ -183,7 +185,8 @@ def _partial(
 
 
 def _is_plain(x: Tensor) -> bool:
-    return x._array is not None and bool((np.isfinite(x._array) & (x._array != 0)).all())
+    array = known_value(x)
+    return array is not None and bool((np.isfinite(array) & (array != 0)).all())
 
 
 def _product(
@@ -195,7 +198,8 @@ def _product(
     is only repaired when a cheaper test says so: of the result, or once for all trips.
     """
     transpose, other = derivative.transposes[at], sweep.primal(node.inputs[1 - at])
-    if gaps is not Gaps.UNREAD or (other._array is not None and np.isfinite(other._array).all()):
+    known = known_value(other)
+    if gaps is not Gaps.UNREAD or (known is not None and np.isfinite(known).all()):
         return transpose(d, other)
     own_bytes, other_bytes = (estimated_bytes(node.inputs[each]) for each in (at, 1 - at))
     is_reused = sweep.is_reused(node.inputs[1 - at])

@@ -11,10 +11,9 @@ from anabranch.ir.graph import Node, Region, Value
 from anabranch.ir.types import TensorType
 from anabranch.passes.autodiff.activity import Activity
 from anabranch.passes.autodiff.plan import Frame, Plan
-from anabranch.primitives import effects, indexing
+from anabranch.primitives import effects
 
 _WORTH_UNDOING = 64  # elements
-_UPDATES = indexing.update_slice, indexing.scatter, effects.require
 
 
 def make_plan(region: Region, activity: Activity) -> Plan:
@@ -59,7 +58,8 @@ class _Chain:
 
     def _before(self, node: Node, at: int) -> Value | None:
         if not self.plan.mirrors(node):
-            return node.inputs[0] if node.primitive in _UPDATES else None
+            is_step = node.primitive.update or node.primitive is effects.require
+            return node.inputs[0] if is_step else None
         starts = {self._walk_back(self.plan.frames[r], r.results[at]) for r in node.regions}
         if node.primitive is regions.case:
             return starts.pop() if len(starts) == 1 else None

@@ -17,10 +17,9 @@ from anabranch.analysis.queries import is_loop, reachable
 from anabranch.ir.graph import Node, Value
 from anabranch.ir.types import TensorType, is_float
 from anabranch.passes.rewriting import maker, shape_of
-from anabranch.primitives import layout
+from anabranch.primitives import elementwise, indexing, layout, reductions
 
 Axis = tuple[Value, int]
-_REARRANGING = ("reshape", "transpose", "slice", "negative")
 
 
 @dataclass(frozen=True)
@@ -108,17 +107,16 @@ def _stacked(node: Node) -> Iterator[tuple[Value, Value]]:
 
 def _terms(node: Node) -> Iterator[tuple[Value, Value]]:
     """Each (term, total) where the node only adds a value, or parts of it, into another."""
-    name = node.primitive.name
     if is_loop(node):
         for output, start, param, result in _edges(node):
             yield from ((start, param), (result, param), (param, output))
         yield from _stacked(node)
     elif node.regions:
         yield from ((result, output) for output, *results in _edges(node) for result in results)
-    elif name in ("add", "subtract", "concat"):
+    elif node.primitive in (elementwise.add, elementwise.subtract, elementwise.negative):
         yield from ((value, node.outputs[0]) for value in node.inputs)
-    elif name in _REARRANGING or name == "update_slice":
-        yield from ((v, node.outputs[0]) for v in node.inputs[: 1 + (name == "update_slice")])
+    elif node.attrs.get("mode") in (None, "set", "add"):
+        yield from ((value, node.outputs[0]) for value in node.inputs[node.primitive.moves])
 
 
 def _inner_axes(product: Node) -> list[Axis]:
@@ -128,18 +126,20 @@ def _inner_axes(product: Node) -> list[Axis]:
 
 def _summed_axes(node: Node) -> list[Axis]:
     if node.outputs and is_float(node.outputs[0].tensor_type.dtype):
-        if node.primitive.name == "reduce" and node.attrs["kind"] == "sum":
+        if node.primitive is reductions.reduce and node.attrs["kind"] == "sum":
             return [(node.inputs[0], axis) for axis in node.attrs["axes"]]
-        if node.primitive.name == "matmul":
+        if node.primitive is reductions.matmul:
             return _inner_axes(node)
     return []
 
 
 def _worked_along(node: Node) -> list[Axis]:
     """Axes that stay mixed even if the same value, as another operand, has them tied."""
-    if node.primitive.name == "gather":
+    if node.primitive is indexing.gather:
         return [(node.inputs[0], axis) for axis in range(len(node.inputs) - 1)]
-    return _inner_axes(node) if node.primitive.name == "matmul" and not _summed_axes(node) else []
+    return (
+        _inner_axes(node) if node.primitive is reductions.matmul and not _summed_axes(node) else []
+    )
 
 
 def _alike(values: Sequence[Value], axes: Any) -> Iterator[list[Axis]]:
@@ -157,46 +157,48 @@ def _region_ties(node: Node) -> Iterator[list[Axis]]:
 
 def _ties(node: Node) -> Iterator[list[Axis]]:
     """The groups of axes along which an op without regions only pairs elements up."""
-    name, attrs, x, (out,) = node.primitive.name, node.attrs, node.inputs[0], node.outputs
+    if len(node.outputs) != 1 or not node.inputs:
+        return
+    primitive, attrs, x, (out,) = node.primitive, node.attrs, node.inputs[0], node.outputs
     old, new = shape_of(x), shape_of(out)
-    if node.primitive.elementwise:
+    if primitive.elementwise:
         yield from _alike([out, *filter(shape_of, node.inputs)], range(len(new)))
-    elif name in ("concat", "cumulate", "argsort"):
-        along = attrs.get("axis", len(new) - 1)
-        yield from _alike([out, *node.inputs], set(range(len(new))) - {along})
-    elif name in ("slice", "update_slice"):
-        arrays = node.inputs[: 1 + (name == "update_slice")]
-        part = out if name == "slice" else arrays[1]
+    elif primitive.along_axis or primitive is reductions.argsort:
+        # What replaces the axes that it works along comes in the place of the first.
+        along = attrs.get("axes", [attrs.get("axis", len(old) - 1)])
+        kept = [axis for axis in range(len(old)) if axis not in along]
+        for at, axis in enumerate(kept):
+            place = at if axis < along[0] else at + len(new) - len(kept)
+            yield [(out, place), *((value, axis) for value in node.inputs[: node.first_size])]
+    elif primitive in (indexing.slice_, indexing.update_slice):
+        arrays = node.inputs[primitive.moves]
+        part = arrays[1] if primitive.update else out
         bounds = zip(old, shape_of(part), node.inputs[len(arrays) :], attrs["steps"], strict=False)
         is_whole = [a == b and start.constant == 0 and step == 1 for a, b, start, step in bounds]
         yield from _alike([out, *arrays], [axis for axis, whole in enumerate(is_whole) if whole])
-    elif name == "matmul":
+    elif primitive is reductions.matmul:
         (a, b), last = node.inputs, len(new) - 1
         yield from _alike([out, a, b], range(last - 1))
         yield from ([(out, last - 1), (a, last - 1)], [(out, last), (b, last)])
         yield from [_summed_axes(node)] if _summed_axes(node) else []
-    elif name == "gather":
+    elif primitive is indexing.gather:
         picked = len(shape_of(node.inputs[1]))
         yield from _alike([out, *node.inputs[1:]], range(picked))
         yield from ([(out, at), (x, at - len(new) + len(old))] for at in range(picked, len(new)))
     else:
-        for at, source in enumerate(_source_axes(name, attrs, old, new)):
-            if source is not None or name == "broadcast":
+        for at, source in enumerate(_source_axes(node, old, new)):
+            if source is not None or primitive is layout.broadcast:
                 yield [(out, at), *([] if source is None else [(x, source)])]
 
 
-def _source_axes(name: str, attrs: dict[str, Any], old: Any, new: Any) -> Sequence[int | None]:
+def _source_axes(node: Node, old: Any, new: Any) -> Sequence[int | None]:
     """For each axis of the result, the axis of the operand that it is, if there is one."""
-    if name == "transpose":
-        return attrs["axes"]
-    if name in ("reduce", "arg_reduce"):
-        return [at for at in range(len(old)) if at not in attrs.get("axes", [attrs.get("axis")])]
-    if name == "broadcast":
+    if node.primitive is layout.transpose:
+        return node.attrs["axes"]
+    if node.primitive is layout.broadcast:
         aligned = enumerate(new, len(old) - len(new))
         return [at if at >= 0 and old[at] == size else None for at, size in aligned]
-    if name == "reshape":
+    if node.primitive is layout.reshape:
         places = {(math.prod(old[:at]), size): at for at, size in enumerate(old)}
         return [places.get((math.prod(new[:at]), size)) for at, size in enumerate(new)]
-    if name == "windows":
-        return [*range(attrs["axis"]), None, None, *range(attrs["axis"] + 1, len(old))]
     return []

@@ -19,7 +19,7 @@ from anabranch.passes.batching import rules
 from anabranch.passes.batching.axis import Batch, any_of, both, permuted, positions_of
 from anabranch.passes.batching.picking import grouped_product
 from anabranch.passes.batching.variation import Variation
-from anabranch.primitives import elementwise, indexing, layout, reductions
+from anabranch.primitives import elementwise, indexing, reductions
 from anabranch.tracing.cells import Cell
 from anabranch.tracing.replay import Replay
 from anabranch.tracing.scopes import UNSET, bind, unwrap, wrap
@@ -94,7 +94,7 @@ class Lanes(Replay):
         if matrix and not self.batch.is_last and self.is_at_hand(self.variation.picks[matrix][0]):
             return [grouped_product(self, node, matrix)]
         result = rules.apply(self.batch, node, [*map(self.operand, node.inputs)])
-        return [result] * len(node.outputs)
+        return result if node.primitive.multiple_results else [result] * len(node.outputs)
 
     def add_to_total(self, node: Node) -> None:
         cell = self.cells[self.variation.totals[node.outputs[0]]]
@@ -111,7 +111,7 @@ class Lanes(Replay):
             source, *others = maker.inputs
             if maker.primitive is reductions.matmul and value.tensor_type.rank == 2:
                 return rules.summed_product(self.batch, *map(self.full, maker.inputs))
-            if maker.primitive in (layout.reshape, layout.transpose):
+            if maker.primitive.rearranges:
                 others = [self[other] for other in others]
                 return bind(maker.primitive, self.summed(source), *others, **maker.attrs)
         return self.batch.total(self.full(value))

@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 
 from anabranch.arrays.arguments import product
 from anabranch.ir.graph import Node
-from anabranch.ir.primitive import BAD_INDEX, Fault
+from anabranch.ir.primitive import BAD_INDEX, Fault, Primitive
 from anabranch.ir.types import is_exact
 from anabranch.passes.batching.axis import Batch, along, any_of, both, permuted
 from anabranch.primitives import effects, elementwise, indexing, layout, reductions
@@ -26,12 +26,15 @@ class Operand(NamedTuple):
     is_index: bool = False  # the map's own index
 
 
-def has_rule(node: Node) -> bool:
-    return node.primitive.elementwise or node.primitive.name in _RULES
+def rule_for(primitive: Primitive) -> Callable[..., Any] | None:
+    if primitive.elementwise:
+        return _elementwise
+    return _RULES.get(primitive, _along_axis if primitive.along_axis else None)
 
 
-def apply(batch: Batch, node: Node, operands: Sequence[Operand]) -> Tensor | None:
-    rule = _elementwise if node.primitive.elementwise else _RULES[node.primitive.name]
+def apply(batch: Batch, node: Node, operands: Sequence[Operand]) -> Any:
+    rule = rule_for(node.primitive)
+    assert rule is not None
     return rule(batch, node, *operands)
 
 
@@ -54,8 +57,7 @@ def _elementwise(batch: Batch, node: Node, *operands: Operand) -> Tensor:
             )
         else:
             tensors.append(full(batch, operand))
-    is_partial = node.primitive.name in ("floor_divide", "remainder", "pow")
-    if is_partial and operands[1].varies and is_exact(tensors[1].dtype):
+    if node.primitive.undefined and operands[1].varies and is_exact(tensors[1].dtype):
         tensors[1] = batch.tamed(tensors[1], 1)
     return bind(node.primitive, *tensors, **node.attrs)
 
@@ -77,19 +79,14 @@ def _transpose(batch: Batch, node: Node, x: Operand) -> Tensor:
     return permuted(x.tensor, batch.put([*map(batch.axis, axes)], len(axes) * batch.is_last))
 
 
-def _along_axis(batch: Batch, node: Node, x: Operand, *others: Operand) -> Tensor:
-    """For primitives whose `axis` or `axes` only move, and whose other operands are sizes."""
+def _along_axis(batch: Batch, node: Node, *operands: Operand) -> Tensor:
     attrs = dict(node.attrs)
     if "axes" in attrs:
         attrs["axes"] = tuple(map(batch.axis, attrs["axes"]))
     else:
         attrs["axis"] = batch.axis(attrs["axis"])
-    return bind(node.primitive, x.tensor, *_tensors(others), **attrs)
-
-
-def _concat(batch: Batch, node: Node, *parts: Operand) -> Tensor:
-    axis = batch.axis(node.attrs["axis"])
-    return bind(layout.concat, *(full(batch, part) for part in parts), axis=axis)
+    tensors = [full(batch, operand) for operand in operands[: node.first_size]]
+    return bind(node.primitive, *tensors, *_tensors(operands[node.first_size :]), **attrs)
 
 
 def _argsort(batch: Batch, node: Node, x: Operand) -> Tensor:
@@ -263,19 +260,17 @@ def add_into(
     )
 
 
-_RULES: dict[str, Callable[..., Any]] = {
-    **dict.fromkeys(["reduce", "arg_reduce", "cumulate", "windows", "size"], _along_axis),
-    "broadcast": _broadcast,
-    "reshape": _reshape,
-    "transpose": _transpose,
-    "concat": _concat,
-    "argsort": _argsort,
-    "matmul": _matmul,
-    "check": _check,
-    "require": _require,
-    "checked_index": _checked_index,
-    "slice": _slice,
-    "update_slice": _update_slice,
-    "gather": _gather,
-    "scatter": _scatter,
+_RULES: dict[Primitive, Callable[..., Any]] = {
+    layout.broadcast: _broadcast,
+    layout.reshape: _reshape,
+    layout.transpose: _transpose,
+    reductions.argsort: _argsort,
+    reductions.matmul: _matmul,
+    effects.check: _check,
+    effects.require: _require,
+    indexing.checked_index: _checked_index,
+    indexing.slice_: _slice,
+    indexing.update_slice: _update_slice,
+    indexing.gather: _gather,
+    indexing.scatter: _scatter,
 }

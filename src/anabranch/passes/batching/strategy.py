@@ -17,7 +17,7 @@ from anabranch.passes.batching.axis import Batch
 from anabranch.passes.batching.lanes import Lanes
 from anabranch.passes.batching.variation import LARGE_PART, Variation
 from anabranch.passes.dead_code import remove_dead_code
-from anabranch.primitives import elementwise, layout
+from anabranch.primitives import elementwise, indexing, layout, reductions
 from anabranch.tracing.replay import Replay
 from anabranch.tracing.scopes import bind, wrap
 from anabranch.tracing.shapes import as_size, reshape_to, sizes
@@ -32,13 +32,6 @@ _DIVERGENCE = 1.5
 _WORTHWHILE_WEIGHTS = 256  # a shared matrix this large is worth reading once for many elements
 _TILE_BYTES, _LARGEST_TILE, _SMALLEST_TILE = 1 << 20, 1024, 4
 _GROUP = 4  # the fewest elements of a tile for each matrix that they pick from
-_VIEWS = {"reshape", "transpose", "broadcast", "size", "windows"}
-_CHEAP = {
-    "add", "subtract", "multiply", "negative", "abs", "select", "and", "or", "xor", "not", "less",
-    "less_equal", "equal", "not_equal", "maximum", "minimum", "convert", "bitcast", "shift_left",
-    "shift_right", "floor", "ceil", "round", "trunc", "sign", "copysign", "stop_gradient",
-}  # fmt: skip
-_NEVER_VECTORS = {"erfc", "lgamma", "floor_divide", "remainder"}
 
 
 def batch_maps(program: Region) -> Region:
@@ -57,7 +50,7 @@ class _Model:
         self.variation, self.varying = variation, variation.varying
 
     def shares_weights(self, node: Node) -> bool:
-        if node.primitive.name != "matmul" or node.inputs[0].tensor_type.rank != 2:
+        if node.primitive is not reductions.matmul or node.inputs[0].tensor_type.rank != 2:
             return False
         shared = [value for value in node.inputs if value not in self.varying]
         is_picked = self.variation.picked_by(node) is not None
@@ -71,7 +64,7 @@ class _Model:
             if not (is_crowded and variation.is_only_multiplied(value)):
                 return True
         return any(
-            node.primitive.name == "update_slice"
+            node.primitive is indexing.update_slice
             and node.outputs[0] in variation.totals
             and _count(node.inputs[1]) >= LARGE_PART
             and not self.varying.isdisjoint(node.inputs[2:])
@@ -116,30 +109,30 @@ class _Model:
         return self.primitive_costs(node)
 
     def primitive_costs(self, node: Node) -> tuple[float, float]:
-        name = node.primitive.name
+        primitive, is_update = node.primitive, node.primitive.update
         if node.outputs and node.outputs[0] in self.variation.views:
-            is_strided = name == "slice" and node.inputs[0] in self.varying
+            is_strided = primitive.reads_part and node.inputs[0] in self.varying
             return 0, is_strided * _count(node.outputs[0])
-        is_update = name in ("update_slice", "scatter")
-        touched = node.outputs if name in ("slice", "gather") else node.inputs[is_update:]
+        touched = node.outputs if primitive.reads_part else node.inputs[is_update:]
         count = max(map(_count, touched), default=1)
-        if name == "matmul":
+        if primitive is reductions.matmul:
             count *= min(_count(value) for value in (*node.inputs, *node.outputs)) ** 0.5
-        each = (
-            0 if name in _VIEWS else 1 if name in _CHEAP or not node.primitive.elementwise else 12
-        )
-        is_shift = name in ("floor_divide", "remainder") and node.inputs[1].constant is not None
-        each = 2 if is_shift and is_exact(node.outputs[0].tensor_type.dtype) else each
-        alone = each * math.ceil(count / _VECTOR) + 2 * (name == "reduce")
+        each, vectorises = primitive.cost, primitive.vectorises
+        divides = primitive in (elementwise.floor_divide, elementwise.remainder)
+        if (
+            divides
+            and node.inputs[1].constant is not None
+            and is_exact(node.inputs[1].constant.dtype)
+        ):
+            each, vectorises = 2, True  # by shifts and a multiplication
+        alone = each * math.ceil(count / _VECTOR) + 2 * (primitive is reductions.reduce)
         if not any(value in self.varying for value in node.inputs):
             return alone, alone / _LANES
-        places = node.inputs[1 + is_update :] if is_update or name in ("slice", "gather") else ()
+        places = node.inputs[1 + is_update :] if is_update or primitive.reads_part else ()
         index = self.variation.body.params[0]
         if any(place in self.varying and place is not index for place in places):
             return alone, 3 * count + is_update * _count(node.inputs[0]) / _VECTOR
-        if (name in _NEVER_VECTORS and each > 2) or name in ("argsort", "gather", "scatter"):
-            return each * count, (each + 1) * count
-        return alone, each * count / _VECTOR
+        return (alone, each * count / _VECTOR) if vectorises else (each * count, (each + 1) * count)
 
 
 def _plan(model: _Model, count: int | None) -> tuple[int, bool] | None:

@@ -175,8 +175,8 @@ class _Tile(Replay):
 
     def node(self, node: Node, inputs: list[Value]) -> Sequence[Any]:
         axis = self.plan.split.axes.get(node.outputs[0]) if node.outputs else None
-        if node.primitive.name in ("broadcast", "reshape", "slice") and axis is not None:
-            inputs[1 + len(node.attrs.get("steps", ())) + axis] = unwrap(self.plan.tile)
+        if axis is not None and len(inputs) - node.first_size == len(shape_of(node.outputs[0])):
+            inputs[node.first_size + axis] = unwrap(self.plan.tile)
         return super().node(node, inputs)
 
 

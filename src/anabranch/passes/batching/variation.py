@@ -5,13 +5,12 @@ from __future__ import annotations
 from collections import defaultdict
 
 from anabranch.analysis.queries import is_loop, reachable
+from anabranch.ir import regions
 from anabranch.ir.graph import Node, Value
 from anabranch.ir.types import TensorType
-from anabranch.passes.batching.rules import has_rule
+from anabranch.passes.batching.rules import rule_for
+from anabranch.primitives import effects, elementwise, indexing, layout, reductions
 
-_SIZE_OPERANDS = {"broadcast": 1, "reshape": 1, "iota": 0, "windows": 1}
-_VIEWS = ("slice", "reshape", "transpose")
-_ADDS_INTO_FIRST = ("update_slice", "scatter")
 LARGE_PART = 512  # elements: too many to copy for each element of a map
 
 
@@ -43,16 +42,14 @@ class Variation:
         # Parts of arrays that all elements share. However large, they take no room of their own.
         self.views: set[Value] = set()
         for each in self.nodes:
-            if each.primitive.name in _VIEWS and self._is_view(each):
+            if _is_plain_view(each) and self._is_view(each):
                 self.views.add(each.outputs[0])
         # Matrices that an element picks from a shared stack, with the slice and views that do it.
         self.picks: dict[Value, list[Node]] = {}
         for each in self.nodes:
-            if each.primitive.name == "slice" and self._is_pick(each):
+            if each.primitive is indexing.slice_ and self._is_pick(each):
                 self.picks[each.outputs[0]] = [each]
-            elif (
-                each.primitive.name in _VIEWS and each.inputs[0] in self.picks and not each.may_fail
-            ):
+            elif _is_plain_view(each) and each.inputs[0] in self.picks and not each.may_fail:
                 self.picks[each.outputs[0]] = [*self.picks[each.inputs[0]], each]
 
     def _is_pick(self, node: Node) -> bool:
@@ -69,7 +66,7 @@ class Variation:
 
     def picked_by(self, node: Node) -> Value | None:
         """The picked matrix, if the node is a product with one."""
-        if node.primitive.name != "matmul" or node.outputs[0].tensor_type.count is None:
+        if node.primitive is not reductions.matmul or node.outputs[0].tensor_type.count is None:
             return None
         picked = [value for value in node.inputs if value in self.picks]
         return picked[0] if len(picked) == 1 and picked[0].tensor_type.rank == 2 else None
@@ -102,10 +99,7 @@ class Variation:
             and len(reader.outputs) == 1
             and (
                 reader.outputs[0] in self.totals
-                or (
-                    reader.primitive.name in ("reshape", "transpose")
-                    and self.is_only_summed(reader.outputs[0])
-                )
+                or (reader.primitive.rearranges and self.is_only_summed(reader.outputs[0]))
             )
             for reader in self.read.get(value, [None])
         )
@@ -117,31 +111,33 @@ class Variation:
         )
 
     def _allows(self, node: Node) -> bool:
-        name, inputs = node.primitive.name, node.inputs
-        if name == "call" or (node.primitive.effect and name != "check"):
+        primitive, inputs = node.primitive, node.inputs
+        if primitive is regions.call or (primitive.effect and primitive is not effects.check):
             return False
         if node.regions:
             outputs = [value for value in node.outputs if value not in self.totals]
             is_ragged = any(getattr(value.type, "count", None) is None for value in outputs)
             return not (self.diverges(node) and is_ragged)
-        if not has_rule(node) and not self.varying.isdisjoint(inputs):
+        if not rule_for(primitive) and not self.varying.isdisjoint(inputs):
             return False
         if any(value in self.totals for value in inputs):
-            into_first = name in _ADDS_INTO_FIRST and node.attrs["mode"] == "add"
+            into_first = primitive.update and node.attrs.get("mode") == "add"
             own = [at for at, value in enumerate(inputs) if value in self.totals]
-            if len(own) > 1 or not (name == "add" or (into_first and own == [0])):
+            if len(own) > 1 or not (primitive is elementwise.add or (into_first and own == [0])):
                 return False
         steps = node.attrs.get("steps", ())
         if min(steps, default=1) < 0 and any(value in self.varying for value in inputs[1:]):
             return False
-        first_size = 1 + len(steps) if name == "slice" else _SIZE_OPERANDS.get(name, len(inputs))
-        return not any(value in self.varying for value in inputs[first_size:])
+        return self.varying.isdisjoint(inputs[node.first_size :])
+
+
+def _is_plain_view(node: Node) -> bool:
+    return node.primitive.view and not node.primitive.repeats
 
 
 def _record_flows(
     node: Node, carries: dict[Value, list[Value]], affects: dict[Value, list[Value]]
 ) -> None:
-    name = node.primitive.name
     if is_loop(node):
         (body,), carried = node.regions, len(node.inputs) - 1
         for start, param, result, output in zip(
@@ -155,10 +151,10 @@ def _record_flows(
         affects[node.inputs[0]] += [*body.params[not node.attrs.get("reverse") :], *node.outputs]
         if node.attrs.get("tested"):
             affects[body.params[1]] += body.params[1:]
-    elif name != "size":
+    elif node.primitive is not layout.size:
         for region in node.regions:
             for result, output in zip(region.results, node.outputs, strict=True):
                 carries[result].append(output)
         for at, value in enumerate(node.inputs):
-            is_carried = name == "add" or (name in _ADDS_INTO_FIRST and at == 0)
+            is_carried = node.primitive is elementwise.add or (node.primitive.update and at == 0)
             (carries if is_carried else affects)[value] += node.outputs

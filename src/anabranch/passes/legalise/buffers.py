@@ -7,18 +7,18 @@ apart in the same way first. Columns either have a fixed number of rows, which `
 enough, or grow as they are written.
 """
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 from anabranch import arrays
 from anabranch.analysis.intervals import Interval
 from anabranch.ir.graph import Node, Region, Value
-from anabranch.ir.primitive import BAD_LIST_INDEX, NEGATIVE_SIZE, UNWRITTEN, locate
+from anabranch.ir.primitive import BAD_LIST_INDEX, NEGATIVE_SIZE, UNWRITTEN, Primitive, locate
 from anabranch.ir.types import INDEX, PREDICATE, ListType, TensorType
 from anabranch.passes.legalise.families import Family
 from anabranch.passes.legalise.guards import guard
 from anabranch.passes.legalise.ranges import Ranges
-from anabranch.primitives import effects, indexing, layout
+from anabranch.primitives import effects, indexing, layout, lists
 from anabranch.support.errors import UnsupportedError
 from anabranch.tracing.replay import Replay
 from anabranch.tracing.scopes import bind, standing_for, unwrap, wrap
@@ -114,23 +114,24 @@ class _Buffers(Replay):
         return [filled([max(most, 1), *type_.shape[1:]], 0, type_.dtype) for type_ in types]
 
     def node(self, node: Node, inputs: list[Value]) -> Sequence[Any]:
-        name = node.primitive.name
-        if name == "list_empty":
+        if node.primitive is lists.list_empty:
             types = self.part_types(self.ranges.families[node.outputs[0]])
             return [_blank(type_) for type_ in types]
         if node.regions or not node.inputs or node.inputs[0] not in self.parts:
             return super().node(node, inputs)
         length, *columns = map(wrap, self.parts[node.inputs[0]])
         rest = [wrap(value) for value in inputs[1 + len(columns) :]]
-        if name == "require":  # the list is used, but any one of its parts might not be
+        if (
+            node.primitive is effects.require
+        ):  # the list is used, but any one of its parts might not be
             bind(effects.check, *rest, **node.attrs)
             return [length, *columns]
-        if name == "list_length":
+        if node.primitive is lists.list_length:
             extent = self.ranges.inputs[node][0]
             return [extent.low if extent.low == extent.high else length]
         types = self.part_types(self.ranges.families[node.inputs[0]].element)
         buffer = _Buffer(length, columns, types, self.fixed, *self.ranges.inputs[node][:2])
-        return getattr(buffer, name.removeprefix("list_"))(*rest)
+        return _RULES[node.primitive](buffer, *rest)
 
 
 def _seen_whole(program: Region) -> set[Value]:
@@ -227,6 +228,15 @@ class _Buffer:
             if not same_size(shape[axis], 0):
                 column = bind(layout.concat, column, filled(shape, 0, column.dtype), axis=axis)
         return column
+
+
+_RULES: dict[Primitive, Callable[..., list[Tensor]]] = {
+    lists.list_resize: _Buffer.resize,
+    lists.list_has: _Buffer.has,
+    lists.list_clear: _Buffer.clear,
+    lists.list_get: _Buffer.get,
+    lists.list_set: _Buffer.set,
+}
 
 
 def write_row(column: Tensor, index: Tensor, cell: Tensor) -> Tensor:

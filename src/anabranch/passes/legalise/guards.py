@@ -2,7 +2,8 @@
 
 What is left may assume sound operands, and is simpler too: `gather` and `scatter` have one index,
 which is not negative; repeated indices write the same value; `update_slice` only sets; and there
-is no `call`. Sizes that merely have to be equal are left to the runtime, which compares them.
+is no `call`, nor anything with an expansion. Sizes that merely have to be equal are left to the
+runtime, which compares them.
 """
 
 import math
@@ -15,25 +16,22 @@ from anabranch.ir.graph import Node, Region, Value
 from anabranch.ir.primitive import (
     BAD_INDEX,
     BAD_SLICE,
-    DIVISION_BY_ZERO,
-    NEGATIVE_POWER,
     NEGATIVE_SIZE,
     SIZE_MISMATCH,
     Fault,
 )
 from anabranch.ir.types import INT64, is_float
+from anabranch.passes.legalise.expanding import expand
 from anabranch.passes.legalise.ranges import Ranges
 from anabranch.primitives import effects, indexing, layout, reductions
 from anabranch.tracing.replay import Replay
-from anabranch.tracing.scopes import bind, wrap
+from anabranch.tracing.scopes import bind, unwrap, wrap
 from anabranch.tracing.shapes import filled, reshape_to, same_size, sizes
 from anabranch.tracing.tensor import Tensor, to_tensor
 
-# How many operands come before the sizes.
-_SIZED = {"iota": 0, "broadcast": 1, "reshape": 1, "windows": 1}
-
 
 def add_guards(program: Region) -> Region:
+    program = expand(program)
     return _Guards(Ranges(program)).program(program)
 
 
@@ -53,14 +51,18 @@ class _Guards(Replay):
         return self.region(node.regions[0], inputs)
 
     def node(self, node: Node, inputs: list[Value]) -> Sequence[Any]:
-        name, bounds = node.primitive.name, self.ranges.inputs[node]
-        if name == "check" and bounds[0].low == 1:
+        primitive, bounds = node.primitive, self.ranges.inputs[node]
+        if primitive is effects.check and bounds[0].low == 1:
             return []
-        if name == "require" and bounds[1].low == 1:
+        if primitive is effects.require and bounds[1].low == 1:
             return inputs[:1]
-        if name not in _RULES:
+        for size, bound in zip(inputs[node.first_size :], bounds[node.first_size :], strict=True):
+            if bound.low < 0:
+                inputs[0] = unwrap(guard(inputs[0], wrap(size) >= 0, NEGATIVE_SIZE, size))
+        rule = _partial if primitive.undefined else _RULES.get(primitive)
+        if rule is None:
             return super().node(node, inputs)
-        return [_RULES[name](node, [wrap(value) for value in inputs], bounds)]
+        return [rule(node, [wrap(value) for value in inputs], bounds)]
 
 
 def _again(node: Node, operands: Sequence[Any]) -> Tensor:
@@ -68,34 +70,19 @@ def _again(node: Node, operands: Sequence[Any]) -> Tensor:
 
 
 def _partial(node: Node, operands: list[Tensor], bounds: list[Interval]) -> Tensor:
-    x, y = operands
-    is_power = node.primitive.name == "pow"
-    is_sound = bounds[1].low >= 0 if is_power else bounds[1].low > 0 or bounds[1].high < 0
-    if is_float(y.dtype) or is_sound or not node.may_fail:
+    assert node.primitive.undefined is not None
+    (x, y), (rejects, fault) = operands, node.primitive.undefined
+    if is_float(y.dtype) or not node.may_fail or not bounds[1].may_be(rejects):
         return _again(node, operands)
-    holds = (y >= 0 if is_power else y != 0) | (math.prod(sizes(x)) == 0)
-    return _again(node, [x, guard(y, holds, NEGATIVE_POWER if is_power else DIVISION_BY_ZERO)])
+    return _again(node, [x, guard(y, ~rejects(y) | (math.prod(sizes(x)) == 0), fault)])
 
 
-def _guard_sizes(x: Tensor, shape: Sequence[Tensor], bounds: Sequence[Interval]) -> Tensor:
-    for size, bound in zip(shape, bounds, strict=True):
-        if bound.low < 0:
-            x = guard(x, size >= 0, NEGATIVE_SIZE, size)
-    return x
-
-
-def _sized(node: Node, operands: list[Tensor], bounds: list[Interval]) -> Tensor:
-    first = _SIZED[node.primitive.name]
-    x, shape = _guard_sizes(operands[0], operands[first:], bounds[first:]), operands[first:]
-    if node.primitive is layout.broadcast:
-        for old, new in zip(reversed(sizes(x)), reversed(shape), strict=False):
-            if not same_size(old, new) and not same_size(old, 1):
-                x = guard(x, (old == new) | (old == 1), SIZE_MISMATCH, old, new)
-    elif node.primitive is layout.windows:
-        attrs, extent = node.attrs, sizes(x)[node.attrs["axis"]]
-        span = (shape[0] - 1) * attrs["stride"] + (attrs["width"] - 1) * attrs["dilation"] + 1
-        x = guard(x, (shape[0] == 0) | (span <= extent), BAD_SLICE, span, 0, extent)
-    return _again(node, [x, *operands[1:]])
+def _broadcast(node: Node, operands: list[Tensor], bounds: list[Interval]) -> Tensor:
+    x, *shape = operands
+    for old, new in zip(reversed(sizes(x)), reversed(shape), strict=False):
+        if not same_size(old, new) and not same_size(old, 1):
+            x = guard(x, (old == new) | (old == 1), SIZE_MISMATCH, old, new)
+    return _again(node, [x, *shape])
 
 
 def _guard_box(node: Node, x: Tensor, starts: Sequence[Tensor], counts: Sequence[Any]) -> Any:
@@ -130,7 +117,6 @@ def _guard_slice(
 def _slice(node: Node, operands: list[Tensor], bounds: list[Interval]) -> Tensor:
     x, rank = operands[0], operands[0].ndim
     starts, counts = operands[1 : 1 + rank], operands[1 + rank :]
-    x = _guard_sizes(x, counts, bounds[1 + rank :])
     if node.may_fail:
         proven = [_stays_inside(node, at, bounds[1 + at], node.outputs[0]) for at in range(rank)]
         x = _guard_slice(node, x, starts, counts, proven)
@@ -202,11 +188,10 @@ def _scatter(node: Node, operands: list[Tensor], bounds: list[Interval]) -> Tens
 
 
 _RULES = {
-    **dict.fromkeys(("floor_divide", "remainder", "pow"), _partial),
-    **dict.fromkeys(_SIZED, _sized),
-    "slice": _slice,
-    "update_slice": _update_slice,
-    "checked_index": _checked_index,
-    "gather": _gather,
-    "scatter": _scatter,
+    layout.broadcast: _broadcast,
+    indexing.slice_: _slice,
+    indexing.update_slice: _update_slice,
+    indexing.checked_index: _checked_index,
+    indexing.gather: _gather,
+    indexing.scatter: _scatter,
 }

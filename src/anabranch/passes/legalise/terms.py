@@ -129,5 +129,5 @@ class Writer:
             return self.rules[name](self, node, *inputs)
         if node.primitive.elementwise:
             return self.apply(name, *inputs, **node.attrs)
-        message = f"{self.format} cannot express {name}. Keep it outside this computation."
-        raise UnsupportedError(locate(message, node.origin))
+        lack = f"{self.format} cannot express {name}{node.primitive.refusal('export')}"
+        raise UnsupportedError(locate(f"{lack}. Keep it outside this computation.", node.origin))

@@ -11,6 +11,7 @@ from typing import Any
 
 from anabranch.ir import regions
 from anabranch.ir.graph import Node, Region, Value
+from anabranch.ir.primitive import MATH_COST
 from anabranch.ir.types import TensorType
 from anabranch.passes.dead_code import remove_dead_code, remove_harmless_dead_code
 from anabranch.primitives import indexing, layout
@@ -19,7 +20,6 @@ from anabranch.tracing.scopes import unwrap, wrap
 from anabranch.tracing.shapes import row
 from anabranch.tracing.staging import stage_map
 
-_COSTLY = {"exp", "expm1", "log", "log1p", "sin", "cos", "tan", "tanh", "erf", "pow", "atan2"}
 _FEWEST_TRIPS = 32
 _MOST_ELEMENTS = 4
 
@@ -59,7 +59,8 @@ def _plan(loop: Node) -> tuple[Region, list[Node]] | None:
     costly = [
         node
         for node in early
-        if node.primitive.name in _COSTLY and node.outputs[0] in read and _is_small(node.outputs[0])
+        if node.primitive.cost >= MATH_COST and node.primitive.vectorises
+        if node.outputs[0] in read and _is_small(node.outputs[0])
     ]
     ahead = Region(body.params[:1], early, [node.outputs[0] for node in costly])
     return (remove_dead_code(ahead), costly) if costly else None

@@ -25,17 +25,6 @@ from anabranch.tracing.staging import stage_case, stage_loop
 from anabranch.tracing.tensor import constant_value
 
 _MOST_ELEMENTS = 4
-# Ops that only move elements, and how many of their first operands hold them.
-_MOVES = {
-    layout.reshape: 1,
-    layout.broadcast: 1,
-    layout.transpose: 1,
-    layout.concat: None,
-    indexing.slice_: 1,
-    indexing.update_slice: 2,
-}
-_READS = (indexing.slice_, indexing.gather)
-_WRITES = (indexing.update_slice, indexing.scatter)
 _COMBINE = {
     "sum": elementwise.add,
     "prod": elementwise.multiply,
@@ -66,10 +55,8 @@ class _Scalariser(Rewrite):
         # What is indexed at run time is better off in memory.
         self.indexed: set[Value] = set()
         for node in program.walk():
-            if node.primitive in _READS + _WRITES and node.may_fail:
-                self.indexed.update(
-                    node.inputs[:1], node.outputs if node.primitive in _WRITES else ()
-                )
+            if (node.primitive.reads_part or node.primitive.update) and node.may_fail:
+                self.indexed.update(node.inputs[:1], node.outputs if node.primitive.update else ())
 
     def __getitem__(self, value: Value) -> Value:
         if value not in self.parts:
@@ -116,7 +103,7 @@ class _Scalariser(Rewrite):
             ]
         if node.may_fail:
             return None
-        if node.primitive in _MOVES:
+        if node.inputs[node.primitive.moves]:
             return self.moved(node)
         if node.primitive is reductions.reduce:
             x, axes = node.inputs[0], node.attrs["axes"]
@@ -134,7 +121,7 @@ class _Scalariser(Rewrite):
 
     def moved(self, node: Node) -> list[Value]:
         """The op's own kernel shows where each element goes."""
-        held = node.inputs[: _MOVES[node.primitive]]
+        held = node.inputs[node.primitive.moves]
         bounds = [value.constant for value in node.inputs[len(held) :]]
         grids = [self.grid(value) for value in held]
         if node.attrs.get("mode") == "add":

@@ -10,16 +10,7 @@ from anabranch.ir import regions
 from anabranch.ir.graph import Node, Region, Value
 from anabranch.ir.types import TensorType
 from anabranch.passes.rewriting import with_nodes, with_regions
-from anabranch.primitives import indexing, layout, lists
 
-_UPDATES = (
-    indexing.update_slice,
-    indexing.scatter,
-    lists.list_set,
-    lists.list_clear,
-    lists.list_resize,
-)
-_VIEWS = (indexing.slice_, layout.reshape, layout.transpose, layout.broadcast, layout.windows)
 # The most nodes looked at for one update, which keeps the pass linear.
 _REACH = 256
 
@@ -48,7 +39,7 @@ class _Scheduler:
 
     def targets(self, node: Node) -> list[Value]:
         """The values whose memory the node would like to take over."""
-        if node.primitive in _UPDATES:
+        if node.primitive.update:
             return [node.inputs[0]]
         if node.primitive is regions.case:
             return [x for b in node.regions for x in b.captures if x in self.updated[b]]
@@ -71,7 +62,7 @@ class _Scheduler:
             budget = _REACH
             while waiting and budget > 0:
                 reader, budget = waiting.pop(), budget - 1
-                if reader.primitive in _VIEWS:
+                if reader.primitive.view:
                     waiting += readers[reader.outputs[0]][-_REACH:]
                 if reader is not node and reader not in placed:
                     needed = _unplaced_sources(reader, node, makers, placed, budget)

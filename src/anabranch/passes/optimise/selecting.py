@@ -13,11 +13,6 @@ from anabranch.passes.rewriting import with_nodes, with_regions
 from anabranch.primitives import elementwise as ew
 
 _MOST_NODES = 16
-_CHEAP = {
-    ew.add, ew.subtract, ew.multiply, ew.negative, ew.absolute, ew.minimum, ew.maximum, ew.select,
-    ew.equal, ew.not_equal, ew.less, ew.less_equal, ew.convert, ew.invert, ew.bitwise_and,
-    ew.bitwise_or, ew.bitwise_xor, ew.shift_left, ew.shift_right,
-}  # fmt: skip
 
 
 def select_small_branches(region: Region, in_map: bool = False) -> Region:
@@ -38,7 +33,10 @@ def _is_small_branch(node: Node) -> bool:
     return (
         node.inputs[0].type == PREDICATE
         and len(inner) <= _MOST_NODES
-        and all(each.primitive in _CHEAP for each in inner)
+        and all(
+            each.primitive.elementwise and each.primitive.cost <= 1 and not each.may_fail
+            for each in inner
+        )
         and all(isinstance(type_, TensorType) and type_.rank == 0 for type_ in types)
     )
 

@@ -26,8 +26,6 @@ _NEUTRAL: dict[Primitive, tuple[float, bool]] = {
     elementwise.bitwise_or: (0, True),
     elementwise.bitwise_xor: (0, True),
 }
-# These fail on some integers, unless the result is empty.
-_PARTIAL = (elementwise.floor_divide, elementwise.remainder, elementwise.power)
 
 
 def simplified(primitive: Primitive, inputs: Sequence[Value], attrs: dict[str, Any]) -> Value:
@@ -62,7 +60,7 @@ def _repeated_scalar(value: Value) -> Value | None:
 def _without_broadcast_scalars(primitive: Primitive, inputs: Sequence[Value]) -> Sequence[Value]:
     """A scalar meets any shape, so long as another operand still gives the result its own."""
     shapes = {value.tensor_type.shape for value in inputs} - {()}
-    if len(shapes) > 1 or (primitive in _PARTIAL and not inputs[0].tensor_type.count):
+    if len(shapes) > 1 or (primitive.undefined and not inputs[0].tensor_type.count):
         return inputs
     scalars = [_repeated_scalar(value) if value.tensor_type.rank else value for value in inputs]
     if None not in scalars:
@@ -80,7 +78,7 @@ def _before_broadcast(
         return None
     if len({node.inputs[0].tensor_type.shape for node in nodes} - {()}) > 1:
         return None
-    if primitive in _PARTIAL and not tensors[0].tensor_type.count:
+    if primitive.undefined and not tensors[0].tensor_type.count:
         return None
     sources = {node.outputs[0]: node.inputs[0] for node in nodes}
     few = bind_values(primitive, [sources.get(value, value) for value in inputs], attrs)

@@ -7,14 +7,13 @@ from collections import Counter, defaultdict
 from typing import Any
 
 from anabranch.analysis.queries import is_loop, reachable
-from anabranch.backends.llvm.lower.arithmetic import operation_cost
 from anabranch.backends.llvm.lower.contractions import Contractions
 from anabranch.backends.llvm.lower.expressions import guessed_count
 from anabranch.backends.llvm.lower.ranges import Ranges
 from anabranch.ir.graph import Node, Region, Value
 from anabranch.ir.types import ListType, TensorType, Type
+from anabranch.primitives import elementwise, indexing, layout, lists, reductions
 
-UPDATES = {"update_slice", "scatter", "list_set", "list_clear", "list_resize"}
 _IN_LINE_WORK = 16  # a node that does more has loops of its own
 
 
@@ -37,11 +36,11 @@ class Analysis:
             self.makers.update(dict.fromkeys(node.outputs, node))
             for output in node.outputs:
                 self._note_list(output.type)
-            if node.primitive.name in ("slice", "update_slice"):
+            if node.primitive in (indexing.slice_, indexing.update_slice):
                 self.slice_starts.update(node.inputs[1:])
-            elif node.primitive.name == "divide":
+            elif node.primitive is elementwise.divide:
                 self.divisions[node.inputs[1]] += 1
-            if node.primitive.name in UPDATES:
+            if node.primitive.update:
                 self.overwritten.add(node.inputs[0])
             elif is_loop(node):
                 pairs = zip(node.inputs[1:], node.regions[0].params[1:], strict=True)
@@ -66,10 +65,12 @@ class Analysis:
             trips = node.inputs[0].constant if is_loop(node) else 1
             return math.inf if trips is None else self.trip_work(node) * max(int(trips), 1)
         types = [v.type for v in (*node.inputs, *node.outputs) if isinstance(v.type, TensorType)]
-        if node.primitive.name in UPDATES or node.primitive.name in ("slice", "gather"):
-            types = types[1:] if node.primitive.name not in UPDATES else types[1:-1]
+        if node.primitive.update:
+            types = types[1:-1]
+        elif node.primitive.reads_part and isinstance(node.inputs[0].type, TensorType):
+            types = types[1:]
         counts = [math.inf if type_.count is None else type_.count for type_ in types]
-        if node.primitive.name == "matmul":
+        if node.primitive is reductions.matmul:
             columns = guessed_count(types[1].shape[-1:])
             return counts[0] * columns / 16 + 1 if columns else 1
         return max(counts, default=0) / 8 + 1
@@ -77,7 +78,7 @@ class Analysis:
     def _uncharged_work(self, node: Node) -> int:
         if node.regions:
             return max(self.uncharged[region] for region in node.regions)
-        return int(min(self.work(node), _IN_LINE_WORK)) * operation_cost(node.primitive.name)
+        return int(min(self.work(node), _IN_LINE_WORK)) * max(node.primitive.cost, 1)
 
     def trip_work(self, node: Node) -> float:
         return max(self._work[region] for region in node.regions) + 1
@@ -95,7 +96,7 @@ class Analysis:
                 continue
             seen.add(value)
             at = node.outputs.index(value)
-            if node.primitive.name in UPDATES:
+            if node.primitive.update:
                 pending.append(node.inputs[0])
             elif is_loop(node):
                 pending += node.inputs[at + 1 : at + 2]
@@ -111,10 +112,10 @@ def _extremes_with_positions(regions: list[Region]) -> dict[Node, Node]:
         searches = {
             (node.inputs[0], (node.attrs["axis"],), node.attrs["kind"]): node
             for node in region.nodes
-            if node.primitive.name == "arg_reduce"
+            if node.primitive is reductions.arg_reduce
         }
         for node in region.nodes if searches else ():
-            if node.primitive.name == "reduce":
+            if node.primitive is reductions.reduce:
                 key = node.inputs[0], node.attrs["axes"], node.attrs["kind"]
                 if (search := searches.pop(key, None)) is not None:
                     partners |= {node: search, search: node}
@@ -126,10 +127,10 @@ def _updated_and_never_kept(nodes: list[Node], overwritten: set[Value]) -> set[V
     sources: dict[Value, list[Value]] = defaultdict(list)
     forks = []
     for node in nodes:
-        if node.primitive.name in ("update_slice", "scatter"):
-            sources[node.outputs[0]].append(node.inputs[0])
-        elif node.primitive.name == "list_set":
+        if node.primitive is lists.list_set:
             forks.append(node.inputs[2])
+        elif node.primitive.update:
+            sources[node.outputs[0]].append(node.inputs[0])
         for region in node.regions:
             forks += [value for value, uses in Counter(region.results).items() if uses > 1]
             for output, result in zip(node.outputs, region.results, strict=True):
@@ -171,13 +172,13 @@ def shared_values(region: Region) -> set[Value]:
                 fuses = all(r and (r.primitive.elementwise or _is_reduction(r)) for r in found)
                 sinks[node] = sinks[found[0]] if fuses else node
         for value in dict.fromkeys(node.reads()):
-            if node.primitive.name != "size":
+            if node.primitive is not layout.size:
                 readers[value].append(node)
     return shared
 
 
 def _is_reduction(node: Node) -> bool:
-    return node.primitive.name == "reduce"
+    return node.primitive is reductions.reduce
 
 
 def _share_a_pass(first: Node, second: Node | None) -> bool:
@@ -193,6 +194,6 @@ def _share_a_pass(first: Node, second: Node | None) -> bool:
 
 
 def _splits(value: Value, readers: list[Node | None]) -> bool:
-    parts = [r.outputs[0].tensor_type for r in readers if r and r.primitive.name == "slice"]
+    parts = [r.outputs[0].tensor_type for r in readers if r and r.primitive is indexing.slice_]
     taken = sum(guessed_count(part.shape) for part in parts)
     return len(parts) == len(readers) and taken <= guessed_count(value.tensor_type.shape)

@@ -15,9 +15,10 @@ import numpy as np
 
 from anabranch.backends.llvm.emit.emitter import F64, Function, Type, Val
 from anabranch.backends.llvm.kernels.math import MATH
+from anabranch.passes.legalise.formulas import FORMULAS
+from anabranch.passes.legalise.terms import Term, Writer
 
-_MATH_COST = 20
-_DIVISIONS = ("divide", "sqrt", "floor_divide", "remainder")
+_DTYPE_CODES = {"bool": "b", "signed": "i", "unsigned": "u", "float": "f"}
 
 
 def _intrinsic(name: str) -> Callable[..., Val]:
@@ -163,7 +164,7 @@ def convert(x: Val, dtype: np.dtype[Any]) -> Val:
     return x.function.cast(x, Type.of(dtype), saturate=True)
 
 
-_OPERATIONS: dict[str, Callable[..., Val]] = {
+OPERATIONS: dict[str, Callable[..., Val]] = {
     **MATH,
     **{name: _intrinsic(name) for name in ("floor", "ceil", "trunc", "sqrt", "copysign")},
     "round": _intrinsic("roundeven"),
@@ -193,6 +194,7 @@ _OPERATIONS: dict[str, Callable[..., Val]] = {
     "stop_gradient": lambda x: x,
     "select": select,
     "convert": convert,
+    "cast": convert,
     "bitcast": lambda x, dtype: x.function.bitcast(x, Type.of(dtype)),
 }
 
@@ -207,9 +209,36 @@ COMBINERS: dict[str, tuple[Callable[[Val, Val], Val], str]] = {
 }
 
 
+class _Formulas(Writer):
+    """Writes an op that has no kernel by the formula that the exporters use."""
+
+    formulas = FORMULAS
+
+    def __init__(self, f: Function) -> None:
+        super().__init__()
+        self.f, self.registers = f, dict[Term, Val]()
+
+    def term(self, register: Val) -> Term:
+        kind, size = register.type.kind, register.type.itemsize
+        term = Term(self, register.text, np.dtype(f"{_DTYPE_CODES[kind]}{size}"), ())
+        self.registers[term] = register
+        return term
+
+    def new_constant(self, array: np.ndarray[Any, Any]) -> Term:
+        return self.term(self.f.const(Type.of(array.dtype), array.item()))
+
+    def elementwise(self, name: str, operands: list[Term], **attrs: Any) -> Term | None:
+        if name not in OPERATIONS:
+            return None
+        lanes = max(self.registers[term].type.lanes for term in operands)
+        registers = (self.f.splat(self.registers[term], lanes) for term in operands)
+        return self.term(OPERATIONS[name](*registers, **attrs))
+
+
+def _by_formula(name: str, *operands: Val, **attrs: Any) -> Val:
+    writer = _Formulas(operands[0].function)
+    return writer.registers[writer.apply(name, *map(writer.term, operands), **attrs)]
+
+
 def operation(name: str, attrs: dict[str, Any]) -> Callable[..., Val]:
-    return partial(_OPERATIONS[name], **attrs) if attrs else _OPERATIONS[name]
-
-
-def operation_cost(name: str) -> int:
-    return _MATH_COST if name in MATH or name == "polygamma" else 8 if name in _DIVISIONS else 1
+    return partial(OPERATIONS.get(name) or partial(_by_formula, name), **attrs)

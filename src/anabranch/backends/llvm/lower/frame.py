@@ -68,6 +68,12 @@ class Frame:
                 del self.readers[storage][key]
                 self._unread[storage] = None
 
+    def unbind_dying(self, keys: Iterable[Hashable]) -> None:
+        """In the order given. That of a set would make the code differ from run to run."""
+        for key in keys:
+            if key in self.dying:
+                self.unbind(key)
+
     def __getitem__(self, key: Any) -> Any:
         if isinstance(key, Value) and key.constant is not None:
             return self.code.constant(key.constant)

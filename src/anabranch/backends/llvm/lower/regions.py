@@ -66,8 +66,7 @@ def lower_nodes(frame: Frame, region: Region) -> list[Handle]:
         frame.dying = {value for value in node.reads() if last[value] == position}
         frame.code.origin = node.origin
         outputs = _apply_rule(frame, node)
-        for value in frame.dying:
-            frame.unbind(value)
+        frame.unbind_dying([*node.reads(), *frame.dying])
         for value, handle in zip(node.outputs, outputs, strict=True):
             if isinstance(handle, Expression) and not handle.shape:
                 handle = frame.scalar(handle)

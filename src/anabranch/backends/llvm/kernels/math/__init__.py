@@ -32,7 +32,6 @@ _VECTOR_CODE: dict[str, Callable[..., Val]] = {
     "log10": logarithms.log10,
     "asinh": logarithms.asinh,
     "acosh": logarithms.acosh,
-    "atanh": logarithms.atanh,
     "sin": trigonometry.sin,
     "cos": trigonometry.cos,
     "tan": trigonometry.tan,

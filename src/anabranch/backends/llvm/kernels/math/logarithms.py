@@ -85,8 +85,3 @@ def acosh(x: Val) -> Val:
     f, excess = x.function, x - 1
     usual = outlined(log1p, excess + f.intrinsic("sqrt", f.fma(excess, excess, excess * 2)))
     return libm_where(x > _LARGE[x.type.bits], f.select(x < 1, math.nan, usual), "acosh", x)
-
-
-def atanh(x: Val) -> Val:
-    size = abs(x)
-    return with_sign_of(outlined(log1p, size * 2 / (1 - size)) * 0.5, x)

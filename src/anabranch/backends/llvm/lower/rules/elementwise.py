@@ -11,28 +11,23 @@ from anabranch.backends.llvm.lower.rules.quotients import shared_quotient
 from anabranch.backends.llvm.lower.rules.reductions import reduced
 from anabranch.backends.llvm.lower.rules.shapes import agreed_shape, with_known_cuts
 from anabranch.ir.graph import Node
-from anabranch.ir.primitive import DIVISION_BY_ZERO, NEGATIVE_POWER, PRIMITIVES
+from anabranch.ir.primitive import PRIMITIVES, Fault
 from anabranch.ir.types import BOOL, is_exact, is_float
-
-_UNDEFINED = {
-    "floor_divide": (lambda y: y == 0, DIVISION_BY_ZERO),
-    "remainder": (lambda y: y == 0, DIVISION_BY_ZERO),
-    "pow": (lambda y: y < 0, NEGATIVE_POWER),
-}
+from anabranch.primitives import elementwise as ew
 
 
 @rule(*(primitive for primitive in PRIMITIVES.values() if primitive.elementwise))
 def lower_elementwise(frame: Frame, node: Node) -> Any:
-    name, dtype = node.primitive.name, node.outputs[0].tensor_type.dtype
+    primitive, dtype = node.primitive, node.outputs[0].tensor_type.dtype
     for value in node.inputs:
         if value in frame.analysis.contractions.totals:
             return frame[value]  # the matrix product has done this addition
     shape = agreed_shape(frame, [value for value in node.inputs if value.tensor_type.rank])
-    if name in _UNDEFINED and is_exact(dtype) and node.may_fail:
-        _require_defined(frame, node, shape)
-    operation = arithmetic.operation(name, node.attrs)
+    if primitive.undefined and is_exact(dtype) and node.may_fail:
+        _require_defined(frame, node, shape, *primitive.undefined)
+    operation = arithmetic.operation(primitive.name, node.attrs)
     if not shape:
-        settled = (_unless_nan if name == "select" else _settled_by_ranges)(frame, node)
+        settled = (_unless_nan if primitive is ew.select else _settled_by_ranges)(frame, node)
         return operation(*(frame[value] for value in node.inputs)) if settled is None else settled
     joined = [value for value in node.inputs if frame.expression(value).is_joined]
     for value in joined if len(joined) > 1 else ():
@@ -41,13 +36,12 @@ def lower_elementwise(frame: Frame, node: Node) -> Any:
     scalars = [operand.value for operand in operands if isinstance(operand, Splat)]
     if len(scalars) == len(operands):
         return Splat(dtype, shape, operation(*scalars))
-    if name == "divide" and (quotient := shared_quotient(frame, node.inputs[1], *operands)):
+    if primitive is ew.divide and (quotient := shared_quotient(frame, node.inputs[1], *operands)):
         return quotient
-    return Apply(dtype, shape, operation, operands, arithmetic.operation_cost(name))
+    return Apply(dtype, shape, operation, operands, primitive.cost)
 
 
-def _require_defined(frame: Frame, node: Node, shape: Shape) -> None:
-    rejects, fault = _UNDEFINED[node.primitive.name]
+def _require_defined(frame: Frame, node: Node, shape: Shape, rejects: Any, fault: Fault) -> None:
     right = frame[node.inputs[1]]
     if isinstance(right, Val):
         undefined = rejects(right) & (count(shape) != 0)
@@ -61,10 +55,10 @@ def _unless_nan(frame: Frame, node: Node) -> Val | None:
     """where(other | (x == x), x, y), as gradients have. A branch keeps it off the critical path."""
     f, (pred, x, y), makers = frame.f, node.inputs, frame.analysis.makers
     either = makers.get(pred)
-    if either is None or either.primitive.name != "or":
+    if either is None or either.primitive is not ew.bitwise_or:
         return None
     test = makers.get(either.inputs[1])
-    if test is None or test.primitive.name != "equal" or test.inputs != (x, x):
+    if test is None or test.primitive is not ew.equal or test.inputs != (x, x):
         return None
     result = f.variable(frame[x].type, frame[x])
     with f.if_(frame[x] != frame[x], likely=False):
@@ -75,7 +69,7 @@ def _unless_nan(frame: Frame, node: Node) -> Val | None:
 def _clamped(frame: Frame, node: Node, x: Val, y: Val) -> Val | None:
     """min(max(i, 0), limit) where it starts a slice. It seldom bites, so a branch is quickest."""
     f, floored = frame.f, frame.code.floored
-    if node.primitive.name == "maximum":
+    if node.primitive is ew.maximum:
         result = f.maximum(x, y)
         if y.known == 0:
             floored[result] = x
@@ -92,19 +86,19 @@ def _clamped(frame: Frame, node: Node, x: Val, y: Val) -> Val | None:
 
 def _settled_by_ranges(frame: Frame, node: Node) -> Val | None:
     """A cheaper equal of an integer op, given what is known of its operands."""
-    name = node.primitive.name
-    if name not in ("minimum", "maximum", "floor_divide", "remainder"):
+    primitive = node.primitive
+    if primitive not in (ew.minimum, ew.maximum, ew.floor_divide, ew.remainder):
         return None
     if is_float(node.outputs[0].tensor_type.dtype):
         return None
     (a, b), (c, d) = (frame.analysis.ranges[value] for value in node.inputs)
     x, y = (frame[value] for value in node.inputs)
-    if name in ("minimum", "maximum"):
+    if primitive in (ew.minimum, ew.maximum):
         ordered = (x, y) if b <= c else (y, x) if d <= a else None
-        if ordered is None or (x in frame.code.floored and name == "minimum"):
+        if ordered is None or (x in frame.code.floored and primitive is ew.minimum):
             return _clamped(frame, node, x, y)
-        return ordered[name == "maximum"]
+        return ordered[primitive is ew.maximum]
     if a < 0 or c <= 0:
         return None
     x, y, type_ = frame.f.cast(x, x.type.unsigned), frame.f.cast(y, y.type.unsigned), x.type
-    return frame.f.cast(x % y if name == "remainder" else x // y, type_)
+    return frame.f.cast(x % y if primitive is ew.remainder else x // y, type_)

@@ -32,7 +32,7 @@ from anabranch.backends.llvm.lower.schedules import Job, Nest
 from anabranch.backends.llvm.runtime import heap
 from anabranch.ir.graph import Node, Value
 from anabranch.ir.types import INT64
-from anabranch.primitives import indexing
+from anabranch.primitives import elementwise, indexing
 
 E = TypeVar("E", bound=Expression)
 _FEW = 4  # a table this many times larger than what is read of it is not computed whole
@@ -96,7 +96,7 @@ def _looked_up(frame: Frame, node: Node, table: Array, shape: Shape) -> Expressi
 def _narrowest(frame: Frame, index: Value, size: Index) -> Array:
     """The indices in a block of memory, as 32-bit integers if they were widened from those."""
     given, maker = frame.expression(index), frame.analysis.makers.get(index)
-    if maker is not None and maker.primitive.name == "convert" and isinstance(given, Apply):
+    if maker is not None and maker.primitive is elementwise.convert and isinstance(given, Apply):
         is_short = isinstance(size, int) and size < 2**31
         given = given.arguments[0] if is_short and given.arguments[0].dtype == np.int32 else given
     if isinstance(given, Array) and given.is_dense and not given.storage.on_stack:

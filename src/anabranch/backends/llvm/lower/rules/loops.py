@@ -41,6 +41,7 @@ from anabranch.ir import regions
 from anabranch.ir.graph import Node, Region, Value
 from anabranch.ir.primitive import RAGGED_STACK
 from anabranch.ir.types import ListType, TensorType
+from anabranch.primitives import effects
 
 _UNPOLLED_WORK = 4096  # a loop that surely does less is charged for once, after it
 _SHORT_TRIP = 100  # a poll in each would be a fair share of it
@@ -116,8 +117,7 @@ def _start_carrying(frame: Frame, node: Node, captures: Sequence[Value]) -> list
         place = stack_array_to_take_over(frame, start, param.type) if is_single else None
         slots.append(Slot(param.type, place) if place else Slot.make(frame, param.type))
     handles = [frame[start] for start in starts]
-    for key in frame.dying.intersection(starts):
-        frame.unbind(key)
+    frame.unbind_dying(starts)
     deliver(frame, handles, slots)
     frame.sweep()
     return slots
@@ -156,6 +156,7 @@ def lower_loop(frame: Frame, node: Node) -> list[Handle]:
         _repeat(frame, node, trips, test, start, trip)
         for slot, before in zip(slots, was_unshared, strict=True):
             slot.unshared &= before  # there may have been no trip
+    frame.unbind_dying(packed)
     return [slot.take(frame) for slot in slots] + [rows.take(frame) for rows in stacked]
 
 
@@ -207,7 +208,7 @@ def _chunks_for_threads(frame: Frame, node: Node, stacked: Sequence[_Rows]) -> i
         or None in counts
         or any(rows.slot is not None for rows in stacked)
         or any(isinstance(value.type, ListType) for value in body.captures)
-        or any(n.primitive.effect and n.primitive.name != "check" for n in body.walk())
+        or any(n.primitive.effect and n.primitive is not effects.check for n in body.walk())
     ):
         return 0
     elements = sum(count or 0 for count in counts)
