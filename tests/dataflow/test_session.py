@@ -13,7 +13,7 @@ import pytest
 import anabranch as ab
 from anabranch import dataflow as df
 from anabranch.dataflow.compiling import Compiler
-from anabranch.dataflow.plans import run_initializer
+from anabranch.dataflow.running import run_initializer
 from anabranch.dataflow.state import State
 from dataflow.replaying import RECORDED, graph_path
 

@@ -16,10 +16,10 @@ import numpy as np
 import pytest
 
 import anabranch as ab
-from anabranch.dataflow.graph import find_tensor
+from anabranch.dataflow.graph import table_of
 from anabranch.dataflow.missing import find_missing
-from anabranch.dataflow.plans import Plan
 from anabranch.dataflow.pruning import prune
+from anabranch.dataflow.running import PrunedGraph
 from anabranch.dataflow.state import State
 from anabranch.exporters.converting import convert
 from helpers.exports import onnx_session, text_runner
@@ -42,8 +42,10 @@ def runs_of(folder, session):
 
 
 def assigns(session, feeds, fetches):
-    fed, fetched = ([find_tensor(session.graph, n) for n in names] for names in (feeds, fetches))
-    return Plan(fed, fetched, [], State(), "reference")._writes
+    fed, fetched = (
+        [table_of(session.graph).tensor(n) for n in names] for names in (feeds, fetches)
+    )
+    return PrunedGraph(fed, fetched, [], State(), "reference")._writes
 
 
 def tensorflow_runner(path, fetches):
@@ -99,7 +101,9 @@ def outcome(folder, path):
         except ab.Error as error:
             if must_fail:
                 continue
-            fed, fetched = ([find_tensor(session.graph, x) for x in xs] for xs in (feeds, answers))
+            fed, fetched = (
+                [table_of(session.graph).tensor(x) for x in xs] for xs in (feeds, answers)
+            )
             if missing := find_missing(prune(fed, fetched, [])):
                 return "not applicable", f"needs {', '.join(missing)}"
             return "refused", str(error)

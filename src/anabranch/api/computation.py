@@ -14,6 +14,8 @@ from anabranch.arrays.packing import pack_lists
 from anabranch.backends.reference import interpret
 from anabranch.distributed.resident import on_host, result_tensor
 from anabranch.distributed.running import is_distributed, runner_for
+from anabranch.drawing.notebooks import svg_or_notice
+from anabranch.drawing.programs import picture_of_program
 from anabranch.ir.graph import Region
 from anabranch.ir.printer import print_region
 from anabranch.ir.types import TensorType
@@ -237,10 +239,8 @@ class Computation:
         return region, self.name, inputs, outputs
 
     def _repr_svg_(self) -> str:
-        from anabranch.drawing.notebooks import svg_or_notice
-        from anabranch.drawing.programs import picture_of_computation
-
-        return svg_or_notice(picture_of_computation(self))
+        parts = self._program, self._region, self._input_names, self._result
+        return svg_or_notice(picture_of_program(self.name, *parts))
 
     def __str__(self) -> str:
         return f"{self.name}{print_region(self._region)}"

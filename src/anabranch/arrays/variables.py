@@ -29,7 +29,7 @@ class Variable(Operators):
 
     def __new__(cls, value: Any, name: str | None = None) -> Any:
         if recording.recorder is not None:
-            return recording.recorder.variable(value, name)
+            return recording.recorder.record(Variable, (value, name), {})
         return super().__new__(cls)
 
     def __init__(self, value: Any, name: str | None = None) -> None:

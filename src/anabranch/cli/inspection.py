@@ -12,13 +12,13 @@ import numpy as np
 from anabranch.api.computation import Computation, TensorSpec
 from anabranch.cli.interface import Interface, Port
 from anabranch.cli.terminal import table
+from anabranch.dataflow.drawing import changing_variables
 from anabranch.dataflow.frames import analyse
 from anabranch.dataflow.functionalizing import functionalize
-from anabranch.dataflow.graph import model_of
 from anabranch.dataflow.missing import find_missing
 from anabranch.dataflow.nodes import Kind, Node, Output, Shape, Slot, Subgraph, all_subgraphs
 from anabranch.dataflow.pruning import prune
-from anabranch.drawing.dataflow import changing_variables
+from anabranch.dataflow.session import state_of
 from anabranch.drawing.picture import type_text
 from anabranch.exporters.converting import dtypes_taken
 from anabranch.ir.types import DTYPES, is_float
@@ -60,7 +60,7 @@ def inspect_model(interface: Interface, shapes: Mapping[Port, Shape]) -> Facts:
         pairs = zip(interface.outputs, types, strict=False)
         outputs = [_port(port, type_.dtype, type_.known_shape) for port, type_ in pairs]
     return {
-        "nodes": len(model_of(interface.graph).nodes),
+        "nodes": len(interface.table.model.nodes),
         "signatures": list(interface.signatures),
         "signature": interface.signature,
         "inputs": [
@@ -83,13 +83,13 @@ def _fill_variables(interface: Interface, nodes: list[Node]) -> list[str]:
 
     They also stand in for what an init op computes, as that may never end.
     """
-    session = interface.session
-    initialized = _variables(_all_nodes(prune([], [], session._init_ops)))
-    session._init_ops.clear()
-    unset = [slot for slot in _variables(nodes) if session._state.cell(slot) is None]
+    state = state_of(interface.session)
+    initialized = _variables(_all_nodes(prune([], [], state.init_ops)))
+    state.init_ops.clear()
+    unset = [slot for slot in _variables(nodes) if state.cell(slot) is None]
     for slot in unset:
         if slot.dtype in DTYPES and slot.shape is not None:
-            session._state.set(slot, np.zeros([size or 0 for size in slot.shape], slot.dtype))
+            state.set(slot, np.zeros([size or 0 for size in slot.shape], slot.dtype))
     return [slot.name for slot in unset if slot not in initialized]
 
 

@@ -10,7 +10,7 @@ from typing import Any
 
 from anabranch.analysis.queries import reachable
 from anabranch.dataflow.frames import analyse
-from anabranch.dataflow.graph import Graph, find_node, find_tensor, model_of, nodes_of
+from anabranch.dataflow.graph import Graph, table_of
 from anabranch.dataflow.nodes import ROUTING, Kind, Node, Output, Shape, Subgraph
 from anabranch.dataflow.pruning import prune
 from anabranch.dataflow.session import Session
@@ -41,7 +41,8 @@ class Interface:
 
     def __init__(self, session: Session, signature: str | None, fetches: Sequence[str]) -> None:
         self.session, self.graph = session, session.graph
-        self.signatures = model_of(self.graph).signatures
+        self.table = table_of(self.graph)
+        self.signatures = self.table.model.signatures
         self.signature = self._chosen(signature)
         record = self.signatures.get(self.signature)
         self._named_inputs = self._ports(record.inputs, record.defaults) if record else {}
@@ -51,10 +52,10 @@ class Interface:
         for name in dict.fromkeys(fetches):
             if name in named:
                 self.outputs.append(named[name])
-            elif ":" not in name and _is_only_an_op(find_node(self.graph, name)):
-                self.targets.append(find_node(self.graph, name))
+            elif ":" not in name and _is_only_an_op(self.table.node(name)):
+                self.targets.append(self.table.node(name))
             else:
-                self.outputs.append(_port(find_tensor(self.graph, name), name))
+                self.outputs.append(_port(self.table.tensor(name), name))
         if not fetches:
             self.outputs = [*named.values()] or [*map(_port, infer_outputs(self.graph))]
 
@@ -72,7 +73,7 @@ class Interface:
         return {
             key: Port(
                 key,
-                find_tensor(self.graph, info.name),
+                self.table.tensor(info.name),
                 info.shape,
                 defaults.get(key),
                 key in defaults,
@@ -87,7 +88,7 @@ class Interface:
         """The placeholders that the outputs need, apart from those that `fed` cuts off."""
         named = {port.tensor: port for port in self._named_inputs.values()}
         nodes = [node for node in self.needed(fed).nodes if _is_input(node)]
-        tensors = [find_tensor(self.graph, node.name) for node in nodes]
+        tensors = [self.table.tensor(node.name) for node in nodes]
         return [named.get(tensor) or _port(tensor) for tensor in tensors]
 
     def input_named(self, name: str) -> Port:
@@ -95,7 +96,7 @@ class Interface:
         if name in self._named_inputs:
             return self._named_inputs[name]
         try:
-            return _port(find_tensor(self.graph, name), name)
+            return _port(self.table.tensor(name), name)
         except ValueError:
             close = difflib.get_close_matches(name, [port.name for port in self.inputs()], 1)
             hint = f" Did you mean {close[0]!r}?" if close else ""
@@ -109,7 +110,7 @@ class Interface:
 
     def expect_outputs(self) -> None:
         if not self.outputs and not self.targets:
-            analyse(nodes_of(self.graph))  # a cycle is the likelier cause, and this names it
+            analyse(self.table.nodes())  # a cycle is the likelier cause, and this names it
             raise ValueError("no tensor of this graph looks like an output. Name one with --fetch.")
 
 
@@ -131,7 +132,7 @@ def infer_outputs(graph: Graph) -> list[Output]:
 
     Each test below is a preference: it is skipped if no candidate would pass it.
     """
-    nodes = nodes_of(graph)
+    nodes = table_of(graph).nodes()
     readers: dict[Node, list[Node]] = {node: [] for node in nodes}
     for node in nodes:
         for source in node.predecessors():

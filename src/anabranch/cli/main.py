@@ -177,7 +177,7 @@ def inspect(inputs: Pairs, as_json: bool, **selection: Any) -> None:
 @click.option("--full", is_flag=True, help="Draw each op and constant, however many there are.")
 def draw(output: str, full: bool, **selection: Any) -> None:
     """Draws a model, with its loops and branches as nested boxes."""
-    from anabranch.drawing.dataflow import picture_of_graph, picture_of_subgraph
+    from anabranch.dataflow.drawing import picture_of_graph, picture_of_subgraph
     from anabranch.drawing.picture import condense
     from anabranch.drawing.rendering import to_html, to_svg
 
@@ -187,7 +187,7 @@ def draw(output: str, full: bool, **selection: Any) -> None:
             names = [port.name for port in interface.outputs]
             picture = picture_of_subgraph(interface.needed(), selection["model"], names, full)
         else:
-            picture = picture_of_graph(interface.graph)
+            picture = picture_of_graph(interface.table)
         render = to_svg if output.lower().endswith(".svg") else to_html
         write_whole(output, render(picture if full else condense(picture)).encode())
     say(f"Wrote {output}")

@@ -2,14 +2,13 @@
 
 from anabranch.dataflow.conversion import functionalize, lower
 from anabranch.dataflow.graph import Graph
-from anabranch.dataflow.session import Session
-from anabranch.dataflow.variables import (
+from anabranch.dataflow.recording.variables import (
     assign,
     assign_add,
     assign_sub,
     global_variables_initializer,
 )
-from anabranch.dataflow.wiring import (
+from anabranch.dataflow.recording.wiring import (
     control_dependencies,
     control_trigger,
     enter,
@@ -23,6 +22,7 @@ from anabranch.dataflow.wiring import (
     switch,
     with_dependencies,
 )
+from anabranch.dataflow.session import Session
 from anabranch.exporters.graphdef.saving import write_graph
 
 __all__ = [

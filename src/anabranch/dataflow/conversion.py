@@ -6,15 +6,9 @@ from dataclasses import replace
 import numpy as np
 
 from anabranch.dataflow import functionalizing, lowering
-from anabranch.dataflow.graph import Graph, graph_like, nodes_of
-from anabranch.dataflow.nodes import Slot, Subgraph, all_subgraphs
+from anabranch.dataflow.graph import Graph, graph_of, table_of
+from anabranch.dataflow.nodes import Slot, all_subgraphs
 from anabranch.dataflow.pruning import copy_whole
-
-
-def _whole(graph: Graph) -> Subgraph:
-    if not isinstance(graph, Graph):
-        raise TypeError(f"expected a Graph, found {type(graph).__name__}")
-    return Subgraph("", nodes_of(graph), [], [])
 
 
 def lower(graph: Graph) -> Graph:
@@ -22,7 +16,8 @@ def lower(graph: Graph) -> Graph:
 
     Tensors outside loops and branches keep their names.
     """
-    return graph_like(graph, lowering.lower(_whole(graph).nodes))
+    table = table_of(graph)
+    return graph_of(table.replaced(lowering.lower(table.whole().nodes)))
 
 
 def functionalize(graph: Graph) -> Graph:
@@ -31,14 +26,16 @@ def functionalize(graph: Graph) -> Graph:
     Tensors outside loops and branches keep their names. Raises UnsupportedError, with the node and
     the cause, if the graph has no such form.
     """
-    return graph_like(graph, functionalizing.functionalize(_whole(graph), whole=True).nodes)
+    table = table_of(graph)
+    return graph_of(table.replaced(functionalizing.functionalize(table.whole(), whole=True).nodes))
 
 
 def with_values(
     graph: Graph, constants: Mapping[str, np.ndarray], variables: Mapping[Slot, np.ndarray]
 ) -> Graph:
     """A copy with these values for constants, by node name, and for variables to start from."""
-    copy = copy_whole(_whole(graph))
+    table = table_of(graph)
+    copy = copy_whole(table.whole())
     slots = {slot: replace(slot, initial=value.copy) for slot, value in variables.items()}
     for node in (node for part in all_subgraphs(copy) for node in part.nodes):
         if node.operation.slot in slots:
@@ -48,4 +45,4 @@ def with_values(
             value, record = constants[node.name].copy(), node.operation.record
             record = record and record.with_attrs(value=value)
             node.operation = replace(node.operation, attrs={"value": value}, record=record)
-    return graph_like(graph, copy.nodes)
+    return graph_of(table.replaced(copy.nodes))

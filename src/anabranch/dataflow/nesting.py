@@ -65,12 +65,12 @@ def nest(
 ) -> Subgraph:
     """The statements that `results` and `targets` need. They come in an order that can be run."""
     steps = _Scheduler(statements, [*results, *targets]).schedule()
-    block = _Block(None, names, fallbacks)
-    own_params = [block.parameter(param) for param in params]
-    block.values.update(zip(params, own_params, strict=True))
-    block.emit(steps)
-    own_results = [block.value(result) for result in results]
-    return Subgraph(name, block.nodes, own_params, own_results, block.controls(targets))
+    builder = _SubgraphBuilder(None, names, fallbacks)
+    own_params = [builder.parameter(param) for param in params]
+    builder.values.update(zip(params, own_params, strict=True))
+    builder.emit(steps)
+    own_results = [builder.value(result) for result in results]
+    return Subgraph(name, builder.nodes, own_params, own_results, builder.controls(targets))
 
 
 @dataclass(eq=False)
@@ -193,13 +193,15 @@ class _Scheduler:
         self._release(list(self._needs[statement]))
 
 
-class _Block:
+class _SubgraphBuilder:
     """The nodes of one subgraph, and what each variable is there so far."""
 
-    def __init__(self, parent: "_Block | None", names: Names, fallbacks: Fallbacks) -> None:
+    def __init__(
+        self, parent: "_SubgraphBuilder | None", names: Names, fallbacks: Fallbacks
+    ) -> None:
         self.nodes: list[Node] = []
         self.values: dict[Variable, Output | Node] = {}
-        self.imports: dict[Output, Output] = {}  # the parameter for each of the parent's tensors
+        self.captures: dict[Output, Output] = {}  # the parameter for each of the parent's tensors
         self._parent = parent
         self._names = names
         self._fallbacks = fallbacks
@@ -221,9 +223,9 @@ class _Block:
         return self._add(node_like(name, PARAMETER, (), [like])).outputs[0]
 
     def value(self, variable: Variable) -> Output:
-        found = self._find(variable)
+        found = self.find(variable)
         if found is not None:
-            return self._as_tensor(variable, found)
+            return self.as_tensor(variable, found)
         fallback = self._fallbacks.get(variable)
         if isinstance(fallback, Output):
             return self.value(fallback)
@@ -233,7 +235,7 @@ class _Block:
 
     def controls(self, variables: Sequence[Variable]) -> list[Node]:
         nodes = []
-        for found in map(self._find, variables):
+        for found in map(self.find, variables):
             if isinstance(found, Output) and found.node.operation.lazy_inputs:
                 # An edge from the node itself would not ask for this output.
                 found = self._add(node_like(self._names.unique("done"), IDENTITY, [found], [found]))
@@ -241,19 +243,19 @@ class _Block:
                 nodes.append(found.node if isinstance(found, Output) else found)
         return list(dict.fromkeys(nodes))
 
-    def _find(self, variable: Variable) -> Output | Node | None:
+    def find(self, variable: Variable) -> Output | Node | None:
         if variable not in self.values and self._parent is not None:
-            outside = self._parent._find(variable)
+            outside = self._parent.find(variable)
             if outside is not None:
-                self.values[variable] = self._import(self._parent._as_tensor(variable, outside))
+                self.values[variable] = self.capture(self._parent.as_tensor(variable, outside))
         return self.values.get(variable)
 
-    def _import(self, outside: Output) -> Output:
-        if outside not in self.imports:
-            self.imports[outside] = self.parameter(outside)
-        return self.imports[outside]
+    def capture(self, outside: Output) -> Output:
+        if outside not in self.captures:
+            self.captures[outside] = self.parameter(outside)
+        return self.captures[outside]
 
-    def _as_tensor(self, variable: Variable, found: Output | Node) -> Output:
+    def as_tensor(self, variable: Variable, found: Output | Node) -> Output:
         """A control edge gets into or out of a body as a constant that waits for its source."""
         if isinstance(found, Node):
             found = self.values[variable] = self._constant(np.array(True), [found])
@@ -270,15 +272,15 @@ class _Block:
         check_while_compiling()
         predicate = self.value(choice.predicate.variable)
         name = self._names.unique(f"{predicate.node.origin}/if")
-        blocks = [_Block(self, self._names, self._fallbacks) for _ in choice.sides]
+        builders = [_SubgraphBuilder(self, self._names, self._fallbacks) for _ in choice.sides]
         results = []
-        for block, steps in zip(blocks, choice.sides, strict=True):
-            block.emit(steps)
-            results.append([block.value(variable) for variable in choice.exports])
-        arguments = list({**blocks[0].imports, **blocks[1].imports})
+        for builder, steps in zip(builders, choice.sides, strict=True):
+            builder.emit(steps)
+            results.append([builder.value(variable) for variable in choice.exports])
+        arguments = list({**builders[0].captures, **builders[1].captures})
         bodies = [
-            Subgraph(f"{name}/{side}", block.nodes, [*map(block._import, arguments)], own)
-            for side, block, own in zip(("else", "then"), blocks, results, strict=True)
+            Subgraph(f"{name}/{side}", builder.nodes, [*map(builder.capture, arguments)], own)
+            for side, builder, own in zip(("else", "then"), builders, results, strict=True)
         ]
         pairs = zip(choice.exports, results[0], strict=True)
         likes = [variable if isinstance(variable, Output) else token for variable, token in pairs]

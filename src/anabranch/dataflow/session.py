@@ -13,17 +13,10 @@ from anabranch.api.function import Function, function
 from anabranch.dataflow.compiling import Array
 from anabranch.dataflow.conversion import with_values
 from anabranch.dataflow.feeding import declared, feed_array, feed_tensor, feedable
-from anabranch.dataflow.graph import (
-    Graph,
-    GraphTensor,
-    Op,
-    find_node,
-    find_tensor,
-    model_of,
-    nodes_of,
-)
+from anabranch.dataflow.graph import Graph, table_of
 from anabranch.dataflow.nodes import Kind, Names, Node, Output, Shape
-from anabranch.dataflow.plans import Plan, run_initializer
+from anabranch.dataflow.recording.handles import GraphTensor, Op, node_of, output_of, recorder_of
+from anabranch.dataflow.running import PrunedGraph, run_initializer
 from anabranch.dataflow.state import State
 from anabranch.ir.types import is_float
 from anabranch.support.caching import LruCache
@@ -31,7 +24,7 @@ from anabranch.support.deadline import deadline
 from anabranch.support.errors import UnsupportedError, execution_error
 
 ENGINES = ("auto", "native", "reference")
-_KEPT_PLANS = 256
+_KEPT_CALLS = 256
 
 
 class Session:
@@ -47,11 +40,10 @@ class Session:
             raise TypeError(f"a Session needs a Graph, found {type(graph).__name__}")
         if engine not in ENGINES:
             raise ValueError(f"engine must be 'auto', 'native' or 'reference', found {engine!r}")
-        self._graph, self._engine = graph, engine
+        self._graph, self._table, self._engine = graph, table_of(graph), engine
         self._state = State()
-        self._init_ops: list[Node] = []  # those of a file, which wait for the first use
-        self._plans = LruCache[_Call](_KEPT_PLANS)
-        self._version = graph._version
+        self._calls = LruCache[_Call](_KEPT_CALLS)
+        self._version = self._table.version
 
     @property
     def graph(self) -> Graph:
@@ -60,7 +52,7 @@ class Session:
     @property
     def signatures(self) -> Mapping[str, Signature]:
         """A SavedModel's signatures by name. Each takes keyword inputs and returns a dict."""
-        model = model_of(self._graph)
+        model = self._table.model
         found = model.signatures.items() if model else ()
         return MappingProxyType({name: Signature(self, name, record) for name, record in found})
 
@@ -68,7 +60,7 @@ class Session:
         return self
 
     def __exit__(self, *error: object) -> None:
-        self._plans.discard()
+        self._calls.discard()
 
     def run(
         self, fetches: Any, feed_dict: Mapping[Any, Any] | None = None, timeout: float | None = None
@@ -82,24 +74,24 @@ class Session:
             feed_dict = {}
         elif type(feed_dict) is not dict and not isinstance(feed_dict, Mapping):
             raise TypeError(f"feed_dict must be a dict, found {type(feed_dict).__name__}")
-        if self._version != self._graph._version:
-            self._plans.discard()
-            self._version = self._graph._version
+        if self._version != self._table.version:
+            self._calls.discard()
+            self._version = self._table.version
         leaves: list[Any] = []
         _collect(fetches, leaves)
         key = len(leaves), *[x if type(x) is str else _key(x) for x in (*leaves, *feed_dict)]
         if timeout is not None and not timeout > 0:
             raise ValueError(f"timeout must be a positive number of seconds, found {timeout}")
         try:
-            call = self._plans.get(key) or self._plan(key, leaves, list(feed_dict))
+            call = self._calls.get(key) or self._prepare(key, leaves, list(feed_dict))
             given = zip(feed_dict.values(), call.feeds, strict=True)
             feeds = [feed_array(x, *how) for x, how in given]
-            if timeout is None and not self._init_ops:
-                results = call.plan.run(feeds)
+            if timeout is None and not self._state.init_ops:
+                results = call.pruned.run(feeds)
             else:
                 with deadline(timeout):
                     self._initialize()
-                    results = call.plan.run(feeds)
+                    results = call.pruned.run(feeds)
             return _rebuild(fetches, (x if x is None else results[x].copy() for x in call.places))
         except MemoryError as error:
             raise out_of_memory(error) from None
@@ -115,7 +107,7 @@ class Session:
         _collect(outputs, leaves)
         fetches = [self._tensor(leaf) for leaf in leaves]
         self._initialize()
-        evaluate = Plan(fed, fetches, [], self._state, "native").as_function()
+        evaluate = PrunedGraph(fed, fetches, [], self._state, "native").as_function()
         names = Names()
         parameters = [names.unique(_identifier(tensor)) for tensor in fed]
         signature = inspect.Signature(
@@ -136,7 +128,7 @@ class Session:
         """The floating-point constants and the initialised variables, by tensor name."""
         self._initialize()
         found = {}
-        for node in nodes_of(self._graph):
+        for node in self._table.nodes():
             value = None
             if node.kind is Kind.VARIABLE and node.operation.slot is not None:
                 value = self._state.value(node.operation.slot)
@@ -167,17 +159,17 @@ class Session:
 
     def _initialize(self) -> None:
         """An init op that fails or is stopped has changed nothing, and is run again next time."""
-        if self._init_ops:
+        if self._state.init_ops:
             with self._state.locked():
-                while self._init_ops:
-                    run_initializer(self._init_ops[0], self._state)
-                    del self._init_ops[0]
+                while self._state.init_ops:
+                    run_initializer(self._state.init_ops[0], self._state)
+                    del self._state.init_ops[0]
 
-    def _plan(self, key: Hashable, leaves: list[Any], feed_keys: list[Any]) -> _Call:
+    def _prepare(self, key: Hashable, leaves: list[Any], feed_keys: list[Any]) -> _Call:
         fed = feedable([self._tensor(item) for item in feed_keys])
         fetches, targets, places = self._resolve(leaves, fed)
-        plan = Plan(fed, fetches, targets, self._state, self._engine, self._backend)
-        return self._plans.put(key, _Call(plan, [(x.name, *declared(x)) for x in fed], places))
+        pruned = PrunedGraph(fed, fetches, targets, self._state, self._engine, self._backend)
+        return self._calls.put(key, _Call(pruned, [(x.name, *declared(x)) for x in fed], places))
 
     def _resolve(
         self, leaves: Sequence[Any], fed: Sequence[Output]
@@ -187,9 +179,9 @@ class Session:
         places: list[int | None] = []
         for leaf in leaves:
             if isinstance(leaf, Op):
-                targets.append(self._own(leaf)._node)
+                targets.append(node_of(self._own(leaf)))
             elif isinstance(leaf, str) and ":" not in leaf:
-                targets.append(find_node(self._graph, leaf))
+                targets.append(self._table.node(leaf))
             else:
                 tensor = self._tensor(leaf)
                 if tensor.node.kind is Kind.ENTER and tensor not in fed:  # as TensorFlow does
@@ -201,23 +193,23 @@ class Session:
 
     def _tensor(self, item: Any) -> Output:
         if isinstance(item, str):
-            return find_tensor(self._graph, item)
+            return self._table.tensor(item)
         if not isinstance(item, GraphTensor):
             raise TypeError(f"expected a tensor of the graph or its name, found {item!r}")
-        return self._own(item)._output
+        return output_of(self._own(item))
 
     def _own(self, item: Any) -> Any:
-        if item._block.graph is not self._graph:
+        if item.graph is not self._graph:
             raise ValueError(f"{item.name!r} is of another graph. Its name may serve in this one.")
-        if item._block.parent is not None:
+        if recorder_of(item).parent is not None:
             raise ValueError(f"{item.name!r} is inside a branch or a loop. Return it from there.")
         return item
 
 
 class _Call(NamedTuple):
-    plan: Plan
+    pruned: PrunedGraph
     feeds: list[tuple[str, Any, Shape]]  # the name, dtype and shape of each
-    places: list[int | None]  # for each fetch, its position among the plan's results
+    places: list[int | None]  # for each fetch, its position among the pruned graph's results
 
 
 class Signature:
@@ -243,6 +235,10 @@ class Signature:
         return f"<signature {self._name}({', '.join(self.inputs)}) -> {', '.join(self.outputs)}>"
 
 
+def state_of(session: Session) -> State:
+    return session._state
+
+
 def out_of_memory(error: MemoryError) -> Exception:
     """A file chooses its own sizes, so running out of memory is an `ab.Error` too."""
     return execution_error(MemoryError)(str(error) or "out of memory")
@@ -250,7 +246,7 @@ def out_of_memory(error: MemoryError) -> Exception:
 
 def _key(item: Any) -> Hashable:
     if isinstance(item, GraphTensor):
-        return item._output
+        return output_of(item)
     if isinstance(item, Op | str):
         return item
     raise TypeError(f"expected a tensor or an op of the graph, or a name, found {item!r}")

@@ -7,7 +7,7 @@ from typing import Any
 from anabranch.arrays.devices import placed_on
 from anabranch.dataflow.compiling import Array
 from anabranch.dataflow.evaluation import constant_tensor
-from anabranch.dataflow.nodes import Slot
+from anabranch.dataflow.nodes import Node, Slot
 from anabranch.support.deadline import check_deadline, time_limit
 from anabranch.support.locks import new_lock
 from anabranch.tracing.cells import Cell
@@ -25,6 +25,7 @@ class State:
         self.cells: dict[Slot, Cell] = {}
         self.changing: set[Slot] = set()  # those that compiled code must not take as constants
         self.version = 0  # changes with `changing`, and when a slot gets its first value
+        self.init_ops: list[Node] = []  # those of a file, which wait for the first use
         self._lock = new_lock()
 
     def locked(self) -> AbstractContextManager[Any]:

@@ -6,25 +6,27 @@ from collections.abc import Sequence
 from functools import partial
 from pathlib import PurePath
 
-from anabranch.api.computation import Computation
 from anabranch.drawing.picture import Box, Picture, Step, type_text
 from anabranch.ir import regions
 from anabranch.ir.graph import Node, Region, Value
 from anabranch.ir.types import TensorType, is_bool
 from anabranch.support import tree
+from anabranch.tracing.staging import Program
 
 
-def picture_of_computation(computation: Computation) -> Picture:
-    drawer = _Drawer(Picture(computation.name))
-    region, program = computation._region, computation._program
-    inputs = [*computation._input_names, *(cell.name for cell in program.reads)]
+def picture_of_program(
+    title: str, program: Program, region: Region, input_names: Sequence[str], result: tree.Structure
+) -> Picture:
+    """`region` is that of `program`, simplified."""
+    drawer = _Drawer(Picture(title))
+    inputs = [*input_names, *(cell.name for cell in program.reads)]
     for name, param in zip(inputs, region.params, strict=True):
         drawer.sources[param] = drawer.picture.step("input", name, _types([param]), None, ())
     drawer.region(region, None)
-    outputs = ["result" + path for path in tree.paths(computation._result)]
+    outputs = ["result" + path for path in tree.paths(result)]
     outputs += [cell.name for cell in program.writes]
-    for name, result in zip(outputs, region.results, strict=True):
-        drawer.picture.step("output", name, _types([result]), None, drawer.find([result]))
+    for name, value in zip(outputs, region.results, strict=True):
+        drawer.picture.step("output", name, _types([value]), None, drawer.find([value]))
     return drawer.picture
 
 

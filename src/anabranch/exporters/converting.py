@@ -8,11 +8,11 @@ from typing import Any
 from anabranch.api.computation import Computation, TensorSpec
 from anabranch.api.function import function
 from anabranch.dataflow.feeding import declared
-from anabranch.dataflow.graph import find_tensor
+from anabranch.dataflow.graph import table_of
 from anabranch.dataflow.missing import find_missing
 from anabranch.dataflow.nodes import Kind, Output, Subgraph
 from anabranch.dataflow.pruning import prune
-from anabranch.dataflow.session import Session
+from anabranch.dataflow.session import Session, state_of
 from anabranch.exporters.exporting import format_suffix, write_computation
 from anabranch.importers.tensorflow.operations import RANDOM_STATE
 from anabranch.importers.tensorflow.ops.registry import OPS
@@ -41,15 +41,16 @@ def convert(
     keeps_state = format_suffix(path) in (".pb", ".pbtxt")
     if not fetches:
         raise ValueError("there is nothing to convert: name a tensor to fetch")
-    outputs = list(dict.fromkeys(find_tensor(session.graph, name) for name in fetches))
+    table = table_of(session.graph)
+    outputs = list(dict.fromkeys(table.tensor(name) for name in fetches))
     shapes: dict[Output, Shape | None] = {
-        find_tensor(session.graph, name): shape for name, shape in inputs.items()
+        table.tensor(name): shape for name, shape in inputs.items()
     }
     needed = prune(list(shapes), outputs, [])
     taken_as = dict(zip(shapes, dtypes_taken(needed), strict=True))
     for node in needed.nodes:
         if node.kind is Kind.PLACEHOLDER:
-            shapes[find_tensor(session.graph, node.name)] = None
+            shapes[table.tensor(node.name)] = None
     specs = [_spec(tensor, shape, taken_as.get(tensor)) for tensor, shape in shapes.items()]
     input_names, output_names = ([tensor.name for tensor in group] for group in (shapes, outputs))
     graph = session.function(input_names, output_names)
@@ -107,7 +108,7 @@ def _without_counters(
 ) -> Computation:
     """Stops the counters of random ops and prints, for a format that has no state."""
     program, region = computation._program, computation._program.region
-    counters = {cell: slot for slot, cell in session._state.cells.items() if slot.hidden}
+    counters = {cell: slot for slot, cell in state_of(session).cells.items() if slot.hidden}
     if not program.writes or not counters.keys() >= {*program.writes}:
         return computation
     results = region.results[: -len(program.writes)]

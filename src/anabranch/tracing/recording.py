@@ -23,8 +23,6 @@ class Recorder(Protocol):
         self, fn: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any]
     ) -> Any: ...
 
-    def variable(self, value: Any, name: str | None) -> Any: ...
-
 
 class NeedsRecorder(TypeError):
     """A tensor of a graph has reached an op outside `with graph:`. The op joins that graph."""

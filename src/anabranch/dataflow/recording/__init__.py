@@ -1,1 +1,1 @@
-"""Turns the ordinary `ab` calls made inside `with graph:` into nodes."""
+"""Builds a graph from the calls made inside `with graph:`."""

@@ -9,19 +9,21 @@ from typing import Any
 
 from anabranch import arrays as xp
 from anabranch.arrays import control
-from anabranch.dataflow.graph import Block, tensor_of
 from anabranch.dataflow.nodes import Node, Output, Subgraph
 from anabranch.dataflow.recording.calls import add_call
+from anabranch.dataflow.recording.handles import Recorder, output_of, tensor_of
+from anabranch.dataflow.recording.variables import snapshot
+from anabranch.dataflow.recording.wiring import as_output, common_shape
 from anabranch.dataflow.references import is_reference
-from anabranch.dataflow.variables import snapshot
-from anabranch.dataflow.wiring import as_output, common_shape
 from anabranch.ir.types import ListType, join
 from anabranch.support import tree
 from anabranch.tracing.promotion import weak_fits
-from anabranch.tracing.recording import recording
 
 
-class Body(Block):
+class Body(Recorder):
+    def __init__(self, parent: Recorder) -> None:
+        super().__init__(parent.graph, parent.table, parent.dispatch, parent)
+
     def results(self, returned: Any) -> tuple[list[Output], tree.Structure]:
         if hasattr(returned, "control_inputs"):  # an op, such as a check, has no value to return
             returned = None
@@ -41,8 +43,8 @@ class Body(Block):
         return Subgraph(name, self.nodes, params, results, targets)
 
 
-def value_in(block: Block, output: Output) -> Output:
-    return block.use(snapshot(tensor_of(output, block))) if is_reference(output) else output
+def value_in(recorder: Recorder, output: Output) -> Output:
+    return recorder.use(snapshot(tensor_of(output, recorder))) if is_reference(output) else output
 
 
 def meet(first: Output, second: Output, problem: str) -> Output:
@@ -62,33 +64,28 @@ def meet(first: Output, second: Output, problem: str) -> Output:
     return met
 
 
-def conform(block: Block, output: Output, like: Output) -> Output:
+def conform(recorder: Recorder, output: Output, like: Output) -> Output:
     if output.dtype == like.dtype or isinstance(like.dtype, ListType):
         return output
-    with block.active():
-        return as_output(block, xp.astype(tensor_of(output, block), like.dtype))
+    with recorder.active():
+        return as_output(recorder, xp.astype(tensor_of(output, recorder), like.dtype))
 
 
 def add_structured(
-    block: Block, node: Node, bodies: Sequence[Subgraph], recorded: Sequence[Block]
+    recorder: Recorder, node: Node, bodies: Sequence[Subgraph], recorded: Sequence[Recorder]
 ) -> list[Any]:
     effects_ = any(body.has_effects for body in recorded)
     node.operation = replace(node.operation, has_effects=effects_, writes=effects_)
     node.bodies = tuple(bodies)
-    return [tensor_of(output, block) for output in block.add(node).outputs]
+    return [tensor_of(output, recorder) for output in recorder.add(node).outputs]
 
 
-def predicate(block: Block, pred: Any) -> Any:
+def predicate(recorder: Recorder, pred: Any) -> Any:
     """A scalar bool. An If node would take any non-empty array as true."""
-    output = as_output(block, pred)
-    tensor = tensor_of(output, block)
+    output = as_output(recorder, pred)
+    tensor = tensor_of(output, recorder)
     if output.dtype == bool and output.shape == ():
         return tensor
-    checked = add_call(block, control.as_predicate, "predicate", (tensor, "the predicate"), {})
-    checked._output.shape = ()
+    checked = add_call(recorder, control.as_predicate, "predicate", (tensor, "the predicate"), {})
+    output_of(checked).shape = ()
     return checked
-
-
-def current_block() -> Block:
-    assert isinstance(recording.recorder, Block)
-    return recording.recorder

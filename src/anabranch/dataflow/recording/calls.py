@@ -6,8 +6,8 @@ from typing import Any
 import numpy as np
 
 from anabranch.dataflow import nodes
-from anabranch.dataflow.graph import Block, GraphTensor, op_of, tensor_of
 from anabranch.dataflow.nodes import Kind, Node, Operation, Output
+from anabranch.dataflow.recording.handles import GraphTensor, Recorder, op_of, tensor_of
 from anabranch.ir.primitive import Primitive
 from anabranch.ir.types import DTYPES, ListType, TensorType, Type, forget_sizes
 from anabranch.primitives import communication
@@ -37,12 +37,12 @@ def _substitute(item: Any, change: Callable[[Any], Any]) -> Any:
     return tree.map(visit, item)
 
 
-def add_call(block: Block, fn: Any, name: str, args: Any, kwargs: dict[str, Any]) -> Any:
+def add_call(recorder: Recorder, fn: Any, name: str, args: Any, kwargs: dict[str, Any]) -> Any:
     inputs: list[Output] = []
 
     def take_out(leaf: Any) -> Any:
         if isinstance(leaf, GraphTensor):
-            inputs.append(block.use(leaf))
+            inputs.append(recorder.use(leaf))
             return _Hole(len(inputs) - 1)
         return leaf.copy() if isinstance(leaf, np.ndarray) else leaf
 
@@ -93,10 +93,10 @@ def add_call(block: Block, fn: Any, name: str, args: Any, kwargs: dict[str, Any]
             else:
                 output.dtype, output.shape = operand.dtype, operand.shape if knows_ranks else None
                 output.weak = operand._weak
-    block.add(node)
+    recorder.add(node)
     if result is None:
-        return op_of(node, block)
-    handles = (tensor_of(output, block) for output in node.outputs)
+        return op_of(node, recorder)
+    handles = (tensor_of(output, recorder) for output in node.outputs)
     return tree.map(lambda x: next(handles) if isinstance(x, Tensor | List) else x, result)
 
 

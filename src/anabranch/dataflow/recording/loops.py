@@ -8,27 +8,26 @@ import numpy as np
 from anabranch import arrays as xp
 from anabranch.arrays import control
 from anabranch.dataflow import nodes
-from anabranch.dataflow.graph import Block, tensor_of
 from anabranch.dataflow.nodes import Kind, Operation, Output
 from anabranch.dataflow.recording.bodies import (
     Body,
     add_structured,
     conform,
-    current_block,
     meet,
     predicate,
     value_in,
 )
 from anabranch.dataflow.recording.calls import add_call
+from anabranch.dataflow.recording.handles import Recorder, output_of, tensor_of
 from anabranch.dataflow.recording.tables import empty_tables, put_row
-from anabranch.dataflow.wiring import as_output
+from anabranch.dataflow.recording.wiring import as_output, recorder_for
 from anabranch.support import tree
 from anabranch.tracing.shapes import as_index
 from anabranch.tracing.tensor import Tensor, with_weakness
 
 
 def _loop(
-    block: Block,
+    recorder: Recorder,
     test: Callable[[Any], Any],
     step: Callable[[Any], Any],
     state: Any,
@@ -36,11 +35,11 @@ def _loop(
     parallel_iterations: int = 10,
 ) -> Any:
     leaves, structure = tree.flatten(state)
-    starts = [value_in(block, as_output(block, leaf)) for leaf in leaves]
+    starts = [value_in(recorder, as_output(recorder, leaf)) for leaf in leaves]
     likes = starts
 
     def record(fn: Callable[[Any], Any]) -> tuple[Body, list[Output], list[Output], Any]:
-        body = Body(block.graph, block)
+        body = Body(recorder)
         params = [body.parameter(like, f"{name}/variable") for like in likes]
         with body.active():
             returned = fn(tree.unflatten(structure, [tensor_of(x, body) for x in params]))
@@ -57,7 +56,7 @@ def _loop(
             (x.dtype, x.shape, x.weak) for x in likes
         ]:
             break
-    testing, test_params, holds, _ = record(lambda s: predicate(current_block(), test(s)))
+    testing, test_params, holds, _ = record(lambda s: predicate(recorder_for(), test(s)))
     results = [*map(conform, [stepping] * len(likes), results, likes)]
     captured = list({**testing.captures, **stepping.captures})
     bodies = (
@@ -65,16 +64,16 @@ def _loop(
         stepping.finish(f"{name}/step", step_params, captured, results),
     )
     results += bodies[1].params[len(likes) :]
-    inputs = [*map(conform, [block] * len(likes), starts, likes), *captured]
+    inputs = [*map(conform, [recorder] * len(likes), starts, likes), *captured]
     attrs = {"parallel_iterations": parallel_iterations}
     operation = Operation(Kind.WHILE, "While", attrs, forwards_reference=True)
     node = nodes.node_like(name, operation, inputs, likes + captured)
-    outputs = add_structured(block, node, bodies, [testing, stepping])
+    outputs = add_structured(recorder, node, bodies, [testing, stepping])
     return tree.unflatten(structure, outputs)
 
 
 def while_loop(
-    block: Block,
+    recorder: Recorder,
     cond: Any,
     body: Any,
     loop_vars: Any,
@@ -96,28 +95,34 @@ def while_loop(
         return None if state[0] is None else state[0] + 1, following
 
     trips = None if maximum_iterations is None else np.int64(0)
-    return _loop(block, test, step, (trips, loop_vars), name or "while", parallel_iterations)[1]
+    return _loop(recorder, test, step, (trips, loop_vars), name or "while", parallel_iterations)[1]
 
 
-def fori_loop(block: Block, lower: Any, upper: Any, body: Any, init: Any) -> Any:
-    first = add_call(block, lambda x: with_weakness(as_index(x), True), "lower", [lower], {})
+def fori_loop(recorder: Recorder, lower: Any, upper: Any, body: Any, init: Any) -> Any:
+    first = add_call(recorder, lambda x: with_weakness(as_index(x), True), "lower", [lower], {})
 
     def step(state: Any) -> Any:
         return state[0] + 1, body(*state)
 
-    return _loop(block, lambda state: state[0] < upper, step, (first, init), "fori_loop")[1]
+    return _loop(recorder, lambda state: state[0] < upper, step, (first, init), "fori_loop")[1]
 
 
 def scan(
-    block: Block, f: Any, init: Any, xs: Any = None, *, length: Any = None, reverse: bool = False
+    recorder: Recorder,
+    f: Any,
+    init: Any,
+    xs: Any = None,
+    *,
+    length: Any = None,
+    reverse: bool = False,
 ) -> Any:
     def count_rows(xs: Any, length: Any) -> Tensor:
         leaves = control.flatten_operands(xs)[0]
         return xp.asarray(control.common_length(leaves, "xs", length), dtype=np.int64)
 
-    count = add_call(block, count_rows, "scan/length", (xs, length), {})
-    count._output.shape = ()
-    xs = tree.map(lambda x: tensor_of(as_output(block, x), block), xs)
+    count = add_call(recorder, count_rows, "scan/length", (xs, length), {})
+    output_of(count).shape = ()
+    xs = tree.map(lambda x: tensor_of(as_output(recorder, x), recorder), xs)
     rows = None
 
     def apply(carry: Any, index: Any) -> Any:
@@ -134,43 +139,47 @@ def scan(
 
         def put(table: Any, row: Any) -> Any:
             return add_call(
-                current_block(), put_row, "scan/store", (table, row, index, trip, count), {}
+                recorder_for(), put_row, "scan/store", (table, row, index, trip, count), {}
             )
 
         return trip + 1, carry, None if tables is None else tree.map(put, tables, rows)
 
-    def loop(block: Block, tables: Any) -> Any:
-        return _loop(block, lambda s: s[0] < count, step, (np.int64(0), init, tables), "scan")[1:]
+    def loop(recorder: Recorder, tables: Any) -> Any:
+        return _loop(recorder, lambda s: s[0] < count, step, (np.int64(0), init, tables), "scan")[
+            1:
+        ]
 
     # A trial recording, which is thrown away, shows the types of the rows.
-    trial = Body(block.graph, block)
+    trial = Body(recorder)
     with trial.active():
         loop(trial, None)
 
     def first_rows(index: Any) -> Any:
         return apply(
-            tree.map(lambda x: tensor_of(as_output(current_block(), x), current_block()), init),
+            tree.map(lambda x: tensor_of(as_output(recorder_for(), x), recorder_for()), init),
             index,
         )[1]
 
-    return loop(block, _tables(block, count, rows, first_rows))
+    return loop(recorder, _tables(recorder, count, rows, first_rows))
 
 
-def _tables(block: Block, count: Any, rows: Any, first_rows: Callable[[Any], Any]) -> Any:
+def _tables(recorder: Recorder, count: Any, rows: Any, first_rows: Callable[[Any], Any]) -> Any:
     leaves, structure = tree.flatten(rows)
     if any(row.shape is None for row in leaves):
         raise ValueError("in a graph, scan needs to know the rank of what it stacks")
     trip, captured = None, []
     if any(None in row.shape for row in leaves):
-        body = Body(block.graph, block)
-        index = body.parameter(count._output, "scan/index")
+        body = Body(recorder)
+        index = body.parameter(output_of(count), "scan/index")
         with body.active():
             results, _ = body.results(first_rows(tensor_of(index, body)))
         captured = list(body.captures)
         trip = body.finish("scan/trip", [index], captured, results)
-    node = block.add(empty_tables(block.use(count), [x._output for x in leaves], trip, captured))
-    return tree.unflatten(structure, [tensor_of(table, block) for table in node.outputs])
+    node = recorder.add(
+        empty_tables(recorder.use(count), [output_of(x) for x in leaves], trip, captured)
+    )
+    return tree.unflatten(structure, [tensor_of(table, recorder) for table in node.outputs])
 
 
-def map_fn(block: Block, fn: Any, elems: Any) -> Any:
-    return scan(block, lambda _, x: (None, fn(x)), None, elems)[1]
+def map_fn(recorder: Recorder, fn: Any, elems: Any) -> Any:
+    return scan(recorder, lambda _, x: (None, fn(x)), None, elems)[1]

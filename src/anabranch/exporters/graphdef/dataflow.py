@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from anabranch.arrays.effects import escape
-from anabranch.dataflow.graph import Graph, model_of, nodes_of
+from anabranch.dataflow.graph import Graph, table_of
 from anabranch.dataflow.lowering import lower
 from anabranch.dataflow.nodes import ROUTING, Kind, Node, Output, Subgraph, all_subgraphs
 from anabranch.dataflow.pruning import copy_whole
@@ -38,8 +38,8 @@ _BODY_ATTRIBUTES = {
 
 
 def write_dataflow(graph: Graph, path: str | os.PathLike[str], as_text: bool) -> None:
-    model = model_of(graph)
-    nodes = copy_whole(Subgraph("", nodes_of(graph), [], [])).nodes
+    model = table_of(graph).model
+    nodes = copy_whole(table_of(graph).whole()).nodes
     if _needs_lowering(nodes):
         nodes = lower(nodes)
     file = File(dict(model.functions) if model else {}, reserved=[node.name for node in nodes])

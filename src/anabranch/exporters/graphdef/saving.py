@@ -12,8 +12,4 @@ def write_graph(graph: Graph, path: str | os.PathLike[str], as_text: bool = Fals
     """
     from anabranch.exporters.graphdef.dataflow import write_dataflow
 
-    if not isinstance(graph, Graph):
-        raise TypeError(
-            f"expected a Graph, such as a session's `graph`, found {type(graph).__name__}"
-        )
     write_dataflow(graph, path, as_text or os.fspath(path).lower().endswith(".pbtxt"))

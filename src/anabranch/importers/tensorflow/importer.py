@@ -12,10 +12,11 @@ from typing import Any
 
 import numpy as np
 
-from anabranch.dataflow.graph import graph_from
+from anabranch.dataflow.graph import graph_of
 from anabranch.dataflow.nodes import PARAMETER, Kind, Node, Output, Slot, Subgraph
 from anabranch.dataflow.pruning import argument_offset, result_bodies
-from anabranch.dataflow.session import Session, out_of_memory
+from anabranch.dataflow.session import Session, out_of_memory, state_of
+from anabranch.dataflow.table import NodeTable
 from anabranch.importers.tensorflow.files.reading import read_model
 from anabranch.importers.tensorflow.files.records import (
     Argument,
@@ -46,13 +47,13 @@ def load_session(path: str | os.PathLike[str], engine: str) -> Session:
     try:
         model = read_model(path)
         file = _File(model)
-        session = Session(graph_from(file), engine)
+        session = Session(graph_of(NodeTable(file)), engine)
         for name in model.init_ops:
             if (node := file.node(name)) is None:
                 raise GraphError(
                     f"{model.path} is initialised by {name!r}, which is not in its graph"
                 )
-            session._init_ops.append(node)
+            state_of(session).init_ops.append(node)
     except MemoryError as error:
         raise out_of_memory(error) from None
     return session

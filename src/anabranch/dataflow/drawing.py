@@ -11,9 +11,9 @@ from functools import partial
 
 from anabranch.dataflow.frames import Frame, analyse
 from anabranch.dataflow.functionalizing import functionalize
-from anabranch.dataflow.graph import Graph, nodes_of
 from anabranch.dataflow.nodes import Kind, Node, Output, Subgraph, all_subgraphs, forwarded
 from anabranch.dataflow.pruning import copy_whole
+from anabranch.dataflow.table import NodeTable
 from anabranch.drawing.picture import Box, Picture, Step, type_text
 from anabranch.support.errors import Error, GraphError
 
@@ -23,8 +23,8 @@ _DEEPEST_CALL = 100
 Sources = list[Step | None]
 
 
-def picture_of_graph(graph: Graph) -> Picture:
-    return picture_of_subgraph(copy_whole(Subgraph("", nodes_of(graph), [], [])), "graph", ())
+def picture_of_graph(table: NodeTable) -> Picture:
+    return picture_of_subgraph(copy_whole(table.whole()), "graph", ())
 
 
 def picture_of_subgraph(

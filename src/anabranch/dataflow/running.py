@@ -1,4 +1,4 @@
-"""A session's plan for one combination of fetches and feeds."""
+"""Runs the part of a graph that one combination of fetches and feeds needs."""
 
 import warnings
 from collections.abc import Callable, Sequence
@@ -25,7 +25,7 @@ from anabranch.tracing.tensor import Tensor
 _UNLOCKED = nullcontext()
 
 
-class Plan:
+class PrunedGraph:
     """`backend` is the engine of `ab.function` that runs what is compiled."""
 
     def __init__(
@@ -175,4 +175,4 @@ def run_initializer(node: Node, state: State) -> None:
     if not can_run(parts):
         parts = [part for part in parts if can_run([part])]
     if parts:
-        Plan([], [], parts, state, "reference").run([])
+        PrunedGraph([], [], parts, state, "reference").run([])

@@ -13,25 +13,27 @@ import numpy as np
 
 from anabranch import arrays as xp
 from anabranch.arrays import control, devices
-from anabranch.dataflow.graph import Block, GraphTensor
+from anabranch.arrays.variables import Variable
 from anabranch.dataflow.recording import branches, loops
 from anabranch.dataflow.recording.calls import add_call
+from anabranch.dataflow.recording.handles import GraphTensor, Recorder, output_of
+from anabranch.dataflow.recording.variables import add_variable
 from anabranch.support import tree
 from anabranch.tracing.shapes import sizes
 from anabranch.tracing.tensor import Tensor, to_tensor, with_weakness
 
 
-def record_call(block: Block, fn: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+def record_call(recorder: Recorder, fn: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
     if fn in _SPECIAL:
-        return _SPECIAL[fn](block, *args, **kwargs)
+        return _SPECIAL[fn](recorder, *args, **kwargs)
     name = re.sub(r"[^A-Za-z0-9_]", "", getattr(fn, "__name__", "")).strip("_") or "call"
     if "name" in kwargs and "name" not in inspect.signature(fn).parameters:
         kwargs = dict(kwargs)
         name = kwargs.pop("name") or name
-    return add_call(block, fn, name, args, kwargs)
+    return add_call(recorder, fn, name, args, kwargs)
 
 
-def _shape(block: Block, x: Any) -> Any:
+def _shape(recorder: Recorder, x: Any) -> Any:
     """Even sizes that are known now are nodes, as a feed or a back edge may change them."""
     if not isinstance(x, GraphTensor):
         return np.shape(x)
@@ -40,19 +42,24 @@ def _shape(block: Block, x: Any) -> Any:
         return tuple(with_weakness(to_tensor(size), True) for size in sizes(x))
 
     if x.shape is not None:
-        return add_call(block, entries, "shape", [x], {})
-    vector = add_call(block, lambda x: xp.asarray([*entries(x)], dtype=np.int64), "shape", [x], {})
-    vector._output.shape = (None,)
+        return add_call(recorder, entries, "shape", [x], {})
+    vector = add_call(
+        recorder, lambda x: xp.asarray([*entries(x)], dtype=np.int64), "shape", [x], {}
+    )
+    output_of(vector).shape = (None,)
     return vector
 
 
-def _for_device(_: Block, device_branch_fns: Any, default_fn: Any, name: str = "execute_fn") -> Any:
+def _for_device(
+    _: Recorder, device_branch_fns: Any, default_fn: Any, name: str = "execute_fn"
+) -> Any:
     branches = devices.branches_by_type(device_branch_fns, default_fn)
     return tree.map(xp.asarray, branches.get(devices.device_type(), default_fn)())
 
 
 _SPECIAL: dict[Any, Callable[..., Any]] = {
     xp.shape: _shape,
+    Variable: add_variable,
     devices.execute_fn_for_device: _for_device,
     control.cond: branches.cond,
     control.switch_case: branches.switch_case,

@@ -7,34 +7,42 @@ from typing import Any
 import numpy as np
 
 from anabranch.dataflow import nodes
-from anabranch.dataflow.graph import Block, GraphTensor, Op, op_of, tensor_of
 from anabranch.dataflow.nodes import BOOL, INT32, Kind, Node, Operation, Output, Shape
+from anabranch.dataflow.recording.handles import (
+    GraphTensor,
+    Op,
+    Recorder,
+    node_of,
+    op_of,
+    recorder_of,
+    tensor_of,
+)
 from anabranch.support.errors import GraphError
 from anabranch.tracing.promotion import adopt, weak_fits
 from anabranch.tracing.recording import recording, unrecorded
 from anabranch.tracing.tensor import to_dtype, to_tensor
 
 
-def block_for(*operands: Any) -> Block:
-    if isinstance(recording.recorder, Block):
+def recorder_for(*operands: Any) -> Recorder:
+    if isinstance(recording.recorder, Recorder):
         return recording.recorder
     for operand in operands:
         if isinstance(operand, GraphTensor | Op):
-            return operand._block
+            return recorder_of(operand)
     raise GraphError("there is no graph to add this op to. Call it inside `with graph:`.")
 
 
-def as_output(block: Block, value: Any, dtype: Any = None, beside: Any = None) -> Output:
+def as_output(recorder: Recorder, value: Any, dtype: Any = None, beside: Any = None) -> Output:
     """A value that is not of the graph becomes a constant, in the frame of the tensor `beside`."""
     if isinstance(value, GraphTensor):
-        return block.use(value)
+        return recorder.use(value)
     with unrecorded():
         tensor = to_tensor(value)
         is_literal = tensor._weak or isinstance(value, list | tuple)
         if dtype is not None and is_literal and weak_fits(tensor.dtype, dtype):
             tensor = adopt(tensor, dtype)
-    after = [block.use(beside).node] if isinstance(beside, GraphTensor) else []
-    output = block.add(nodes.constant_node("Const", tensor.numpy(), after)).outputs[0]
+    after = [recorder.use(beside).node] if isinstance(beside, GraphTensor) else []
+    output = recorder.add(nodes.constant_node("Const", tensor.numpy(), after)).outputs[0]
     output.weak = tensor._weak
     return output
 
@@ -42,15 +50,15 @@ def as_output(block: Block, value: Any, dtype: Any = None, beside: Any = None) -
 def add_forwarding(
     operation: Operation, data: Any, name: str | None, after: Sequence[Node] = ()
 ) -> Any:
-    block = block_for(data)
-    source = as_output(block, data)
+    recorder = recorder_for(data)
+    source = as_output(recorder, data)
     node = nodes.node_like(name or operation.type, operation, [source], [source])
     node.after = list(after)
-    return tensor_of(block.add(node).outputs[0], block)
+    return tensor_of(recorder.add(node).outputs[0], recorder)
 
 
-def _predicate(block: Block, pred: Any, beside: Any = None) -> Output:
-    output = as_output(block, pred, beside=beside)
+def _predicate(recorder: Recorder, pred: Any, beside: Any = None) -> Output:
+    output = as_output(recorder, pred, beside=beside)
     if output.dtype != BOOL:
         raise TypeError(f"a predicate must be a bool, found {output.dtype}")
     if output.shape not in (None, ()):
@@ -60,15 +68,15 @@ def _predicate(block: Block, pred: Any, beside: Any = None) -> Output:
 
 def placeholder(dtype: Any, shape: Any = None, name: str | None = None) -> Any:
     """A tensor that each run feeds. None is any shape, and in a shape it is any size."""
-    block = block_for().graph._root
+    recorder = recorder_for().root
     if shape is not None:
         shape = tuple(None if size is None else size.__index__() for size in shape)
         if any(size is not None and size < 0 for size in shape):
             raise ValueError(f"a size cannot be negative; write None for any size, not {shape}")
     operation = Operation(Kind.PLACEHOLDER, "Placeholder", {"shape": shape})
-    node = block.add(Node(name or "Placeholder", operation, (), [to_dtype(dtype)]))
+    node = recorder.add(Node(name or "Placeholder", operation, (), [to_dtype(dtype)]))
     node.outputs[0].shape = shape
-    return tensor_of(node.outputs[0], block)
+    return tensor_of(node.outputs[0], recorder)
 
 
 def enter(
@@ -106,17 +114,17 @@ def identity(x: Any, name: str | None = None) -> Any:
 
 def loop_cond(pred: Any, name: str | None = None) -> Any:
     """Marks the scalar bool `pred` as the test of its loop."""
-    block = block_for(pred)
-    return add_forwarding(nodes.LOOP_COND, tensor_of(_predicate(block, pred), block), name)
+    recorder = recorder_for(pred)
+    return add_forwarding(nodes.LOOP_COND, tensor_of(_predicate(recorder, pred), recorder), name)
 
 
 def switch(data: Any, pred: Any, name: str | None = None) -> tuple[Any, Any]:
     """`(if_false, if_true)`: one of them carries `data`, and the other is dead."""
-    block = block_for(data, pred)
-    source = as_output(block, data, beside=pred)
-    inputs = [source, _predicate(block, pred, beside=data)]
-    node = block.add(nodes.node_like(name or "Switch", nodes.SWITCH, inputs, [source, source]))
-    return tensor_of(node.outputs[0], block), tensor_of(node.outputs[1], block)
+    recorder = recorder_for(data, pred)
+    source = as_output(recorder, data, beside=pred)
+    inputs = [source, _predicate(recorder, pred, beside=data)]
+    node = recorder.add(nodes.node_like(name or "Switch", nodes.SWITCH, inputs, [source, source]))
+    return tensor_of(node.outputs[0], recorder), tensor_of(node.outputs[1], recorder)
 
 
 def merge(inputs: Sequence[Any], name: str | None = None) -> tuple[Any, Any]:
@@ -125,16 +133,16 @@ def merge(inputs: Sequence[Any], name: str | None = None) -> tuple[Any, Any]:
         raise TypeError(f"merge takes a list of tensors, found {type(inputs).__name__}")
     if not inputs:
         raise ValueError("merge needs at least one input")
-    block = block_for(*inputs)
+    recorder = recorder_for(*inputs)
     dtype = next((x.dtype for x in inputs if isinstance(x, GraphTensor)), None)
-    sources = [as_output(block, x, dtype) for x in inputs]
+    sources = [as_output(recorder, x, dtype) for x in inputs]
     if len(dtypes := {str(source.dtype) for source in sources}) > 1:
         raise TypeError(f"the inputs of a merge must have one dtype, found {sorted(dtypes)}")
-    node = block.add(Node(name or "Merge", nodes.MERGE, sources, [sources[0].dtype, INT32]))
+    node = recorder.add(Node(name or "Merge", nodes.MERGE, sources, [sources[0].dtype, INT32]))
     value, index = node.outputs
     value.shape, index.shape = common_shape([source.shape for source in sources]), ()
     value.weak = all(source.weak for source in sources)
-    return tensor_of(value, block), tensor_of(index, block)
+    return tensor_of(value, recorder), tensor_of(index, recorder)
 
 
 def common_shape(shapes: Sequence[Shape]) -> Shape:
@@ -144,7 +152,7 @@ def common_shape(shapes: Sequence[Shape]) -> Shape:
     return tuple(each[0] if len(set(each)) == 1 else None for each in zip(*known, strict=True))
 
 
-def _control_inputs(block: Block, ops: Any) -> list[Node]:
+def _control_inputs(recorder: Recorder, ops: Any) -> list[Node]:
     if not isinstance(ops, list | tuple):
         raise TypeError(f"expected a list of ops or tensors, found {type(ops).__name__}")
     found = []
@@ -152,40 +160,42 @@ def _control_inputs(block: Block, ops: Any) -> list[Node]:
         if not isinstance(item, GraphTensor | Op):
             raise TypeError(f"expected an op or a tensor of the graph, found {type(item).__name__}")
         if isinstance(item, GraphTensor):
-            found.append(block.use(item).node)
-        elif item._block is block:
-            found.append(item._node)
+            found.append(recorder.use(item).node)
+        elif recorder_of(item) is recorder:
+            found.append(node_of(item))
         else:  # an edge gets into a body as a value that waits for its source
-            token = item._block.add(nodes.constant_node("done", np.array(True), [item._node]))
-            found.append(block.use(tensor_of(token.outputs[0], item._block)).node)
+            token = recorder_of(item).add(
+                nodes.constant_node("done", np.array(True), [node_of(item)])
+            )
+            found.append(recorder.use(tensor_of(token.outputs[0], recorder_of(item))).node)
     return found
 
 
 def with_dependencies(ops: Any, x: Any, name: str | None = None) -> Any:
     """`x`, once `ops` have run."""
-    block = block_for(x, *(ops if isinstance(ops, list | tuple) else ()))
-    with block.active():
+    recorder = recorder_for(x, *(ops if isinstance(ops, list | tuple) else ()))
+    with recorder.active():
         return add_forwarding(
-            nodes.IDENTITY, x, name or "control_dependency", _control_inputs(block, ops)
+            nodes.IDENTITY, x, name or "control_dependency", _control_inputs(recorder, ops)
         )
 
 
 @contextmanager
 def control_dependencies(ops: Any) -> Iterator[None]:
     """Makes the nodes added inside wait for `ops`. None lifts the dependencies in force."""
-    block = block_for(*(ops if isinstance(ops, list | tuple) else ()))
-    outer = block.controls
-    block.controls = [] if ops is None else outer + _control_inputs(block, ops)
+    recorder = recorder_for(*(ops if isinstance(ops, list | tuple) else ()))
+    outer = recorder.controls
+    recorder.controls = [] if ops is None else outer + _control_inputs(recorder, ops)
     try:
         yield
     finally:
-        block.controls = outer
+        recorder.controls = outer
 
 
 def _join(operation: Operation, ops: Any, name: str | None) -> Op:
-    block = block_for(*(ops if isinstance(ops, list | tuple) else ()))
-    node = Node(name or operation.type, operation, after=_control_inputs(block, ops))
-    return op_of(block.add(node), block)
+    recorder = recorder_for(*(ops if isinstance(ops, list | tuple) else ()))
+    node = Node(name or operation.type, operation, after=_control_inputs(recorder, ops))
+    return op_of(recorder.add(node), recorder)
 
 
 def group(*ops: Any, name: str | None = None) -> Op:

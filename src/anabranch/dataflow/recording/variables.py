@@ -5,11 +5,24 @@ from typing import Any
 
 from anabranch import arrays as xp
 from anabranch.dataflow import nodes
-from anabranch.dataflow.graph import Block, GraphTensor, Op, op_of, tensor_of
 from anabranch.dataflow.nodes import Kind, Node, Operation, Slot
+from anabranch.dataflow.recording.handles import (
+    GraphTensor,
+    Op,
+    Recorder,
+    node_of,
+    op_of,
+    output_of,
+    tensor_of,
+)
+from anabranch.dataflow.recording.wiring import (
+    add_forwarding,
+    as_output,
+    control_dependencies,
+    recorder_for,
+)
 from anabranch.dataflow.references import is_reference
 from anabranch.dataflow.values import Reference, fit_shape
-from anabranch.dataflow.wiring import add_forwarding, as_output, block_for, control_dependencies
 from anabranch.tracing.promotion import weak_fits
 from anabranch.tracing.tensor import Tensor
 
@@ -40,16 +53,18 @@ _ASSIGN_SUB = _change("AssignSub", _accumulate(lambda old, value: xp.subtract(ol
 
 
 def _write(operation: Operation, ref: Any, value: Any, name: str | None) -> Any:
-    if not isinstance(ref, GraphTensor) or not is_reference(ref._output):
+    if not isinstance(ref, GraphTensor) or not is_reference(output_of(ref)):
         raise TypeError(f"only a variable of the graph can be assigned to, found {ref!r}")
-    block = block_for(ref)
-    target, source = block.use(ref), as_output(block, value, ref.dtype, beside=ref)
+    recorder = recorder_for(ref)
+    target, source = recorder.use(ref), as_output(recorder, value, ref.dtype, beside=ref)
     if source.dtype != target.dtype and source.weak and weak_fits(source.dtype, target.dtype):
-        source = as_output(block, xp.astype(tensor_of(source, block), target.dtype))
+        source = as_output(recorder, xp.astype(tensor_of(source, recorder), target.dtype))
     if source.dtype != target.dtype:
         raise TypeError(f"{ref.name!r} holds {target.dtype}, but the value is {source.dtype}")
-    node = block.add(nodes.node_like(name or operation.type, operation, [target, source], [target]))
-    return tensor_of(node.outputs[0], block)
+    node = recorder.add(
+        nodes.node_like(name or operation.type, operation, [target, source], [target])
+    )
+    return tensor_of(node.outputs[0], recorder)
 
 
 def assign(ref: Any, value: Any, name: str | None = None) -> Any:
@@ -78,7 +93,7 @@ class GraphVariable(GraphTensor):
     initializer: Op
 
     def read_value(self) -> Any:
-        return snapshot(self, f"{self._output.node.name}/read")
+        return snapshot(self, f"{output_of(self).node.name}/read")
 
     def assign(self, value: Any) -> Any:
         return snapshot(assign(self, value))
@@ -90,8 +105,8 @@ class GraphVariable(GraphTensor):
         return snapshot(assign_sub(self, value))
 
 
-def add_variable(block: Block, value: Any, name: str | None) -> GraphVariable:
-    root = block.graph._root
+def add_variable(recorder: Recorder, value: Any, name: str | None = None) -> GraphVariable:
+    root = recorder.root
     with root.active(), control_dependencies(None):
         initial = as_output(root, value)
         node = root.add(Node(name or "Variable", nodes.NO_OP, (), [initial.dtype]))
@@ -102,12 +117,12 @@ def add_variable(block: Block, value: Any, name: str | None) -> GraphVariable:
         node.outputs[0].shape = slot.shape
         variable = tensor_of(node.outputs[0], root, GraphVariable)
         variable.initializer = assign(variable, tensor_of(initial, root), f"{node.name}/Assign").op
-    block.graph._initializers.append(variable.initializer._node)
+    recorder.table.initializers.append(node_of(variable.initializer))
     return variable
 
 
 def global_variables_initializer(name: str | None = None) -> Op:
     """An op that gives each variable made so far its initial value."""
-    root = block_for().graph._root
-    node = Node(name or "init", nodes.NO_OP, after=root.graph._initializers)
+    root = recorder_for().root
+    node = Node(name or "init", nodes.NO_OP, after=root.table.initializers)
     return op_of(root.add(node), root)
