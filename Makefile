@@ -36,6 +36,7 @@ lint: $(VENV)/.lint
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
+	$(BIN)/python tools/check_cycles.py
 
 # TensorFlow's two contestants, tf and tf-xla, take minutes more.
 PEERS ?= numba jax jax-tuned jax-flags
