@@ -287,3 +287,15 @@ def test_branches_on_two_devices_meet_in_a_broadcast(graph, engine):
             results.append(ab.switch_case(index, [send, receive]))
     assert [result.op.device for result in results] == ["/cpu:0", "/cpu:1"]
     assert df.Session(graph, engine).run(results, feeds) == [[2], [6]]
+
+
+def test_a_loop_may_carry_an_unknown_rank_and_hold_a_wired_branch(graph, engine):
+    def step(i, x):
+        even, odd = df.switch(x, i % 2 == 1)
+        return df.merge([even + 1, odd * 2])[0]
+
+    x = df.placeholder(ab.float64)
+    y = ab.fori_loop(0, 4, step, x)
+    session = df.Session(graph, engine)
+    for value in (np.float64(1), np.ones((2, 3))):
+        np.testing.assert_array_equal(session.run(y, {x: value}), value * 10, strict=True)

@@ -41,7 +41,7 @@ class _Dead:
         return f"the loop ends or stalls without a live value for the Exit {self.cause.name!r}"
 
 
-class _Schedule:
+class _Topology:
     """What the executor needs to know of a subgraph, worked out once."""
 
     def __init__(self, subgraph: Subgraph) -> None:
@@ -100,13 +100,13 @@ class Executor:
     """Runs subgraphs on concrete values."""
 
     def __init__(self) -> None:
-        self._schedules: dict[Subgraph, _Schedule] = {}
+        self._topologies: dict[Subgraph, _Topology] = {}
 
     def __call__(self, run: Run, subgraph: Subgraph, arguments: Sequence[Any]) -> list[Any]:
-        if subgraph not in self._schedules:
-            self._schedules[subgraph] = _Schedule(subgraph)
+        if subgraph not in self._topologies:
+            self._topologies[subgraph] = _Topology(subgraph)
         fed = dict(zip(subgraph.params, arguments, strict=True))
-        values = _Execution(run, self._schedules[subgraph], fed).finish()
+        values = _Execution(run, self._topologies[subgraph], fed).finish()
         for tensor in subgraph.results:
             if isinstance(values[tensor], _Dead):
                 raise ExecutionError(dead_message(tensor.name, str(values[tensor])))
@@ -114,14 +114,14 @@ class Executor:
 
 
 class _Execution:
-    def __init__(self, run: Run, schedule: _Schedule, fed: dict[Output, Any]) -> None:
-        self._run, self._schedule, self._fed = run, schedule, fed
+    def __init__(self, run: Run, topology: _Topology, fed: dict[Output, Any]) -> None:
+        self._run, self._topology, self._fed = run, topology, fed
         self._results: dict[Output, Any] = {}
         self._ready: list[tuple[int, int, Node, _Iteration, _Arrivals]] = []
         self._serial = itertools.count()
         self._active: dict[_Activation, None] = {}
-        root = self._start_iteration(_Activation(schedule.frames.root, None, 0))
-        for node in schedule.sources:
+        root = self._start_iteration(_Activation(topology.frames.root, None, 0))
+        for node in topology.sources:
             self._schedule(node, root, _Arrivals(node, 0))
 
     def finish(self) -> dict[Output, Any]:
@@ -178,7 +178,7 @@ class _Execution:
             self._send_one(node, following, token)
 
     def _enter(self, node: Node, iteration: _Iteration, token: Any) -> None:
-        frame = self._schedule.frames.sends_to[node]
+        frame = self._topology.frames.sends_to[node]
         if frame not in iteration.children:
             iteration.children[frame] = _Activation(frame, iteration, len(frame.enters))
             self._active[iteration.children[frame]] = None
@@ -237,11 +237,11 @@ class _Execution:
     def _send(
         self, node: Node, iteration: _Iteration, outputs: Sequence[Any], dead: _Dead | None = None
     ) -> None:
-        if node in self._schedule.fetched:
+        if node in self._topology.fetched:
             for tensor, token in zip(node.outputs, outputs, strict=True):
                 if isinstance(self._results.get(tensor, _Dead(node)), _Dead):
                     self._results[tensor] = token
-        for output, user, position in self._schedule.edges[node]:
+        for output, user, position in self._topology.edges[node]:
             arrivals = iteration.arrivals.get(user)
             if arrivals is None:
                 arrivals = iteration.arrivals[user] = _Arrivals(user, iteration.number)
@@ -270,5 +270,5 @@ class _Execution:
 
     def _schedule(self, node: Node, iteration: _Iteration, arrivals: _Arrivals) -> None:
         iteration.ready += 1
-        entry = self._schedule.ranks[node], next(self._serial), node, iteration, arrivals
+        entry = self._topology.ranks[node], next(self._serial), node, iteration, arrivals
         heapq.heappush(self._ready, entry)

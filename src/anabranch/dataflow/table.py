@@ -18,7 +18,7 @@ class Source(Protocol):
 
 class NodeTable:
     def __init__(self, source: Source | None = None) -> None:
-        self.model = source.model if source else None  # the records of the file
+        self.model: Any = source.model if source else None  # the records of the file
         self.initializers: list[Node] = []
         self.version = 0  # changes when an edge does, which makes what is compiled stale
         self._source = source

@@ -30,9 +30,7 @@ def choose(index: Tensor, branches: Sequence[Branch]) -> Any:
         def run() -> list[Operand]:
             leaves, structure = flatten_operands(branch())
             structures.append(structure)
-            if structure != structures[0]:
-                where = tree.difference(structures[0], structure)
-                raise TypeError(f"the branches return different structures{where}")
+            expect_like_first_branch(structure, structures[0])
             return leaves
 
         return run
@@ -44,6 +42,12 @@ def choose(index: Tensor, branches: Sequence[Branch]) -> Any:
             lambda at: f"the result{tree.paths(structures[0])[at]}",
         )
     return tree.unflatten(structures[0], outputs)
+
+
+def expect_like_first_branch(structure: tree.Structure, first: tree.Structure) -> None:
+    if structure != first:
+        where = tree.difference(first, structure)
+        raise TypeError(f"the branches return different structures{where}")
 
 
 @recordable
@@ -62,6 +66,10 @@ def switch_case(
 
     Any index out of range takes `default`, or the last branch if there is none.
     """
+    return choose(as_branch_index(branch_index), numbered_branches(branch_fns, default))
+
+
+def as_branch_index(branch_index: Any) -> Tensor:
     if isinstance(branch_index, int):
         raise TypeError(
             f"branch_index must be a tensor, found the Python {type(branch_index).__name__}"
@@ -70,18 +78,22 @@ def switch_case(
     index = to_tensor(branch_index)
     if not is_integer(index.dtype):
         raise TypeError(f"branch_index must be an integer, found {index.dtype}")
-    branches = ordered_branches(branch_fns)
-    if default is not None:
-        branches.append(lambda: expect_callable(default, "default") or default())  # type: ignore[func-returns-value]
     if index.ndim:
         raise ValueError(
             f"branch_index must be a scalar, found shape {index.shape}. Use ab.vmap to choose for"
             " each element."
         )
-    return choose(index, branches)
+    return index
 
 
-def ordered_branches(branch_fns: Any) -> list[Branch]:
+def numbered_branches(branch_fns: Any, default: Branch | None) -> list[Branch]:
+    branches = _ordered(branch_fns)
+    if default is not None:
+        branches.append(lambda: expect_callable(default, "default") or default())  # type: ignore[func-returns-value]
+    return branches
+
+
+def _ordered(branch_fns: Any) -> list[Branch]:
     if branch_fns is None or (isinstance(branch_fns, list | tuple | dict) and not branch_fns):
         raise ValueError("branch_fns must hold at least one branch")
     if not isinstance(branch_fns, list | tuple | dict):
@@ -109,16 +121,26 @@ def case(
     pred_fn_pairs: Any, default: Branch | None = None, exclusive: bool = False, name: str = "case"
 ) -> Any:
     """Runs the function of the first true predicate, or else `default`."""
+    preds, branches = guarded_branches(pred_fn_pairs, default)
+    return choose(first_true(preds, default is not None, exclusive, name), branches)
+
+
+def guarded_branches(pred_fn_pairs: Any, default: Branch | None) -> tuple[list[Any], list[Branch]]:
     if not isinstance(pred_fn_pairs, list | tuple) or not all(
         isinstance(pair, list | tuple) and len(pair) == 2 for pair in pred_fn_pairs
     ):
         raise TypeError("pred_fn_pairs must be a list of (predicate, function) pairs")
-    preds = [as_predicate(pred, "a predicate") for pred, _ in pred_fn_pairs]
     branches = [fn for _, fn in pred_fn_pairs] + ([] if default is None else [default])
     if not branches:
         raise ValueError("pred_fn_pairs must hold a pair, or there must be a default")
     for branch in branches:
         expect_callable(branch, "a branch")
+    return [pred for pred, _ in pred_fn_pairs], branches
+
+
+def first_true(preds: Sequence[Any], has_default: bool, exclusive: bool, name: str) -> Tensor:
+    """The position of the first true predicate, or their number if there is none."""
+    preds = [as_predicate(pred, "a predicate") for pred in preds]
     index, holding = to_tensor(len(preds)), to_tensor(0)
     for number, pred in reversed(list(enumerate(preds))):
         index = bind(elementwise.select, pred, number, index)
@@ -126,7 +148,7 @@ def case(
     if exclusive:
         at_most_one = bind(elementwise.less, holding, 2)
         check(at_most_one, "{} is exclusive, but {} of its predicates are true", name, holding)
-    if default is None:
+    if not has_default:
         some = bind(elementwise.less, 0, holding)
         check(some, "no predicate of {} is true, and it has no default", name)
-    return choose(index, branches)
+    return index

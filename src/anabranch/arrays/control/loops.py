@@ -46,9 +46,7 @@ class _Carry:
 
     def flatten(self, result: Any) -> list[Operand]:
         leaves, structure = flatten_operands(result)
-        if structure != self.structure:
-            where = tree.difference(self.structure, structure, self.name)
-            raise TypeError(f"the loop's body changes the structure of its variables{where}")
+        expect_like_entry(structure, self.structure, self.name)
         return leaves
 
     def advance(self, before: Sequence[Operand], result: Any) -> list[Operand]:
@@ -61,6 +59,18 @@ class _Carry:
                 raise changed_type(self.describe(at), kind_of(before[at]), item)
             after[at] = conform(item, kind)
         return after
+
+
+def expect_like_entry(structure: tree.Structure, entry: tree.Structure, name: str) -> None:
+    if structure != entry:
+        where = tree.difference(entry, structure, name)
+        raise TypeError(f"the loop's body changes the structure of its variables{where}")
+
+
+def carry_and_row(result: Any) -> Sequence[Any]:
+    if not isinstance(result, list | tuple) or len(result) != 2:
+        raise TypeError(f"f must return (carry, y), found {tree.flatten(result)[1]}")
+    return result
 
 
 def _site(fn: Any) -> Any:
@@ -267,9 +277,7 @@ def scan(
     def step(index: Any, leaves: Sequence[Operand], sources: Sequence[Tensor]) -> tuple[Any, Any]:
         nonlocal row_structure
         x = tree.unflatten(input_structure, [row(source, index) for source in sources])
-        result = f(carry.build(leaves), x)
-        if not isinstance(result, list | tuple) or len(result) != 2:
-            raise TypeError(f"f must return (carry, y), found {tree.flatten(result)[1]}")
+        result = carry_and_row(f(carry.build(leaves), x))
         rows, row_structure = flatten_operands(result[1])
         return result[0], rows
 

@@ -6,16 +6,21 @@ from typing import Any
 import numpy as np
 
 from anabranch import arrays as xp
-from anabranch.arrays import control
+from anabranch.arrays.control.arguments import expect_callable
+from anabranch.arrays.control.branches import (
+    as_branch_index,
+    expect_like_first_branch,
+    first_true,
+    guarded_branches,
+    numbered_branches,
+)
 from anabranch.dataflow import nodes
 from anabranch.dataflow.nodes import Kind, Operation
 from anabranch.dataflow.recording.bodies import Body, add_structured, conform, meet, predicate
 from anabranch.dataflow.recording.calls import add_call
-from anabranch.dataflow.recording.handles import Recorder, op_of, tensor_of
+from anabranch.dataflow.recording.handles import GraphTensor, Recorder, op_of
 from anabranch.dataflow.recording.wiring import as_output
-from anabranch.ir.types import is_integer
 from anabranch.support import tree
-from anabranch.tracing.recording import unrecorded
 from anabranch.tracing.tensor import Tensor
 
 
@@ -23,15 +28,12 @@ def _branches(recorder: Recorder, kind: Kind, index: Any, fns: Sequence[Any], na
     bodies = [Body(recorder) for _ in fns]
     rows, structures = [], []
     for body, fn in zip(bodies, fns, strict=True):
-        if not callable(fn):
-            raise TypeError(f"a branch must be callable, found {type(fn).__name__}")
+        expect_callable(fn, "a branch")
         with body.active():
             row, structure = body.results(fn())
         rows.append(row)
         structures.append(structure)
-        if structure != structures[0]:
-            where = tree.difference(structures[0], structure)
-            raise TypeError(f"the branches return different structures{where}")
+        expect_like_first_branch(structure, structures[0])
     likes = list(rows[0])
     for row in rows[1:]:
         for at, path in enumerate(tree.paths(structures[0])):
@@ -65,21 +67,14 @@ def switch_case(
     default: Any = None,
     name: str = "switch_case",
 ) -> Any:
-    if isinstance(branch_index, int):
-        with unrecorded():
-            control.switch_case(branch_index, branch_fns)  # which refuses it, with the remedy
-    index = tensor_of(as_output(recorder, branch_index), recorder)
-    if not is_integer(index.dtype):
-        raise TypeError(f"branch_index must be an integer, found {index.dtype}")
-    fns = control.ordered_branches(branch_fns) + ([] if default is None else [default])
-    if index.shape not in (None, ()):
-        raise ValueError(f"branch_index must be a scalar, found shape {index.shape}")
-    if index.dtype != np.int32:
+    fns = numbered_branches(branch_fns, default)
 
-        def narrow(index: Tensor) -> Tensor:
-            wide = xp.astype(index, np.int64)
-            return xp.astype(xp.where(wide < len(fns), xp.maximum(wide, -1), -1), np.int32)
+    def narrow(index: Any) -> Tensor:
+        wide = xp.astype(as_branch_index(index), np.int64)
+        return xp.astype(xp.where(wide < len(fns), xp.maximum(wide, -1), -1), np.int32)
 
+    index = branch_index
+    if not (isinstance(index, GraphTensor) and index.dtype == np.int32 and not index.shape):
         index = add_call(recorder, narrow, f"{name}/index", (index,), {})
     return _branches(recorder, Kind.CASE, index, fns, name)
 
@@ -91,12 +86,10 @@ def case(
     exclusive: bool = False,
     name: str = "case",
 ) -> Any:
-    fns = [fn for _, fn in pred_fn_pairs] + ([] if default is None else [default])
+    preds, fns = guarded_branches(pred_fn_pairs, default)
 
-    def first_true(*preds: Tensor) -> Tensor:
-        numbers = [lambda at=at: np.int32(at) for at in range(len(preds) + 1)]
-        pairs = list(zip(preds, numbers, strict=False))
-        return control.case(pairs, default and numbers[-1], exclusive, name)
+    def choice(*preds: Tensor) -> Tensor:
+        return xp.astype(first_true(preds, default is not None, exclusive, name), np.int32)
 
-    index = add_call(recorder, first_true, f"{name}/index", [p for p, _ in pred_fn_pairs], {})
+    index = add_call(recorder, choice, f"{name}/index", preds, {})
     return _branches(recorder, Kind.CASE, index, fns, name)

@@ -67,5 +67,5 @@ _SPECIAL: dict[Any, Callable[..., Any]] = {
     control.while_loop: loops.while_loop,
     control.fori_loop: loops.fori_loop,
     control.scan: loops.scan,
-    control.map_fn: loops.map_fn,
+    control.map_fn: lambda _, *args, **kwargs: inspect.unwrap(control.map_fn)(*args, **kwargs),
 }

@@ -1,4 +1,8 @@
-"""Records each kind of loop as a While node. A body is recorded until its types settle."""
+"""Records each kind of loop as a While node. A body is recorded until its types settle.
+
+The ordinary tracing cannot serve. Its types have ranks, which a graph's tensors may lack until they
+are fed, and a body may hold what the IR has no form for: Switch, Merge, control edges and names.
+"""
 
 from collections.abc import Callable
 from typing import Any
@@ -6,7 +10,14 @@ from typing import Any
 import numpy as np
 
 from anabranch import arrays as xp
-from anabranch.arrays import control
+from anabranch.arrays.control.arguments import flatten_operands
+from anabranch.arrays.control.loops import (
+    carry_and_row,
+    common_length,
+    expect_like_entry,
+    overlap,
+    repack,
+)
 from anabranch.dataflow import nodes
 from anabranch.dataflow.nodes import Kind, Operation, Output
 from anabranch.dataflow.recording.bodies import (
@@ -47,9 +58,7 @@ def _loop(
 
     while True:
         stepping, step_params, results, returned = record(step)
-        if returned != structure:
-            where = tree.difference(structure, returned, "loop_vars")
-            raise TypeError(f"the loop's body changes the structure of its variables{where}")
+        expect_like_entry(returned, structure, "loop_vars")
         problems = [f"loop_vars{x} changes type inside this loop" for x in tree.paths(structure)]
         before, likes = likes, [*map(meet, likes, results, problems)]
         if [(x.dtype, x.shape, x.weak) for x in before] == [
@@ -83,7 +92,7 @@ def while_loop(
     name: str | None = None,
 ) -> Any:
     """`shape_invariants` can only say early what recording the body finds out."""
-    parallel_iterations = control.overlap(parallel_iterations)
+    parallel_iterations = overlap(parallel_iterations)
     unpacked = isinstance(loop_vars, list | tuple)
 
     def test(state: Any) -> Any:
@@ -91,7 +100,7 @@ def while_loop(
         return holds if state[0] is None else xp.logical_and(holds, state[0] < maximum_iterations)
 
     def step(state: Any) -> Any:
-        following = control.repack(body(*state[1]) if unpacked else body(state[1]), loop_vars)
+        following = repack(body(*state[1]) if unpacked else body(state[1]), loop_vars)
         return None if state[0] is None else state[0] + 1, following
 
     trips = None if maximum_iterations is None else np.int64(0)
@@ -117,8 +126,8 @@ def scan(
     reverse: bool = False,
 ) -> Any:
     def count_rows(xs: Any, length: Any) -> Tensor:
-        leaves = control.flatten_operands(xs)[0]
-        return xp.asarray(control.common_length(leaves, "xs", length), dtype=np.int64)
+        leaves = flatten_operands(xs)[0]
+        return xp.asarray(common_length(leaves, "xs", length), dtype=np.int64)
 
     count = add_call(recorder, count_rows, "scan/length", (xs, length), {})
     output_of(count).shape = ()
@@ -126,9 +135,7 @@ def scan(
     rows = None
 
     def apply(carry: Any, index: Any) -> Any:
-        result = f(carry, tree.map(lambda x: x[index], xs))
-        if not isinstance(result, list | tuple) or len(result) != 2:
-            raise TypeError(f"f must return (carry, y), found {tree.flatten(result)[1]}")
+        result = carry_and_row(f(carry, tree.map(lambda x: x[index], xs)))
         return result[0], tree.map(xp.asarray, result[1])
 
     def step(state: Any) -> Any:
@@ -179,7 +186,3 @@ def _tables(recorder: Recorder, count: Any, rows: Any, first_rows: Callable[[Any
         empty_tables(recorder.use(count), [output_of(x) for x in leaves], trip, captured)
     )
     return tree.unflatten(structure, [tensor_of(table, recorder) for table in node.outputs])
-
-
-def map_fn(recorder: Recorder, fn: Any, elems: Any) -> Any:
-    return scan(recorder, lambda _, x: (None, fn(x)), None, elems)[1]
