@@ -9,8 +9,8 @@ import anabranch as ab
 from anabranch.backends.reference import _Interpreter, interpret
 from anabranch.ir.types import ListType
 from anabranch.passes.legalise.buffers import lists_to_fixed_buffers, lists_to_growing_buffers
+from anabranch.passes.legalise.families import ListRanges
 from anabranch.passes.legalise.guards import add_guards
-from anabranch.passes.legalise.ranges import Ranges
 from anabranch.tracing.lists import List
 from helpers.exports import RUNNERS, trace
 
@@ -114,9 +114,7 @@ class _Watching(_Interpreter):
         self.ranges = ranges
 
     def node(self, node, inputs):
-        for value, content, bounds in zip(
-            node.inputs, inputs, self.ranges.inputs[node], strict=True
-        ):
+        for value, content, bounds in zip(node.inputs, inputs, self.ranges.at(node), strict=True):
             found = (
                 [content.length] if isinstance(value.type, ListType) else content.ravel().tolist()
             )
@@ -128,7 +126,7 @@ class _Watching(_Interpreter):
 def test_bounds_hold_and_rewrites_keep_answers_and_errors(seed):
     computation, inputs = random_program(seed)
     region = computation._region
-    ranges, guarded = Ranges(region), add_guards(region)
+    ranges, guarded = ListRanges(region), add_guards(region)
     rewritten = lists_to_fixed_buffers(guarded), lists_to_growing_buffers(guarded)
     for x in inputs:
         with np.errstate(all="ignore"):

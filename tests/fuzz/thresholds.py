@@ -4,7 +4,7 @@ from contextlib import ExitStack
 from unittest import mock
 
 from anabranch.backends.llvm.lower import kernels, nests, regions, views
-from anabranch.backends.llvm.lower.rules import gathering, indexing, layout, loops, quotients
+from anabranch.backends.llvm.lower.rules import gathering, indexing, layout, loops
 from anabranch.backends.llvm.runtime import reporting
 from anabranch.passes import combining, outlining
 from anabranch.passes.autodiff import segments, undoing
@@ -31,7 +31,6 @@ _LOWERED = {
     outer_products: {"_SMALLEST": 2},
     outlining: {"_FUNCTION_WEIGHT": 60, "_FUNCTION_DEPTH": 3, "_HUGE_WEIGHT": 300},
     planes: {"_FEWEST_PAIRS": 1},
-    quotients: {"_FEWEST_ELEMENTS": 2},
     reporting: {"BUDGET": 24},
     regions: {"_BEYOND_CACHE": 64},
     segments: {"_FIRST_SEGMENT": 1},

@@ -2,21 +2,20 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from collections.abc import Callable, Hashable, Mapping, Sequence
 from functools import cache, reduce
 from math import inf
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from anabranch.ir.graph import Value
+from anabranch.ir.primitive import Primitive
 from anabranch.ir.types import Size, is_bool, is_float
+from anabranch.primitives import elementwise as ew
 
 
-@dataclass(frozen=True)
-class Interval:
-    """Bounds on a quantity q: fixed ones, and others relative to the values named as keys.
+class Interval(NamedTuple):
+    """Bounds on a quantity q: fixed, and relative to the values and sizes named as keys.
 
     low <= q <= high
     q >= key + step                for `key: step` in `above`
@@ -25,8 +24,8 @@ class Interval:
 
     low: Any = -inf
     high: Any = inf
-    above: Mapping[Value, Any] = field(default_factory=dict)
-    below: Mapping[Value, tuple[Any, Any]] = field(default_factory=dict)
+    above: Mapping[Hashable, Any] = {}
+    below: Mapping[Hashable, tuple[Any, Any]] = {}
 
     @staticmethod
     @cache
@@ -45,17 +44,13 @@ class Interval:
             return Interval(int(array.item()), int(array.item()))
         return Interval(int(array.min()), int(array.max()))
 
-    def wrapped(self, dtype: np.dtype[Any]) -> Interval:
-        """What is still known once q is stored in `dtype`, where it may wrap round."""
-        widest = Interval.of(dtype)
-        return self if self.is_within(widest) else widest
-
-    def named(self, value: Value) -> Interval:
-        """The same, knowing that q is `value` itself."""
-        return replace(self, above={**self.above, value: 0}, below={**self.below, value: (0, -inf)})
+    def named(self, least: Hashable, greatest: Hashable = None) -> Interval:
+        """The same, knowing that q is the key itself, or lies between two."""
+        below = {**self.below, greatest or least: (0, -inf)}
+        return Interval(self.low, self.high, {**self.above, least: 0}, below)
 
     def limited(self, low: Any = -inf, high: Any = inf) -> Interval:
-        return replace(self, low=max(self.low, low), high=min(self.high, high))
+        return Interval(max(self.low, low), min(self.high, high), self.above, self.below)
 
     def shifted(self, low: Any, high: Any) -> Interval:
         """q plus something from `low` to `high`."""
@@ -76,9 +71,14 @@ class Interval:
 
     def meet(self, other: Interval) -> Interval:
         """Both hold."""
-        above = {**other.above, **self.above}
-        below = {**other.below, **self.below}
-        return Interval(max(self.low, other.low), min(self.high, other.high), above, below)
+        above, below = dict(other.above), dict(other.below)
+        for key, step in self.above.items():
+            above[key] = max(step, above.get(key, step))
+        for key, bound in self.below.items():
+            below[key] = min(bound, below.get(key, bound))
+        low = max(self.low, other.low)
+        below = {key: (step, top if top >= low else -inf) for key, (step, top) in below.items()}
+        return Interval(low, min(self.high, other.high), above, below)
 
     def either(self, other: Interval) -> Interval:
         above = {k: min(step, other.above[k]) for k, step in self.above.items() if k in other.above}
@@ -100,7 +100,7 @@ class Interval:
     def at_most(self, other: Interval) -> Interval:
         return self.meet(Interval(high=other.high, below=other.below))
 
-    def bound_by(self, key: Value) -> tuple[Any, Any]:
+    def bound_by(self, key: Hashable) -> tuple[Any, Any]:
         return self.below.get(key, (-inf, self.high))
 
     def may_be(self, rejects: Callable[[Any], Any]) -> bool:
@@ -119,8 +119,8 @@ class Interval:
 
     def lies_on(self, extent: int | Size | None) -> bool:
         """Whether q is certainly a position on an axis of this size."""
-        if isinstance(extent, Size) and extent.integer is not None:
-            return self.low >= 0 and self.is_less(Interval(0).named(extent.integer))
+        if isinstance(extent, Size):
+            return self.low >= 0 and self.is_less(Interval(0).named(extent))
         return isinstance(extent, int) and self.low >= 0 and self.high < extent
 
 
@@ -129,55 +129,55 @@ def any_of(intervals: Sequence[Interval]) -> Interval:
 
 
 def elementwise_bounds(
-    name: str, operands: Sequence[Interval], dtype: np.dtype[Any]
+    primitive: Primitive, operands: Sequence[Interval], dtype: np.dtype[Any]
 ) -> Interval | None:
-    """Bounds on the primitive `name` of integers or bools, before its result wraps in `dtype`."""
+    """Bounds on an op of integers or bools, before its result wraps in `dtype`."""
     x = operands[0]
-    match name:
-        case "convert" | "stop_gradient":
+    match primitive:
+        case ew.convert | ew.stop_gradient:
             return x
-        case "select":
+        case ew.select:
             return any_of(operands[1:])
-        case "negative":
+        case ew.negative:
             return Interval(-x.high, -x.low)
-        case "not" if is_bool(dtype):
+        case ew.invert if is_bool(dtype):
             return Interval(1 - x.high, 1 - x.low)
-    return _binary(name, x, operands[1], is_bool(dtype)) if len(operands) == 2 else None
+    return _binary(primitive, x, operands[1], is_bool(dtype)) if len(operands) == 2 else None
 
 
-def _binary(name: str, x: Interval, y: Interval, gives_bool: bool) -> Interval | None:
-    match name:
-        case "add":
+def _binary(primitive: Primitive, x: Interval, y: Interval, gives_bool: bool) -> Interval | None:
+    match primitive:
+        case ew.add:
             return x.plus(y)
-        case "subtract":
+        case ew.subtract:
             return x.shifted(-y.high, -y.low)
-        case "multiply":
+        case ew.multiply:
             product = x.times(y)
             for factor, other in (x, y), (y, x):
                 if factor.low >= 0 and other.low >= 1:
                     product = product.at_least(factor)
             return product
-        case "maximum":
+        case ew.maximum:
             return x.larger(y)
-        case "minimum":
+        case ew.minimum:
             return x.smaller(y)
-        case "remainder" if y.low > 0:
+        case ew.remainder if y.low > 0:
             return Interval(0).at_most(y.shifted(-1, -1))
-        case "floor_divide" if y.low > 0:
+        case ew.floor_divide if y.low > 0:
             quotients = [a // b for a in (x.low, x.high) for b in (y.low, y.high)]
             return Interval(min(quotients), max(quotients))
-        case "less":
-            return Interval(int(x.is_less(y)), int(x.low < y.high))
-        case "less_equal":
-            return Interval(int(x.is_less(y.shifted(1, 1))), int(x.low <= y.high))
-        case "equal":
+        case ew.less:
+            return Interval(int(x.is_less(y)), int(not y.is_less(x.shifted(1, 1))))
+        case ew.less_equal:
+            return Interval(int(x.is_less(y.shifted(1, 1))), int(not y.is_less(x)))
+        case ew.equal:
             is_same = x.low == x.high == y.low == y.high
             return Interval(int(is_same), int(x.low <= y.high and y.low <= x.high))
-        case "and" if gives_bool:
+        case ew.bitwise_and if gives_bool:
             return Interval(min(x.low, y.low), min(x.high, y.high))
-        case "or" if gives_bool:
+        case ew.bitwise_or if gives_bool:
             return Interval(max(x.low, y.low), max(x.high, y.high))
-        case "and" if x.low >= 0 or y.low >= 0:
+        case ew.bitwise_and if x.low >= 0 or y.low >= 0:
             return Interval(0, min(each.high for each in (x, y) if each.low >= 0))
     return None
 

@@ -1,23 +1,29 @@
 """Questions that many passes ask of a program."""
 
-from collections import Counter
 from collections.abc import Container, Iterable, Mapping
-from typing import TypeVar
+from typing import Any, TypeVar
 
-from anabranch.ir import regions
 from anabranch.ir.graph import Node, Value
+from anabranch.ir.primitive import Primitive
 
 Item = TypeVar("Item")
 
 
-def is_loop(node: Node) -> bool:
-    """Whether it repeats its body, as a map does too."""
-    return node.primitive is regions.loop or node.primitive is regions.map_
+def shape_of(value: Value) -> Any:
+    return value.tensor_type.shape
 
 
-def use_counts(nodes: Iterable[Node], results: Iterable[Value]) -> Counter[Value]:
-    """How often a region reads each value. An inner region's reads count as one."""
-    return Counter([*results, *(value for node in nodes for value in node.reads())])
+def maker(value: Value, primitive: Primitive) -> Node | None:
+    """The node that gives `value`, if it is a use of `primitive`, which has no regions."""
+    return value.node if value.node is not None and value.node.primitive is primitive else None
+
+
+def same_value(first: Value, second: Value) -> bool:
+    """Whether they are one value, or small constants with the same bits."""
+    if first is second or first.constant is None or second.constant is None:
+        return first is second
+    is_small = first.type == second.type and first.constant.size <= 256
+    return is_small and first.constant.tobytes() == second.constant.tobytes()
 
 
 def reachable(

@@ -7,8 +7,10 @@ though of two nodes that both fail, the other may now be the one reported.
 from collections.abc import Sequence
 from typing import Any
 
+from anabranch.analysis.queries import shape_of
+from anabranch.analysis.uses import last_reads
 from anabranch.ir.graph import Node, Region, Value
-from anabranch.passes.rewriting import apply, shape_of, with_nodes, with_regions
+from anabranch.passes.rewriting import apply, with_nodes, with_regions
 from anabranch.primitives import layout
 from anabranch.tracing.replay import Replay
 
@@ -39,8 +41,7 @@ class _Grouper(Replay):
 
 def _moved_up(region: Region) -> Region:
     nodes = [with_regions(node, _moved_up) if node.regions else node for node in region.nodes]
-    last_read = {value: at for at, node in enumerate(nodes) for value in node.reads()}
-    last_read |= dict.fromkeys(region.results, len(nodes))
+    last_read = last_reads(nodes, region.results)
     places: dict[Node, int] = {}
     made: dict[Value, int] = {}
     touched: dict[Value, int] = {}  # the latest place that makes or reads it, so far

@@ -5,7 +5,7 @@ Liveness spreads backwards along a worklist, so a value that only feeds itself r
 
 from collections.abc import Callable
 
-from anabranch.analysis.queries import is_loop
+from anabranch.analysis.loops import carried, is_loop, region_flows
 from anabranch.ir import regions
 from anabranch.ir.graph import Node, Region, Value
 
@@ -45,14 +45,13 @@ class _Liveness:
                     self.pending += sources
 
     def record(self, node: Node) -> None:
-        carried = len(node.inputs) - 1 if is_loop(node) else 0
-        for at, output in enumerate(node.outputs):
-            if at < carried:
-                param, result = node.regions[0].params[at + 1], node.regions[0].results[at]
-                self.makers[output] = node, [param]
-                self.makers[param] = node, [node.inputs[at + 1], result, output]
-            else:
-                self.makers[output] = node, [region.results[at] for region in node.regions]
+        for output in node.outputs:
+            self.makers[output] = node, []
+        for each in carried(node):
+            self.makers[each.param] = node, [each.output]
+        for source, target in region_flows(node):
+            if target in self.makers:  # a call's arguments all stay with it
+                self.makers[target][1].append(source)
 
     def keep(self, node: Node) -> None:
         if node in self.nodes:

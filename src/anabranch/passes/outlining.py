@@ -7,11 +7,11 @@ worth optimising.
 from collections.abc import Iterator, Sequence
 from typing import Any
 
-from anabranch.analysis.queries import is_loop
+from anabranch.analysis.cost import code_size
+from anabranch.analysis.loops import is_loop
+from anabranch.analysis.uses import last_reads
 from anabranch.ir.graph import Node, Region, Value
-from anabranch.ir.types import TensorType
 from anabranch.passes.combining import combine_early
-from anabranch.primitives import layout
 from anabranch.tracing.replay import Replay
 from anabranch.tracing.scopes import unwrap
 from anabranch.tracing.staging import stage_call
@@ -19,7 +19,6 @@ from anabranch.tracing.staging import stage_call
 _FUNCTION_WEIGHT = 2000
 _FUNCTION_DEPTH = 12
 _HUGE_WEIGHT = 20_000
-_TENSOR_WEIGHT = 3
 _LIGHT_BRANCH = 12
 
 
@@ -55,12 +54,7 @@ class _Outliner(Replay):
         self.depths[region] = max(inner, default=0)
 
     def weight(self, node: Node) -> int:
-        if node.regions:
-            return 1 + len(node.outputs) + sum(self.weights[region] for region in node.regions)
-        if node.primitive is layout.concat:
-            return _TENSOR_WEIGHT * (len(node.inputs) - 1)
-        is_scalar = all(isinstance(v.type, TensorType) and not v.type.rank for v in node.outputs)
-        return 1 if is_scalar else _TENSOR_WEIGHT
+        return code_size(node) + sum(self.weights[region] for region in node.regions)
 
     def node(self, node: Node, inputs: list[Value]) -> Sequence[Any]:
         self.loops += is_loop(node)
@@ -77,8 +71,7 @@ class _Outliner(Replay):
         if weight <= _FUNCTION_WEIGHT and not is_deep and not is_wide:
             self.nodes(region.nodes)
         else:
-            last = {value: at for at, node in enumerate(region.nodes) for value in node.reads()}
-            last |= dict.fromkeys(region.results, len(region.nodes))
+            last = last_reads(region.nodes, region.results)
             for start, stop in self.runs(region.nodes):
                 run = region.nodes[start:stop]
                 if len(run) == 1 and self.weight(run[0]) > _FUNCTION_WEIGHT and not is_deep:

@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 
+from anabranch.analysis.queries import maker
 from anabranch.arrays.effects import escape
 from anabranch.ir.graph import Node, Region, Value
 from anabranch.ir.primitive import Fault, Primitive
@@ -25,29 +26,12 @@ def scalar(number: Any, dtype: np.dtype[Any]) -> Value:
     return constant_value(np.array(number, dtype))
 
 
-def shape_of(value: Value) -> Any:
-    return value.tensor_type.shape
-
-
 def size_operands(value: Value) -> list[Value]:
     return [size_value(extent) for extent in value.tensor_type.shape]
 
 
-def maker(value: Value, primitive: Primitive) -> Node | None:
-    """The node that gives `value`, if it is a use of `primitive`, which has no regions."""
-    return value.node if value.node is not None and value.node.primitive is primitive else None
-
-
 def box(x: Value, starts: Sequence[Any], sizes: Sequence[Any]) -> Value:
     return apply(indexing.slice_, x, *starts, *sizes, steps=(1,) * len(starts))
-
-
-def same_value(first: Value, second: Value) -> bool:
-    """Whether they are one value, or small constants with the same bits."""
-    if first is second or first.constant is None or second.constant is None:
-        return first is second
-    is_small = first.type == second.type and first.constant.size <= 256
-    return is_small and first.constant.tobytes() == second.constant.tobytes()
 
 
 def sequence_of(value: Value, index: Value, count: Value) -> Value | None:

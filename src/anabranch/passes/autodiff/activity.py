@@ -3,7 +3,8 @@
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
 
-from anabranch.analysis.queries import is_loop, reachable
+from anabranch.analysis.loops import region_flows
+from anabranch.analysis.queries import reachable
 from anabranch.ir import regions
 from anabranch.ir.graph import Node, Region, Value
 from anabranch.ir.types import ListType, TensorType, Type, is_float
@@ -29,20 +30,6 @@ def flows(node: Node) -> Iterator[tuple[Value, Value]]:
         )
         return ((source, output) for source in sources for output in node.outputs)
     return region_flows(node)
-
-
-def region_flows(node: Node) -> Iterator[tuple[Value, Value]]:
-    """Each (source, target) along which a value enters, goes round or leaves the node's regions."""
-    if is_loop(node):
-        (body,) = node.regions
-        params = body.params[1:]
-        yield from zip(node.inputs[1:], params, strict=True)
-        yield from zip(body.results, params, strict=False)
-        yield from zip((*params, *body.results[len(params) :]), node.outputs, strict=True)
-    else:
-        for region in node.regions:
-            yield from zip(node.inputs, region.params, strict=False)
-            yield from zip(region.results, node.outputs, strict=True)
 
 
 class Activity:

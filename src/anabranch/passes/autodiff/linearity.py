@@ -9,12 +9,13 @@ from collections import defaultdict
 from collections.abc import Sequence
 
 from anabranch import arrays
+from anabranch.analysis.loops import region_flows
 from anabranch.analysis.queries import reachable
 from anabranch.arrays.effects import escape, require
 from anabranch.ir import regions
 from anabranch.ir.graph import Node, Region, Value
 from anabranch.ir.primitive import locate
-from anabranch.passes.autodiff.activity import flows, is_differentiable, region_flows
+from anabranch.passes.autodiff.activity import flows, is_differentiable
 from anabranch.passes.autodiff.rules import derivative_of, passing_positions, read_by_pullback
 from anabranch.primitives import elementwise, layout, lists
 from anabranch.primitives.derivatives import Bilinear, Linear, Operand, Tangent

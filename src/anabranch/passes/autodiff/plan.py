@@ -16,12 +16,14 @@ from collections import defaultdict
 from collections.abc import Container, Iterable
 from dataclasses import dataclass, field
 
+from anabranch.analysis.cost import estimated_bytes, has_at_most
+from anabranch.analysis.loops import carried
 from anabranch.ir import regions
 from anabranch.ir.graph import Node, Region, Value
 from anabranch.ir.types import INDEX, ListType, Size, TensorType
 from anabranch.passes.autodiff.activity import Activity, is_differentiable
 from anabranch.passes.autodiff.preparation import reruns
-from anabranch.passes.autodiff.rules import derivative_of, estimated_bytes, read_by_pullback
+from anabranch.passes.autodiff.rules import derivative_of, read_by_pullback
 from anabranch.primitives import elementwise, layout
 from anabranch.primitives.derivatives import CONSTANT
 from anabranch.tracing.scopes import context
@@ -172,8 +174,7 @@ class Plan:
             self._add_value(self.trips.setdefault(node, Value(INDEX)), frame)
         read = self.read_for(node)
         if node.primitive is regions.loop:
-            slots = zip(node.regions[0].params[1:], node.outputs, strict=False)
-            read += [output for param, output in slots if param in self.restored]
+            read += [each.output for each in carried(node) if each.param in self.restored]
         elif node.outputs[0] in self.undone and node.primitive.update:
             old = self.overwritten[node] = Value(node.inputs[1].type)
             self._add_value(old, frame)
@@ -288,8 +289,7 @@ def _jumps(node: Node) -> bool:
 
 
 def is_small(value: Value) -> bool:
-    count = value.type.count if isinstance(value.type, TensorType) else None
-    return count is not None and count <= SMALL
+    return has_at_most(value, SMALL)
 
 
 def _pack(values: Iterable[Value]) -> list[Tape]:

@@ -8,6 +8,8 @@ The insides of maps and checkpoints are left alone: they are prepared when they 
 from collections.abc import Callable, Sequence
 from typing import Any
 
+from anabranch.analysis.aliases import Aliases
+from anabranch.analysis.loops import carried
 from anabranch.ir import regions
 from anabranch.ir.graph import Node, Region, Value
 from anabranch.ir.types import Type
@@ -53,31 +55,6 @@ def prepare(
         follows_rules = False
 
 
-def _find_sources(region: Region, sources: dict[Value, Value]) -> None:
-    """Maps the outputs and loop parameters that only repeat an earlier value to that value.
-
-    Unlike the simplifier's aliases, it never looks through a call, which may have its own rule.
-    """
-
-    def source(value: Value) -> Value:
-        return sources.get(value, value)
-
-    for node in region.nodes:
-        for inner in node.regions:
-            _find_sources(inner, sources)
-        if node.primitive is regions.case and len(node.regions) > 1:
-            for at, output in enumerate(node.outputs):
-                first, *others = (source(branch.results[at]) for branch in node.regions)
-                if all(other is first for other in others):
-                    sources[output] = first
-        elif node.primitive is regions.loop:
-            (body,) = node.regions
-            slots = zip(node.inputs[1:], body.params[1:], body.results, node.outputs, strict=False)
-            for initial, param, result, output in slots:
-                if source(result) is param and initial.type == param.type:
-                    sources[output] = source(initial)
-
-
 class _Preparation(markers.KeepingMarkers):
     def __init__(self, region: Region, activity: Activity, follows_rules: bool) -> None:
         super().__init__()
@@ -85,8 +62,7 @@ class _Preparation(markers.KeepingMarkers):
         self.activity = activity
         self.follows_rules = follows_rules
         self.spliced = False
-        self.sources: dict[Value, Value] = {}
-        _find_sources(region, self.sources)
+        self.aliases = Aliases(region, through_calls=False)  # a call may have its own rule
 
     def traced(self, inputs: Sequence[Value], types: Sequence[Type]) -> Region:
         def body(params: list[Value]) -> list[Value]:
@@ -108,19 +84,24 @@ class _Preparation(markers.KeepingMarkers):
             return self.splice_custom(node, inputs)
         if node.primitive is regions.call:
             return self.region(node.regions[0], inputs)
-        outputs = zip(node.outputs, super().node(node, inputs), strict=True)
-        return [self[self.sources[old]] if old in self.sources else new for old, new in outputs]
+        self.values.update(zip(node.outputs, map(unwrap, super().node(node, inputs)), strict=True))
+        sources = [*(each.param for each in carried(node)), *node.outputs[len(node.inputs) - 1 :]]
+        pairs = zip(sources, node.outputs, strict=True)
+        return [self[self.aliases[old] if self.is_alias(old) else own] for old, own in pairs]
+
+    def is_alias(self, value: Value) -> bool:
+        return value in self.aliases and self.aliases[value].type == value.type
 
     def loop(self, node: Node, count: Value, initial: list[Value]) -> Sequence[Any]:
-        unchanged = [at for at in range(len(initial)) if node.outputs[at] in self.sources]
+        unchanged = [at for at, each in enumerate(carried(node)) if self.is_alias(each.param)]
 
-        def body(index: Any, carried: list[Any]) -> list[Any]:
-            arguments = list(carried)
+        def body(index: Any, params: list[Any]) -> list[Any]:
+            arguments = list(params)
             for at in unchanged:
                 arguments[at] = initial[at]
             results = self.region(node.regions[0], [index, *arguments])
             for at in unchanged:
-                results[at] = carried[at]
+                results[at] = params[at]
             return results
 
         return stage_loop(count, initial, body, widths=loop_widths(node), **node.attrs)

@@ -6,16 +6,15 @@ as NaN is replaced, which keeps its own derivatives right where a factor merely 
 """
 
 import enum
-import math
 from collections.abc import Callable, Container, Iterator, Sequence
 from typing import Any, Protocol
 
 import numpy as np
 
 from anabranch import arrays
+from anabranch.analysis.cost import estimated_bytes
 from anabranch.ir.graph import Node, Value
 from anabranch.ir.primitive import locate
-from anabranch.ir.types import TensorType
 from anabranch.passes.autodiff.markers import Pullback
 from anabranch.primitives import elementwise, layout, reductions
 from anabranch.primitives.derivatives import (
@@ -34,7 +33,6 @@ from anabranch.tracing.scopes import bind
 from anabranch.tracing.tensor import Tensor, known_value
 
 Lookup = Callable[[Value], Any]
-_UNKNOWN_SIZE = 1000
 
 
 class Gaps(enum.IntEnum):
@@ -216,10 +214,3 @@ def _product(
 
     tested = other if is_reused else plain
     return choose(arrays.all(arrays.isfinite(tested)), lambda: plain, repaired)
-
-
-def estimated_bytes(value: Value) -> int:
-    if not isinstance(value.type, TensorType):
-        return _UNKNOWN_SIZE**3
-    shape = [_UNKNOWN_SIZE if size is None else size for size in value.type.known_shape]
-    return math.prod(shape) * value.type.dtype.itemsize

@@ -8,10 +8,11 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Any
 
+from anabranch.analysis.queries import maker, shape_of
 from anabranch.ir import regions
 from anabranch.ir.graph import Node, Region, Value
 from anabranch.passes.dead_code import remove_harmless_dead_code
-from anabranch.passes.rewriting import apply, maker, scalar, shape_of
+from anabranch.passes.rewriting import apply, scalar
 from anabranch.primitives import elementwise, layout, reductions
 from anabranch.tracing.replay import Replay
 from anabranch.tracing.scopes import unwrap

@@ -10,9 +10,10 @@ import math
 from collections.abc import Sequence
 from typing import Any
 
+from anabranch.analysis.cost import TYPICAL_TRIPS, VECTOR, elements, estimated_bytes, operations
 from anabranch.ir import regions
 from anabranch.ir.graph import Node, Region, Value
-from anabranch.ir.types import TensorType, is_exact
+from anabranch.ir.types import is_exact
 from anabranch.passes.batching.axis import Batch
 from anabranch.passes.batching.lanes import Lanes
 from anabranch.passes.batching.variation import LARGE_PART, Variation
@@ -24,10 +25,8 @@ from anabranch.tracing.shapes import as_size, reshape_to, sizes
 from anabranch.tracing.staging import stage_map
 
 _LANES = 16
-_VECTOR = 8  # elements in a vector, on a middling machine
 _LARGEST_IN_LANES = 4096  # elements of a value, for each lane
 _LIGHT = 64  # a branch on larger values is worth gathering its elements for
-_TRIPS = 16  # assumed, where a loop does not say
 _DIVERGENCE = 1.5
 _WORTHWHILE_WEIGHTS = 256  # a shared matrix this large is worth reading once for many elements
 _TILE_BYTES, _LARGEST_TILE, _SMALLEST_TILE = 1 << 20, 1024, 4
@@ -40,11 +39,6 @@ def batch_maps(program: Region) -> Region:
     return remove_dead_code(_Batcher().program(program))
 
 
-def _count(value: Value) -> int:
-    shape = value.type.shape if isinstance(value.type, TensorType) else ()
-    return math.prod(size if isinstance(size, int) else 1000 for size in shape)
-
-
 class _Model:
     def __init__(self, variation: Variation) -> None:
         self.variation, self.varying = variation, variation.varying
@@ -54,7 +48,7 @@ class _Model:
             return False
         shared = [value for value in node.inputs if value not in self.varying]
         is_picked = self.variation.picked_by(node) is not None
-        return is_picked or (len(shared) == 1 and _count(shared[0]) >= _WORTHWHILE_WEIGHTS)
+        return is_picked or (len(shared) == 1 and elements(shared[0]) >= _WORTHWHILE_WEIGHTS)
 
     def copies_large_parts(self, tile: int) -> bool:
         """Whether a tile would copy what one element alone reads or adds to where it lies."""
@@ -66,7 +60,7 @@ class _Model:
         return any(
             node.primitive is indexing.update_slice
             and node.outputs[0] in variation.totals
-            and _count(node.inputs[1]) >= LARGE_PART
+            and elements(node.inputs[1]) >= LARGE_PART
             and not self.varying.isdisjoint(node.inputs[2:])
             for node in variation.nodes
         )
@@ -74,7 +68,7 @@ class _Model:
     def is_heavy(self, node: Node) -> bool:
         inside = (each for region in node.regions for each in region.walk())
         computed = (node for node in inside if not self.variation.views.issuperset(node.outputs))
-        return any(_count(v) > _LIGHT for n in computed for v in (*n.inputs, *n.outputs))
+        return any(elements(v) > _LIGHT for n in computed for v in (*n.inputs, *n.outputs))
 
     def gains_from_products(self, region: Region) -> bool:
         """Whether a shared matrix is used outside the loops that would run element by element."""
@@ -99,11 +93,11 @@ class _Model:
             alone, lanes = (sum(costs) for costs in zip(*inner, strict=True))
             if not diverges:
                 return alone / len(inner), lanes / len(inner)
-            merging = len(inner) * (1 + sum(map(_count, node.outputs))) / _VECTOR
+            merging = len(inner) * (1 + sum(map(elements, node.outputs))) / VECTOR
             return alone / len(inner) + 3, lanes + merging
         if inner:
             known = node.inputs[0].constant
-            trips = _TRIPS if known is None or node.attrs.get("tested") else int(known)
+            trips = TYPICAL_TRIPS if known is None or node.attrs.get("tested") else int(known)
             alone, lanes = inner[0]
             return trips * (alone + 1), trips * ((lanes + 0.5) * _DIVERGENCE if diverges else lanes)
         return self.primitive_costs(node)
@@ -112,11 +106,8 @@ class _Model:
         primitive, is_update = node.primitive, node.primitive.update
         if node.outputs and node.outputs[0] in self.variation.views:
             is_strided = primitive.reads_part and node.inputs[0] in self.varying
-            return 0, is_strided * _count(node.outputs[0])
-        touched = node.outputs if primitive.reads_part else node.inputs[is_update:]
-        count = max(map(_count, touched), default=1)
-        if primitive is reductions.matmul:
-            count *= min(_count(value) for value in (*node.inputs, *node.outputs)) ** 0.5
+            return 0, is_strided * elements(node.outputs[0])
+        count = operations(node)
         each, vectorises = primitive.cost, primitive.vectorises
         divides = primitive in (elementwise.floor_divide, elementwise.remainder)
         if (
@@ -125,14 +116,14 @@ class _Model:
             and is_exact(node.inputs[1].constant.dtype)
         ):
             each, vectorises = 2, True  # by shifts and a multiplication
-        alone = each * math.ceil(count / _VECTOR) + 2 * (primitive is reductions.reduce)
+        alone = each * math.ceil(count / VECTOR) + 2 * (primitive is reductions.reduce)
         if not any(value in self.varying for value in node.inputs):
             return alone, alone / _LANES
         places = node.inputs[1 + is_update :] if is_update or primitive.reads_part else ()
         index = self.variation.body.params[0]
         if any(place in self.varying and place is not index for place in places):
-            return alone, 3 * count + is_update * _count(node.inputs[0]) / _VECTOR
-        return (alone, each * count / _VECTOR) if vectorises else (each * count, (each + 1) * count)
+            return alone, 3 * count + is_update * elements(node.inputs[0]) / VECTOR
+        return (alone, each * count / VECTOR) if vectorises else (each * count, (each + 1) * count)
 
 
 def _plan(model: _Model, count: int | None) -> tuple[int, bool] | None:
@@ -147,7 +138,7 @@ def _plan(model: _Model, count: int | None) -> tuple[int, bool] | None:
             for v in variation.varying
             if not variation.is_only_summed(v) and v not in variation.picks
         )
-        largest = max(_count(value) * value.tensor_type.dtype.itemsize for value in held)
+        largest = max(map(estimated_bytes, held))
         tile = max(_SMALLEST_TILE, min(_LARGEST_TILE, _TILE_BYTES // max(largest, 1)))
         if count is None:
             return min(tile, 32), False
@@ -155,8 +146,8 @@ def _plan(model: _Model, count: int | None) -> tuple[int, bool] | None:
         exact = next((n for n in range(tiles, 2 * tiles) if count % n == 0), tiles)
         return (count // exact, False) if count >= _SMALLEST_TILE else None
     if (
-        max(map(_count, variation.varying - variation.views)) > _LARGEST_IN_LANES
-        or (count or _LANES) < _VECTOR
+        max(map(elements, variation.varying - variation.views)) > _LARGEST_IN_LANES
+        or (count or _LANES) < VECTOR
     ):
         return None
     alone, lanes = model.costs(variation.body)

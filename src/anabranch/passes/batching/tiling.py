@@ -8,16 +8,16 @@ for each other between the trips.
 
 from __future__ import annotations
 
-import math
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
+from anabranch.analysis.cost import elements, estimated_bytes, operations
+from anabranch.analysis.dependence import Split, Ties
+from anabranch.analysis.queries import shape_of
 from anabranch.ir import regions
 from anabranch.ir.graph import Node, Region, Value
-from anabranch.ir.types import TensorType
-from anabranch.passes.batching.independence import Split, Ties
-from anabranch.passes.rewriting import apply, box, shape_of
+from anabranch.passes.rewriting import apply, box
 from anabranch.primitives import elementwise, layout, reductions
 from anabranch.tracing.replay import Replay
 from anabranch.tracing.scopes import standing_for, unwrap, wrap
@@ -63,8 +63,7 @@ def tile_loops(program: Region, threads: int) -> Region:
 
 
 def _bytes(value: Value) -> int:
-    type_ = value.type
-    return (type_.count or 0) * type_.dtype.itemsize if isinstance(type_, TensorType) else 0
+    return estimated_bytes(value) if getattr(value.type, "count", None) else 0
 
 
 def _plan(region: Region, position: int, threads: int) -> _Tiling | None:
@@ -82,7 +81,7 @@ def _plan(region: Region, position: int, threads: int) -> _Tiling | None:
     if split is None:
         return None
     weights = [v for node in products for v in node.inputs if v not in split.axes]
-    if any(math.prod(shape_of(value)) >= _SHARED_WEIGHTS for value in weights):
+    if any(elements(value) >= _SHARED_WEIGHTS for value in weights):
         tile = _tile_for_threads(products, trips, size, threads)
     elif split.partial or any(split.axes.get(output) for output in loop.outputs):
         return None  # putting the results together would cost what the cache saves
@@ -97,7 +96,7 @@ def _plan(region: Region, position: int, threads: int) -> _Tiling | None:
 
 
 def _tile_for_threads(products: Sequence[Node], trips: Any, size: int, threads: int) -> int:
-    each = sum(math.prod(shape_of(n.inputs[0])) * shape_of(n.outputs[0])[-1] for n in products)
+    each = sum(map(operations, products))
     if each * (_FEWEST_TRIPS if trips is None else int(trips)) < _THREADED_PRODUCTS:
         return size
     most = max(1, min(threads, size // _FEWEST_ROWS))

@@ -4,7 +4,9 @@ from __future__ import annotations
 
 from collections import defaultdict
 
-from anabranch.analysis.queries import is_loop, reachable
+from anabranch.analysis.loops import is_loop, region_flows, stacked
+from anabranch.analysis.queries import reachable
+from anabranch.analysis.uses import all_uses, makers
 from anabranch.ir import regions
 from anabranch.ir.graph import Node, Value
 from anabranch.ir.types import TensorType
@@ -18,14 +20,7 @@ class Variation:
     def __init__(self, node: Node) -> None:
         self.body = body = node.regions[0]
         self.nodes = list(body.walk())
-        self.makers = {output: each for each in self.nodes for output in each.outputs}
-        self.read: dict[Value, list[Node | None]] = defaultdict(list)  # by whom; None for a result
-        for region in (body, *(region for each in self.nodes for region in each.regions)):
-            for result in region.results:
-                self.read[result].append(None)
-        for each in self.nodes:
-            for value in each.inputs:
-                self.read[value].append(each)
+        self.makers, self.read = makers(self.nodes), all_uses(body)
         carries: dict[Value, list[Value]] = defaultdict(list)  # where a total can go
         affects: dict[Value, list[Value]] = defaultdict(list)
         for each in self.nodes:
@@ -138,23 +133,15 @@ def _is_plain_view(node: Node) -> bool:
 def _record_flows(
     node: Node, carries: dict[Value, list[Value]], affects: dict[Value, list[Value]]
 ) -> None:
+    rows = stacked(node)
+    for source, target in region_flows(node):
+        (affects if (source, target) in rows else carries)[source].append(target)
     if is_loop(node):
-        (body,), carried = node.regions, len(node.inputs) - 1
-        for start, param, result, output in zip(
-            node.inputs[1:], body.params[1:], body.results, node.outputs, strict=False
-        ):
-            carries[start].append(param)
-            carries[result].append(param)
-            carries[param].append(output)
-        for result, output in zip(body.results[carried:], node.outputs[carried:], strict=True):
-            affects[result].append(output)
+        (body,) = node.regions
         affects[node.inputs[0]] += [*body.params[not node.attrs.get("reverse") :], *node.outputs]
         if node.attrs.get("tested"):
             affects[body.params[1]] += body.params[1:]
     elif node.primitive is not layout.size:
-        for region in node.regions:
-            for result, output in zip(region.results, node.outputs, strict=True):
-                carries[result].append(output)
         for at, value in enumerate(node.inputs):
             is_carried = node.primitive is elementwise.add or (node.primitive.update and at == 0)
             (carries if is_carried else affects)[value] += node.outputs

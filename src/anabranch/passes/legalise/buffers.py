@@ -3,7 +3,7 @@
 A list becomes its length and some columns, which are buffers with a row for each element. The
 first column says which elements are written. A tensor element takes one more, padded to the
 largest element, and one for each size that may vary. An element that is itself a list is taken
-apart in the same way first. Columns either have a fixed number of rows, which `Ranges` proves
+apart in the same way first. Columns either have a fixed number of rows, which `ListRanges` proves
 enough, or grow as they are written.
 """
 
@@ -12,12 +12,12 @@ from typing import Any
 
 from anabranch import arrays
 from anabranch.analysis.intervals import Interval
+from anabranch.analysis.uses import all_uses
 from anabranch.ir.graph import Node, Region, Value
 from anabranch.ir.primitive import BAD_LIST_INDEX, NEGATIVE_SIZE, UNWRITTEN, Primitive, locate
 from anabranch.ir.types import INDEX, PREDICATE, ListType, TensorType
-from anabranch.passes.legalise.families import Family
+from anabranch.passes.legalise.families import Family, ListRanges
 from anabranch.passes.legalise.guards import guard
-from anabranch.passes.legalise.ranges import Ranges
 from anabranch.primitives import effects, indexing, layout, lists
 from anabranch.support.errors import UnsupportedError
 from anabranch.tracing.replay import Replay
@@ -31,7 +31,7 @@ _MOST_ROWS = 2**27
 
 
 def lists_to_fixed_buffers(program: Region) -> Region:
-    ranges = Ranges(program)
+    ranges = ListRanges(program)
     for family, grower in ranges.growers.items():
         if ranges.capacity(family) > _MOST_ROWS:
             message = (
@@ -45,13 +45,13 @@ def lists_to_fixed_buffers(program: Region) -> Region:
 
 
 def lists_to_growing_buffers(program: Region) -> Region:
-    return _Buffers(Ranges(program), fixed=False).program(program)
+    return _Buffers(ListRanges(program), fixed=False).program(program)
 
 
 class _Buffers(Replay):
     """Regions take and give flat lists of tensors, in which a list has several places."""
 
-    def __init__(self, ranges: Ranges, fixed: bool) -> None:
+    def __init__(self, ranges: ListRanges, fixed: bool) -> None:
         super().__init__()
         self.ranges = ranges
         self.fixed = fixed
@@ -104,7 +104,7 @@ class _Buffers(Replay):
 
     def padded_stacks(self, node: Node) -> list[Tensor]:
         """Buffers for the rows of a loop whose count is only bounded, if nobody can tell."""
-        stacked, most = node.outputs[len(node.inputs) - 1 :], self.ranges.inputs[node][0].high
+        stacked, most = node.outputs[len(node.inputs) - 1 :], self.ranges.at(node)[0].high
         is_bounded = self.fixed and node.inputs[0].constant is None and most <= _MOST_ROWS
         types = [output.tensor_type for output in stacked]
         if not is_bounded or self.seen_whole & {*stacked}:
@@ -127,19 +127,17 @@ class _Buffers(Replay):
             bind(effects.check, *rest, **node.attrs)
             return [length, *columns]
         if node.primitive is lists.list_length:
-            extent = self.ranges.inputs[node][0]
+            extent = self.ranges.at(node)[0]
             return [extent.low if extent.low == extent.high else length]
         types = self.part_types(self.ranges.families[node.inputs[0]].element)
-        buffer = _Buffer(length, columns, types, self.fixed, *self.ranges.inputs[node][:2])
+        buffer = _Buffer(length, columns, types, self.fixed, *self.ranges.at(node)[:2])
         return _RULES[node.primitive](buffer, *rest)
 
 
 def _seen_whole(program: Region) -> set[Value]:
     """The values that are used other than by taking slices of them."""
-    nodes = list(program.walk())
-    regions = [program, *(region for node in nodes for region in node.regions)]
-    found = {result for region in regions for result in region.results}
-    for node in reversed(nodes):
+    found = {value for value, uses in all_uses(program).items() if None in uses}
+    for node in reversed(list(program.walk())):
         passes_on = node.primitive is effects.require and node.outputs[0] not in found
         found.update(node.inputs[passes_on or node.primitive is indexing.slice_ :])
     return found

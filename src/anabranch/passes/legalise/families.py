@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from typing import Any
 
-from anabranch.analysis.queries import is_loop
-from anabranch.ir import regions
+from anabranch.analysis.intervals import Interval
+from anabranch.analysis.loops import region_flows
+from anabranch.analysis.ranges import LONGEST, Ranges
 from anabranch.ir.graph import Node, Region, Value
 from anabranch.ir.types import ListType, TensorType, Type, forget_sizes, join
 from anabranch.primitives import lists
@@ -64,20 +65,57 @@ class Families:
             item = node.inputs[2] if node.primitive is lists.list_set else node.outputs[0]
             if isinstance(item.type, ListType):
                 self[node.inputs[0]].holds(self[item])
-        if node.primitive is regions.call:
-            self._flow(node.inputs, node.regions[0].params)
-        elif is_loop(node):
-            self._flow(node.inputs[1:], node.outputs)
-            self._flow(node.regions[0].params[1:], node.outputs)
-        elif not node.regions and node.primitive is not lists.list_get:
-            self._flow(node.inputs[:1], node.outputs)
-        for region in node.regions:
-            self._flow(region.results, node.outputs)
-
-    def _flow(self, sources: Sequence[Value], targets: Sequence[Value]) -> None:
-        for source, target in zip(sources, targets, strict=False):
+        flows = list(region_flows(node))
+        if not node.regions and node.primitive is not lists.list_get:
+            flows += zip(node.inputs[:1], node.outputs, strict=False)
+        for source, target in flows:
             if isinstance(source.type, ListType) and isinstance(target.type, ListType):
                 self[source].merge(self[target])
+
+
+class ListRanges(Ranges):
+    """Also bounds each list's length, and the length and the elements of each family."""
+
+    def __init__(self, program: Region) -> None:
+        self.families = Families(program)
+        self.growers: dict[Family, Node] = {}  # the node that makes a family's lists longest
+        super().__init__(program)
+
+    def capacity(self, family: Family) -> Any:
+        return self.found.get((family, "length"), Interval(0, 0)).high
+
+    def tracks(self, value: Value) -> bool:
+        return isinstance(value.type, ListType) or super().tracks(value)
+
+    def needs_rounds(self, program: Region) -> bool:
+        return True
+
+    def anything(self, value: Value) -> Interval:
+        if isinstance(value.type, ListType):
+            return self.given.get((self.families[value], "length"), Interval(0, LONGEST))
+        return super().anything(value)
+
+    def transfer(self, node: Node, inputs: list[Interval]) -> Interval | None:
+        match node.primitive:
+            case lists.list_empty:
+                return Interval(0, 0)
+            case lists.list_length | lists.list_clear:
+                return inputs[0]
+            case lists.list_get:
+                return self.given.get((self.families[node.inputs[0]], "elements"))
+            case lists.list_resize:
+                return self._grow(node, inputs[1])
+            case lists.list_set:
+                self.note((self.families[node.outputs[0]], "elements"), inputs[2])
+                return inputs[0].larger(self._grow(node, inputs[1].shifted(1, 1)))
+        return super().transfer(node, inputs)
+
+    def _grow(self, node: Node, reach: Interval) -> Interval:
+        family = self.families[node.outputs[0]]
+        if reach.high > self.capacity(family):
+            self.growers[family] = node
+        self.note((family, "length"), Interval(0, min(max(reach.high, 0), LONGEST)))
+        return reach
 
 
 def _family(type_: ListType) -> Family:

@@ -22,7 +22,7 @@ from anabranch.ir.primitive import (
 )
 from anabranch.ir.types import INT64, is_float
 from anabranch.passes.legalise.expanding import expand
-from anabranch.passes.legalise.ranges import Ranges
+from anabranch.passes.legalise.families import ListRanges
 from anabranch.primitives import effects, indexing, layout, reductions
 from anabranch.tracing.replay import Replay
 from anabranch.tracing.scopes import bind, unwrap, wrap
@@ -32,7 +32,7 @@ from anabranch.tracing.tensor import Tensor, to_tensor
 
 def add_guards(program: Region) -> Region:
     program = expand(program)
-    return _Guards(Ranges(program)).program(program)
+    return _Guards(ListRanges(program)).program(program)
 
 
 def guard(value: Any, holds: Any, fault: Fault, *details: Any) -> Tensor:
@@ -43,7 +43,7 @@ def guard(value: Any, holds: Any, fault: Fault, *details: Any) -> Tensor:
 
 
 class _Guards(Replay):
-    def __init__(self, ranges: Ranges) -> None:
+    def __init__(self, ranges: ListRanges) -> None:
         super().__init__()
         self.ranges = ranges
 
@@ -51,7 +51,7 @@ class _Guards(Replay):
         return self.region(node.regions[0], inputs)
 
     def node(self, node: Node, inputs: list[Value]) -> Sequence[Any]:
-        primitive, bounds = node.primitive, self.ranges.inputs[node]
+        primitive, bounds = node.primitive, self.ranges.at(node)
         if primitive is effects.check and bounds[0].low == 1:
             return []
         if primitive is effects.require and bounds[1].low == 1:
@@ -59,6 +59,8 @@ class _Guards(Replay):
         for size, bound in zip(inputs[node.first_size :], bounds[node.first_size :], strict=True):
             if bound.low < 0:
                 inputs[0] = unwrap(guard(inputs[0], wrap(size) >= 0, NEGATIVE_SIZE, size))
+        if primitive in (indexing.slice_, indexing.update_slice):
+            return [_sliced(node, [wrap(value) for value in inputs], self.ranges)]
         rule = _partial if primitive.undefined else _RULES.get(primitive)
         if rule is None:
             return super().node(node, inputs)
@@ -85,53 +87,19 @@ def _broadcast(node: Node, operands: list[Tensor], bounds: list[Interval]) -> Te
     return _again(node, [x, *shape])
 
 
-def _guard_box(node: Node, x: Tensor, starts: Sequence[Tensor], counts: Sequence[Any]) -> Any:
-    """The conditions under which a slice stays inside `x`, as arguments for `guard`."""
-    for start, count, step, extent in zip(
-        starts, counts, node.attrs["steps"], sizes(x), strict=True
-    ):
-        last = start + (count - 1) * step
-        inside = (start >= 0) & (start < extent) & (last >= 0) & (last < extent)
-        yield inside | (count == 0), BAD_SLICE, count, start, extent
-
-
-def _stays_inside(node: Node, axis: int, start: Interval, part: Value) -> bool:
-    extent, count = node.inputs[0].tensor_type.shape[axis], part.tensor_type.shape[axis]
-    step = node.attrs["steps"][axis]
-    if count == extent and start.low == start.high == 0 and step == 1:
-        return True
-    if not isinstance(count, int):
-        return False
-    reach = (count - 1) * step
-    return start.lies_on(extent) and start.shifted(reach, reach).lies_on(extent)
-
-
-def _guard_slice(
-    node: Node, x: Tensor, starts: list[Tensor], counts: Sequence[Any], proven: list[bool]
-) -> Tensor:
-    for arguments, is_proven in zip(_guard_box(node, x, starts, counts), proven, strict=True):
-        x = x if is_proven else guard(x, *arguments)
-    return x
-
-
-def _slice(node: Node, operands: list[Tensor], bounds: list[Interval]) -> Tensor:
-    x, rank = operands[0], operands[0].ndim
-    starts, counts = operands[1 : 1 + rank], operands[1 + rank :]
-    if node.may_fail:
-        proven = [_stays_inside(node, at, bounds[1 + at], node.outputs[0]) for at in range(rank)]
-        x = _guard_slice(node, x, starts, counts, proven)
-    return _again(node, [x, *operands[1:]])
-
-
-def _update_slice(node: Node, operands: list[Tensor], bounds: list[Interval]) -> Tensor:
-    x, update, *starts = operands
-    steps = node.attrs["steps"]
-    if node.may_fail:
-        proven = [_stays_inside(node, at, bounds[2 + at], node.inputs[1]) for at in range(x.ndim)]
-        x = _guard_slice(node, x, starts, sizes(update), proven)
-    if node.attrs["mode"] == "add":
-        update = bind(indexing.slice_, x, *starts, *sizes(update), steps=steps) + update
-    return bind(indexing.update_slice, x, update, *starts, steps=steps, mode="set")
+def _sliced(node: Node, operands: list[Tensor], ranges: ListRanges) -> Tensor:
+    steps, is_update = node.attrs["steps"], node.primitive.update
+    x, starts = operands[0], operands[1 + is_update : node.first_size]
+    counts = sizes(operands[1]) if is_update else operands[node.first_size :]
+    for axis, (start, count, extent) in enumerate(zip(starts, counts, sizes(x), strict=True)):
+        if node.may_fail and not ranges.stays_inside(node, axis):
+            last = start + (count - 1) * steps[axis]
+            inside = (start >= 0) & (start < extent) & (last >= 0) & (last < extent)
+            x = guard(x, inside | (count == 0), BAD_SLICE, count, start, extent)
+    if node.attrs.get("mode") != "add":
+        return _again(node, [x, *operands[1:]])
+    total = bind(indexing.slice_, x, *starts, *counts, steps=steps) + operands[1]
+    return bind(indexing.update_slice, x, total, *starts, steps=steps, mode="set")
 
 
 def _guard_index(index: Tensor, size: Any, wraps: bool) -> Tensor:
@@ -189,8 +157,6 @@ def _scatter(node: Node, operands: list[Tensor], bounds: list[Interval]) -> Tens
 
 _RULES = {
     layout.broadcast: _broadcast,
-    indexing.slice_: _slice,
-    indexing.update_slice: _update_slice,
     indexing.checked_index: _checked_index,
     indexing.gather: _gather,
     indexing.scatter: _scatter,

@@ -9,10 +9,11 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Any
 
+from anabranch.analysis.queries import maker, shape_of
 from anabranch.ir.graph import Node, Region, Value
 from anabranch.passes.dead_code import remove_harmless_dead_code
 from anabranch.passes.optimise.scalars import combined
-from anabranch.passes.rewriting import apply, box, maker, shape_of
+from anabranch.passes.rewriting import apply, box
 from anabranch.primitives import layout, reductions
 from anabranch.tracing.replay import Replay
 

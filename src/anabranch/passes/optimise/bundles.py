@@ -10,10 +10,11 @@ from __future__ import annotations
 from collections import defaultdict
 from collections.abc import Hashable, Sequence
 
+from anabranch.analysis import loops
+from anabranch.analysis.queries import same_value
 from anabranch.ir import regions
 from anabranch.ir.graph import Node, Region, Value
 from anabranch.ir.types import TensorType
-from anabranch.passes.rewriting import same_value
 from anabranch.primitives import indexing, layout
 
 Bundle = tuple[Value, ...]
@@ -37,10 +38,10 @@ class Bundles:
         self._taken: set[tuple[Node, int]] = set()
         self._forms: dict[Value, int] = {}
         self._form_numbers: dict[Hashable, int] = {}
-        loops = [node for node in program.walk() if node.primitive is regions.loop]
-        if any(len(loop.inputs) > _FEWEST_LANES for loop in loops):
+        found = [node for node in program.walk() if node.primitive is regions.loop]
+        if any(len(loop.inputs) > _FEWEST_LANES for loop in found):
             self._survey(program)
-            for loop in reversed(loops):
+            for loop in reversed(found):
                 self._seed(loop)
 
     def _form(self, value: Value) -> Hashable:
@@ -61,8 +62,8 @@ class Bundles:
                 self._forms[output] = self._form_numbers.setdefault(form, len(self._form_numbers))
 
     def _seed(self, loop: Node) -> None:
-        (body,), alike = loop.regions, defaultdict(list)
-        for param, result in zip(body.params[1:], body.results, strict=False):
+        alike = defaultdict(list)
+        for _, param, result, _ in loops.carried(loop):
             if isinstance(param.type, TensorType) and not param.type.rank and result in self._forms:
                 alike[self._forms[result]].append(param)
         for _, params in sorted(alike.items(), reverse=True):

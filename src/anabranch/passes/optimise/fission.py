@@ -9,10 +9,10 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Any
 
+from anabranch.analysis.loops import invariant_nodes
 from anabranch.ir import regions
 from anabranch.ir.graph import Node, Region, Value
 from anabranch.ir.primitive import MATH_COST
-from anabranch.ir.types import TensorType
 from anabranch.passes.dead_code import remove_dead_code, remove_harmless_dead_code
 from anabranch.primitives import indexing, layout
 from anabranch.tracing.replay import Replay
@@ -38,29 +38,26 @@ def compute_ahead(program: Region) -> Region:
     return remove_harmless_dead_code(_Mover(plans).program(program))
 
 
-def _is_small(value: Value) -> bool:
-    return isinstance(value.type, TensorType) and 0 < (value.type.count or 0) <= _MOST_ELEMENTS
-
-
 def _plan(loop: Node) -> tuple[Region, list[Node]] | None:
     """The body of the map, and the nodes whose results it stacks."""
     (body,), count = loop.regions, loop.inputs[0].constant
     if loop.attrs["tested"] or loop.has_effects or (count is not None and count < _FEWEST_TRIPS):
         return None
-    waiting, read, early = set(body.params[1:]), set[Value](), []
-    for node in body.nodes:
-        is_read = _reads_sequence(node, loop)
+
+    def may_move(node: Node) -> bool:
         is_plain = node.primitive.elementwise or node.primitive in (layout.reshape, indexing.slice_)
-        if waiting.isdisjoint(node.inputs) and (is_read or (is_plain and not node.may_fail)):
-            early.append(node)
-            read.update(node.outputs if is_read or not read.isdisjoint(node.inputs) else ())
-        else:
-            waiting.update(node.outputs)
+        return _reads_sequence(node, loop) or (is_plain and not node.may_fail)
+
+    early, read = invariant_nodes(body.nodes, body.params[1:], may_move), set[Value]()
+    for node in early:
+        if _reads_sequence(node, loop) or not read.isdisjoint(node.inputs):
+            read.update(node.outputs)
     costly = [
         node
         for node in early
         if node.primitive.cost >= MATH_COST and node.primitive.vectorises
-        if node.outputs[0] in read and _is_small(node.outputs[0])
+        if node.outputs[0] in read
+        and 0 < (node.outputs[0].tensor_type.count or 0) <= _MOST_ELEMENTS
     ]
     ahead = Region(body.params[:1], early, [node.outputs[0] for node in costly])
     return (remove_dead_code(ahead), costly) if costly else None

@@ -3,7 +3,7 @@
 Nothing leaves a branch. Inner loops go first, so a node rises as far as it can.
 """
 
-from anabranch.analysis.queries import is_loop
+from anabranch.analysis.loops import invariant_nodes, is_loop
 from anabranch.ir.graph import Node, Region, Value
 from anabranch.ir.types import TensorType
 from anabranch.passes.rewriting import with_nodes, with_regions
@@ -26,13 +26,9 @@ def hoist_invariants(region: Region) -> Region:
 def _split(loop: Node) -> tuple[list[Node], Region]:
     """The nodes to run before the loop, and its body without them."""
     (body,) = loop.regions
-    varying: set[Value] = set(body.params)
-    invariant = []
-    for node in body.nodes:
-        if varying.isdisjoint(node.inputs) and node.device == loop.device and _may_move(node):
-            invariant.append(node)
-        else:
-            varying.update(node.outputs)
+    invariant = invariant_nodes(
+        body.nodes, body.params, lambda node: node.device == loop.device and _may_move(node)
+    )
     moved: dict[Node, None] = {}
     needed: set[Value] = set()
     for node in reversed(invariant):

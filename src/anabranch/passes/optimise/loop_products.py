@@ -14,11 +14,13 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from anabranch.analysis.queries import is_loop, use_counts
+from anabranch.analysis.loops import carried, is_loop
+from anabranch.analysis.queries import maker, shape_of
+from anabranch.analysis.uses import use_counts
 from anabranch.ir import regions
 from anabranch.ir.graph import Node, Region, Value
 from anabranch.passes.dead_code import remove_dead_code
-from anabranch.passes.rewriting import Rewrite, apply, box, maker, sequence_of, shape_of
+from anabranch.passes.rewriting import Rewrite, apply, box, sequence_of
 from anabranch.primitives import elementwise, indexing, layout, reductions
 from anabranch.tracing.replay import loop_widths
 from anabranch.tracing.scopes import standing_for, unwrap
@@ -136,13 +138,13 @@ class _Mover(Rewrite):
                 blocks.append(self.before_loop(node, product, early, count))
         refilled = [block for block in blocks if block.length is not None]
 
-        def trip(index: Any, carried: Sequence[Any]) -> list[Any]:
-            state = iter(map(unwrap, carried[own:]))
+        def trip(index: Any, params: Sequence[Any]) -> list[Any]:
+            state = iter(map(unwrap, params[own:]))
             kept = [v for b in refilled for v in b.refill(unwrap(index), next(state), next(state))]
-            results: list[Any] = self.region(body, [index, *carried[:own]])
+            results: list[Any] = self.region(body, [index, *params[:own]])
             for at, product in late.items():
                 a, b = (self[operand] for operand in product.inputs)
-                results[at] = carried[at]
+                results[at] = params[at]
                 results += [_transposed(a), b]
             return results[:own] + kept + results[own:]
 
@@ -266,7 +268,7 @@ def _find_late(loop: Node) -> dict[int, Node]:
     (body,) = loop.regions
     uses = use_counts(body.nodes, body.results)
     found = {}
-    for at, (param, result) in enumerate(zip(body.params[1:], body.results, strict=False)):
+    for at, (_, param, result, _) in enumerate(carried(loop)):
         node = maker(result, elementwise.add)
         if node is None or param not in node.inputs or node.may_fail:
             continue

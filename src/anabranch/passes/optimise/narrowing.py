@@ -5,7 +5,7 @@ The gradient of `concat([x, h]) @ w` has such a product wherever `x` needs none.
 
 from typing import Any
 
-from anabranch.analysis.queries import use_counts
+from anabranch.analysis.uses import use_counts
 from anabranch.ir.graph import Node, Region, Value
 from anabranch.ir.primitive import Primitive
 from anabranch.ir.types import TensorType

@@ -12,11 +12,12 @@ from typing import Any
 
 import numpy as np
 
+from anabranch.analysis.queries import shape_of
 from anabranch.ir import regions
 from anabranch.ir.graph import Node, Region, Value
 from anabranch.ir.types import BOOL, TensorType, is_float
 from anabranch.passes.dead_code import remove_harmless_dead_code
-from anabranch.passes.rewriting import Rewrite, apply, box, scalar, shape_of
+from anabranch.passes.rewriting import Rewrite, apply, box, scalar
 from anabranch.passes.simplify.algebra import simplified
 from anabranch.primitives import elementwise, indexing, layout, reductions
 from anabranch.tracing.replay import loop_widths

@@ -4,8 +4,7 @@ A read goes up together with what it needs, unless that is the update's own resu
 passes an effect, though of two nodes that both fail, the other may now be the one reported.
 """
 
-from collections import defaultdict
-
+from anabranch.analysis import uses
 from anabranch.ir import regions
 from anabranch.ir.graph import Node, Region, Value
 from anabranch.ir.types import TensorType
@@ -48,11 +47,7 @@ class _Scheduler:
     def order(self, nodes: list[Node]) -> list[Node]:
         if not any(map(self.targets, nodes)):
             return nodes
-        makers = {value: node for node in nodes for value in node.outputs}
-        readers: dict[Value, list[Node]] = defaultdict(list)
-        for node in nodes:
-            for value in dict.fromkeys(node.reads()):
-                readers[value].append(node)
+        makers, readers = uses.makers(nodes), uses.readers(nodes)
         position = {node: at for at, node in enumerate(nodes)}
         placed: dict[Node, None] = {}
         for node in nodes:

@@ -5,16 +5,17 @@
 
 from __future__ import annotations
 
-from collections import defaultdict
 from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 
+from anabranch.analysis.queries import shape_of
+from anabranch.analysis.uses import all_uses
 from anabranch.arrays.manipulation import flip
 from anabranch.ir.graph import Node, Region, Value
 from anabranch.ir.types import INT64, is_exact, is_float
-from anabranch.passes.rewriting import apply, scalar, shape_of
+from anabranch.passes.rewriting import apply, scalar
 from anabranch.primitives import elementwise as ew
 from anabranch.primitives import indexing, layout, reductions
 from anabranch.tracing.replay import Replay
@@ -29,14 +30,7 @@ def find_only_read_places(program: Region) -> Region:
     sorts = [node for node in program.walk() if node.primitive is reductions.argsort]
     if not sorts:
         return program
-    readers: dict[Value, list[Node | None]] = defaultdict(list)
-    for region in (program, *(region for node in program.walk() for region in node.regions)):
-        for value in region.results:
-            readers[value].append(None)
-        for node in region.nodes:
-            for value in node.inputs:
-                readers[value].append(node)
-    plans = {}
+    readers, plans = all_uses(program), {}
     for node in sorts:
         type_ = node.inputs[0].tensor_type
         # Keys need a spare number, for what has been taken.

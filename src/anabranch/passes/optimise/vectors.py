@@ -13,20 +13,20 @@ from typing import Any
 
 import numpy as np
 
-from anabranch.analysis.queries import is_loop
+from anabranch.analysis.cost import TYPICAL_TRIPS, instructions
+from anabranch.analysis.loops import is_loop
+from anabranch.analysis.queries import maker, shape_of
 from anabranch.ir import regions
 from anabranch.ir.graph import Node, Region, Value
-from anabranch.ir.types import TensorType
 from anabranch.passes.dead_code import remove_harmless_dead_code
 from anabranch.passes.optimise.bundles import Bundle, Bundles, column, is_uniform
-from anabranch.passes.rewriting import apply, box, maker, shape_of, size_operands
+from anabranch.passes.rewriting import apply, box, size_operands
 from anabranch.primitives import indexing, layout
 from anabranch.tracing.replay import Replay, loop_widths
 from anabranch.tracing.scopes import standing_for, unwrap
 from anabranch.tracing.staging import stage_case, stage_loop
 from anabranch.tracing.tensor import constant_value
 
-_TRIPS = 16  # assumed of every loop
 _LANES = 4  # on a middling machine
 _WORTHWHILE = 0.6
 
@@ -42,16 +42,15 @@ def pack_scalars(program: Region) -> Region:
 def _instructions(region: Region) -> float:
     total = 0.0
     for node in region.nodes:
-        type_ = node.outputs[0].type if node.outputs else None
         if node.regions:
             inside = sum(_instructions(inner) + len(inner.results) for inner in node.regions)
-            total += inside * (_TRIPS if is_loop(node) else 1)
+            total += inside * (TYPICAL_TRIPS if is_loop(node) else 1)
         elif node.primitive is layout.concat:
             total += len(node.inputs)
-        elif node.primitive.elementwise:
-            total += -(-(node.outputs[0].tensor_type.count or 1) // _LANES)
-        elif not isinstance(type_, TensorType) or not type_.rank:
-            total += 1
+        else:  # a view costs something where it takes one lane out
+            total += instructions(node, _LANES) or not any(
+                map(shape_of, node.outputs[: node.primitive.view])
+            )
     return total
 
 

@@ -7,10 +7,11 @@ from typing import Any
 
 import numpy as np
 
+from anabranch.analysis.queries import maker
 from anabranch.ir.graph import Value
 from anabranch.ir.primitive import Primitive
 from anabranch.ir.types import PREDICATE, is_float, is_integer
-from anabranch.passes.rewriting import apply, maker, size_operands
+from anabranch.passes.rewriting import apply, size_operands
 from anabranch.primitives import elementwise, indexing, layout
 from anabranch.tracing.scopes import FOLDED_ELEMENTS, bind_values
 from anabranch.tracing.tensor import constant_value

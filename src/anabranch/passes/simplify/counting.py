@@ -7,12 +7,14 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from anabranch.analysis.aliases import Aliases
+from anabranch.analysis.loops import carried
+from anabranch.analysis.queries import maker
 from anabranch.ir import regions
 from anabranch.ir.graph import Node, Value
 from anabranch.ir.types import INT64, TensorType, is_integer
-from anabranch.passes.rewriting import apply, maker, scalar
+from anabranch.passes.rewriting import apply, scalar
 from anabranch.passes.simplify.algebra import simplified
-from anabranch.passes.simplify.aliases import Aliases
 from anabranch.primitives import elementwise as ew
 
 # Gives a value of the loop's body as a new one before the loop, or None if it changes.
@@ -34,9 +36,8 @@ def find_counters(
     loop: Node, initial: list[Value], aliases: Aliases, outside: Outside
 ) -> dict[int, Counter]:
     """The counters, by their positions among the carried values."""
-    (body,) = loop.regions
     counters = {}
-    for at, (param, result) in enumerate(zip(body.params[1:], body.results, strict=False)):
+    for at, (_, param, result, _) in enumerate(carried(loop)):
         type_, node = param.type, aliases[result].node
         if not isinstance(type_, TensorType) or type_.rank or not is_integer(type_.dtype):
             continue

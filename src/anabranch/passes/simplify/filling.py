@@ -9,10 +9,11 @@ that assumption, and again without it if it proves false.
 
 from __future__ import annotations
 
+from anabranch.analysis.aliases import Aliases
+from anabranch.analysis.queries import maker
 from anabranch.ir.graph import Node, Region, Value
 from anabranch.ir.types import BOOL, ListType
-from anabranch.passes.rewriting import apply, maker, scalar
-from anabranch.passes.simplify.aliases import Aliases
+from anabranch.passes.rewriting import apply, scalar
 from anabranch.passes.simplify.indices import Indices
 from anabranch.primitives import effects, elementwise, lists
 from anabranch.tracing.scopes import unwrap, wrap

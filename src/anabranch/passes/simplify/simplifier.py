@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Hashable, Sequence
 from typing import Any
 
+from anabranch.analysis.aliases import Aliases, keep_list_types
 from anabranch.ir import regions
 from anabranch.ir.graph import Node, Region, Value
 from anabranch.ir.primitive import Failure
@@ -12,7 +13,6 @@ from anabranch.ir.types import TensorType
 from anabranch.passes.dead_code import remove_dead_code
 from anabranch.passes.rewriting import Rewrite, apply, scalar
 from anabranch.passes.simplify.algebra import simplified
-from anabranch.passes.simplify.aliases import Aliases, keep_list_types
 from anabranch.passes.simplify.counting import Counter, Outside, find_counters, trips_by_test
 from anabranch.passes.simplify.filling import Fillings
 from anabranch.passes.simplify.indices import Indices

@@ -6,11 +6,11 @@ from collections.abc import Sequence
 from contextlib import suppress
 from typing import TYPE_CHECKING, Any
 
+from anabranch.analysis.aliases import keep_list_types
 from anabranch.ir import regions
 from anabranch.ir.graph import Node, Value
 from anabranch.ir.types import BOOL, TensorType
 from anabranch.passes.rewriting import apply, scalar, sequence_of, size_operands
-from anabranch.passes.simplify.aliases import keep_list_types
 from anabranch.passes.simplify.counting import Counter
 from anabranch.passes.simplify.filling import NotFilledInOrderError
 from anabranch.primitives import elementwise, layout
@@ -91,7 +91,7 @@ class Trips:
         index, own = unwrap(index), dict(zip(self.kept, map(unwrap, carried), strict=True))
         fillings, reverse, done = self.simplifier.fillings, self.node.attrs.get("reverse"), index
         if index.constant is None:
-            self.simplifier.indices.counts[index] = self.count
+            self.simplifier.indices.ranges.enter_loop(index, self.count)
         for at, length in self.blank_lengths.items():
             fillings.assume(own[at], index, None if reverse else length)
         if reverse and self.counters:

@@ -2,17 +2,18 @@
 
 from __future__ import annotations
 
-import math
 from collections import Counter, defaultdict
 from typing import Any
 
-from anabranch.analysis.queries import is_loop, reachable
+from anabranch.analysis import uses
+from anabranch.analysis.cost import Work, guessed_count
+from anabranch.analysis.loops import carried, is_loop
+from anabranch.analysis.queries import reachable
+from anabranch.analysis.ranges import Ranges
 from anabranch.backends.llvm.lower.contractions import Contractions
-from anabranch.backends.llvm.lower.expressions import guessed_count
-from anabranch.backends.llvm.lower.ranges import Ranges
 from anabranch.ir.graph import Node, Region, Value
 from anabranch.ir.types import ListType, TensorType, Type
-from anabranch.primitives import elementwise, indexing, layout, lists, reductions
+from anabranch.primitives import indexing, layout, lists, reductions
 
 _IN_LINE_WORK = 16  # a node that does more has loops of its own
 
@@ -20,36 +21,29 @@ _IN_LINE_WORK = 16  # a node that does more has loops of its own
 class Analysis:
     def __init__(self, program: Region) -> None:
         self.ranges = Ranges(program)
-        self.makers: dict[Value, Node] = {}
+        self.makers = uses.makers(program.walk())
+        self.work = Work()
         # Lists of these dtypes and ranks hold pointers, as some in the program vary in size. Going
         # by dtype and rank means that widening a list's type never changes how it is laid out.
         self.varying: set[tuple[Any, int]] = set()
         self.overwritten: set[Value] = set()  # values that an update would like to take over
         self.slice_starts: set[Value] = set()
-        self.divisions: Counter[Value] = Counter()  # by each divisor
-        self._work: dict[Region, float] = {}
         # At most the work in a region that is too finely spread to be charged for where it is done.
         self.uncharged: dict[Region, int] = {}
         nodes = list(program.walk())
         self.contractions = Contractions(nodes, program)
         for node in reversed(nodes):
-            self.makers.update(dict.fromkeys(node.outputs, node))
             for output in node.outputs:
                 self._note_list(output.type)
             if node.primitive in (indexing.slice_, indexing.update_slice):
                 self.slice_starts.update(node.inputs[1:])
-            elif node.primitive is elementwise.divide:
-                self.divisions[node.inputs[1]] += 1
             if node.primitive.update:
                 self.overwritten.add(node.inputs[0])
-            elif is_loop(node):
-                pairs = zip(node.inputs[1:], node.regions[0].params[1:], strict=True)
-                self.overwritten.update(start for start, p in pairs if p in self.overwritten)
+            self.overwritten.update(c.start for c in carried(node) if c.param in self.overwritten)
             for region in node.regions:
-                self._work[region] = sum(map(self.work, region.nodes))
                 self.uncharged[region] = 1 + sum(map(self._uncharged_work, region.nodes))
-        self.total_work = sum(map(self.work, program.nodes))
-        self.extremes = _extremes_with_positions([program, *self._work])
+        self.total_work = self.work.of_region(program)
+        self.extremes = _extremes_with_positions([program, *self.uncharged])
         self.sole = _updated_and_never_kept(nodes, self.overwritten)
 
     def _note_list(self, type_: Type | None) -> None:
@@ -59,29 +53,10 @@ class Analysis:
                 self.varying.add((element.dtype, element.rank))
             self._note_list(element)
 
-    def work(self, node: Node) -> float:
-        """Roughly the instructions that a node takes; infinite if sizes or trips are unknown."""
-        if node.regions:
-            trips = node.inputs[0].constant if is_loop(node) else 1
-            return math.inf if trips is None else self.trip_work(node) * max(int(trips), 1)
-        types = [v.type for v in (*node.inputs, *node.outputs) if isinstance(v.type, TensorType)]
-        if node.primitive.update:
-            types = types[1:-1]
-        elif node.primitive.reads_part and isinstance(node.inputs[0].type, TensorType):
-            types = types[1:]
-        counts = [math.inf if type_.count is None else type_.count for type_ in types]
-        if node.primitive is reductions.matmul:
-            columns = guessed_count(types[1].shape[-1:])
-            return counts[0] * columns / 16 + 1 if columns else 1
-        return max(counts, default=0) / 8 + 1
-
     def _uncharged_work(self, node: Node) -> int:
         if node.regions:
             return max(self.uncharged[region] for region in node.regions)
         return int(min(self.work(node), _IN_LINE_WORK)) * max(node.primitive.cost, 1)
-
-    def trip_work(self, node: Node) -> float:
-        return max(self._work[region] for region in node.regions) + 1
 
     def updated_from(self, value: Value, inside: Region) -> Value | None:
         """The capture of `inside` that becomes `value` by being updated, if there is one."""
@@ -132,21 +107,14 @@ def _updated_and_never_kept(nodes: list[Node], overwritten: set[Value]) -> set[V
         elif node.primitive.update:
             sources[node.outputs[0]].append(node.inputs[0])
         for region in node.regions:
-            forks += [value for value, uses in Counter(region.results).items() if uses > 1]
+            forks += [value for value, count in Counter(region.results).items() if count > 1]
             for output, result in zip(node.outputs, region.results, strict=True):
                 sources[output].append(result)
-        if is_loop(node):
-            for start, output in zip(node.inputs[1:], node.outputs, strict=False):
-                sources[output].append(start)
+        for each in carried(node):
+            sources[each.output].append(each.start)
     wanted = overwritten - reachable(forks, sources)
-    carried = (param for node in nodes if is_loop(node) for param in node.regions[0].params)
-    return {p for p in carried if p in wanted and isinstance(p.type, TensorType)}
-
-
-def last_reads(region: Region) -> dict[Value, int]:
-    """For each value that the region reads, the position of its last reader; results come last."""
-    last = {value: at for at, node in enumerate(region.nodes) for value in node.reads()}
-    return last | dict.fromkeys(region.results, len(region.nodes))
+    params = (each.param for node in nodes for each in carried(node))
+    return {param for param in params if param in wanted and isinstance(param.type, TensorType)}
 
 
 def shared_values(region: Region) -> set[Value]:
@@ -155,9 +123,8 @@ def shared_values(region: Region) -> set[Value]:
     A value fuses into its readers when all of them end up in one nest at the same index, or when
     they are slices that together take no more than the whole.
     """
-    readers: dict[Value, list[Node | None]] = defaultdict(list)
-    for result in region.results:
-        readers[result].append(None)
+    readers = uses.readers(n for n in region.nodes if n.primitive is not layout.size)
+    results = Counter(region.results)
     shared: set[Value] = set()
     sinks: dict[Node | None, Any] = {None: None}
     following = None
@@ -165,15 +132,12 @@ def shared_values(region: Region) -> set[Value]:
         sinks[node] = sinks[following] if _share_a_pass(node, following) else node
         following = node
         for output in node.outputs:
-            found = readers[output]
+            found: list[Node | None] = [*readers[output], *[None] * results[output]]
             if len(found) > 1 and len({sinks[r] for r in found}) > 1 and not _splits(output, found):
                 shared.add(output)
             elif found and node.primitive.elementwise:
                 fuses = all(r and (r.primitive.elementwise or _is_reduction(r)) for r in found)
                 sinks[node] = sinks[found[0]] if fuses else node
-        for value in dict.fromkeys(node.reads()):
-            if node.primitive is not layout.size:
-                readers[value].append(node)
     return shared
 
 

@@ -78,7 +78,6 @@ class Code:
         self.may_use_threads = may_use_threads and f.module.target.threads > 1
         self.origin = ""
         self.floored: dict[Val, Val] = {}  # for each max(i, 0), its i
-        self.reciprocals: dict[Expression, Expression] = {}
         self._budget = f.variable(I64, Context.BUDGET.get(self.context))
         self._failed: BasicBlock | None = None
         self._stack_bytes = 0

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 
-from anabranch.analysis.queries import use_counts
+from anabranch.analysis.uses import use_counts
 from anabranch.ir.graph import Node, Region, Value
 from anabranch.primitives import elementwise, layout, reductions
 

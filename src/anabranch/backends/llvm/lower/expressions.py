@@ -14,10 +14,10 @@ from typing import Any
 
 import numpy as np
 
+from anabranch.analysis.cost import guessed_count
 from anabranch.backends.llvm.emit.emitter import Index, Val
 
 Shape = tuple[Index, ...]
-_TYPICAL_SIZE = 1000
 _SHORT_ROW_BYTES = 56
 
 
@@ -41,11 +41,6 @@ def count(shape: Sequence[Index]) -> Index:
 def static_count(shape: Sequence[Index]) -> int | None:
     sizes = [size for size in shape if isinstance(size, int)]
     return math.prod(sizes) if len(sizes) == len(shape) else None
-
-
-def guessed_count(shape: Sequence[Any]) -> int:
-    """For choices that affect only speed."""
-    return math.prod(size if isinstance(size, int) else _TYPICAL_SIZE for size in shape)
 
 
 class Stride:

@@ -15,6 +15,7 @@ from typing import Any
 
 import numpy as np
 
+from anabranch.analysis.cost import guessed_count
 from anabranch.backends.llvm.emit.emitter import PTR, Index, Val
 from anabranch.backends.llvm.lower import views
 from anabranch.backends.llvm.lower.code import SMALL_BYTES, Code
@@ -29,7 +30,6 @@ from anabranch.backends.llvm.lower.expressions import (
     Storage,
     cuts,
     dense_strides,
-    guessed_count,
     shape_key,
     static_count,
     storages,

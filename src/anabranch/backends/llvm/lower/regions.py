@@ -5,7 +5,9 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from anabranch.backends.llvm.lower.analysis import last_reads, shared_values
+from anabranch.analysis.cost import guessed_count
+from anabranch.analysis.uses import last_reads
+from anabranch.backends.llvm.lower.analysis import shared_values
 from anabranch.backends.llvm.lower.expressions import (
     Apply,
     Concat,
@@ -13,7 +15,6 @@ from anabranch.backends.llvm.lower.expressions import (
     Handle,
     cost,
     cuts,
-    guessed_count,
     is_interleaved,
     static_count,
 )
@@ -58,7 +59,7 @@ def lower_nodes(frame: Frame, region: Region) -> list[Handle]:
 
     They are all that is left of its values, so hand them to `deliver` next.
     """
-    last, shared = last_reads(region), shared_values(region)
+    last, shared = last_reads(region.nodes, region.results), shared_values(region)
     for key in [key for key in frame.handles if isinstance(key, Value) and key not in last]:
         frame.unbind(key)
     frame.sweep()

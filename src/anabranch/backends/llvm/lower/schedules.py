@@ -11,6 +11,7 @@ import math
 from dataclasses import dataclass
 from typing import NamedTuple
 
+from anabranch.analysis.cost import guessed_count
 from anabranch.backends.llvm.emit.emitter import Index
 from anabranch.backends.llvm.lower.expressions import (
     Array,
@@ -22,7 +23,6 @@ from anabranch.backends.llvm.lower.expressions import (
     cost,
     count,
     cuts,
-    guessed_count,
     index_key,
     is_one,
     static_count,

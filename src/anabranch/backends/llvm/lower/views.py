@@ -6,6 +6,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import replace
 from typing import Any, TypeVar
 
+from anabranch.analysis.cost import guessed_count
 from anabranch.backends.llvm.emit.emitter import Index, Type, Val
 from anabranch.backends.llvm.lower.expressions import (
     UNIT,
@@ -18,7 +19,6 @@ from anabranch.backends.llvm.lower.expressions import (
     Stride,
     Strided,
     dense_strides,
-    guessed_count,
     index_key,
     is_one,
     static_count,

@@ -7,7 +7,6 @@ from anabranch.backends.llvm.lower import arithmetic
 from anabranch.backends.llvm.lower.expressions import Apply, Shape, Splat, count
 from anabranch.backends.llvm.lower.frame import Frame
 from anabranch.backends.llvm.lower.regions import rule
-from anabranch.backends.llvm.lower.rules.quotients import shared_quotient
 from anabranch.backends.llvm.lower.rules.reductions import reduced
 from anabranch.backends.llvm.lower.rules.shapes import agreed_shape, with_known_cuts
 from anabranch.ir.graph import Node
@@ -36,12 +35,12 @@ def lower_elementwise(frame: Frame, node: Node) -> Any:
     scalars = [operand.value for operand in operands if isinstance(operand, Splat)]
     if len(scalars) == len(operands):
         return Splat(dtype, shape, operation(*scalars))
-    if primitive is ew.divide and (quotient := shared_quotient(frame, node.inputs[1], *operands)):
-        return quotient
     return Apply(dtype, shape, operation, operands, primitive.cost)
 
 
 def _require_defined(frame: Frame, node: Node, shape: Shape, rejects: Any, fault: Fault) -> None:
+    if not frame.analysis.ranges.at(node)[1].may_be(rejects):
+        return
     right = frame[node.inputs[1]]
     if isinstance(right, Val):
         undefined = rejects(right) & (count(shape) != 0)
@@ -75,7 +74,7 @@ def _clamped(frame: Frame, node: Node, x: Val, y: Val) -> Val | None:
             floored[result] = x
         return result
     is_start = node.outputs[0] in frame.analysis.slice_starts
-    if x not in floored or not is_start or frame.analysis.ranges[node.inputs[1]][0] < 0:
+    if x not in floored or not is_start or frame.analysis.ranges.at(node)[1].low < 0:
         return None
     index = floored[x]
     position = f.variable(x.type, index)
@@ -91,14 +90,16 @@ def _settled_by_ranges(frame: Frame, node: Node) -> Val | None:
         return None
     if is_float(node.outputs[0].tensor_type.dtype):
         return None
-    (a, b), (c, d) = (frame.analysis.ranges[value] for value in node.inputs)
+    a, b = frame.analysis.ranges.at(node)
     x, y = (frame[value] for value in node.inputs)
     if primitive in (ew.minimum, ew.maximum):
-        ordered = (x, y) if b <= c else (y, x) if d <= a else None
+        ordered = (
+            (x, y) if a.is_less(b.shifted(1, 1)) else (y, x) if b.is_less(a.shifted(1, 1)) else None
+        )
         if ordered is None or (x in frame.code.floored and primitive is ew.minimum):
             return _clamped(frame, node, x, y)
         return ordered[primitive is ew.maximum]
-    if a < 0 or c <= 0:
+    if a.low < 0 or b.low <= 0:
         return None
     x, y, type_ = frame.f.cast(x, x.type.unsigned), frame.f.cast(y, y.type.unsigned), x.type
     return frame.f.cast(x % y if primitive is ew.remainder else x // y, type_)

@@ -7,6 +7,8 @@ from typing import Any, TypeVar
 
 import numpy as np
 
+from anabranch.analysis.cost import guessed_count
+from anabranch.analysis.intervals import Interval
 from anabranch.backends.llvm.emit.emitter import I64, PTR, Index, Type, Val
 from anabranch.backends.llvm.lower import views
 from anabranch.backends.llvm.lower.expressions import (
@@ -19,7 +21,6 @@ from anabranch.backends.llvm.lower.expressions import (
     Splat,
     Storage,
     count,
-    guessed_count,
 )
 from anabranch.backends.llvm.lower.frame import Frame
 from anabranch.backends.llvm.lower.kernels import run_nest
@@ -52,8 +53,8 @@ def _indices(node: Node) -> Sequence[Value]:
 
 def _proved(frame: Frame, node: Node) -> list[bool]:
     """For each tensor of indices, whether all are known to be positions."""
-    extents = zip(_indices(node), node.inputs[0].tensor_type.shape, strict=False)
-    return [frame.analysis.ranges.fits(index, 1, extent) for index, extent in extents]
+    bounds = frame.analysis.ranges.at(node)[-len(_indices(node)) :]
+    return list(map(Interval.lies_on, bounds, node.inputs[0].tensor_type.shape))
 
 
 def _each_position(

@@ -42,26 +42,21 @@ def checked_position(frame: Frame, index: Index, size: Index, wrap: bool) -> Any
 
 @rule(indexing.checked_index)
 def lower_checked_index(frame: Frame, node: Node) -> Any:
-    index, size = node.inputs
-    ranges = frame.analysis.ranges
-    if ranges.fits(index, 1, size.as_extent()):
+    (index, size), (at, length) = node.inputs, frame.analysis.ranges.at(node)
+    if at.low >= 0 and at.is_less(length):
         return frame[index]
-    extent = frame.index(size) if ranges[size][0] >= 0 else frame.f.maximum(frame[size], 0)
-    return checked_position(
-        frame, frame.index(index), extent, node.attrs["wrap"] and ranges[index][0] < 0
-    )
+    extent = frame.index(size) if length.low >= 0 else frame.f.maximum(frame[size], 0)
+    return checked_position(frame, frame.index(index), extent, node.attrs["wrap"] and at.low < 0)
 
 
-def _checked_starts(
-    frame: Frame, x: Value, starts: Sequence[Value], part: Value, shape: Shape, steps: Sequence[int]
-) -> list[Index]:
-    """The starts of a box of `shape` that lies within `x`."""
+def _checked_starts(frame: Frame, node: Node, starts: Sequence[Value], shape: Shape) -> list[Index]:
+    """The starts of a box of `shape` that lies within the node's first operand."""
+    x, steps = node.inputs[0], node.attrs["steps"]
     f, code, result = frame.f, frame.code, []
     for axis, (start, length, step) in enumerate(zip(starts, shape, steps, strict=True)):
         first, extent = frame.index(start), frame.shape(x)[axis]
         result.append(first)
-        known = part.tensor_type.shape[axis], x.tensor_type.shape[axis]
-        if step == 1 and frame.analysis.ranges.fits(start, *known):
+        if frame.analysis.ranges.stays_inside(node, axis):
             continue
         code.require(length >= 0, NEGATIVE_SIZE, length)
         if isinstance(length, int) and length <= 1:
@@ -85,7 +80,7 @@ def lower_slice(frame: Frame, node: Node) -> Any:
             whole, frame.shape(x), requested_shape(frame, sizes), strict=True
         )
     )
-    firsts = _checked_starts(frame, x, starts, node.outputs[0], shape, steps)
+    firsts = _checked_starts(frame, node, starts, shape)
     return viewed(frame, x, lambda source: views.box(source, firsts, shape, steps))
 
 
@@ -93,7 +88,7 @@ def lower_slice(frame: Frame, node: Node) -> Any:
 def lower_update_slice(frame: Frame, node: Node) -> Any:
     (x, update, *starts), steps = node.inputs, node.attrs["steps"]
     shape = frame.shape(update)
-    firsts = _checked_starts(frame, x, starts, update, shape, steps)
+    firsts = _checked_starts(frame, node, starts, shape)
     old, new = frame.expression(x), frame.expression(update)
     is_in_step = (
         isinstance(old, Array)

@@ -2,6 +2,7 @@
 
 from typing import Any
 
+from anabranch.analysis.cost import guessed_count
 from anabranch.backends.llvm.emit.emitter import I64, Index
 from anabranch.backends.llvm.lower import views
 from anabranch.backends.llvm.lower.expressions import (
@@ -12,7 +13,6 @@ from anabranch.backends.llvm.lower.expressions import (
     Ramp,
     Shape,
     count,
-    guessed_count,
     is_interleaved,
     is_one,
 )

@@ -171,7 +171,7 @@ def _repeat(
     """Emits the trips, with `start` before the first. `test` points to whether to go on."""
     f, code = frame.f, frame.code
     work, steps = frame.analysis.work(node), frame.analysis.uncharged[node.regions[0]]
-    each = frame.analysis.trip_work(node)
+    each = frame.analysis.work.of_trip(node)
     counter = f.variable(I64, 0)
     f.is_hot |= work > _UNPOLLED_WORK
 

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from typing import Any
 
-from anabranch.analysis.queries import is_loop
+from anabranch.analysis.loops import is_loop
 from anabranch.backends.llvm.emit.emitter import Index
 from anabranch.backends.llvm.kernels import matmul
 from anabranch.backends.llvm.lower import views

@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from anabranch.analysis.cost import guessed_count
 from anabranch.backends.llvm.emit.emitter import I64, Type
 from anabranch.backends.llvm.lower import arithmetic, views
 from anabranch.backends.llvm.lower.expressions import (
@@ -14,7 +15,6 @@ from anabranch.backends.llvm.lower.expressions import (
     Splat,
     cost,
     count,
-    guessed_count,
     has_unknown_cuts,
     is_one,
     static_count,

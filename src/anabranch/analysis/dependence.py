@@ -1,4 +1,4 @@
-"""Finds out whether a node, with all inside it, treats an axis as a batch of independent problems.
+"""Dependence along axes: whether a node, with all inside it, treats one as independent problems.
 
 Each op ties axes of its operands to axes of its result, and works along the others. The batch is
 every axis tied to the one asked about. Nothing may work along it, except to sum over it: such a
@@ -13,10 +13,10 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from anabranch.analysis.queries import is_loop, reachable
+from anabranch.analysis.loops import carried, is_loop, region_flows, stacked
+from anabranch.analysis.queries import maker, reachable, shape_of
 from anabranch.ir.graph import Node, Value
 from anabranch.ir.types import TensorType, is_float
-from anabranch.passes.rewriting import maker, shape_of
 from anabranch.primitives import elementwise, indexing, layout, reductions
 
 Axis = tuple[Value, int]
@@ -94,25 +94,15 @@ def _is_zero(value: Value) -> bool:
 def _edges(node: Node) -> Iterator[Sequence[Value]]:
     """For each output of a node with regions that is not stacked, the values that become it."""
     if is_loop(node):
-        (body,) = node.regions
-        yield from zip(node.outputs, node.inputs[1:], body.params[1:], body.results, strict=False)
+        yield from ((each.output, *each[:3]) for each in carried(node))
     else:
         yield from zip(node.outputs, *(region.results for region in node.regions), strict=True)
 
 
-def _stacked(node: Node) -> Iterator[tuple[Value, Value]]:
-    carried = len(node.inputs) - 1 if is_loop(node) else len(node.outputs)
-    return zip(node.regions[0].results[carried:], node.outputs[carried:], strict=True)
-
-
 def _terms(node: Node) -> Iterator[tuple[Value, Value]]:
     """Each (term, total) where the node only adds a value, or parts of it, into another."""
-    if is_loop(node):
-        for output, start, param, result in _edges(node):
-            yield from ((start, param), (result, param), (param, output))
-        yield from _stacked(node)
-    elif node.regions:
-        yield from ((result, output) for output, *results in _edges(node) for result in results)
+    if node.regions:
+        yield from region_flows(node)
     elif node.primitive in (elementwise.add, elementwise.subtract, elementwise.negative):
         yield from ((value, node.outputs[0]) for value in node.inputs)
     elif node.attrs.get("mode") in (None, "set", "add"):
@@ -151,7 +141,7 @@ def _region_ties(node: Node) -> Iterator[list[Axis]]:
         if is_loop(node) and _is_zero(values[1]):  # the same zeros may start a total too
             values = [values[0], *values[2:]]
         yield from _alike(values, range(len(shape_of(values[0]))))
-    for row, rows in _stacked(node):
+    for row, rows in stacked(node):
         yield from ([(row, axis), (rows, axis + 1)] for axis in range(len(shape_of(row))))
 
 

@@ -2,16 +2,18 @@
 
 from collections.abc import Sequence
 
+from anabranch.analysis.loops import carried, is_loop
+from anabranch.analysis.queries import same_value
 from anabranch.ir import regions
 from anabranch.ir.graph import Node, Region, Value
 from anabranch.ir.types import ListType, TensorType
-from anabranch.passes.rewriting import same_value
 
 
 class Aliases:
     """Inner regions are read first, so one walk sees through any depth of nesting."""
 
-    def __init__(self, program: Region) -> None:
+    def __init__(self, program: Region, *, through_calls: bool = True) -> None:
+        self._through_calls = through_calls
         self._sources: dict[Value, Value] = {}
         self._visit(program)
 
@@ -29,15 +31,16 @@ class Aliases:
 
     def _visit(self, region: Region) -> None:
         for node in region.nodes:
-            if node.primitive is regions.call:
+            is_inlined = node.primitive is regions.call and self._through_calls
+            if is_inlined:
                 self._sources.update(zip(node.regions[0].params, node.inputs, strict=True))
             for inner in node.regions:
                 self._visit(inner)
-            if node.primitive is regions.call:
+            if is_inlined:
                 self._sources.update(zip(node.outputs, node.regions[0].results, strict=True))
             elif node.primitive is regions.case:
                 self._visit_case(node)
-            elif node.regions:
+            elif is_loop(node):
                 self._visit_loop(node)
 
     def _visit_case(self, node: Node) -> None:
@@ -52,12 +55,10 @@ class Aliases:
                 self._sources[output] = earlier[column]
 
     def _visit_loop(self, node: Node) -> None:
-        (body,) = node.regions
         tested = node.attrs.get("tested", False)
-        carried = zip(node.inputs[1:], body.params[1:], body.results, node.outputs, strict=False)
         unchanged = [
             (initial, param, output)
-            for initial, param, result, output in list(carried)[tested:]
+            for initial, param, result, output in carried(node)[tested:]
             if self[result] is param or same_value(self[result], self[initial])
             if _can_stand_for(initial, param)
         ]
