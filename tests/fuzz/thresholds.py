@@ -8,9 +8,8 @@ from anabranch.backends.llvm.lower.rules import gathering, indexing, layout, loo
 from anabranch.backends.llvm.runtime import reporting
 from anabranch.passes import combining, outlining
 from anabranch.passes.autodiff import segments, undoing
-from anabranch.passes.batching import outer_products, strategy, tiling, variation
-from anabranch.passes.optimise import array_of_structs as planes
-from anabranch.passes.optimise import bundles, fission, loop_products, vectors
+from anabranch.passes.batching import divergence, outer_products, strategy, tiling
+from anabranch.passes.optimise import array_of_structs, bundles, fission, loop_products, slp
 
 _LOWERED = {
     bundles: {"_FEWEST_LANES": 2},
@@ -30,7 +29,7 @@ _LOWERED = {
     nests: {"_LONG_SUM": 4},
     outer_products: {"_SMALLEST": 2},
     outlining: {"_FUNCTION_WEIGHT": 60, "_FUNCTION_DEPTH": 3, "_HUGE_WEIGHT": 300},
-    planes: {"_FEWEST_PAIRS": 1},
+    array_of_structs: {"_FEWEST_PAIRS": 1},
     reporting: {"BUDGET": 24},
     regions: {"_BEYOND_CACHE": 64},
     segments: {"_FIRST_SEGMENT": 1},
@@ -45,8 +44,8 @@ _LOWERED = {
         "_FEWEST_ROWS": 1,
     },
     undoing: {"_WORTH_UNDOING": 0},
-    variation: {"LARGE_PART": 2},
-    vectors: {"_WORTHWHILE": 100},
+    divergence: {"LARGE_PART": 2},
+    slp: {"_WORTHWHILE": 100},
     views: {"_LONG_SLICE": 1},
 }
 

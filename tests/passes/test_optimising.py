@@ -3,7 +3,7 @@ import pytest
 
 import anabranch as ab
 from anabranch.backends.reference import interpret
-from anabranch.passes.optimise.selecting import select_small_branches
+from anabranch.passes.optimise.if_conversion import convert_ifs
 from anabranch.passes.pipeline import optimise, run_passes, simplify
 from helpers.passes import names, only, rewritten, traced
 
@@ -129,7 +129,7 @@ def test_under_vmap_a_small_branch_becomes_a_selection_unless_it_may_fail():
 
     numbers = np.arange(6)
     before = simplify(traced(ab.vmap(f), numbers))
-    after = run_passes(before, [select_small_branches])
+    after = run_passes(before, [convert_ifs])
     assert "floor_divide" in names(only(after, "case").regions[1])
     assert interpret(after, [numbers])[0].tolist() == [0, 0, 0, 3, 3, 3]
 

@@ -28,7 +28,7 @@ class Split:
     partial: set[Value]
 
 
-class Ties:
+class AxisDependence:
     def __init__(self, root: Node) -> None:
         self.nodes = [root, *(node for region in root.regions for node in region.walk())]
         self.tied: dict[Axis, list[Axis]] = defaultdict(list)

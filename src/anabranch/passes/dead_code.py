@@ -1,4 +1,4 @@
-"""Removes what no result and no effect depends on, unused loop variables included.
+"""Dead code elimination, unused loop variables included.
 
 Liveness spreads backwards along a worklist, so a value that only feeds itself round a loop is dead.
 """

@@ -6,14 +6,14 @@ from collections.abc import Callable, Sequence
 from anabranch.ir.graph import Region
 from anabranch.ir.verifier import verify
 from anabranch.passes.dead_code import remove_dead_code
-from anabranch.passes.optimise.array_of_structs import split_coordinates
+from anabranch.passes.optimise.array_of_structs import to_struct_of_arrays
 from anabranch.passes.optimise.hoisting import hoist_invariants
 from anabranch.passes.optimise.loop_products import move_products_out_of_loops
 from anabranch.passes.optimise.narrowing import narrow_products
 from anabranch.passes.optimise.scalars import scalarise
 from anabranch.passes.optimise.scheduling import read_before_updating
-from anabranch.passes.optimise.top_k import find_only_read_places
-from anabranch.passes.optimise.vectors import pack_scalars
+from anabranch.passes.optimise.slp import vectorise_scalars
+from anabranch.passes.optimise.top_k import sorts_to_top_k
 from anabranch.passes.simplify.simplifier import simplify_nodes
 from anabranch.support.limits import deep_recursion
 
@@ -41,10 +41,10 @@ def simplify(program: Region) -> Region:
 def optimise(program: Region) -> Region:
     """Prepares a simplified program for native code. Only sums and products may be reordered."""
     passes = [
-        find_only_read_places,
-        split_coordinates,
+        sorts_to_top_k,
+        to_struct_of_arrays,
         scalarise,
-        pack_scalars,
+        vectorise_scalars,
         narrow_products,
         hoist_invariants,
         move_products_out_of_loops,

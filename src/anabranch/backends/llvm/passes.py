@@ -5,8 +5,8 @@ from anabranch.ir.graph import Region
 from anabranch.passes.batching.outer_products import stack_factors
 from anabranch.passes.batching.strategy import batch_maps
 from anabranch.passes.batching.tiling import tile_loops
-from anabranch.passes.optimise.fission import compute_ahead
-from anabranch.passes.optimise.selecting import select_small_branches
+from anabranch.passes.optimise.fission import split_loops
+from anabranch.passes.optimise.if_conversion import convert_ifs
 from anabranch.passes.outlining import outline
 from anabranch.passes.pipeline import optimise, run_passes
 
@@ -16,6 +16,6 @@ def prepare(program: Region, target: Target) -> Region:
         return tile_loops(program, target.threads)
 
     batched = run_passes(
-        program, [compute_ahead, stack_factors, select_small_branches, batch_maps, _tile_loops]
+        program, [split_loops, stack_factors, convert_ifs, batch_maps, _tile_loops]
     )
     return run_passes(optimise(batched), [outline])

@@ -80,10 +80,10 @@ def checked_stablehlo(program: Region) -> Checked:
             message = "an accelerator cannot print. Return the values, and print them on the CPU."
             raise UnsupportedError(locate(message, node.origin))
     buffered = _with_buffers(run_passes(program, [add_guards, remove_dead_code]))
-    recording = _Recording()
-    plain = run_passes(buffered, [recording.program, remove_dead_code])
+    failures = _FirstFailure()
+    plain = run_passes(buffered, [failures.program, remove_dead_code])
     with deep_recursion():
-        return Checked(write_module(plain, "region", (), ()), list(recording.sites.values()))
+        return Checked(write_module(plain, "region", (), ()), list(failures.sites.values()))
 
 
 def _with_buffers(program: Region) -> Region:
@@ -145,7 +145,7 @@ class _Plain(Replay):
         return outputs[added:]
 
 
-class _Recording(_Plain):
+class _FirstFailure(_Plain):
     """Keeps the first failure in cells. Checks share the cells for values of the same type."""
 
     def __init__(self) -> None:

@@ -4,8 +4,8 @@ Forward mode (`forward_mode`) is one replay that carries a tangent beside each v
 (`backward.linearize`) has four steps:
 
     preparation   puts every derivative in a form that can be transposed node by node
-    plan          decides what the backward sweep recomputes, and what is saved for it
+    residuals     decides what the backward sweep recomputes, and what is saved for it
                   (`undoing` spares it from saving the arrays that a loop updates in place)
-    recording     stages the forward sweep, which saves those values
+    forward_sweep stages the forward sweep, which saves those values
     backward      stages the backward sweep, with a loop for each loop and a case for each case
 """

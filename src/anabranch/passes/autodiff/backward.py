@@ -16,10 +16,10 @@ from anabranch.ir.graph import Node, Region, Value
 from anabranch.ir.types import ListType, Size
 from anabranch.passes.autodiff.activity import Activity
 from anabranch.passes.autodiff.cotangents import Cotangents
+from anabranch.passes.autodiff.forward_sweep import ForwardSweep, unpack
 from anabranch.passes.autodiff.markers import Rerun
-from anabranch.passes.autodiff.plan import Frame
 from anabranch.passes.autodiff.preparation import prepare
-from anabranch.passes.autodiff.recording import Recording, unpack
+from anabranch.passes.autodiff.residuals import MirroredRegion
 from anabranch.passes.autodiff.rules import Gaps, pull_back
 from anabranch.passes.autodiff.segments import in_segments
 from anabranch.passes.autodiff.undoing import make_plan
@@ -58,47 +58,49 @@ class Linearization:
         quiet: bool = False,
     ) -> None:
         prepared, activity = prepare(region, bindings, inputs, outputs)
-        self._record = Recording(make_plan(prepared, activity), quiet)
-        self.results = self._record.region(prepared, [bindings[value] for value in inputs])
+        self._forward = ForwardSweep(make_plan(prepared, activity), quiet)
+        self.results = self._forward.region(prepared, [bindings[value] for value in inputs])
 
     def pull(
         self, seeds: dict[int, Seed], totals: Sequence[Operand | None] = (), in_map: bool = False
     ) -> list[Operand]:
         """The cotangents of the inputs, added into any `totals`. `seeds` are by position."""
-        root = self._record.plan.root
-        cursors = {frame: self._record.tapes[frame.tapes[0]].length() for frame in root.all_taping}
-        sweep = _Sweep(self._record, root, cursors, {}, (), in_map)
+        root = self._forward.plan.root
+        cursors = {
+            mirror: self._forward.tapes[mirror.tapes[0]].length() for mirror in root.all_taping
+        }
+        sweep = _BackwardSweep(self._forward, root, cursors, {}, (), in_map)
         sweep.give(root.region.params[: len(totals)], totals)
         sweep.run(seeds)
         return [sweep.take(param) for param in root.region.params]
 
 
-class _Sweep:
-    """One frame, backwards. `cursors` says how much of each frame's tapes is still to be read."""
+class _BackwardSweep:
+    """One region, backwards. `cursors` says how much of each region's tapes is still to be read."""
 
     def __init__(
         self,
-        record: Recording,
-        frame: Frame,
-        cursors: dict[Frame, Any],
+        forward: ForwardSweep,
+        mirror: MirroredRegion,
+        cursors: dict[MirroredRegion, Any],
         known: dict[Value, Value],
         indices: tuple[Any, ...],
         in_map: bool,
     ) -> None:
-        self.record, self.plan, self.activity = record, record.plan, record.plan.activity
-        self.frame = frame
+        self.forward, self.plan, self.activity = forward, forward.plan, forward.plan.activity
+        self.mirror = mirror
         self.cursors = dict(cursors)
         self.known = dict(known)
         self.indices = indices  # of the loops around, outermost first
         self.in_map = in_map
         self.cotangents = Cotangents(self.blank)
-        if frame.tapes:
-            position = self.cursors[frame] = bind(elementwise.subtract, cursors[frame], 1)
-            for tape in frame.tapes:
-                items = unpack(tape, record.tapes[tape].get(position))
+        if mirror.tapes:
+            position = self.cursors[mirror] = bind(elementwise.subtract, cursors[mirror], 1)
+            for tape in mirror.tapes:
+                items = unpack(tape, forward.tapes[tape].get(position))
                 self.known.update(zip(tape, map(unwrap, items), strict=True))
-        for value in frame.exported:
-            self.known[value] = unwrap(_element(wrap(unwrap(record.exported[value])), indices))
+        for value in mirror.exported:
+            self.known[value] = unwrap(_element(wrap(unwrap(forward.exported[value])), indices))
 
     def primal(self, value: Value) -> Operand:
         """A value of the forward sweep. Recomputation waits until now, to keep lifetimes short."""
@@ -106,7 +108,7 @@ class _Sweep:
         while pending:
             last = pending[-1]
             if last not in self.known and last not in self.plan.recomputed:
-                self.known[last] = self.record[last]
+                self.known[last] = self.forward[last]
             if last in self.known:
                 pending.pop()
                 continue
@@ -143,16 +145,16 @@ class _Sweep:
         return bind(layout.reshape, total, *self.blank(value).shape)
 
     def is_reused(self, value: Value) -> bool:
-        """Whether work on it can leave the loop or map that this frame is the body of."""
-        if self.frame.is_loop:
+        """Whether work on it can leave the loop or map that this region is the body of."""
+        if self.mirror.is_loop:
             return not self.plan.varies(value)
-        return self.in_map and self.frame.node is None and _is_shared(unwrap(self.primal(value)))
+        return self.in_map and self.mirror.node is None and _is_shared(unwrap(self.primal(value)))
 
     def run(self, seeds: dict[int, Seed], skipped: Container[Node] = ()) -> None:
         for at, seed in seeds.items():
-            if (result := self.frame.region.results[at]) in self.activity:
+            if (result := self.mirror.region.results[at]) in self.activity:
                 self.cotangents.add(result, *seed)
-        for node in reversed(self.frame.region.nodes):
+        for node in reversed(self.mirror.region.nodes):
             if node not in skipped and any(output in self.cotangents for output in node.outputs):
                 with standing_for(node):
                     self.node(node)
@@ -195,22 +197,26 @@ class _Sweep:
             if value in self.activity:
                 self.cotangents.add(value, part)
 
-    def imports(self, frames: Sequence[Frame]) -> dict[Value, Value]:
-        return {value: unwrap(self.primal(value)) for frame in frames for value in frame.imports}
+    def imports(self, mirrors: Sequence[MirroredRegion]) -> dict[Value, Value]:
+        return {value: unwrap(self.primal(value)) for mirror in mirrors for value in mirror.imports}
 
     def case(self, node: Node) -> None:
-        frames = [self.plan.frames[region] for region in node.regions]
-        taping = [each for frame in frames for each in frame.all_taping]
-        seeds, known = self.seeds(node.outputs), self.imports(frames)
+        mirrors = [self.plan.mirrors[region] for region in node.regions]
+        taping = [each for mirror in mirrors for each in mirror.all_taping]
+        seeds, known = self.seeds(node.outputs), self.imports(mirrors)
         captured = self.activity.captures(node)
         totals = [self.cotangents.detach(value) for value in captured]
         undone = {at: out for at, out in enumerate(node.outputs) if out in self.plan.undone}
         earlier = [self.plan.undone[output] for output in undone.values()]
 
-        def branch(frame: Frame) -> Any:
+        def branch(mirror: MirroredRegion) -> Any:
             def run() -> list[Operand]:
-                here = known | {frame.region.results[at]: self.known[v] for at, v in undone.items()}
-                inner = _Sweep(self.record, frame, self.cursors, here, self.indices, self.in_map)
+                here = known | {
+                    mirror.region.results[at]: self.known[v] for at, v in undone.items()
+                }
+                inner = _BackwardSweep(
+                    self.forward, mirror, self.cursors, here, self.indices, self.in_map
+                )
                 inner.give(captured, totals)
                 inner.run(seeds)
                 return [
@@ -221,22 +227,22 @@ class _Sweep:
 
             return run
 
-        outputs = iter(stage_case(self.primal(node.inputs[0]), [branch(each) for each in frames]))
+        outputs = iter(stage_case(self.primal(node.inputs[0]), [branch(each) for each in mirrors]))
         self.give(captured, outputs)
         self.cursors.update(zip(taping, outputs, strict=False))
         self.known.update(zip(earlier, map(unwrap, outputs), strict=True))
 
     def loop(self, node: Node) -> None:
         (region,) = node.regions
-        frame, params = self.plan.frames[region], region.params[1:]
+        mirror, params = self.plan.mirrors[region], region.params[1:]
         slots = [at for at, param in enumerate(params) if param in self.activity]
         undone = [at for at in slots if params[at] in self.plan.restored]
         rows = _rows_read(node, self.activity)
         captured = [value for value in self.activity.captures(node) if value not in rows]
-        stacks, known = self.seeds(node.outputs, len(params)), self.imports([frame])
+        stacks, known = self.seeds(node.outputs, len(params)), self.imports([mirror])
         initial = [
             *(self.take(node.outputs[at]) for at in slots),
-            *(self.cursors[each] for each in frame.all_taping),
+            *(self.cursors[each] for each in mirror.all_taping),
             *(self.primal(node.outputs[at]) for at in undone),
             *(self.cotangents.take(value) for value in captured),
         ]
@@ -244,15 +250,17 @@ class _Sweep:
         def body(index: Any, carried: list[Operand]) -> list[Operand]:
             state = iter(carried)
             seeds = {at: Seed(next(state)) for at in slots}
-            cursors = {each: next(state) for each in frame.all_taping}
+            cursors = {each: next(state) for each in mirror.all_taping}
             here = known | {region.results[at]: unwrap(next(state)) for at in undone}
             here[region.params[0]] = unwrap(index)
-            inner = _Sweep(self.record, frame, cursors, here, (*self.indices, index), self.in_map)
+            inner = _BackwardSweep(
+                self.forward, mirror, cursors, here, (*self.indices, index), self.in_map
+            )
             inner.give(captured, state)
             inner.run(seeds | {at: d.row(index) for at, d in stacks.items()}, set(rows.values()))
             return [
                 *(inner.take(params[at]) for at in slots),
-                *(inner.cursors[each] for each in frame.all_taping),
+                *(inner.cursors[each] for each in mirror.all_taping),
                 *(inner.known[params[at]] for at in undone),
                 *(inner.cotangents.take(value) for value in captured),
                 *(inner.take(read.outputs[0]) for read in rows.values()),
@@ -262,7 +270,7 @@ class _Sweep:
         attrs: dict[str, Any] = node.attrs | {"tested": False, "reverse": not node.attrs["reverse"]}
         outputs = iter(stage_loop(count, initial, body, **attrs))
         self.give([node.inputs[at + 1] for at in slots], outputs)
-        self.cursors.update(zip(frame.all_taping, outputs, strict=False))
+        self.cursors.update(zip(mirror.all_taping, outputs, strict=False))
         for at, array in zip(undone, outputs, strict=False):
             if node.outputs[at] in self.plan.undone:
                 self.known[node.inputs[at + 1]] = unwrap(array)

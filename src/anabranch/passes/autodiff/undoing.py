@@ -10,32 +10,32 @@ from anabranch.ir import regions
 from anabranch.ir.graph import Node, Region, Value
 from anabranch.ir.types import TensorType
 from anabranch.passes.autodiff.activity import Activity
-from anabranch.passes.autodiff.plan import Frame, Plan
+from anabranch.passes.autodiff.residuals import MirroredRegion, Residuals
 from anabranch.primitives import effects
 
 _WORTH_UNDOING = 64  # elements
 
 
-def make_plan(region: Region, activity: Activity) -> Plan:
+def make_plan(region: Region, activity: Activity) -> Residuals:
     """Plans without undoing, and again if that would save arrays which can be undone."""
-    plan = Plan(region, activity, {})
+    plan = Residuals(region, activity, {})
     undone: dict[Value, Value] = {}
     versions: set[Value] = set()
-    for frame in plan.frames.values():
-        for slot, param in enumerate(frame.region.params[1:] if frame.is_loop else ()):
+    for mirror in plan.mirrors.values():
+        for slot, param in enumerate(mirror.region.params[1:] if mirror.is_loop else ()):
             count = param.type.count if isinstance(param.type, TensorType) else 0
             if param in activity and (count is None or count > _WORTH_UNDOING):
-                chain = _Chain(plan, frame, slot)
+                chain = _Chain(plan, mirror, slot)
                 if versions.isdisjoint(chain.versions) and chain.pays():
                     undone |= chain.earlier
                     versions |= chain.versions
-    return Plan(region, activity, undone, versions) if undone else plan
+    return Residuals(region, activity, undone, versions) if undone else plan
 
 
 class _Chain:
     """The versions of one carried array. `earlier` maps each step's output to its input."""
 
-    def __init__(self, plan: Plan, body: Frame, slot: int) -> None:
+    def __init__(self, plan: Residuals, body: MirroredRegion, slot: int) -> None:
         self.plan = plan
         self.body = body
         self.first = body.region.params[slot + 1]
@@ -45,9 +45,9 @@ class _Chain:
         # The versions that each value is, or may be recomputed from.
         self.origins = {version: {version} for version in self.versions}
 
-    def _walk_back(self, frame: Frame, value: Value) -> Value | None:
-        """The version with which the frame starts, if only steps lead from that to `value`."""
-        while value.node is not None and self.plan.homes.get(value) is frame:
+    def _walk_back(self, mirror: MirroredRegion, value: Value) -> Value | None:
+        """The version with which the region starts, if only steps lead from that to `value`."""
+        while value.node is not None and self.plan.homes.get(value) is mirror:
             before = self._before(value.node, value.node.outputs.index(value))
             if before is None or value not in self.plan.activity:
                 return None
@@ -57,10 +57,10 @@ class _Chain:
         return value
 
     def _before(self, node: Node, at: int) -> Value | None:
-        if not self.plan.mirrors(node):
+        if not self.plan.is_mirrored(node):
             is_step = node.primitive.update or node.primitive is effects.require
             return node.inputs[0] if is_step else None
-        starts = {self._walk_back(self.plan.frames[r], r.results[at]) for r in node.regions}
+        starts = {self._walk_back(self.plan.mirrors[r], r.results[at]) for r in node.regions}
         if node.primitive is regions.case:
             return starts.pop() if len(starts) == 1 else None
         if at + 1 >= len(node.inputs) or starts != {node.regions[0].params[at + 1]}:
@@ -74,9 +74,9 @@ class _Chain:
         saved = [*self.body.all_exported, *(v for tape in self.body.all_tapes for v in tape)]
         return any(value in self.origins for value in saved)
 
-    def _is_read_in_time(self, frame: Frame, current: Value) -> bool:
+    def _is_read_in_time(self, mirror: MirroredRegion, current: Value) -> bool:
         """Whether the backward sweep wants only the version that it has at each point."""
-        for node in frame.region.nodes:
+        for node in mirror.region.nodes:
             after = next((output for output in node.outputs if output in self.earlier), None)
             if not node.regions and after is None and node.outputs:
                 sources = set().union(*(self.origins.get(value, ()) for value in node.inputs))
@@ -86,7 +86,9 @@ class _Chain:
                 continue
             if any(self.origins.get(v, set()) - {current} for v in self.plan.read_for(node)):
                 return False
-            if self.plan.mirrors(node) and not self._is_read_in_time_inside(node, current, after):
+            if self.plan.is_mirrored(node) and not self._is_read_in_time_inside(
+                node, current, after
+            ):
                 return False
             if after is not None and self.earlier[after] is not current:
                 return False
@@ -94,11 +96,11 @@ class _Chain:
         return True
 
     def _is_read_in_time_inside(self, node: Node, current: Value, after: Value | None) -> bool:
-        frames = [self.plan.frames[region] for region in node.regions]
+        mirrors = [self.plan.mirrors[region] for region in node.regions]
         if after is not None:
             # What a step's regions take from outside is fetched before the step is undone.
             own = current if node.primitive is regions.case else None
             if any(v in self.origins and v is not own for r in node.regions for v in r.captures):
                 return False
             current = own or node.regions[0].params[node.outputs.index(after) + 1]
-        return all(self._is_read_in_time(frame, current) for frame in frames)
+        return all(self._is_read_in_time(mirror, current) for mirror in mirrors)

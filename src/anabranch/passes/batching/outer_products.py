@@ -24,7 +24,7 @@ _SMALLEST = 256
 def stack_factors(program: Region) -> Region:
     if not any(map(_outer_products, program.walk())):
         return program
-    return remove_harmless_dead_code(_Mover().program(program))
+    return remove_harmless_dead_code(_Factoriser().program(program))
 
 
 def _outer_products(node: Node) -> dict[int, Node]:
@@ -41,7 +41,7 @@ def _outer_products(node: Node) -> dict[int, Node]:
     }
 
 
-class _Mover(Replay):
+class _Factoriser(Replay):
     def loop(self, node: Node, count: Value, initial: list[Value]) -> Sequence[Any]:
         products = _outer_products(node)
         if not products:

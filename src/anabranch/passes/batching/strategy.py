@@ -15,8 +15,8 @@ from anabranch.ir import regions
 from anabranch.ir.graph import Node, Region, Value
 from anabranch.ir.types import is_exact
 from anabranch.passes.batching.axis import Batch
-from anabranch.passes.batching.lanes import Lanes
-from anabranch.passes.batching.variation import LARGE_PART, Variation
+from anabranch.passes.batching.divergence import LARGE_PART, Divergence
+from anabranch.passes.batching.vectoriser import Vectoriser
 from anabranch.passes.dead_code import remove_dead_code
 from anabranch.primitives import elementwise, indexing, layout, reductions
 from anabranch.tracing.replay import Replay
@@ -40,34 +40,34 @@ def batch_maps(program: Region) -> Region:
 
 
 class _Model:
-    def __init__(self, variation: Variation) -> None:
-        self.variation, self.varying = variation, variation.varying
+    def __init__(self, divergence: Divergence) -> None:
+        self.divergence, self.varying = divergence, divergence.varying
 
     def shares_weights(self, node: Node) -> bool:
         if node.primitive is not reductions.matmul or node.inputs[0].tensor_type.rank != 2:
             return False
         shared = [value for value in node.inputs if value not in self.varying]
-        is_picked = self.variation.picked_by(node) is not None
+        is_picked = self.divergence.picked_by(node) is not None
         return is_picked or (len(shared) == 1 and elements(shared[0]) >= _WORTHWHILE_WEIGHTS)
 
     def copies_large_parts(self, tile: int) -> bool:
         """Whether a tile would copy what one element alone reads or adds to where it lies."""
-        variation = self.variation
-        for value, (read, *_) in variation.picks.items():
+        divergence = self.divergence
+        for value, (read, *_) in divergence.picks.items():
             is_crowded = _GROUP * read.inputs[0].tensor_type.shape[0] <= tile  # type: ignore[operator]
-            if not (is_crowded and variation.is_only_multiplied(value)):
+            if not (is_crowded and divergence.is_only_multiplied(value)):
                 return True
         return any(
             node.primitive is indexing.update_slice
-            and node.outputs[0] in variation.totals
+            and node.outputs[0] in divergence.totals
             and elements(node.inputs[1]) >= LARGE_PART
             and not self.varying.isdisjoint(node.inputs[2:])
-            for node in variation.nodes
+            for node in divergence.nodes
         )
 
     def is_heavy(self, node: Node) -> bool:
         inside = (each for region in node.regions for each in region.walk())
-        computed = (node for node in inside if not self.variation.views.issuperset(node.outputs))
+        computed = (node for node in inside if not self.divergence.views.issuperset(node.outputs))
         return any(elements(v) > _LIGHT for n in computed for v in (*n.inputs, *n.outputs))
 
     def gains_from_products(self, region: Region) -> bool:
@@ -75,7 +75,7 @@ class _Model:
         return any(
             self.shares_weights(node)
             or (
-                not (self.variation.diverges(node) and node.primitive is not regions.case)
+                not (self.divergence.diverges(node) and node.primitive is not regions.case)
                 and any(map(self.gains_from_products, node.regions))
             )
             for node in region.nodes
@@ -87,7 +87,7 @@ class _Model:
         return sum(pair[0] for pair in pairs), sum(pair[1] for pair in pairs)
 
     def node_costs(self, node: Node) -> tuple[float, float]:
-        diverges = self.variation.diverges(node)
+        diverges = self.divergence.diverges(node)
         inner = [self.costs(region) for region in node.regions]
         if node.primitive is regions.case:
             alone, lanes = (sum(costs) for costs in zip(*inner, strict=True))
@@ -104,7 +104,7 @@ class _Model:
 
     def primitive_costs(self, node: Node) -> tuple[float, float]:
         primitive, is_update = node.primitive, node.primitive.update
-        if node.outputs and node.outputs[0] in self.variation.views:
+        if node.outputs and node.outputs[0] in self.divergence.views:
             is_strided = primitive.reads_part and node.inputs[0] in self.varying
             return 0, is_strided * elements(node.outputs[0])
         count = operations(node)
@@ -120,7 +120,7 @@ class _Model:
         if not any(value in self.varying for value in node.inputs):
             return alone, alone / _LANES
         places = node.inputs[1 + is_update :] if is_update or primitive.reads_part else ()
-        index = self.variation.body.params[0]
+        index = self.divergence.body.params[0]
         if any(place in self.varying and place is not index for place in places):
             return alone, 3 * count + is_update * elements(node.inputs[0]) / VECTOR
         return (alone, each * count / VECTOR) if vectorises else (each * count, (each + 1) * count)
@@ -128,15 +128,15 @@ class _Model:
 
 def _plan(model: _Model, count: int | None) -> tuple[int, bool] | None:
     """The elements in a tile, and whether they lie along the last axis; None for one by one."""
-    variation = model.variation
-    if not variation.can_batch():
+    divergence = model.divergence
+    if not divergence.can_batch():
         return None
-    if model.gains_from_products(variation.body):
+    if model.gains_from_products(divergence.body):
         # A product that only goes into a total is never built for each element.
         held = (
             v
-            for v in variation.varying
-            if not variation.is_only_summed(v) and v not in variation.picks
+            for v in divergence.varying
+            if not divergence.is_only_summed(v) and v not in divergence.picks
         )
         largest = max(map(estimated_bytes, held))
         tile = max(_SMALLEST_TILE, min(_LARGEST_TILE, _TILE_BYTES // max(largest, 1)))
@@ -146,11 +146,11 @@ def _plan(model: _Model, count: int | None) -> tuple[int, bool] | None:
         exact = next((n for n in range(tiles, 2 * tiles) if count % n == 0), tiles)
         return (count // exact, False) if count >= _SMALLEST_TILE else None
     if (
-        max(map(elements, variation.varying - variation.views)) > _LARGEST_IN_LANES
+        max(map(elements, divergence.varying - divergence.views)) > _LARGEST_IN_LANES
         or (count or _LANES) < VECTOR
     ):
         return None
-    alone, lanes = model.costs(variation.body)
+    alone, lanes = model.costs(divergence.body)
     return (min(_LANES, count or _LANES), True) if lanes < 0.7 * alone and count != 0 else None
 
 
@@ -159,7 +159,7 @@ class _Batcher(Replay):
         rows = [value.tensor_type for value in node.regions[0].results[len(initial) :]]
         if node.primitive is not regions.map_ or any(row.count is None for row in rows):
             return super().loop(node, count, initial)
-        model = _Model(Variation(node))
+        model = _Model(Divergence(node))
         plan = _plan(model, None if count.constant is None else int(count.constant))
         if plan is None or model.copies_large_parts(plan[0]):
             return super().loop(node, count, initial)
@@ -169,7 +169,7 @@ class _Batcher(Replay):
 
         def run_tile(number: Any, totals: list[Any]) -> list[Any]:
             batch = Batch(tile, is_last, start=bind(elementwise.multiply, number, tile))
-            return Lanes(self, model.variation, batch, totals, model.is_heavy).run()
+            return Vectoriser(self, model.divergence, batch, totals, model.is_heavy).run()
 
         def run_one(number: Any, totals: list[Any]) -> list[Value]:
             return self.region(node.regions[0], [bind(elementwise.add, covered, number), *totals])

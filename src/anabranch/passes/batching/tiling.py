@@ -13,7 +13,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from anabranch.analysis.cost import elements, estimated_bytes, operations
-from anabranch.analysis.dependence import Split, Ties
+from anabranch.analysis.dependence import AxisDependence, Split
 from anabranch.analysis.queries import shape_of
 from anabranch.ir import regions
 from anabranch.ir.graph import Node, Region, Value
@@ -76,7 +76,7 @@ def _plan(region: Region, position: int, threads: int) -> _Tiling | None:
     products = [node for node in loop.regions[0].walk() if node.primitive is reductions.matmul]
     if sum(map(_bytes, loop.reads())) < _CACHE_BYTES and not (products and threads > 1):
         return None
-    ties, size = Ties(loop), shape_of(state)[0]
+    ties, size = AxisDependence(loop), shape_of(state)[0]
     split = ties.split({state: 0})
     if split is None:
         return None
@@ -123,7 +123,7 @@ def _extend(plan: _Tiling, region: Region, position: int, whole: set[Value], may
             break
         if reads.isdisjoint(made) and reads.isdisjoint(late):
             continue
-        ties = Ties(node)
+        ties = AxisDependence(node)
         known = {value: axes[value] for value in ties.values if value in axes}
         split = ties.split(known) if known and reads.isdisjoint(late) else None
         if split is None or not whole.isdisjoint(split.axes) or (split.partial and not may_sum):

@@ -1,7 +1,7 @@
-"""Takes apart the short last axis of a sum over pairs of points, such as the forces between them.
+"""Splits the short last axis of a reduction into one tensor for each coordinate (AoS to SoA).
 
-Each coordinate becomes a tensor of its own. What the coordinates share, a distance for example, is
-then no broadcast but a common operand, and the whole computation fuses into one pass.
+What the coordinates share, such as the distance in a sum over pairs of points, is then no broadcast
+but a common operand, and the whole computation fuses into one pass.
 """
 
 from __future__ import annotations
@@ -22,7 +22,7 @@ _FEWEST_PAIRS = 25
 _LARGEST_TREE = 64
 
 
-def split_coordinates(program: Region) -> Region:
+def to_struct_of_arrays(program: Region) -> Region:
     sums = {node for node in program.walk() if _is_over_pairs(node)}
     if not sums:
         return program

@@ -1,4 +1,4 @@
-"""Takes the costly functions of a loop's inputs out of it, into a map that can use vectors.
+"""Loop fission: costly functions of a loop's inputs move to a map before it, which is vectorised.
 
 A sampler's `log(uniform[i])` is one, and so is whatever a backward sweep computes again from
 saved values. Each result takes as much memory as the sequence that it comes from.
@@ -24,7 +24,7 @@ _FEWEST_TRIPS = 32
 _MOST_ELEMENTS = 4
 
 
-def compute_ahead(program: Region) -> Region:
+def split_loops(program: Region) -> Region:
     plans: dict[Node, tuple[Region, list[Node]]] = {}
     pending = list(program.nodes)
     while pending:
@@ -35,7 +35,7 @@ def compute_ahead(program: Region) -> Region:
             pending += [inner for region in node.regions for inner in region.nodes]
     if not plans:
         return program
-    return remove_harmless_dead_code(_Mover(plans).program(program))
+    return remove_harmless_dead_code(_Fission(plans).program(program))
 
 
 def _plan(loop: Node) -> tuple[Region, list[Node]] | None:
@@ -72,7 +72,7 @@ def _reads_sequence(node: Node, loop: Node) -> bool:
     return any(at is body.params[0] and size == loop.inputs[0].as_extent() for at, size in axes)
 
 
-class _Mover(Replay):
+class _Fission(Replay):
     def __init__(self, plans: dict[Node, tuple[Region, list[Node]]]) -> None:
         super().__init__()
         self.plans = plans

@@ -1,4 +1,4 @@
-"""Moves out of each loop what is the same in every trip and cannot fail.
+"""Loop-invariant code motion, for nodes that cannot fail.
 
 Nothing leaves a branch. Inner loops go first, so a node rises as far as it can.
 """

@@ -45,7 +45,7 @@ class _Early:
     sequence: Value
 
 
-class _Block:
+class _Precomputed:
     """The products of `length` trips from `first` on. A map or a short loop has just one."""
 
     def __init__(self, loop: Node, count: Value, inputs: Value, weights: Value) -> None:
@@ -93,7 +93,7 @@ class _Block:
 
 
 def move_products_out_of_loops(program: Region) -> Region:
-    mover = _Mover()
+    mover = _ProductMover()
     for node in program.walk():
         if is_loop(node):
             mover.plan(node)
@@ -103,7 +103,7 @@ def move_products_out_of_loops(program: Region) -> Region:
     return remove_dead_code(moved, lambda node: node.may_fail and node not in mover.proved)
 
 
-class _Mover(Rewrite):
+class _ProductMover(Rewrite):
     def __init__(self) -> None:
         super().__init__()
         self.early: dict[Node, dict[Node, _Early]] = {}
@@ -163,7 +163,7 @@ class _Mover(Rewrite):
             outputs[at] = apply(elementwise.add, initial[at], summed)
         return outputs[: len(node.outputs)]
 
-    def before_loop(self, loop: Node, product: Node, early: _Early, count: Value) -> _Block:
+    def before_loop(self, loop: Node, product: Node, early: _Early, count: Value) -> _Precomputed:
         """Stages the first large product, and notes what is left of `product` for a trip."""
 
         def leftwards(x: Value) -> Value:
@@ -174,7 +174,7 @@ class _Mover(Rewrite):
         depths = [math.prod(shape_of(part)) // m for part in early.parts]
         first, depth = sum(depths[: early.position]), depths[early.position]
         inputs = apply(layout.reshape, self[early.sequence], count, m, depth)
-        block = _Block(loop, count, inputs, box(weights, (first, 0), (depth, n)))
+        block = _Precomputed(loop, count, inputs, box(weights, (first, 0), (depth, n)))
         others = [
             (parts, leftwards(box(weights, (start, 0), (stop - start, n))))
             for parts, start, stop in (

@@ -1,4 +1,4 @@
-"""Takes tensors of a few elements apart into scalars, which native code keeps in registers.
+"""Scalar replacement of aggregates: tensors of a few elements become scalars, kept in registers.
 
 Such a tensor is held as a list of scalars for as long as ops with known positions work on it,
 through loops and branches too. It is put together only where another op needs it whole.

@@ -1,4 +1,4 @@
-"""Where only a few places at one end of a sorted order are read, finds just those.
+"""Turns a sort into a top-k selection where only a few places at one end are read.
 
 `argsort(x)[:k]` becomes k searches for the least element that is left. The other places get zeros.
 """
@@ -26,7 +26,7 @@ _MOST_PLACES = 32
 _DEPTH = 4  # of the ops between the sort and the slice, such as those that reverse the order
 
 
-def find_only_read_places(program: Region) -> Region:
+def sorts_to_top_k(program: Region) -> Region:
     sorts = [node for node in program.walk() if node.primitive is reductions.argsort]
     if not sorts:
         return program
@@ -42,7 +42,7 @@ def find_only_read_places(program: Region) -> Region:
             for places in range(read.stop), range(read.start, size):
                 if 0 < len(places) <= min(_MOST_PLACES, size // 4):
                     plans[node] = places
-    return _Ranker(plans).program(program) if plans else program
+    return _TopK(plans).program(program) if plans else program
 
 
 def _places_read(value: Value, readers: dict[Value, list[Node | None]], depth: int) -> range:
@@ -61,7 +61,7 @@ def _places_read(value: Value, readers: dict[Value, list[Node | None]], depth: i
     return range(min(ends), max(ends) + 1) if ends else whole
 
 
-class _Ranker(Replay):
+class _TopK(Replay):
     def __init__(self, plans: dict[Node, range]) -> None:
         super().__init__()
         self.plans = plans

@@ -1,4 +1,4 @@
-"""Counters, the carried integers that move by a fixed step, and the loops that they end."""
+"""Induction variables, called counters here, and the trip counts that follow from them."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""What follows from a loop's index lying between 0 and its count."""
+"""Folds the comparisons, bounds checks and conversions that the ranges of integers decide."""
 
 from __future__ import annotations
 

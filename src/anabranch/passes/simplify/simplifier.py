@@ -16,7 +16,7 @@ from anabranch.passes.simplify.algebra import simplified
 from anabranch.passes.simplify.counting import Counter, Outside, find_counters, trips_by_test
 from anabranch.passes.simplify.filling import Fillings
 from anabranch.passes.simplify.indices import Indices
-from anabranch.passes.simplify.trips import Trips
+from anabranch.passes.simplify.trips import LoopSimplifier
 from anabranch.primitives import elementwise, layout
 from anabranch.tracing.scopes import FOLDED_ELEMENTS, context, evaluate, standing_for, unwrap
 
@@ -110,7 +110,7 @@ class Simplifier(Rewrite):
         if count.constant == 0 and keep_list_types(initial, node.outputs):
             outputs = [*initial, *map(_no_rows, node.outputs[len(initial) :])]
         else:
-            outputs = Trips(
+            outputs = LoopSimplifier(
                 self, node, count, initial, counters, tested and goes_on is None
             ).stage()
         return outputs if goes_on is None else [goes_on, *outputs[1:]]

@@ -24,7 +24,7 @@ if TYPE_CHECKING:
 _SHORT_LOOP = 1 << 24
 
 
-class Trips:
+class LoopSimplifier:
     """Carried values are known by their positions in the old loop, `node`."""
 
     def __init__(

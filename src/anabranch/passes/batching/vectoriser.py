@@ -1,4 +1,4 @@
-"""Rewrites a map's body to take a batch of elements at once, each still following its own path.
+"""Vectorises a map's body, control flow included: each element still follows its own path.
 
 Where elements part ways, a light branch or loop runs under a mask, and is skipped if no element
 takes it. A heavy branch runs once, on just the elements that take it, gathered together. A heavy
@@ -17,8 +17,8 @@ from anabranch.ir.graph import Node, Region, Value
 from anabranch.ir.types import is_bool
 from anabranch.passes.batching import rules
 from anabranch.passes.batching.axis import Batch, any_of, both, permuted, positions_of
-from anabranch.passes.batching.picking import grouped_product
-from anabranch.passes.batching.variation import Variation
+from anabranch.passes.batching.divergence import Divergence
+from anabranch.passes.batching.grouped_products import grouped_product
 from anabranch.primitives import elementwise, indexing, reductions
 from anabranch.tracing.cells import Cell
 from anabranch.tracing.replay import Replay
@@ -30,18 +30,18 @@ from anabranch.tracing.tensor import Tensor
 _UNGUARDED_NODES = 12  # a branch this short is quicker to run than to ask whether anyone needs it
 
 
-class Lanes(Replay):
+class Vectoriser(Replay):
     def __init__(
         self,
         outer: Replay,
-        variation: Variation,
+        divergence: Divergence,
         batch: Batch,
         totals: Sequence[Any],
         is_heavy: Callable[[Node], bool],
     ) -> None:
         super().__init__()
-        self.values.update((value, outer[value]) for value in variation.body.captures)
-        self.variation, self.batch, self.is_heavy = variation, batch, is_heavy
+        self.values.update((value, outer[value]) for value in divergence.body.captures)
+        self.divergence, self.batch, self.is_heavy = divergence, batch, is_heavy
         self.group: set[Node] | None = (
             None  # the nodes of the branch being run on gathered elements
         )
@@ -49,22 +49,22 @@ class Lanes(Replay):
 
     def run(self) -> list[Any]:
         """The totals, and then each stacked output's rows."""
-        body, batch = self.variation.body, self.batch
+        body, batch = self.divergence.body, self.batch
         self.values[body.params[0]] = unwrap(bind(elementwise.add, batch.positions(), batch.start))
         self.nodes(body.nodes)
         rows = [batch.to_first(self.full(result)) for result in body.results[len(self.cells) :]]
         return [cell.read() for cell in self.cells] + rows
 
     def operand(self, value: Value) -> rules.Operand:
-        is_index = value is self.variation.body.params[0]
-        return rules.Operand(wrap(self[value]), value in self.variation.varying, is_index)
+        is_index = value is self.divergence.body.params[0]
+        return rules.Operand(wrap(self[value]), value in self.divergence.varying, is_index)
 
     def full(self, value: Value) -> Tensor:
         return rules.full(self.batch, self.operand(value))
 
     def passed(self, values: Sequence[Value], targets: Sequence[Value]) -> list[Any]:
         """`values` in the form of the parameters or outputs that they flow into."""
-        varying, totals = self.variation.varying, self.variation.totals
+        varying, totals = self.divergence.varying, self.divergence.totals
         return [
             UNSET if target in totals else self.full(value) if target in varying else self[value]
             for value, target in zip(values, targets, strict=True)
@@ -85,20 +85,20 @@ class Lanes(Replay):
             return self.branch(node)
         if node.regions:
             return self.repeat(node)
-        if any(value in self.variation.totals for value in node.inputs):
+        if any(value in self.divergence.totals for value in node.inputs):
             self.add_to_total(node)
             return [UNSET]
-        if not any(value in self.variation.varying for value in node.inputs):
+        if not any(value in self.divergence.varying for value in node.inputs):
             return super().node(node, inputs)
-        matrix = self.variation.picked_by(node)
-        if matrix and not self.batch.is_last and self.is_at_hand(self.variation.picks[matrix][0]):
+        matrix = self.divergence.picked_by(node)
+        if matrix and not self.batch.is_last and self.is_at_hand(self.divergence.picks[matrix][0]):
             return [grouped_product(self, node, matrix)]
         result = rules.apply(self.batch, node, [*map(self.operand, node.inputs)])
         return result if node.primitive.multiple_results else [result] * len(node.outputs)
 
     def add_to_total(self, node: Node) -> None:
-        cell = self.cells[self.variation.totals[node.outputs[0]]]
-        others = [value for value in node.inputs if value not in self.variation.totals]
+        cell = self.cells[self.divergence.totals[node.outputs[0]]]
+        others = [value for value in node.inputs if value not in self.divergence.totals]
         summed = partial(self.summed, others[0])
         cell.write(
             rules.add_into(self.batch, node, cell.read(), [*map(self.operand, others)], summed)
@@ -106,8 +106,8 @@ class Lanes(Replay):
 
     def summed(self, value: Value) -> Tensor:
         """The sum over the elements. Of matrix products, it never builds one for each element."""
-        maker = self.variation.makers.get(value)
-        if maker is not None and value in self.variation.varying and self.is_at_hand(maker):
+        maker = self.divergence.makers.get(value)
+        if maker is not None and value in self.divergence.varying and self.is_at_hand(maker):
             source, *others = maker.inputs
             if maker.primitive is reductions.matmul and value.tensor_type.rank == 2:
                 return rules.summed_product(self.batch, *map(self.full, maker.inputs))
@@ -124,12 +124,12 @@ class Lanes(Replay):
 
     def branch(self, node: Node) -> Sequence[Any]:
         selector = wrap(self[node.inputs[0]])
-        if not self.variation.diverges(node):
+        if not self.divergence.diverges(node):
             branches = [partial(self.results, region, [], node.outputs) for region in node.regions]
             return stage_case(selector, branches)
         outputs = [
             UNSET
-            if output in self.variation.totals
+            if output in self.divergence.totals
             else filled(
                 self.batch.put(output.tensor_type.shape, self.batch.size),
                 0,
@@ -158,7 +158,9 @@ class Lanes(Replay):
 
     def gathered(self, node: Node, region: Region, takes: Tensor, outputs: Any) -> list[Any]:
         chosen = positions_of(takes)
-        whole = {value: self[value] for value in region.captures if value in self.variation.varying}
+        whole = {
+            value: self[value] for value in region.captures if value in self.divergence.varying
+        }
         for value, tensor in whole.items():
             self.values[value] = unwrap(bind(indexing.gather, tensor, chosen, wrap=False))
         outer, self.group = self.group, set(region.walk())
@@ -177,8 +179,8 @@ class Lanes(Replay):
 
     def repeat(self, node: Node) -> Sequence[Any]:
         (body,), carried = node.regions, len(node.inputs) - 1
-        if self.variation.diverges(node):
-            has_totals = any(value in self.variation.totals for value in node.outputs)
+        if self.divergence.diverges(node):
+            has_totals = any(value in self.divergence.totals for value in node.outputs)
             if self.is_heavy(node) and self.batch.mask is None and not has_totals:
                 return self.one_by_one(node)
             return self.masked_loop(node)
@@ -191,7 +193,7 @@ class Lanes(Replay):
             **node.attrs,
         )
         for at in range(carried, len(outputs)):
-            if node.outputs[at] in self.variation.varying and not self.batch.is_last:
+            if node.outputs[at] in self.divergence.varying and not self.batch.is_last:
                 outputs[at] = permuted(outputs[at], [1, 0, *range(2, outputs[at].ndim)])
         return outputs
 
@@ -216,7 +218,7 @@ class Lanes(Replay):
                 results = self.results(body, [index, *values], body.params[1:])
             # What nothing reads after the loop may run on in the elements that have finished.
             kept = [
-                self.merged(active, [new], [old])[0] if output in self.variation.read else new
+                self.merged(active, [new], [old])[0] if output in self.divergence.read else new
                 for new, old, output in zip(results, values, node.outputs, strict=True)
             ]
             return going_on(active, following, kept)

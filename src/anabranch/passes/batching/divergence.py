@@ -1,4 +1,4 @@
-"""Which values in a map's body differ between elements, and which are its running totals."""
+"""Divergence analysis: which values in a map's body differ between elements, and which are sums."""
 
 from __future__ import annotations
 
@@ -16,7 +16,7 @@ from anabranch.primitives import effects, elementwise, indexing, layout, reducti
 LARGE_PART = 512  # elements: too many to copy for each element of a map
 
 
-class Variation:
+class Divergence:
     def __init__(self, node: Node) -> None:
         self.body = body = node.regions[0]
         self.nodes = list(body.walk())

@@ -1,4 +1,4 @@
-"""Packs the bundles of scalars that loops carry into vectors, if that leaves less to do.
+"""SLP vectorisation: bundles of scalars that loops carry become vectors, if that is less work.
 
 A bundle becomes one tensor with a last axis for its members. Every scalar op is staged as well, for
 whatever still reads it, and the rest are then dead.
@@ -31,7 +31,7 @@ _LANES = 4  # on a middling machine
 _WORTHWHILE = 0.6
 
 
-def pack_scalars(program: Region) -> Region:
+def vectorise_scalars(program: Region) -> Region:
     bundles = Bundles(program)
     if not bundles.outputs:
         return program

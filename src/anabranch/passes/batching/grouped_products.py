@@ -18,11 +18,11 @@ from anabranch.tracing.staging import stage_loop
 from anabranch.tracing.tensor import Tensor, to_tensor
 
 if TYPE_CHECKING:
-    from anabranch.passes.batching.lanes import Lanes
+    from anabranch.passes.batching.vectoriser import Vectoriser
 
 
-def grouped_product(lanes: Lanes, node: Node, matrix: Value) -> Tensor:
-    batch, (read, *views) = lanes.batch, lanes.variation.picks[matrix]
+def grouped_product(lanes: Vectoriser, node: Node, matrix: Value) -> Tensor:
+    batch, (read, *views) = lanes.batch, lanes.divergence.picks[matrix]
     stack, index, *bounds = (lanes.operand(value) for value in read.inputs)
     choices, type_ = sizes(stack.tensor)[0], node.outputs[0].tensor_type
     details = [rules.Operand(to_tensor(number), False) for number in (1, choices)]

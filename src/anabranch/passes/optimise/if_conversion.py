@@ -1,4 +1,4 @@
-"""Inside a map, turns a branch over a little scalar arithmetic into selections.
+"""If-conversion: inside a map, a branch over a little scalar arithmetic becomes selections.
 
 Lanes would run both sides anyway, and first test whether any of them takes each. An early `return`
 or `break` leaves such a branch in a loop. Outside maps, LLVM makes this choice.
@@ -15,12 +15,12 @@ from anabranch.primitives import elementwise as ew
 _MOST_NODES = 16
 
 
-def select_small_branches(region: Region, in_map: bool = False) -> Region:
+def convert_ifs(region: Region, in_map: bool = False) -> Region:
     nodes: list[Node] = []
     for node in region.nodes:
         if node.regions:
             inside = in_map or node.primitive is regions.map_
-            node = with_regions(node, partial(select_small_branches, in_map=inside))
+            node = with_regions(node, partial(convert_ifs, in_map=inside))
         nodes += _selections(node) if in_map and _is_small_branch(node) else [node]
     return with_nodes(region, nodes)
 

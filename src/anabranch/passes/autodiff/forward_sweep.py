@@ -7,7 +7,7 @@ from anabranch.ir import regions
 from anabranch.ir.graph import Node, Region, Value
 from anabranch.ir.types import TensorType, Type
 from anabranch.passes.autodiff.markers import Rerun
-from anabranch.passes.autodiff.plan import Frame, Plan, Tape
+from anabranch.passes.autodiff.residuals import MirroredRegion, Residuals, Tape
 from anabranch.primitives import elementwise, indexing, layout
 from anabranch.primitives.derivatives import Operand
 from anabranch.tracing.lists import List
@@ -49,27 +49,27 @@ def _overwritten(node: Node, inputs: Sequence[Value]) -> Operand:
     return bind(indexing.slice_, x, *place, *sizes(wrap(update)), steps=node.attrs["steps"])
 
 
-class Recording(Rerun):
+class ForwardSweep(Rerun):
     """Afterwards `exported` holds each such value with an axis for every loop around it."""
 
-    def __init__(self, plan: Plan, quiet: bool) -> None:
+    def __init__(self, plan: Residuals, quiet: bool) -> None:
         super().__init__(quiet)
         self.plan = plan
         self.exported: dict[Value, Operand] = {}
         self.tapes = {tape: List.empty(_element_type(tape)) for tape in plan.root.all_tapes}
 
     def region(self, region: Region, arguments: Sequence[Any] = ()) -> list[Value]:
-        frame = self.plan.frames.get(region)
-        if frame is None:
+        mirror = self.plan.mirrors.get(region)
+        if mirror is None:
             return super().region(region, arguments)
         self.values.update(zip(region.params, map(unwrap, arguments), strict=True))
         self.measure(region.params)
         for node in region.nodes:
             self.nodes([node])
             self.measure(node.outputs)
-        for tape in frame.tapes:
+        for tape in mirror.tapes:
             self.tapes[tape] = self.tapes[tape].append(_pack([wrap(self[v]) for v in tape]))
-        self.exported.update((value, self[value]) for value in frame.exported)
+        self.exported.update((value, self[value]) for value in mirror.exported)
         return [self[result] for result in region.results]
 
     def measure(self, values: Sequence[Value]) -> None:
@@ -79,43 +79,43 @@ class Recording(Rerun):
     def node(self, node: Node, inputs: list[Value]) -> Sequence[Any]:
         if node in self.plan.overwritten:
             self.values[self.plan.overwritten[node]] = unwrap(_overwritten(node, inputs))
-        if not self.plan.mirrors(node):
+        if not self.plan.is_mirrored(node):
             return super().node(node, inputs)
-        frames = [self.plan.frames[region] for region in node.regions]
+        mirrors = [self.plan.mirrors[region] for region in node.regions]
         if node.primitive is regions.case:
-            return self.saving_case(node, inputs[0], frames)
-        return self.saving_loop(node, inputs[0], inputs[1:], frames[0])
+            return self.saving_case(node, inputs[0], mirrors)
+        return self.saving_loop(node, inputs[0], inputs[1:], mirrors[0])
 
-    def saving_case(self, node: Node, index: Value, frames: list[Frame]) -> Sequence[Any]:
-        before = {tape: self.tapes[tape] for frame in frames for tape in frame.all_tapes}
-        exported = [(frame, value) for frame in frames for value in frame.all_exported]
+    def saving_case(self, node: Node, index: Value, mirrors: list[MirroredRegion]) -> Sequence[Any]:
+        before = {tape: self.tapes[tape] for mirror in mirrors for tape in mirror.all_tapes}
+        exported = [(mirror, value) for mirror in mirrors for value in mirror.all_exported]
 
-        def branch(frame: Frame) -> Any:
+        def branch(mirror: MirroredRegion) -> Any:
             def run() -> list[Any]:
                 self.tapes.update(before)
-                results = self.region(frame.region)
-                saved = [self.exported[v] if home is frame else UNSET for home, v in exported]
+                results = self.region(mirror.region)
+                saved = [self.exported[v] if home is mirror else UNSET for home, v in exported]
                 return [*results, *(self.tapes[tape] for tape in before), *saved]
 
             return run
 
-        outputs = iter(stage_case(index, [branch(frame) for frame in frames]))
+        outputs = iter(stage_case(index, [branch(mirror) for mirror in mirrors]))
         results = [next(outputs) for _ in node.outputs]
         self.tapes.update(zip(before, outputs, strict=False))
         self.exported.update((value, next(outputs)) for _, value in exported)
         return results
 
     def saving_loop(
-        self, node: Node, count: Value, initial: list[Value], frame: Frame
+        self, node: Node, count: Value, initial: list[Value], mirror: MirroredRegion
     ) -> Sequence[Any]:
-        own, tapes, tested = len(initial), frame.all_tapes, node.attrs["tested"]
+        own, tapes, tested = len(initial), mirror.all_tapes, node.attrs["tested"]
 
         def body(index: Any, carried: list[Operand]) -> list[Any]:
             self.tapes.update(zip(tapes, carried[own:], strict=False))
-            results = self.region(frame.region, [index, *carried[:own]])
+            results = self.region(mirror.region, [index, *carried[:own]])
             state = [self.tapes[tape] for tape in tapes]
             state += [bind(elementwise.add, index, 1)] if tested else []
-            rows = [self.exported[value] for value in frame.all_exported]
+            rows = [self.exported[value] for value in mirror.all_exported]
             return results[:own] + state + results[own:] + rows
 
         starts = [*initial, *(self.tapes[tape] for tape in tapes), *[unwrap(0)] * tested]
@@ -125,5 +125,5 @@ class Recording(Rerun):
         if tested:
             self.values[self.plan.trips[node]] = unwrap(next(outputs))
         results += [next(outputs) for _ in node.outputs[own:]]
-        self.exported.update(zip(frame.all_exported, outputs, strict=True))
+        self.exported.update(zip(mirror.all_exported, outputs, strict=True))
         return results

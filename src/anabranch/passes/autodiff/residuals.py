@@ -1,4 +1,4 @@
-"""Decides how the backward sweep comes by each forward value that it reads.
+"""Chooses the residuals: which forward values the backward sweep saves, and which it recomputes.
 
 Outside loops a value is simply kept. Inside, it is recomputed where that is cheap, and saved
 otherwise. Cheap values form groups with what they are computed from, and each group saves
@@ -35,29 +35,29 @@ Tape = tuple[Value, ...]  # the values that one element holds
 
 
 @dataclass(eq=False)
-class Frame:
+class MirroredRegion:
     """A region that the backward sweep mirrors: the whole, an active loop's body or a branch."""
 
     region: Region
     node: Node | None = None
-    parent: Frame | None = None
+    parent: MirroredRegion | None = None
     in_loop: bool = False
-    children: list[Frame] = field(default_factory=list)
+    children: list[MirroredRegion] = field(default_factory=list)
     needs: dict[Value, None] = field(default_factory=dict)
-    imports: list[Value] = field(default_factory=list)  # what it needs from the frames around it
+    imports: list[Value] = field(default_factory=list)  # what it needs from the regions around it
     exported: list[Value] = field(default_factory=list)
     tapes: list[Tape] = field(default_factory=list)
-    # Its own and those of the frames inside it:
+    # Its own and those of the regions inside it:
     all_exported: list[Value] = field(default_factory=list)
     all_tapes: list[Tape] = field(default_factory=list)
-    all_taping: list[Frame] = field(default_factory=list)
+    all_taping: list[MirroredRegion] = field(default_factory=list)
 
     @property
     def is_loop(self) -> bool:
         return self.node is not None and self.node.primitive is regions.loop
 
 
-class Plan:
+class Residuals:
     """`restored` are the versions of arrays whose steps are `undone`: see `undoing`."""
 
     def __init__(
@@ -71,8 +71,8 @@ class Plan:
         self.undone = undone
         self.restored = restored
         self.overwritten: dict[Node, Value] = {}  # stands for what an undone update replaces
-        self.frames: dict[Region, Frame] = {}
-        self.homes: dict[Value, Frame] = {}
+        self.mirrors: dict[Region, MirroredRegion] = {}
+        self.homes: dict[Value, MirroredRegion] = {}
         self.recomputed: dict[Value, Node] = {}
         self.trips: dict[Node, Value] = {}  # stands for the number of trips that a loop made
         self.integers: dict[Size, Value] = {}
@@ -81,11 +81,11 @@ class Plan:
         self._varying: set[Value] = set()  # may differ from one trip to the next
         self._costly: set[Value] = set()  # cannot be had unless something is saved
         self._loop_scopes: set[object] = set()  # where the sizes arise that may vary
-        self.root = self._survey(Frame(region))
+        self.root = self._survey(MirroredRegion(region))
         self._settle(self.root)
 
-    def mirrors(self, node: Node) -> bool:
-        return bool(node.regions) and node.regions[0] in self.frames
+    def is_mirrored(self, node: Node) -> bool:
+        return bool(node.regions) and node.regions[0] in self.mirrors
 
     def can_recompute(self, value: Value) -> bool:
         return value in self._makers
@@ -93,23 +93,23 @@ class Plan:
     def varies(self, value: Value) -> bool:
         return value in self._varying
 
-    def _survey(self, frame: Frame) -> Frame:
-        self.frames[frame.region] = frame
-        self.homes.update(dict.fromkeys(frame.region.params, frame))
-        if frame.is_loop:
-            self._varying.update(frame.region.params)
-            self._loop_scopes.add(frame.region.params[0].scope)
-            self._costly.update(frame.region.params[1:])
-        for node in frame.region.nodes:
-            self.homes.update(dict.fromkeys(node.outputs, frame))
+    def _survey(self, mirror: MirroredRegion) -> MirroredRegion:
+        self.mirrors[mirror.region] = mirror
+        self.homes.update(dict.fromkeys(mirror.region.params, mirror))
+        if mirror.is_loop:
+            self._varying.update(mirror.region.params)
+            self._loop_scopes.add(mirror.region.params[0].scope)
+            self._costly.update(mirror.region.params[1:])
+        for node in mirror.region.nodes:
+            self.homes.update(dict.fromkeys(node.outputs, mirror))
             if node.regions and self.activity.reaches(node) and not reruns(node):
-                in_loop = frame.in_loop or node.primitive is regions.loop
-                inner = [Frame(region, node, frame, in_loop) for region in node.regions]
-                frame.children += map(self._survey, inner)
-            if frame.in_loop:
+                in_loop = mirror.in_loop or node.primitive is regions.loop
+                inner = [MirroredRegion(region, node, mirror, in_loop) for region in node.regions]
+                mirror.children += map(self._survey, inner)
+            if mirror.in_loop:
                 self._classify(node)
                 self._loop_scopes.update(output.scope for output in node.outputs)
-        return frame
+        return mirror
 
     def _classify(self, node: Node) -> None:
         opaque = bool(node.regions) or node.primitive.effect or len(node.outputs) != 1
@@ -133,33 +133,33 @@ class Plan:
         on_indices = node.primitive.cost <= 1 and all(value.type == INDEX for value in node.inputs)
         return node.primitive.elementwise or on_indices or bool(node.inputs[node.primitive.moves])
 
-    def _settle(self, frame: Frame) -> None:
-        for child in frame.children:
+    def _settle(self, mirror: MirroredRegion) -> None:
+        for child in mirror.children:
             self._settle(child)
-            frame.needs.update(dict.fromkeys(child.imports))
+            mirror.needs.update(dict.fromkeys(child.imports))
         entering = [
-            *frame.region.params,
-            *(self.activity.captures(frame.node) if frame.node else ()),
+            *mirror.region.params,
+            *(self.activity.captures(mirror.node) if mirror.node else ()),
         ]
-        self._need_sizes(frame, [value for value in entering if value in self.activity])
-        for node in frame.region.nodes:
+        self._need_sizes(mirror, [value for value in entering if value in self.activity])
+        for node in mirror.region.nodes:
             if self.activity.reaches(node):
-                self._need_for(frame, node)
-        saved = self._choose_saved(frame)
-        frame.imports = [
-            v for v in frame.needs if self.homes.get(v, frame) not in (frame, self.root)
+                self._need_for(mirror, node)
+        saved = self._choose_saved(mirror)
+        mirror.imports = [
+            v for v in mirror.needs if self.homes.get(v, mirror) not in (mirror, self.root)
         ]
-        if frame.node is not None:
-            steps = [self.undone[output] for output in frame.node.outputs if output in self.undone]
-            frame.imports = [value for value in frame.imports if value not in steps]
-            frame.exported = [value for value in saved if self._can_export(frame, value)]
-            frame.tapes = _pack(value for value in saved if not self._can_export(frame, value))
-        frame.all_exported, frame.all_tapes = list(frame.exported), list(frame.tapes)
-        frame.all_taping = [frame] if frame.tapes else []
-        for child in frame.children:
-            frame.all_exported += child.all_exported
-            frame.all_tapes += child.all_tapes
-            frame.all_taping += child.all_taping
+        if mirror.node is not None:
+            steps = [self.undone[output] for output in mirror.node.outputs if output in self.undone]
+            mirror.imports = [value for value in mirror.imports if value not in steps]
+            mirror.exported = [value for value in saved if self._can_export(mirror, value)]
+            mirror.tapes = _pack(value for value in saved if not self._can_export(mirror, value))
+        mirror.all_exported, mirror.all_tapes = list(mirror.exported), list(mirror.tapes)
+        mirror.all_taping = [mirror] if mirror.tapes else []
+        for child in mirror.children:
+            mirror.all_exported += child.all_exported
+            mirror.all_tapes += child.all_tapes
+            mirror.all_taping += child.all_taping
 
     def read_for(self, node: Node) -> list[Value]:
         """What the backward sweep reads for an active node, apart from its mirrored regions."""
@@ -169,27 +169,27 @@ class Plan:
             return [node.inputs[0], *node.regions[0].captures]
         return node.reads() if reruns(node) else [self.trips.get(node, node.inputs[0])]
 
-    def _need_for(self, frame: Frame, node: Node) -> None:
+    def _need_for(self, mirror: MirroredRegion, node: Node) -> None:
         if node.attrs.get("tested"):
-            self._add_value(self.trips.setdefault(node, Value(INDEX)), frame)
+            self._add_value(self.trips.setdefault(node, Value(INDEX)), mirror)
         read = self.read_for(node)
         if node.primitive is regions.loop:
             read += [each.output for each in carried(node) if each.param in self.restored]
         elif node.outputs[0] in self.undone and node.primitive.update:
             old = self.overwritten[node] = Value(node.inputs[1].type)
-            self._add_value(old, frame)
+            self._add_value(old, mirror)
             read += [old]
-        frame.needs.update(dict.fromkeys(read))
+        mirror.needs.update(dict.fromkeys(read))
         captured = self.activity.captures(node) if node.regions else []
-        self._need_sizes(frame, [*node.inputs, *node.outputs, *captured])
+        self._need_sizes(mirror, [*node.inputs, *node.outputs, *captured])
 
-    def _add_value(self, value: Value, frame: Frame) -> None:
+    def _add_value(self, value: Value, mirror: MirroredRegion) -> None:
         """A value that the forward sweep computes only in order to save it."""
-        self.homes[value] = frame
+        self.homes[value] = mirror
         self._costly.add(value)
 
-    def _need_sizes(self, frame: Frame, values: Iterable[Value]) -> None:
-        frame.needs.update(dict.fromkeys(self._sizes(values)))
+    def _need_sizes(self, mirror: MirroredRegion, values: Iterable[Value]) -> None:
+        mirror.needs.update(dict.fromkeys(self._sizes(values)))
 
     def _sizes(self, values: Iterable[Value]) -> list[Value]:
         """The integers for those sizes of the values that arise in the region itself."""
@@ -215,24 +215,24 @@ class Plan:
                 )
         return self.integers[size]
 
-    def _choose_saved(self, frame: Frame) -> list[Value]:
-        """Splits the frame's own needs into saved and recomputed, and adds what the latter need."""
-        index = frame.region.params[0] if frame.is_loop else None
-        own = [value for value in frame.needs if self.homes.get(value) is frame]
+    def _choose_saved(self, mirror: MirroredRegion) -> list[Value]:
+        """Splits the region's needs into saved and recomputed, and adds what the latter need."""
+        index = mirror.region.params[0] if mirror.is_loop else None
+        own = [value for value in mirror.needs if self.homes.get(value) is mirror]
         direct = [value for value in own if value is not index and value not in self.restored]
-        if not frame.in_loop:
+        if not mirror.in_loop:
             return direct
         groups = _Groups()
-        sources = self._trace_back(frame, direct, set(), groups)
+        sources = self._trace_back(mirror, direct, set(), groups)
         excess: dict[Value, int] = defaultdict(int)
         for values, sign in (sources, 1), ([v for v in direct if v in self._costly], -1):
             for value in values:
                 excess[groups.find(value)] += sign * estimated_bytes(value)
         stops = {v for v in direct if v in self._costly and excess[groups.find(v)] > 0}
-        return self._trace_back(frame, direct, stops, None)
+        return self._trace_back(mirror, direct, stops, None)
 
     def _trace_back(
-        self, frame: Frame, wanted: list[Value], stops: set[Value], groups: _Groups | None
+        self, mirror: MirroredRegion, wanted: list[Value], stops: set[Value], groups: _Groups | None
     ) -> list[Value]:
         """What must be saved to have `wanted`. With `groups` it is a trial, which fills them."""
         found, saved = dict.fromkeys(wanted), []
@@ -245,9 +245,9 @@ class Plan:
                 continue
             if groups is None:
                 self.recomputed[value] = node
-                frame.needs.update(dict.fromkeys(node.inputs))
+                mirror.needs.update(dict.fromkeys(node.inputs))
             for source in node.inputs:
-                if self.homes.get(source) is frame and source not in self.restored:
+                if self.homes.get(source) is mirror and source not in self.restored:
                     if groups is not None and source in self._costly:
                         groups.merge(value, source)
                     if source not in found:
@@ -255,25 +255,25 @@ class Plan:
                         pending.append(source)
         return saved
 
-    def _can_export(self, frame: Frame | None, value: Value) -> bool:
-        assert frame is not None
-        if not frame.in_loop:
+    def _can_export(self, mirror: MirroredRegion | None, value: Value) -> bool:
+        assert mirror is not None
+        if not mirror.in_loop:
             return True
         if isinstance(value.type, ListType) or any(
             isinstance(size, Size) and size.scope in self._loop_scopes for size in value.type.shape
         ):
             return False
         elements = value.type.count
-        while frame is not None and frame.node is not None and frame.in_loop:
-            count = frame.node.inputs[0]
-            if not frame.is_loop:
+        while mirror is not None and mirror.node is not None and mirror.in_loop:
+            count = mirror.node.inputs[0]
+            if not mirror.is_loop:
                 if elements is None or elements > _PADDED_ELEMENTS:
                     return False
-            elif frame.node.attrs["tested"] or self.homes.get(count, self.root).in_loop:
+            elif mirror.node.attrs["tested"] or self.homes.get(count, self.root).in_loop:
                 return False
             elif elements is not None:
                 elements = None if count.constant is None else elements * int(count.constant)
-            frame = frame.parent
+            mirror = mirror.parent
         return True
 
 
