@@ -8,10 +8,11 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Any
 
+from anabranch.analysis.queries import maker, shape_of
 from anabranch.ir import regions
 from anabranch.ir.graph import Node, Region, Value
 from anabranch.passes.dead_code import remove_harmless_dead_code
-from anabranch.passes.rewriting import apply, maker, scalar, shape_of
+from anabranch.passes.rewriting import apply, scalar
 from anabranch.primitives import elementwise, layout, reductions
 from anabranch.tracing.replay import Replay
 from anabranch.tracing.scopes import unwrap
@@ -23,7 +24,7 @@ _SMALLEST = 256
 def stack_factors(program: Region) -> Region:
     if not any(map(_outer_products, program.walk())):
         return program
-    return remove_harmless_dead_code(_Mover().program(program))
+    return remove_harmless_dead_code(_Factoriser().program(program))
 
 
 def _outer_products(node: Node) -> dict[int, Node]:
@@ -40,7 +41,7 @@ def _outer_products(node: Node) -> dict[int, Node]:
     }
 
 
-class _Mover(Replay):
+class _Factoriser(Replay):
     def loop(self, node: Node, count: Value, initial: list[Value]) -> Sequence[Any]:
         products = _outer_products(node)
         if not products:

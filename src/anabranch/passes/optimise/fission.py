@@ -1,4 +1,4 @@
-"""Takes the costly functions of a loop's inputs out of it, into a map that can use vectors.
+"""Loop fission: costly functions of a loop's inputs move to a map before it, which is vectorised.
 
 A sampler's `log(uniform[i])` is one, and so is whatever a backward sweep computes again from
 saved values. Each result takes as much memory as the sequence that it comes from.
@@ -9,9 +9,10 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Any
 
+from anabranch.analysis.loops import invariant_nodes
 from anabranch.ir import regions
 from anabranch.ir.graph import Node, Region, Value
-from anabranch.ir.types import TensorType
+from anabranch.ir.primitive import MATH_COST
 from anabranch.passes.dead_code import remove_dead_code, remove_harmless_dead_code
 from anabranch.primitives import indexing, layout
 from anabranch.tracing.replay import Replay
@@ -19,12 +20,11 @@ from anabranch.tracing.scopes import unwrap, wrap
 from anabranch.tracing.shapes import row
 from anabranch.tracing.staging import stage_map
 
-_COSTLY = {"exp", "expm1", "log", "log1p", "sin", "cos", "tan", "tanh", "erf", "pow", "atan2"}
 _FEWEST_TRIPS = 32
 _MOST_ELEMENTS = 4
 
 
-def compute_ahead(program: Region) -> Region:
+def split_loops(program: Region) -> Region:
     plans: dict[Node, tuple[Region, list[Node]]] = {}
     pending = list(program.nodes)
     while pending:
@@ -35,11 +35,7 @@ def compute_ahead(program: Region) -> Region:
             pending += [inner for region in node.regions for inner in region.nodes]
     if not plans:
         return program
-    return remove_harmless_dead_code(_Mover(plans).program(program))
-
-
-def _is_small(value: Value) -> bool:
-    return isinstance(value.type, TensorType) and 0 < (value.type.count or 0) <= _MOST_ELEMENTS
+    return remove_harmless_dead_code(_Fission(plans).program(program))
 
 
 def _plan(loop: Node) -> tuple[Region, list[Node]] | None:
@@ -47,19 +43,21 @@ def _plan(loop: Node) -> tuple[Region, list[Node]] | None:
     (body,), count = loop.regions, loop.inputs[0].constant
     if loop.attrs["tested"] or loop.has_effects or (count is not None and count < _FEWEST_TRIPS):
         return None
-    waiting, read, early = set(body.params[1:]), set[Value](), []
-    for node in body.nodes:
-        is_read = _reads_sequence(node, loop)
+
+    def may_move(node: Node) -> bool:
         is_plain = node.primitive.elementwise or node.primitive in (layout.reshape, indexing.slice_)
-        if waiting.isdisjoint(node.inputs) and (is_read or (is_plain and not node.may_fail)):
-            early.append(node)
-            read.update(node.outputs if is_read or not read.isdisjoint(node.inputs) else ())
-        else:
-            waiting.update(node.outputs)
+        return _reads_sequence(node, loop) or (is_plain and not node.may_fail)
+
+    early, read = invariant_nodes(body.nodes, body.params[1:], may_move), set[Value]()
+    for node in early:
+        if _reads_sequence(node, loop) or not read.isdisjoint(node.inputs):
+            read.update(node.outputs)
     costly = [
         node
         for node in early
-        if node.primitive.name in _COSTLY and node.outputs[0] in read and _is_small(node.outputs[0])
+        if node.primitive.cost >= MATH_COST and node.primitive.vectorises
+        if node.outputs[0] in read
+        and 0 < (node.outputs[0].tensor_type.count or 0) <= _MOST_ELEMENTS
     ]
     ahead = Region(body.params[:1], early, [node.outputs[0] for node in costly])
     return (remove_dead_code(ahead), costly) if costly else None
@@ -74,7 +72,7 @@ def _reads_sequence(node: Node, loop: Node) -> bool:
     return any(at is body.params[0] and size == loop.inputs[0].as_extent() for at, size in axes)
 
 
-class _Mover(Replay):
+class _Fission(Replay):
     def __init__(self, plans: dict[Node, tuple[Region, list[Node]]]) -> None:
         super().__init__()
         self.plans = plans

@@ -4,22 +4,12 @@ A read goes up together with what it needs, unless that is the update's own resu
 passes an effect, though of two nodes that both fail, the other may now be the one reported.
 """
 
-from collections import defaultdict
-
+from anabranch.analysis import uses
 from anabranch.ir import regions
 from anabranch.ir.graph import Node, Region, Value
 from anabranch.ir.types import TensorType
 from anabranch.passes.rewriting import with_nodes, with_regions
-from anabranch.primitives import indexing, layout, lists
 
-_UPDATES = (
-    indexing.update_slice,
-    indexing.scatter,
-    lists.list_set,
-    lists.list_clear,
-    lists.list_resize,
-)
-_VIEWS = (indexing.slice_, layout.reshape, layout.transpose, layout.broadcast, layout.windows)
 # The most nodes looked at for one update, which keeps the pass linear.
 _REACH = 256
 
@@ -48,7 +38,7 @@ class _Scheduler:
 
     def targets(self, node: Node) -> list[Value]:
         """The values whose memory the node would like to take over."""
-        if node.primitive in _UPDATES:
+        if node.primitive.update:
             return [node.inputs[0]]
         if node.primitive is regions.case:
             return [x for b in node.regions for x in b.captures if x in self.updated[b]]
@@ -57,11 +47,7 @@ class _Scheduler:
     def order(self, nodes: list[Node]) -> list[Node]:
         if not any(map(self.targets, nodes)):
             return nodes
-        makers = {value: node for node in nodes for value in node.outputs}
-        readers: dict[Value, list[Node]] = defaultdict(list)
-        for node in nodes:
-            for value in dict.fromkeys(node.reads()):
-                readers[value].append(node)
+        makers, readers = uses.makers(nodes), uses.readers(nodes)
         position = {node: at for at, node in enumerate(nodes)}
         placed: dict[Node, None] = {}
         for node in nodes:
@@ -71,7 +57,7 @@ class _Scheduler:
             budget = _REACH
             while waiting and budget > 0:
                 reader, budget = waiting.pop(), budget - 1
-                if reader.primitive in _VIEWS:
+                if reader.primitive.view:
                     waiting += readers[reader.outputs[0]][-_REACH:]
                 if reader is not node and reader not in placed:
                     needed = _unplaced_sources(reader, node, makers, placed, budget)

@@ -1,20 +1,21 @@
-"""Where only a few places at one end of a sorted order are read, finds just those.
+"""Turns a sort into a top-k selection where only a few places at one end are read.
 
 `argsort(x)[:k]` becomes k searches for the least element that is left. The other places get zeros.
 """
 
 from __future__ import annotations
 
-from collections import defaultdict
 from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 
+from anabranch.analysis.queries import shape_of
+from anabranch.analysis.uses import all_uses
 from anabranch.arrays.manipulation import flip
 from anabranch.ir.graph import Node, Region, Value
 from anabranch.ir.types import INT64, is_exact, is_float
-from anabranch.passes.rewriting import apply, scalar, shape_of
+from anabranch.passes.rewriting import apply, scalar
 from anabranch.primitives import elementwise as ew
 from anabranch.primitives import indexing, layout, reductions
 from anabranch.tracing.replay import Replay
@@ -25,18 +26,11 @@ _MOST_PLACES = 32
 _DEPTH = 4  # of the ops between the sort and the slice, such as those that reverse the order
 
 
-def find_only_read_places(program: Region) -> Region:
+def sorts_to_top_k(program: Region) -> Region:
     sorts = [node for node in program.walk() if node.primitive is reductions.argsort]
     if not sorts:
         return program
-    readers: dict[Value, list[Node | None]] = defaultdict(list)
-    for region in (program, *(region for node in program.walk() for region in node.regions)):
-        for value in region.results:
-            readers[value].append(None)
-        for node in region.nodes:
-            for value in node.inputs:
-                readers[value].append(node)
-    plans = {}
+    readers, plans = all_uses(program), {}
     for node in sorts:
         type_ = node.inputs[0].tensor_type
         # Keys need a spare number, for what has been taken.
@@ -48,7 +42,7 @@ def find_only_read_places(program: Region) -> Region:
             for places in range(read.stop), range(read.start, size):
                 if 0 < len(places) <= min(_MOST_PLACES, size // 4):
                     plans[node] = places
-    return _Ranker(plans).program(program) if plans else program
+    return _TopK(plans).program(program) if plans else program
 
 
 def _places_read(value: Value, readers: dict[Value, list[Node | None]], depth: int) -> range:
@@ -67,7 +61,7 @@ def _places_read(value: Value, readers: dict[Value, list[Node | None]], depth: i
     return range(min(ends), max(ends) + 1) if ends else whole
 
 
-class _Ranker(Replay):
+class _TopK(Replay):
     def __init__(self, plans: dict[Node, range]) -> None:
         super().__init__()
         self.plans = plans

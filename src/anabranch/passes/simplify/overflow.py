@@ -52,8 +52,8 @@ def _required(x: Value, fits: Value) -> Value:
 
 
 def _surely_fits(counter: Counter, indices: Indices) -> bool:
-    moved = indices.bounds(counter.step).times(Interval(0, MOST_TRIPS))
-    return indices.bounds(counter.start).plus(moved).is_within(Interval.of(INT64))
+    moved = indices.ranges.of(counter.step).times(Interval(0, MOST_TRIPS))
+    return indices.ranges.of(counter.start).plus(moved).is_within(Interval.of(INT64))
 
 
 def _fits(counter: Counter, count: Value) -> Value:

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Hashable, Sequence
 from typing import Any
 
+from anabranch.analysis.aliases import Aliases, keep_list_types
 from anabranch.ir import regions
 from anabranch.ir.graph import Node, Region, Value
 from anabranch.ir.primitive import Failure
@@ -12,12 +13,11 @@ from anabranch.ir.types import TensorType
 from anabranch.passes.dead_code import remove_dead_code
 from anabranch.passes.rewriting import Rewrite, apply, scalar
 from anabranch.passes.simplify.algebra import simplified
-from anabranch.passes.simplify.aliases import Aliases, keep_list_types
 from anabranch.passes.simplify.counting import Counter, Outside, find_counters, trips_by_test
 from anabranch.passes.simplify.filling import Fillings
 from anabranch.passes.simplify.indices import Indices
 from anabranch.passes.simplify.overflow import CounterChecks
-from anabranch.passes.simplify.trips import Trips
+from anabranch.passes.simplify.trips import LoopSimplifier
 from anabranch.primitives import elementwise, layout
 from anabranch.tracing.scopes import FOLDED_ELEMENTS, context, evaluate, standing_for, unwrap
 
@@ -117,7 +117,7 @@ class Simplifier(Rewrite):
         if count.constant == 0 and keep_list_types(initial, node.outputs):
             outputs = [*initial, *map(_no_rows, node.outputs[len(initial) :])]
         else:
-            outputs = Trips(
+            outputs = LoopSimplifier(
                 self, node, count, initial, counters, tested and goes_on is None
             ).stage()
         return outputs if goes_on is None else [goes_on, *outputs[1:]]

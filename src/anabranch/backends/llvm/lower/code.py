@@ -84,7 +84,6 @@ class Code:
         self.origin = ""
         self.floored: dict[Val, Val] = {}  # for each max(i, 0), its i
         self.factors: dict[Value, list[Val]] = {}  # of the fusable products of scalars
-        self.reciprocals: dict[Expression, Expression] = {}
         self._budget = f.variable(I64, Context.BUDGET.get(self.context))
         self._failed: BasicBlock | None = None
         self._stack_bytes = 0

@@ -15,6 +15,7 @@ from typing import Any
 
 import numpy as np
 
+from anabranch.analysis.cost import guessed_count
 from anabranch.backends.llvm.emit.emitter import PTR, Index, Val
 from anabranch.backends.llvm.lower import views
 from anabranch.backends.llvm.lower.code import SMALL_BYTES, Code
@@ -29,7 +30,6 @@ from anabranch.backends.llvm.lower.expressions import (
     Storage,
     cuts,
     dense_strides,
-    guessed_count,
     shape_key,
     static_count,
     storages,
@@ -68,6 +68,12 @@ class Frame:
             for storage in storages(self.handles.pop(key)):
                 del self.readers[storage][key]
                 self._unread[storage] = None
+
+    def unbind_dying(self, keys: Iterable[Hashable]) -> None:
+        """In the order given. That of a set would make the code differ from run to run."""
+        for key in keys:
+            if key in self.dying:
+                self.unbind(key)
 
     def __getitem__(self, key: Any) -> Any:
         if isinstance(key, Value) and key.constant is not None:

@@ -7,6 +7,8 @@ from typing import Any, TypeVar
 
 import numpy as np
 
+from anabranch.analysis.cost import guessed_count
+from anabranch.analysis.intervals import Interval
 from anabranch.backends.llvm.emit.emitter import I64, PTR, Index, Type, Val
 from anabranch.backends.llvm.lower import views
 from anabranch.backends.llvm.lower.expressions import (
@@ -19,7 +21,6 @@ from anabranch.backends.llvm.lower.expressions import (
     Splat,
     Storage,
     count,
-    guessed_count,
 )
 from anabranch.backends.llvm.lower.frame import Frame
 from anabranch.backends.llvm.lower.kernels import run_nest
@@ -32,7 +33,7 @@ from anabranch.backends.llvm.lower.schedules import Job, Nest
 from anabranch.backends.llvm.runtime import heap
 from anabranch.ir.graph import Node, Value
 from anabranch.ir.types import INT64
-from anabranch.primitives import indexing
+from anabranch.primitives import elementwise, indexing
 
 E = TypeVar("E", bound=Expression)
 _FEW = 4  # a table this many times larger than what is read of it is not computed whole
@@ -52,8 +53,8 @@ def _indices(node: Node) -> Sequence[Value]:
 
 def _proved(frame: Frame, node: Node) -> list[bool]:
     """For each tensor of indices, whether all are known to be positions."""
-    extents = zip(_indices(node), node.inputs[0].tensor_type.shape, strict=False)
-    return [frame.analysis.ranges.fits(index, 1, extent) for index, extent in extents]
+    bounds = frame.analysis.ranges.at(node)[-len(_indices(node)) :]
+    return list(map(Interval.lies_on, bounds, node.inputs[0].tensor_type.shape))
 
 
 def _each_position(
@@ -96,7 +97,7 @@ def _looked_up(frame: Frame, node: Node, table: Array, shape: Shape) -> Expressi
 def _narrowest(frame: Frame, index: Value, size: Index) -> Array:
     """The indices in a block of memory, as 32-bit integers if they were widened from those."""
     given, maker = frame.expression(index), frame.analysis.makers.get(index)
-    if maker is not None and maker.primitive.name == "convert" and isinstance(given, Apply):
+    if maker is not None and maker.primitive is elementwise.convert and isinstance(given, Apply):
         is_short = isinstance(size, int) and size < 2**31
         given = given.arguments[0] if is_short and given.arguments[0].dtype == np.int32 else given
     if isinstance(given, Array) and given.is_dense and not given.storage.on_stack:

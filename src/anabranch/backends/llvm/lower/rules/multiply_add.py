@@ -10,7 +10,7 @@ from __future__ import annotations
 from functools import partial
 from typing import Any
 
-from anabranch.analysis.queries import use_counts
+from anabranch.analysis.uses import use_counts
 from anabranch.backends.llvm.emit.emitter import Val
 from anabranch.backends.llvm.lower.expressions import Apply
 from anabranch.backends.llvm.lower.frame import Frame

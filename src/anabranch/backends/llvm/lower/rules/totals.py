@@ -94,7 +94,7 @@ def blocked_sums(frame: Frame, node: Node, slots: Sequence[Slot]) -> Iterator[Ca
     """Around a loop whose slots hold their initial values. Gives what to emit after each trip."""
     is_long = node.primitive is regions.map_ and _terms(node) > _SHORT_SUM
     totals = [
-        _WideTotal(frame, slot, frame.analysis.trip_work(node))
+        _WideTotal(frame, slot, frame.analysis.work.of_trip(node))
         for slot in slots
         if is_long and isinstance(slot.type, TensorType) and slot.type.dtype == FLOAT32
     ]

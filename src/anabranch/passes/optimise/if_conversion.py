@@ -1,4 +1,4 @@
-"""Inside a map, turns a branch over a little scalar arithmetic into selections.
+"""If-conversion: inside a map, a branch over a little scalar arithmetic becomes selections.
 
 Lanes would run both sides anyway, and first test whether any of them takes each. An early `return`
 or `break` leaves such a branch in a loop. Outside maps, LLVM makes this choice.
@@ -13,19 +13,14 @@ from anabranch.passes.rewriting import with_nodes, with_regions
 from anabranch.primitives import elementwise as ew
 
 _MOST_NODES = 16
-_CHEAP = {
-    ew.add, ew.subtract, ew.multiply, ew.negative, ew.absolute, ew.minimum, ew.maximum, ew.select,
-    ew.equal, ew.not_equal, ew.less, ew.less_equal, ew.convert, ew.invert, ew.bitwise_and,
-    ew.bitwise_or, ew.bitwise_xor, ew.shift_left, ew.shift_right,
-}  # fmt: skip
 
 
-def select_small_branches(region: Region, in_map: bool = False) -> Region:
+def convert_ifs(region: Region, in_map: bool = False) -> Region:
     nodes: list[Node] = []
     for node in region.nodes:
         if node.regions:
             inside = in_map or node.primitive is regions.map_
-            node = with_regions(node, partial(select_small_branches, in_map=inside))
+            node = with_regions(node, partial(convert_ifs, in_map=inside))
         nodes += _selections(node) if in_map and _is_small_branch(node) else [node]
     return with_nodes(region, nodes)
 
@@ -38,7 +33,10 @@ def _is_small_branch(node: Node) -> bool:
     return (
         node.inputs[0].type == PREDICATE
         and len(inner) <= _MOST_NODES
-        and all(each.primitive in _CHEAP for each in inner)
+        and all(
+            each.primitive.elementwise and each.primitive.cost <= 1 and not each.may_fail
+            for each in inner
+        )
         and all(isinstance(type_, TensorType) and type_.rank == 0 for type_ in types)
     )
 
