@@ -83,7 +83,7 @@ def test_no_memory_is_shared_with_python(run):
     [
         (np.zeros(2, np.float32), TypeError, r"int32\[2\], but returned ndarray of float32"),
         ([0.5, 1], TypeError, "a list of 2"),
-        ([2**40, 1], TypeError, "out of bounds"),
+        ([2**40, 1], OverflowError, "does not fit"),
         (None, TypeError, "NoneType"),
         ([1, 2, 3], ValueError, r"shape \(3,\)"),
     ],

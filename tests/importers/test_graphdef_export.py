@@ -77,7 +77,8 @@ def accepts(primitive, *arrays):
 
 
 def test_every_primitive_is_written_but_those_that_communicate():
-    assert set(PRIMITIVES) - set(RULES) <= {"callback", "collective", "send", "receive"}
+    foreign = {"callback", "composite", "external", "external_effect"}
+    assert set(PRIMITIVES) - set(RULES) <= {"collective", "send", "receive", *foreign}
 
 
 @pytest.mark.parametrize(

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from anabranch.ir.types import TensorType
+from anabranch.ir.types import INDEX, TensorType
 from anabranch.primitives import foreign
 from anabranch.tracing.scopes import bind
 from anabranch.tracing.tensor import Tensor, to_dtype
@@ -27,3 +27,9 @@ def stage_callback(
     types = tuple(TensorType(to_dtype(type_.dtype), type_.known_shape) for type_ in results)
     target = foreign.PythonFunction(fn, name or callback_name(fn), types)
     return bind(foreign.callback, *operands, target=target)
+
+
+def stage_loan(fn: Callable[..., Any], operands: Sequence[Tensor], name: str) -> Tensor:
+    """A callback that gives the `id` of what `fn` returns, which lives until the run ends."""
+    target = foreign.PythonFunction(fn, name, (INDEX,), lends=True)
+    return bind(foreign.callback, *operands, target=target)[0]

@@ -12,6 +12,7 @@ from anabranch.ir import regions
 from anabranch.ir.graph import Node, Region, Value
 from anabranch.ir.primitive import RAGGED_STACK, Failure, Fault, has_unknown_sizes
 from anabranch.ir.types import TensorType
+from anabranch.primitives import foreign
 from anabranch.support.deadline import check_deadline
 from anabranch.support.limits import deep_recursion
 from anabranch.tracing.tensor import constant_value
@@ -32,6 +33,7 @@ class _Interpreter:
         self.values: dict[Value, Any] = {}
         self.unchecked: dict[Node, bool] = {}
         self.errstate = np.geterr()  # the caller's, which a callback runs under
+        self.loans: list[Any] = []  # what callbacks have lent to this run
 
     def read(self, values: Sequence[Value]) -> list[Any]:
         return [self.values[v] if v.constant is None else v.constant for v in values]
@@ -63,9 +65,9 @@ class _Interpreter:
             self.unchecked[node] = has_unknown_sizes(node)
         if self.unchecked[node]:
             _check_shapes(node, inputs)
-        if node.primitive.effect:
+        if node.primitive is foreign.callback:
             with np.errstate(**self.errstate):
-                result = node.primitive.evaluate(*inputs, **node.attrs)
+                result = node.primitive.evaluate(*inputs, **node.attrs, keep=self.loans.append)
         else:
             result = node.primitive.evaluate(*inputs, **node.attrs)
         return list(result) if node.primitive.multiple_results else [result] * len(node.outputs)

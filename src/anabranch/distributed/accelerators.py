@@ -37,6 +37,13 @@ _HOST, _SWITCH = "host", "switch"
 class Accelerated:
     def __init__(self, program: Region) -> None:
         self._program = program
+        for node in program.walk():
+            if node.primitive is foreign.callback and node.attrs["target"].lends:
+                message = (
+                    f"what {node.attrs['target']} makes would not last while an accelerator runs."
+                    " Make it outside the function, and pass it in."
+                )
+                raise UnsupportedError(locate(message, node.origin))
         meets = {node for node in program.nodes if _holds_collective(node)}
         nodes = in_rounds(program.nodes, meets, _devices_in)
         sides = _sides(nodes)

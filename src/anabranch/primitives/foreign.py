@@ -1,4 +1,4 @@
-"""Calls that leave the compiled program. Only the CPU can make them, and no file can hold them."""
+"""Calls of Python. Like those of C, only the CPU can make them, and no file can hold them."""
 
 from __future__ import annotations
 
@@ -11,15 +11,17 @@ import numpy as np
 from anabranch.ir.graph import Node, Value
 from anabranch.ir.primitive import Fault, Primitive, always
 from anabranch.ir.types import DTYPES, TensorType
-from anabranch.primitives.derivatives import Refusal
+from anabranch.primitives.external import DECLINED, external, external_effect, no_derivative
 from anabranch.primitives.rules import common_dtype
 from anabranch.tracing.promotion import weak_fits
 from anabranch.tracing.recording import calls_user_code
 from anabranch.tracing.tensor import is_masked
 
 Array = np.ndarray[Any, Any]
+Keep = Callable[[Any], None]
 
 _WRONG_KIND = Fault("{} must return {}, but returned {}", TypeError)
+_TOO_LARGE = Fault("{} must return {}, but returned an int that does not fit", OverflowError)
 _WRONG_SHAPE = Fault("{} must return {}, but returned shape {}", ValueError)
 
 
@@ -30,14 +32,19 @@ class PythonFunction:
     fn: Callable[..., Any]
     name: str
     results: tuple[TensorType, ...]  # with None for an unknown size
+    lends: bool = False  # whether it returns one object, whose `id` is the result, for this run
 
     def __repr__(self) -> str:
         return self.name
 
     @calls_user_code
-    def __call__(self, arrays: Sequence[Array]) -> list[Array]:
+    def __call__(self, arrays: Sequence[Array], keep: Keep | None = None) -> list[Array]:
         """The results, checked. They may share memory with what `fn` keeps."""
         found = self.fn(*arrays)
+        if self.lends:
+            assert keep is not None, "only an engine can keep an object until the run ends"
+            keep(found)
+            found = [id(found)]
         if not self.results:
             return []
         if not isinstance(found, list | tuple) or len(found) != len(self.results):
@@ -49,7 +56,9 @@ class PythonFunction:
             array = np.asarray(item)
             if array.dtype != type_.dtype and _adopts(item, array, type_.dtype):
                 array = np.asarray(item, type_.dtype)
-        except (ValueError, OverflowError) as error:
+        except OverflowError:
+            raise _TOO_LARGE(self.name, type_) from None
+        except ValueError as error:
             raise _WRONG_KIND(self.name, type_, f"{_describe(item)}: {error}") from None
         if array.dtype != type_.dtype or is_masked(item):
             raise _WRONG_KIND(self.name, type_, _describe(item))
@@ -81,16 +90,9 @@ def _callback_types(*operands: Value, target: PythonFunction) -> Sequence[Tensor
     return target.results
 
 
-def _callback(*arrays: Array, target: PythonFunction) -> list[Array]:
-    results = target([np.array(array, order="C") for array in arrays])
+def _callback(*arrays: Array, target: PythonFunction, keep: Keep | None = None) -> list[Array]:
+    results = target([np.array(array, order="C") for array in arrays], keep)
     return [np.array(result, order="C") for result in results]
-
-
-def _no_derivative(attrs: dict[str, Any]) -> Refusal:
-    return Refusal(
-        f"{attrs['target']} has no derivative by its arguments. Put ab.stop_gradient on them, or"
-        " give it one with ab.custom_jvp or ab.custom_vjp."
-    )
 
 
 # callback(*operands; target) hands private copies of its operands to a Python function.
@@ -98,12 +100,13 @@ callback = Primitive(
     "callback",
     _callback_types,
     _callback,
-    derivative=_no_derivative,
+    derivative=no_derivative,
     may_fail=always,
+    declines=DECLINED,
     effect=True,
     multiple_results=True,
 )
 
 
 def is_foreign(node: Node) -> bool:
-    return node.primitive is callback
+    return node.primitive in (callback, external, external_effect)

@@ -13,6 +13,11 @@ from anabranch.tracing.tensor import Tensor, from_array, holds_tensor, to_tensor
 _KIND_ORDER = {"b": 0, "i": 1, "u": 1, "f": 2}
 
 
+def is_weak(x: Any) -> bool:
+    """Whether it is a Python number, or stands for one."""
+    return to_tensor(x)._weak
+
+
 def promoted_type(*tensors: Tensor) -> tuple[np.dtype[Any], bool]:
     """The dtype in which the tensors meet, and whether it is still weak."""
     strong = [tensor.dtype for tensor in tensors if not tensor._weak]

@@ -26,6 +26,7 @@ from anabranch.backends.llvm.runtime.layout import (
     call_c,
     routine,
 )
+from anabranch.backends.llvm.runtime.loans import repay_loans
 from anabranch.backends.llvm.runtime.reporting import BUDGET, python_object
 from anabranch.backends.llvm.targets import jit
 from anabranch.tracing.tensor import Tensor
@@ -250,6 +251,8 @@ def run_program(f: Function, callee: Val, arguments: Val, frame: Val) -> Val:
     failed = f.call_pointer(Descriptor.MAIN.get(callee), BOOL, context, frame)
     with f.if_(thread.get() != 0):
         call_c(f, "PyEval_RestoreThread", None, thread.get())
+    with f.if_(Context.LOANS.get(context) != 0, likely=False):
+        repay_loans(context)
 
     result = f.variable(PTR, 0)
     with f.if_(failed, likely=False):

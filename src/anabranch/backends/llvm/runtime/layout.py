@@ -74,8 +74,10 @@ class Context:
     CONSTANTS = Field(21, PTR)
     THREADS = Field(22)
     HEAP_BYTES = Field(23)
-    FREE = Field(24, PTR)
-    BYTES = 8 * (24 + SIZE_CLASSES)
+    LOANS = Field(24, PTR)  # see `loans.py`
+    STREAMS, MOST_STREAMS = Field(25), 3  # for each locked generator, its handle and its state
+    FREE = Field(32, PTR)
+    BYTES = 8 * (32 + SIZE_CLASSES)
 
 
 class Descriptor:

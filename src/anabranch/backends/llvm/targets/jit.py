@@ -21,6 +21,7 @@ import llvmlite.binding as llvm
 from anabranch.backends.llvm.emit.function import FULL_PIPELINE
 from anabranch.backends.llvm.targets import cache as disk_cache
 from anabranch.backends.llvm.targets.target import Target
+from anabranch.support import libraries
 
 # The code is already vectorised and its invariants are hoisted. LLVM's whole pipeline takes half as
 # long again and helps only scalar loops, chiefly by keeping what the last trip stored in registers.
@@ -199,6 +200,8 @@ def _initialise(foreign: bool) -> None:
 def _find(name: str) -> int:
     if name in _providers:
         return _providers[name]()
+    if name.startswith(libraries.LINK_PREFIX):
+        return libraries.linked_address(name)
     for library in (ctypes.pythonapi, _C_LIBRARY):
         with suppress(AttributeError):
             return ctypes.cast(library[name], ctypes.c_void_p).value or 0
