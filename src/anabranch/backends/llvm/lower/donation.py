@@ -14,7 +14,8 @@ from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import replace
 
-from anabranch.analysis.loops import is_loop, reachable
+from anabranch.analysis.loops import is_loop
+from anabranch.analysis.queries import reachable
 from anabranch.backends.llvm.emit.emitter import BOOL, I64, PTR, Function, Val
 from anabranch.backends.llvm.lower.code import Code
 from anabranch.backends.llvm.lower.expressions import Array, Storage, count
