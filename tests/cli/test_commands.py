@@ -169,6 +169,15 @@ def test_convert_writes_a_structured_graph_with_the_same_names(anabranch, collat
     assert "Switch" not in {op.type for op in converted.graph.get_operations()}
 
 
+def test_convert_writes_an_object_for_the_cpu_that_is_named(anabranch, collatz):
+    command = "convert", collatz, "--input", "v=?", "--target"
+    assert anabranch(*command, "aarch64", "-o", "steps.o").exit_code == 0
+    assert Path("steps.o").read_bytes()[18] == 183  # ELF's number for that machine
+    assert "int steps(" in Path("steps.h").read_text()
+    assert "x86-64, avx2" in refusal(anabranch(*command, "z80", "-o", "other.o"))
+    assert "only a .o or a .so" in refusal(anabranch(*command, "avx2", "-o", "other.pb"))
+
+
 @pytest.mark.peers
 def test_convert_to_onnx(anabranch, roman):
     onnxruntime = pytest.importorskip("onnxruntime")

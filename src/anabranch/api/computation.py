@@ -224,8 +224,8 @@ class Computation:
         program, region = self._program, self._region
         if program.writes:
             raise UnsupportedError(
-                f"{self.name} assigns to {program.writes[0].name}, and ONNX and StableHLO keep no"
-                " state. Take the value as an argument and return the new one, or export a"
+                f"{self.name} assigns to {program.writes[0].name}, and ONNX, StableHLO and C keep"
+                " no state. Take the value as an argument and return the new one, or export a"
                 " GraphDef."
             )
         if not self._fits_variables():

@@ -195,10 +195,13 @@ def draw(output: str, full: bool, **selection: Any) -> None:
 
 @main.command()
 @_selecting
-@_output_option(".onnx", ".pb", ".pbtxt", ".mlir")
+@_output_option(".onnx", ".pb", ".pbtxt", ".mlir", ".o", ".so")
 @_input_option
-def convert(output: str, inputs: Pairs, **selection: Any) -> None:
-    """Writes a model as ONNX, as a GraphDef with structured control flow, or as StableHLO."""
+@click.option(
+    "--target", metavar="CPU", help="The CPU that a C library is for.  [default: this one]"
+)
+def convert(output: str, inputs: Pairs, target: str | None, **selection: Any) -> None:
+    """Writes a model as ONNX, StableHLO, a GraphDef with structured control flow or a C library."""
     from anabranch.exporters.converting import convert as convert_session
 
     interface = _open(**selection)
@@ -213,7 +216,7 @@ def convert(output: str, inputs: Pairs, **selection: Any) -> None:
     fetches = [port.tensor.name for port in interface.outputs]
     with working("Converting"):
         named = {tensor.name: shape for tensor, shape in shapes.items()}
-        convert_session(interface.session, output, named, fetches)
+        convert_session(interface.session, output, named, fetches, target)
     say(f"Wrote {output}, with the outputs {', '.join(fetches)}")
 
 

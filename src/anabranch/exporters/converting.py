@@ -32,6 +32,7 @@ def convert(
     path: str | os.PathLike[str],
     inputs: Mapping[str, Shape],
     fetches: Sequence[str],
+    target: str | None = None,
 ) -> None:
     """Writes what computes `fetches`, in the format that the suffix of `path` names.
 
@@ -64,7 +65,7 @@ def convert(
         raise UnsupportedError(f"{error}\n{advice}") from None
     if not keeps_state:
         computation = _without_counters(session, computation, specs)
-    write_computation(computation, path, input_names, output_names)
+    write_computation(computation, path, input_names, output_names, target)
 
 
 def dtypes_taken(subgraph: Subgraph) -> list[Any]:

@@ -9,11 +9,16 @@ from anabranch.api.computation import Computation
 from anabranch.support.errors import UnsupportedError
 from anabranch.support.files import write_whole
 
-_SUFFIXES = (".onnx", ".mlir", ".pb", ".pbtxt")
+_SUFFIXES = (".onnx", ".mlir", ".pb", ".pbtxt", ".o", ".so")
+_C_SUFFIXES = _SUFFIXES[-2:]
 
 
-def export(computation: Computation, path: str | os.PathLike[str]) -> None:
-    """Writes ONNX (`.onnx`), StableHLO (`.mlir`) or a GraphDef (`.pb`, `.pbtxt`).
+def export(
+    computation: Computation, path: str | os.PathLike[str], target: str | None = None
+) -> None:
+    """Writes ONNX (`.onnx`), StableHLO (`.mlir`), a GraphDef (`.pb`, `.pbtxt`) or a C library.
+
+    A library (`.o`, `.so`) gets a header beside it, and is for this CPU or the one named `target`.
 
     Inputs are named after the parameters, and outputs `output_0`, `output_1` and so on. A variable
     that is only read becomes a constant. What the format cannot express raises UnsupportedError,
@@ -24,7 +29,7 @@ def export(computation: Computation, path: str | os.PathLike[str]) -> None:
             f"ab.export needs a Computation, found {type(computation).__name__}. Get one from"
             " ab.function(f).trace(*example_arguments)."
         )
-    write_computation(computation, path)
+    write_computation(computation, path, target=target)
 
 
 def format_suffix(path: str | os.PathLike[str]) -> str:
@@ -45,10 +50,18 @@ def write_computation(
     path: str | os.PathLike[str],
     inputs: Sequence[str] | None = None,
     outputs: Sequence[str] | None = None,
+    target: str | None = None,
 ) -> None:
     """`inputs` and `outputs` replace the usual names."""
     suffix = format_suffix(path)
-    if suffix == ".onnx":
+    if target is not None and suffix not in _C_SUFFIXES:
+        raise ValueError(f"only a .o or a .so has a target, and a {suffix} runs on any CPU")
+    if suffix in _C_SUFFIXES:
+        from anabranch.exporters.c.library import write_library
+
+        program, _, inputs, outputs = computation._for_export(inputs, outputs)
+        write_library(program, Path(path), inputs, outputs, target, computation._fastmath)
+    elif suffix == ".onnx":
         from anabranch.exporters.onnx.model import onnx_bytes, warn_of_effects
 
         content = onnx_bytes(*computation._for_export(inputs, outputs))

@@ -17,9 +17,12 @@ _SHOWN = 5
 def message_of(node: Node) -> str:
     """What a check or a print says, in one line and with `...` for its values."""
     template = node.attrs["template"] if "template" in node.attrs else node.attrs["fault"].message
+    return f'"{" ".join(without_values(template).split())}"'
+
+
+def without_values(template: str) -> str:
     pieces = string.Formatter().parse(template)
-    text = "".join(literal + ("" if field is None else "...") for literal, field, _, _ in pieces)
-    return f'"{" ".join(text.split())}"'
+    return "".join(literal + ("" if field is None else "...") for literal, field, _, _ in pieces)
 
 
 def refuse_foreign_calls(program: Region) -> None:

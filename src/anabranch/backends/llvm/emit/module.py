@@ -11,8 +11,6 @@ from anabranch.backends.llvm.emit.values import Val
 from anabranch.backends.llvm.targets.target import Target
 from anabranch.support.errors import UnsupportedError
 
-_ESCAPED_BYTES = [f"\\{byte:02X}" for byte in range(256)]
-
 
 class Module:
     """Functions, constant arrays and external symbols, for the machine `target`."""
@@ -21,7 +19,7 @@ class Module:
         if target.pointer_bytes != PTR.itemsize:
             raise UnsupportedError('native code needs a 64-bit Python: use engine="reference"')
         self.target = target
-        self._exported: set[str] = set()
+        self._exported: dict[str, int] = {}  # the position of each among the definitions
         self._definitions: list[str] = []
         self._declarations: dict[str, str] = {}
         self._shared: dict[Hashable, str] = {}
@@ -79,10 +77,16 @@ class Module:
         """A read-only array. Its text is three times its size, so keep large data outside."""
         if (data, align) not in self._shared:
             name = self._shared[data, align] = f"@c.{len(self._definitions)}"
-            escaped = "".join(map(_ESCAPED_BYTES.__getitem__, data))
+            escaped = "\\" + data.hex("\\") if data else ""
             array = f'[{len(data)} x i8] c"{escaped}", align {align}'
             self._definitions.append(f"{name} = private unnamed_addr constant {array}")
         return Symbol(self._shared[data, align])
+
+    def global_word(self) -> Symbol:
+        """A new private variable of 64 bits, which starts as zero."""
+        name = f"@g.{len(self._definitions)}"
+        self._definitions.append(f"{name} = internal global i64 0, align 8")
+        return Symbol(name)
 
     def declare(self, name: str, returns: str, params: Sequence[Type]) -> None:
         if name not in self._declarations:
@@ -93,13 +97,23 @@ class Module:
         """Takes the text of a finished function, from its parameters on, and gives its name."""
         result = returns.text if returns else "void"
         if name is not None:
-            self._exported.add(name)
+            self._exported[name] = len(self._definitions)
             self._definitions.append(f"define {result} {name}{body}")
             return name
         if (result, body) not in self._shared:
             name = self._shared[result, body] = f"@f.{len(self._definitions)}"
             self._definitions.append(f"define internal {result} {name}{body}")
         return self._shared[result, body]
+
+    def imports(self) -> list[str]:
+        """The symbols that it uses and does not define, LLVM's intrinsics aside."""
+        names = (name[1:] for name in self._declarations if name not in self._exported)
+        return [name for name in names if not name.startswith("llvm.")]
+
+    def internalise(self) -> None:
+        """Makes the functions that are exported so far private."""
+        for at in self._exported.values():
+            self._definitions[at] = self._definitions[at].replace("define", "define internal", 1)
 
     def text(self) -> str:
         imported = (line for name, line in self._declarations.items() if name not in self._exported)

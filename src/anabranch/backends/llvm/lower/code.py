@@ -242,7 +242,7 @@ class Code:
             return f.const(type_, array.item())
         if array.size and not any(array.strides):
             return Splat(array.dtype, array.shape, f.const(type_, array.flat[0].item()))
-        if array.nbytes <= _EMBEDDED_BYTES:
+        if array.nbytes <= _EMBEDDED_BYTES or f.module.target.embeds_constants:
             pointer = f.address(self.unit.module.constant_bytes(array.tobytes()))
         else:
             number = self.unit.constant_numbers.setdefault(id(array), len(self.unit.constants))

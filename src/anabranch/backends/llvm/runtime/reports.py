@@ -5,6 +5,7 @@ from __future__ import annotations
 import ctypes
 import math
 from collections.abc import Callable, Sequence
+from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
@@ -14,13 +15,15 @@ from anabranch.ir.primitive import Fault
 from anabranch.ir.types import TensorType
 from anabranch.support.deadline import check_deadline
 
+OUT_OF_MEMORY = "a compiled function asked for more memory than there is"
+
 
 def _words(address: int, count: int) -> list[int]:
     return list((ctypes.c_int64 * count).from_address(address))
 
 
 def _out_of_memory(address: int) -> None:
-    raise MemoryError("a compiled function asked for more memory than there is")
+    raise MemoryError(OUT_OF_MEMORY)
 
 
 def _deadline(address: int) -> None:
@@ -33,8 +36,15 @@ def _callback(address: int) -> None:
     ctypes.cast(target, ctypes.py_object).value(argument)
 
 
-def raise_fault(fault: Fault, origin: str, *details: Any) -> None:
-    raise fault.error(origin, details)
+@dataclass(frozen=True)
+class Raise:
+    """Takes the details of a fault, and raises its error."""
+
+    fault: Fault
+    origin: str
+
+    def __call__(self, *details: Any) -> None:
+        raise self.fault.error(self.origin, details)
 
 
 def _with_integers(count: int, receive: Callable[..., Any], address: int) -> None:
@@ -59,6 +69,7 @@ class Reporter:
 
     def __init__(self) -> None:
         self._sites: list[Callable[[int], None]] = [_out_of_memory, _deadline, _callback]
+        self.faults: dict[int, Raise] = {}  # by site
 
     def __call__(self, site: int, address: int) -> None:
         self._sites[site](address)
@@ -67,10 +78,16 @@ class Reporter:
         self._sites.append(site)
         return len(self._sites) - 1
 
+    def _add_reader(self, read: Callable[..., None], receive: Callable[..., Any]) -> int:
+        site = self.add(partial(read, receive))
+        if isinstance(receive, Raise):
+            self.faults[site] = receive
+        return site
+
     def integer_fault(self, fault: Fault, origin: str, count: int) -> int:
-        return self.add(partial(_with_integers, count, partial(raise_fault, fault, origin)))
+        return self._add_reader(partial(_with_integers, count), Raise(fault, origin))
 
     def tensors(self, types: Sequence[TensorType], receive: Callable[..., Any]) -> int:
         """A site whose words are, for each tensor, the address of its elements and its sizes."""
         plain = [TensorType(type_.dtype, type_.known_shape) for type_ in types]
-        return self.add(partial(_with_tensors, plain, receive))
+        return self._add_reader(partial(_with_tensors, plain), receive)

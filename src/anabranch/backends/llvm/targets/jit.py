@@ -105,11 +105,15 @@ def compile_module(text: str, target: Target, optimise: bool = True) -> Library:
     path = disk_cache.entry_path(repr(recipe), text)
     code = disk_cache.read(path) if path else None
     if code is None:
-        with _prepared(text, optimise, target) as module:
-            code = _machine(target, optimise).emit_object(module)
+        code = object_code(text, optimise, target)
         if path:
             disk_cache.write(path, code)
     return Library(text, optimise, target, code)
+
+
+def object_code(text: str, optimise: bool, target: Target) -> bytes:
+    with _prepared(text, optimise, target) as module:
+        return _machine(target, optimise).emit_object(module)
 
 
 def assembly(text: str, optimise: bool, target: Target) -> str:

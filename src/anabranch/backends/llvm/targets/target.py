@@ -41,6 +41,7 @@ class Target:
     pointer_bytes: int = struct.calcsize("P")
     threads: int = 1  # that may share a job, the caller included
     hooks: Hooks = Hooks()
+    embeds_constants: bool = False  # large ones too, which otherwise the caller keeps
 
     @property
     def is_x86(self) -> bool:
@@ -82,7 +83,7 @@ def named_target(name: str) -> Target:
     if not name:
         return _describe(triple, llvm.get_host_cpu_name(), llvm.get_host_cpu_features().flatten())
     if name not in _NAMED:
-        raise ValueError(f"ANABRANCH_CPU is {name!r}, but must be one of {', '.join(_NAMED)}")
+        raise ValueError(f"no target CPU is called {name!r}: the names are {', '.join(_NAMED)}")
     architecture, cpu, features = _NAMED[name]
     return _describe(f"{architecture}-{triple.partition('-')[2]}", cpu, features)
 

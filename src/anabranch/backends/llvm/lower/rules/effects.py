@@ -8,7 +8,7 @@ from anabranch.backends.llvm.emit.emitter import I64, Val
 from anabranch.backends.llvm.lower.frame import Frame
 from anabranch.backends.llvm.lower.regions import rule
 from anabranch.backends.llvm.runtime import reporting
-from anabranch.backends.llvm.runtime.reports import raise_fault
+from anabranch.backends.llvm.runtime.reports import Raise
 from anabranch.ir.graph import Node, Value
 from anabranch.primitives import effects
 
@@ -32,7 +32,7 @@ def _check(frame: Frame, node: Node, pred: Value, details: Sequence[Value]) -> N
     if any(detail.tensor_type.rank for detail in details):
         frame.flush()
     with frame.f.if_(~frame[pred], likely=False):
-        _report(frame, details, partial(raise_fault, node.attrs["fault"], node.origin))
+        _report(frame, details, Raise(node.attrs["fault"], node.origin))
         frame.code.stop()
 
 

@@ -1,0 +1,174 @@
+"""A program as object code that needs only the C library.
+
+The module gets private copies of the runtime's routines that it calls, and an entry with a C
+signature. A call runs on the calling thread, with a heap of its own. One heap is kept for the next
+call, since fresh pages cost more than most programs do. A failure at site n has code n + 1.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+
+from anabranch.backends.llvm.emit.emitter import BOOL, I32, I64, PTR, Function, Module, Symbol, Val
+from anabranch.backends.llvm.lower.expressions import count
+from anabranch.backends.llvm.lower.program import lower_program
+from anabranch.backends.llvm.lower.slots import DATA, OWNER, SIZES, boxed_words
+from anabranch.backends.llvm.options import Options
+from anabranch.backends.llvm.passes import prepare
+from anabranch.backends.llvm.runtime import heap, reporting
+from anabranch.backends.llvm.runtime.entry import PARAMETER_WORDS
+from anabranch.backends.llvm.runtime.layout import ROUTINES, Context, call_c
+from anabranch.backends.llvm.runtime.reports import OUT_OF_MEMORY, Raise
+from anabranch.backends.llvm.targets import jit
+from anabranch.backends.llvm.targets.target import Hooks, Target
+from anabranch.ir.graph import Region
+from anabranch.ir.primitive import NEGATIVE_SIZE, locate
+from anabranch.ir.types import TensorType
+from anabranch.passes.legalise.reports import without_values
+from anabranch.support.limits import deep_recursion
+
+_HOOKS = Hooks(report="anabranch_report_by_code", poll="anabranch_never_stop")
+_NO_MEMORY = reporting.OUT_OF_MEMORY_SITE + 1
+_KEPT_HEAP_BYTES = 1 << 26
+# LLVM may call these, though no module declares them.
+_LIBCALLS = {"memcpy", "memmove", "memset", "bzero"} | {
+    name + suffix
+    for name in ("ceil", "copysign", "fabs", "floor", "fma", "roundeven", "sqrt", "trunc")
+    for suffix in ("", "f")
+}
+
+
+def object_file(program: Region, name: str, target: Target, options: Options) -> bytes:
+    """Exports `name` and `name_error`, whose signatures `exporters/c/header.py` describes."""
+    target = replace(target, threads=1, hooks=_HOOKS, embeds_constants=True)
+    with deep_recursion():
+        unit = lower_program(prepare(program, target), target, options)
+    module, negative_size = unit.module, unit.reporter.integer_fault(NEGATIVE_SIZE, "", 1) + 1
+    params = [value.tensor_type for value in program.params]
+    entry = _entry(module, params, [value.tensor_type for value in program.results], negative_size)
+    _link_runtime(module)
+    module.internalise()
+    if name in _LIBCALLS or name in module.imports() or name.startswith("anabranch_"):
+        raise ValueError(f"the code itself needs a function called {name}: use another file name")
+    f = module.function(I32, entry.params, name=name)
+    f.ret(f.call(entry, *f.params))
+    f.finish()
+    _define_messages(module, f"{name}_error", unit.reporter.faults)
+    return jit.object_code(module.text(), True, target)
+
+
+def _link_runtime(module: Module) -> None:
+    f = module.function(BOOL, [PTR, I64, PTR], name=_HOOKS.report, attributes=["cold", "noinline"])
+    with f.if_(Context.CANCELLED.get(f.params[0]) == 0):  # the first failure stands
+        Context.CANCELLED.set(f.params[0], f.params[1] + 1)
+    f.ret(True)
+    f.finish()
+    f = module.function(BOOL, [PTR], name=_HOOKS.poll, attributes=["alwaysinline"])
+    f.ret(False)
+    f.finish()
+    routines = {routine.name: routine for routine in ROUTINES}
+    while missing := [routines[name] for name in module.imports() if name in routines]:
+        for routine in missing:
+            routine.define(module)
+
+
+def _entry(
+    module: Module, params: Sequence[TensorType], results: Sequence[TensorType], negative_size: int
+) -> Symbol:
+    f = module.function(I32, [], attributes=["alwaysinline"])
+    frame = f.alloca(I64, PARAMETER_WORDS * len(params) + sum(map(boxed_words, results)) + 1)
+    for number, type_ in enumerate(params):
+        sizes = f.alloca(I64, type_.rank + 1)
+        f.store(frame, f.add_param(PTR), PARAMETER_WORDS * number)
+        f.store(frame, sizes, PARAMETER_WORDS * number + 1)
+        for axis in unknown_axes(type_):
+            size = f.add_param(I64)
+            with f.if_(size < 0, likely=False):
+                f.ret(negative_size)
+            f.store(sizes, size, axis)
+    spare = f.address(module.global_word())
+    opened = f.variable(PTR, f.atomic_update("xchg", spare, f.const(PTR, 0)))
+    with f.if_(opened.get() == 0, likely=False):
+        _free_at_exit(f, spare)
+        opened.set(heap.open_contexts(f.const(I64, 1)))
+        with f.if_(opened.get() == 0):
+            f.ret(_NO_MEMORY)
+    context = opened.get()
+    Context.BUDGET.set(context, reporting.BUDGET)
+    main = module.external("anabranch_main", BOOL, [PTR, PTR])
+    with f.if_(~f.call(main, context, frame), likely=True):
+        _copy_out(f, context, f.offset(frame, PARAMETER_WORDS * len(params), I64), results)
+    code = f.cast(Context.CANCELLED.get(context), I32)
+    with f.if_((code == 0) & (Context.HEAP_BYTES.get(context) <= _KEPT_HEAP_BYTES), likely=True):
+        opened.set(f.atomic_update("xchg", spare, context))
+    with f.if_(opened.get() != 0, likely=False):
+        heap.close_contexts(opened.get())
+    f.ret(code)
+    return f.finish()
+
+
+def _free_at_exit(f: Function, spare: Val) -> None:
+    """In a shared library, the C library also runs this when that is unloaded."""
+    g = f.module.function(None, [])
+    context = g.atomic_update("xchg", spare, g.const(PTR, 0))
+    with g.if_(context != 0):
+        heap.close_contexts(context)
+    cleanup, registered = f.address(g.finish()), f.address(f.module.global_word())
+    with f.if_(f.atomic_update("xchg", registered, f.const(I64, 1)) == 0):
+        call_c(f, "atexit", I32, cleanup)
+
+
+def unknown_axes(type_: TensorType) -> list[int]:
+    return [axis for axis, size in enumerate(type_.known_shape) if size is None]
+
+
+def _each_result(words: Val, results: Sequence[TensorType]) -> Iterator[tuple[Val, Val]]:
+    """The words of each result, and its size in bytes."""
+    f = words.function
+    for type_ in results:
+        known = enumerate(type_.known_shape)
+        shape = [SIZES.get(words, axis) if size is None else size for axis, size in known]
+        yield words, f.value(I64, count(shape) * type_.dtype.itemsize)
+        words = f.offset(words, boxed_words(type_), I64)
+
+
+def _copy_out(f: Function, context: Val, first: Val, results: Sequence[TensorType]) -> None:
+    """Adds the outputs to the parameters, and writes all of them or none."""
+    found = list(_each_result(first, results))
+    rooms = {
+        at: call_c(f, "malloc", PTR, f.maximum(found[at][1], 1))
+        for at, type_ in enumerate(results)
+        if unknown_axes(type_)
+    }
+    has_room = f.const(BOOL, True)
+    for room in rooms.values():
+        has_room &= room != 0
+    with f.if_(has_room, likely=True):
+        for at, (words, size) in enumerate(found):
+            output = f.add_param(PTR)
+            f.copy_bytes(rooms.get(at, output), DATA.get(words), size)
+            if at in rooms:
+                f.store(output, rooms[at])
+            for axis in unknown_axes(results[at]):
+                f.store(f.add_param(PTR), SIZES.get(words, axis))
+            heap.release(context, OWNER.get(words))
+    with f.else_():
+        for room in rooms.values():
+            call_c(f, "free", None, room)
+        Context.CANCELLED.set(context, _NO_MEMORY)
+
+
+def _define_messages(module: Module, name: str, faults: dict[int, Raise]) -> None:
+    messages = {0: "no error", _NO_MEMORY: OUT_OF_MEMORY}
+    for site, raised in faults.items():
+        messages[site + 1] = locate(without_values(raised.fault.message), raised.origin)
+    f = module.function(PTR, [I32], name=name, attributes=["cold"])
+    blocks = {message: f.block() for message in dict.fromkeys(messages.values())}
+    unknown = blocks.setdefault("an unknown error code", f.block())
+    f.switch(f.params[0], unknown, {code: blocks[message] for code, message in messages.items()})
+    for message, block in blocks.items():
+        f.enter(block)
+        content = message.encode(errors="backslashreplace") + b"\0"
+        f.ret(f.address(module.constant_bytes(content, align=1)))
+    f.finish()
