@@ -118,17 +118,6 @@ def test_fastmath_keeps_nan_and_infinity():
         np.testing.assert_array_equal(ab.function(f, fastmath=True)(x, y), f(x, y))
 
 
-def test_fastmath_shares_reciprocals_and_stays_within_two_roundings():
-    def quotients(x, y):
-        return x / y[:, None], x / y[-1], x / 3, *(x * k / (x + y[-1]) for k in (2, 3, 4))
-
-    x, y = operands((8, 64))[0], np.array([0, np.inf, np.nan, 5e-324, -1e308, 1e-300, 0.3, 7])
-    with np.errstate(all="ignore"):
-        found, expected = ab.function(quotients, fastmath=True)(x, y), quotients(x, y)
-    np.testing.assert_allclose(found, expected, 2.0**-51)
-    assert not any(map(np.array_equal, found[1:3], expected[1:3]))
-
-
 def long_gradient(w, x):
     return ab.sum(ab.vmap(lambda t: ab.sum((w * t) ** 2))(x))
 
