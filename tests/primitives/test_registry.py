@@ -42,6 +42,10 @@ def lacking(has_rule, declinable=""):
     ]
 
 
+def is_lowered(primitive):
+    return primitive in regions.RULES or primitive.name == "composite"  # which a pass replaces
+
+
 def exported_by(rules, removed=()):
     return lambda p: p.elementwise or p.expansion or p.name in rules or p.name in removed
 
@@ -51,7 +55,7 @@ def test_each_declared_primitive_is_defined():
 
 
 def test_native_code_has_every_primitive():
-    assert program.rules and lacking(regions.RULES.__contains__) == []
+    assert program.rules and lacking(is_lowered) == []
     kernels = arithmetic.OPERATIONS | FORMULAS
     assert lacking(lambda p: not p.elementwise or p.name in kernels) == []
 
@@ -120,7 +124,7 @@ def test_a_primitive_without_rules_is_found_and_its_reason_is_shown(monkeypatch)
     monkeypatch.setitem(PRIMITIVES, "opaque", object.__new__(Primitive))
     assert not hasattr(declare("opaque"), "infer")
     opaque = Primitive("opaque", lambda x: x.type, np.negative)
-    assert lacking(regions.RULES.__contains__) == ["opaque"]
+    assert lacking(is_lowered) == ["opaque"]
     assert lacking(exported_by(graphdef.RULES), "export") == ["opaque"]
 
     opaque.declines = {"export": "it is secret"}

@@ -77,6 +77,25 @@ class Tangent(NamedTuple):
     operands: slice = FIRST
 
 
+class Jvp(NamedTuple):
+    """For several results: jvp(tangents, results, *inputs) gives theirs, with None for zero.
+
+    Reverse mode transposes it. So it may apply its own primitive to a tangent only as the operand
+    `linear_in`, whose cotangent is transpose(cotangent, *other inputs).
+    """
+
+    jvp: Rule
+    operands: slice = ALL
+    linear_in: int | None = None
+    transpose: Any = None
+
+    def is_linear(self, active: Sequence[bool]) -> bool:
+        return [at for at, moves in enumerate(active) if moves] == [self.linear_in]
+
+    def others(self, inputs: Sequence[Any]) -> list[Any]:
+        return [x for at, x in enumerate(inputs) if at != self.linear_in]
+
+
 class Refusal(NamedTuple):
     """No derivative is known. To need one through `operands` raises with `message`."""
 
@@ -84,7 +103,7 @@ class Refusal(NamedTuple):
     operands: slice = ALL
 
 
-Derivative = Constant | Partials | Linear | Bilinear | Tangent | Refusal
+Derivative = Constant | Partials | Linear | Bilinear | Tangent | Jvp | Refusal
 CONSTANT = Constant()
 
 

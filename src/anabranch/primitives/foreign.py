@@ -11,6 +11,7 @@ import numpy as np
 from anabranch.ir.graph import Node, Value
 from anabranch.ir.primitive import Fault, Primitive, always
 from anabranch.ir.types import DTYPES, TensorType
+from anabranch.primitives.composite import composite
 from anabranch.primitives.external import DECLINED, external, external_effect, no_derivative
 from anabranch.primitives.rules import common_dtype
 from anabranch.tracing.promotion import weak_fits
@@ -109,4 +110,7 @@ callback = Primitive(
 
 
 def is_foreign(node: Node) -> bool:
+    """Whether it cannot do without this process."""
+    if node.primitive is composite:
+        return not node.attrs["target"].is_portable
     return node.primitive in (callback, external, external_effect)

@@ -5,6 +5,7 @@ from anabranch.ir.graph import Region
 from anabranch.passes.batching.outer_products import stack_factors
 from anabranch.passes.batching.strategy import batch_maps
 from anabranch.passes.batching.tiling import tile_loops
+from anabranch.passes.libraries import call_libraries
 from anabranch.passes.optimise.fission import split_loops
 from anabranch.passes.optimise.if_conversion import convert_ifs
 from anabranch.passes.outlining import outline
@@ -16,6 +17,6 @@ def prepare(program: Region, target: Target) -> Region:
         return tile_loops(program, target.threads)
 
     batched = run_passes(
-        program, [split_loops, stack_factors, convert_ifs, batch_maps, _tile_loops]
+        program, [call_libraries, split_loops, stack_factors, convert_ifs, batch_maps, _tile_loops]
     )
     return run_passes(optimise(batched), [outline])

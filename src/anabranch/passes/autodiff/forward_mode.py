@@ -9,8 +9,8 @@ from anabranch.ir.primitive import locate
 from anabranch.passes.autodiff.activity import Activity, has_rule
 from anabranch.passes.autodiff.custom import rule_of
 from anabranch.passes.autodiff.markers import Rerun
-from anabranch.passes.autodiff.rules import push_forward
-from anabranch.primitives.derivatives import Blank, Operand
+from anabranch.passes.autodiff.rules import derivative_of, push_forward
+from anabranch.primitives.derivatives import Blank, Jvp, Operand
 from anabranch.tracing.scopes import wrap
 from anabranch.tracing.staging import stage_call, stage_case, stage_loop, stage_map
 
@@ -66,6 +66,13 @@ class _Tangents(Rerun):
             return self.dual_loop(node, inputs[0], inputs[1:])
         outputs = super().node(node, inputs)
         self.values.update(zip(node.outputs, outputs, strict=True))
+        if isinstance(rule := derivative_of(node), Jvp):
+            given = [self.tangents.get(value) for value in node.inputs]
+            found = rule.jvp(given, [wrap(self[v]) for v in node.outputs], *map(wrap, inputs))
+            pairs = zip(node.outputs, found, strict=True)
+            self.tangents.update((v, d) for v, d in pairs if d is not None and v in self.activity)
+            self.keep(node.outputs, self.tangents_of(self.active_in(node.outputs, node.outputs)))
+            return outputs
         self.keep(node.outputs, [push_forward(node, lambda v: wrap(self[v]), self.tangents.get)])
         return outputs
 

@@ -18,7 +18,7 @@ from anabranch.ir.primitive import locate
 from anabranch.passes.autodiff.activity import flows, is_differentiable
 from anabranch.passes.autodiff.rules import derivative_of, passing_positions, read_by_pullback
 from anabranch.primitives import elementwise, layout, lists
-from anabranch.primitives.derivatives import Bilinear, Linear, Operand, Tangent
+from anabranch.primitives.derivatives import Bilinear, Jvp, Linear, Operand, Tangent
 from anabranch.tracing.scopes import current_origin, unwrap
 from anabranch.tracing.tensor import Tensor
 
@@ -109,6 +109,8 @@ def _keeps_zero(node: Node, zeros: set[Value]) -> bool:
     primitive, derivative = node.primitive, derivative_of(node)
     if primitive is elementwise.multiply or isinstance(derivative, Bilinear):
         return any(given)
+    if isinstance(derivative, Jvp):
+        return derivative.linear_in is not None and given[derivative.linear_in]
     if primitive is elementwise.divide:
         return given[0]
     if primitive in (*_SUMS, elementwise.select) or isinstance(derivative, Linear):

@@ -19,7 +19,7 @@ from anabranch.passes.autodiff.activity import Activity, has_rule
 from anabranch.passes.autodiff.custom import rule_of
 from anabranch.passes.autodiff.linearity import RuleTrace
 from anabranch.passes.autodiff.rules import derivative_of
-from anabranch.primitives.derivatives import Operand, Tangent
+from anabranch.primitives.derivatives import Jvp, Operand, Tangent
 from anabranch.tracing.replay import loop_widths
 from anabranch.tracing.scopes import Scope, context, unwrap, wrap
 from anabranch.tracing.staging import stage_loop
@@ -74,8 +74,11 @@ class _Preparation(markers.KeepingMarkers):
 
     def node(self, node: Node, inputs: list[Value]) -> Sequence[Any]:
         if not node.regions:
-            if self.activity.reaches(node) and isinstance(rule := derivative_of(node), Tangent):
+            rule = derivative_of(node) if self.activity.reaches(node) else None
+            if isinstance(rule, Tangent):
                 return self.splice_tangent(node, inputs, rule)
+            if isinstance(rule, Jvp):
+                return self.splice_jvp(node, inputs, rule)
             return super().node(node, inputs)
         if not self.activity.reaches(node) or reruns(node):
             plain = markers.KeepingMarkers()
@@ -113,6 +116,19 @@ class _Preparation(markers.KeepingMarkers):
         held = _held(inputs)
         (out,) = super().node(node, [unwrap(x) for x in held])
         return markers.joined(rule.jvp(*tangents, wrap(out), *held, **node.attrs), out)
+
+    def splice_jvp(self, node: Node, inputs: list[Value], rule: Jvp) -> Sequence[Any]:
+        active = [value in self.activity for value in node.inputs]
+        if rule.is_linear(active):
+            return super().node(node, inputs)
+        self.spliced = True
+        seeds = [
+            markers.seed(x)[0] if moves else None for x, moves in zip(inputs, active, strict=True)
+        ]
+        held = _held(inputs)
+        results = [wrap(x) for x in super().node(node, [unwrap(x) for x in held])]
+        pairs = zip(rule.jvp(seeds, results, *held), results, strict=True)
+        return [out if d is None else markers.joined(d, out)[0] for d, out in pairs]
 
     def splice_custom(self, node: Node, inputs: list[Value]) -> Sequence[Any]:
         rule = rule_of(node, self.activity)

@@ -20,6 +20,7 @@ from anabranch.primitives import elementwise, layout, reductions
 from anabranch.primitives.derivatives import (
     Bilinear,
     Blank,
+    Jvp,
     Linear,
     Operand,
     Partials,
@@ -82,6 +83,8 @@ def read_by_pullback(node: Node, active: Container[Value]) -> list[Value]:
         return [value for at in wanted for value in _named(node, derivative.reads(at)).values()]
     if isinstance(derivative, Bilinear):
         return [node.inputs[1 - at] for at in wanted]
+    if isinstance(derivative, Jvp):
+        return derivative.others(node.inputs)
     if isinstance(derivative, Pullback):
         return list(node.inputs[derivative.residuals])
     return [value for at, value in enumerate(node.inputs) if at not in passing]
@@ -145,6 +148,8 @@ def pull_back(
         gaps = max(gaps, Gaps.CHOSEN) if derivative.selects else gaps
     elif isinstance(derivative, Bilinear):
         parts = {at: _product(node, derivative, at, d, gaps, sweep) for at in wanted}
+    elif isinstance(derivative, Jvp):
+        parts = {wanted[0]: derivative.transpose(d, *map(primal, derivative.others(node.inputs)))}
     elif isinstance(derivative, Pullback):
         residuals = [primal(value) for value in node.inputs[derivative.residuals]]
         found = derivative.pull(residuals, cotangents, [blank(node.inputs[at]) for at in passing])

@@ -4,11 +4,13 @@ from collections.abc import Sequence
 from typing import Any
 
 from anabranch.ir.graph import Node, Region, Value
+from anabranch.passes.legalise.reports import refuse_foreign_calls
 from anabranch.tracing.replay import Replay
 from anabranch.tracing.scopes import wrap
 
 
 def expand(program: Region) -> Region:
+    refuse_foreign_calls(program)
     has_any = any(node.primitive.expansion for node in program.walk())
     return _Expander().program(program) if has_any else program
 

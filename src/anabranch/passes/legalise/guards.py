@@ -23,7 +23,6 @@ from anabranch.ir.primitive import (
 from anabranch.ir.types import INT64, is_float
 from anabranch.passes.legalise.expanding import expand
 from anabranch.passes.legalise.families import ListRanges
-from anabranch.passes.legalise.reports import refuse_foreign_calls
 from anabranch.primitives import effects, indexing, layout, reductions
 from anabranch.tracing.replay import Replay
 from anabranch.tracing.scopes import bind, unwrap, wrap
@@ -32,7 +31,6 @@ from anabranch.tracing.tensor import Tensor, to_tensor
 
 
 def add_guards(program: Region) -> Region:
-    refuse_foreign_calls(program)
     program = expand(program)
     return _Guards(ListRanges(program)).program(program)
 
