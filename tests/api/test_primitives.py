@@ -154,6 +154,7 @@ def test_every_primitive_that_gives_floats_has_a_derivative_and_a_sample():
     own = {name for name, p in PRIMITIVES.items() if p.infer.__module__.startswith("anabranch")}
     own -= {"collective", "send", "receive"}  # the first refuses; the others come after transforms
     own -= {"callback", "external", "external_effect"}  # they refuse
+    own -= {"special"}  # tests/arrays/numpy has a sample of each function
     own -= {"composite"}  # each kind is tested where it is defined
     assert own == {*SAMPLES, *WITH_LIST_GET, *GIVES_NO_FLOAT, *CUTS_THE_DERIVATIVE}
     for name in own - GIVES_NO_FLOAT - {"case", "loop", "map", "call"}:

@@ -28,7 +28,7 @@ PROGRAMS = 300
 BETWEEN_DEVICES = {communication.collective, communication.send, communication.receive}
 # These have tests of their own, against Python.
 ELSEWHERE = ["callback", "add_fits", "subtract_fits", "multiply_fits", "true_divide"]
-ELSEWHERE += ["composite", "external", "external_effect"]
+ELSEWHERE += ["composite", "external", "external_effect", "special"]
 
 
 @pytest.mark.parametrize("first", range(0, PROGRAMS * EFFORT, 25))

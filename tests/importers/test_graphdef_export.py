@@ -77,7 +77,7 @@ def accepts(primitive, *arrays):
 
 
 def test_every_primitive_is_written_but_those_that_communicate():
-    foreign = {"callback", "composite", "external", "external_effect"}
+    foreign = {"callback", "composite", "external", "external_effect", "special"}
     assert set(PRIMITIVES) - set(RULES) <= {"collective", "send", "receive", *foreign}
 
 

@@ -21,6 +21,7 @@ from anabranch.tracing.staging import stage_case, stage_loop
 
 Operand = Any  # Tensor | List
 Rule = Callable[..., Any]
+OPERAND_NAMES = ("x", "y", "x3", "x4", "x5", "x6")  # as the rules of `Partials` call them
 FIRST, FIRST_TWO, ALL = slice(1), slice(2), slice(None)
 
 

@@ -14,6 +14,7 @@ from anabranch.ir.types import DTYPES, TensorType
 from anabranch.primitives.composite import composite
 from anabranch.primitives.external import DECLINED, external, external_effect, no_derivative
 from anabranch.primitives.rules import common_dtype
+from anabranch.primitives.special import special
 from anabranch.tracing.promotion import weak_fits
 from anabranch.tracing.recording import calls_user_code
 from anabranch.tracing.tensor import is_masked
@@ -113,4 +114,4 @@ def is_foreign(node: Node) -> bool:
     """Whether it cannot do without this process."""
     if node.primitive is composite:
         return not node.attrs["target"].is_portable
-    return node.primitive in (callback, external, external_effect)
+    return node.primitive in (callback, external, external_effect, special)

@@ -11,7 +11,7 @@ from anabranch.arrays.arguments import flattened, one_axis, product
 from anabranch.ir.types import INT64, is_float, is_integer
 from anabranch.support.errors import UnsupportedError
 from anabranch.tracing.operators import Operators
-from anabranch.tracing.promotion import adopt, promoted_type
+from anabranch.tracing.promotion import adopt, is_weak
 from anabranch.tracing.shapes import SizeLike, filled, sizes
 from anabranch.tracing.tensor import Tensor, holds_tensor, to_dtype, to_tensor, with_weakness
 
@@ -35,7 +35,7 @@ def supported(dtype: Any) -> DType:
 def is_python_number(x: Any) -> bool:
     """Whether `x` is one, or a tensor that stands for one."""
     if isinstance(x, Tensor):
-        return promoted_type(x)[1]
+        return is_weak(x)
     return isinstance(x, int | float | complex) and not isinstance(x, np.generic)
 
 

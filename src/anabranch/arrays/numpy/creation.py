@@ -70,6 +70,13 @@ def _checked_finite(a: Any, dtype: Any = None, order: Any = None) -> Tensor:
     return demand(xp.isfinite(a), a, "array must not contain infs or NaNs")
 
 
+@implements(np.require)
+def _require(a: Any, dtype: Any = None, requirements: Any = None, *, like: Any = None) -> Tensor:
+    if requirements:
+        raise refusal("a requirement on the memory", "Use np.array or np.ascontiguousarray.")
+    return array(a, dtype)
+
+
 @implements(np.copy, method="copy")
 def _copy(a: Any, order: Any = "K", subok: bool = False) -> Tensor:
     return _asarray(a, order=order)

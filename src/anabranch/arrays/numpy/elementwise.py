@@ -8,7 +8,6 @@ import numpy as np
 
 from anabranch import arrays as xp
 from anabranch.arrays import control
-from anabranch.arrays.arguments import most
 from anabranch.arrays.numpy.common import (
     array,
     cast,
@@ -82,7 +81,8 @@ def _reachable(bound: Any, dtype: np.dtype[Any], lower: bool) -> Any:
 @implements(np.round, np.around, method="round")
 def _round(a: Any, decimals: Any = 0, out: Any = None) -> Tensor:
     a, decimals = array(a), operator.index(decimals)
-    return xp.round(cast(a, supported(np.round(sample(a), min(decimals, 1)).dtype)), decimals)
+    dtype = supported(np.round(sample(a), decimals).dtype)
+    return cast(xp.round(inexact(a) if decimals < 0 else a, decimals), dtype)
 
 
 implements(np.fix)(lambda x, out=None: xp.trunc(array(x)))
@@ -98,6 +98,13 @@ implements(np.isneginf)(lambda x, out=None: array(x) == -math.inf)
 @implements(np.imag, weak=True)
 def _imag(val: Any) -> Tensor:
     return with_weakness(xp.imag(operand(val)), is_python_number(val))
+
+
+@implements(np.real_if_close)
+def _real_if_close(a: Any, tol: Any = 100) -> Tensor:
+    if array(a).dtype.kind == "c":
+        raise refusal("a dtype that depends on the values", "Take np.real.")
+    return array(a)
 
 
 @implements(np.angle)
@@ -191,10 +198,23 @@ def _window(shape: Implementation) -> Implementation:
 
     def fn(M: Any) -> Tensor:
         steps = arange(1 - operand(M), M, 2, FLOAT64)
-        values = shape(steps / most(operand(M) - 1, 1))
+        values = shape(steps / xp.maximum(operand(M) - 1, 1))
         return xp.where(operand(M) == 1, constant_like(values, 1), values)
 
     return fn
+
+
+@implements(np.i0)
+def _i0(x: Any) -> Tensor:
+    from anabranch.arrays.numpy.special_calls import call  # it imports SciPy
+
+    return cast(call("i0", inexact(x)), inexact(x).dtype)
+
+
+@implements(np.kaiser)
+def _kaiser(M: Any, beta: Any) -> Tensor:
+    beta = array(beta, FLOAT64)
+    return _window(lambda t: _i0(beta * xp.sqrt(1 - t * t)) / _i0(beta))(M)
 
 
 implements(np.bartlett)(_window(lambda t: 1 - xp.abs(t)))

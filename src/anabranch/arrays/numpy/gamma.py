@@ -1,6 +1,7 @@
-"""The gamma function, which `math` and SciPy share."""
+"""The gamma function and its kin, which `math` and SciPy share."""
 
 import math
+from typing import Any
 
 import numpy as np
 
@@ -12,16 +13,35 @@ _STIRLING = (1 / 156, -691 / 360360, 1 / 1188, -1 / 1680, 1 / 1260, -1 / 360, 1 
 _FACTORIALS = np.array([float(math.factorial(n)) for n in range(171)])
 
 
+def _correction(z: Tensor) -> Tensor:
+    """What Stirling's formula lacks of log(gamma(z))."""
+    series = xp.zeros_like(z)
+    for coefficient in _STIRLING:
+        series = series / (z * z) + coefficient
+    return series / z
+
+
+def log_rising(a: Any, b: Any) -> Tensor:
+    """lgamma(a + b) - lgamma(a) of positive numbers, without the cancellation at a large `a`."""
+    is_small = a < _SHIFT
+    z = xp.where(is_small, _SHIFT, a)
+    far = (z + b - 0.5) * xp.log1p(b / z) - b + b * xp.log(z) + _correction(z + b) - _correction(z)
+    return xp.where(is_small, xp.lgamma(a + b) - xp.lgamma(a), far)
+
+
+def log_beta(a: Any, b: Any) -> Tensor:
+    """Of positive numbers."""
+    small, large = xp.where(a < b, a, b), xp.where(a < b, b, a)
+    return xp.lgamma(small) - log_rising(large, small)
+
+
 def _of_positive(x: Tensor) -> Tensor:
     """Stirling's series, after the recurrence has moved a small argument up."""
     is_small = x < _SHIFT
     small, z = xp.where(is_small, x, 1), xp.minimum(xp.where(is_small, x + _SHIFT, x), 200)
     rising = math.prod((small + step for step in range(1, _SHIFT)), start=small)
-    series = xp.zeros_like(x)
-    for coefficient in _STIRLING:
-        series = series / (z * z) + coefficient
     root = xp.pow(z, z / 2 - 0.25)  # the whole power overflows before the result does
-    value = root * xp.exp(-z) * xp.exp(series / z) * math.sqrt(2 * math.pi) * root
+    value = root * xp.exp(-z) * xp.exp(_correction(z)) * math.sqrt(2 * math.pi) * root
     return xp.where(is_small, value / rising, value)
 
 

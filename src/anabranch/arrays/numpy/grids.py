@@ -124,6 +124,7 @@ def _triangle_indices(n: Any, k: Any, m: Any, lower: bool) -> tuple[Tensor, ...]
     found = xp.nonzero(tri(n, m, k, BOOL) if lower else ~tri(n, m, k - 1, BOOL))
     if not all(isinstance(size, int) for size in (n, k, m)):
         return found
+    n, m = max(n, 0), max(m, 0)
     below = int(np.clip(np.arange(n) + k + lower, 0, m).sum())
     return tuple(reshape_to(index, [below if lower else n * m - below]) for index in found)
 

@@ -36,7 +36,7 @@ def _on_samples(fn: Any) -> Implementation:
 
 _ABOUT_TYPES = (
     "can_cast common_type dtype finfo iinfo iscomplexobj isdtype isrealobj isscalar issubdtype"
-    " iterable ndim promote_types result_type"
+    " iterable mintypecode ndim promote_types result_type"
 )
 for _name in _ABOUT_TYPES.split():
     implements(getattr(np, _name))(_on_samples(getattr(np, _name)))

@@ -56,6 +56,9 @@ def concatenate(
         axis = one_axis(axis, x.ndim - 1)
         rest = sizes(x)[1:]
         return reshape_to(xp.moveaxis(x, 0, axis), replaced(rest, axis, length(x) * rest[axis]))
+    if axis is None and dtype is None and isinstance(arrays, list | tuple) and arrays:
+        dtype = xp.result_type(*map(operand, arrays))  # only here are Python's numbers weak
+        arrays = [array(part, dtype) if is_python_number(part) else part for part in arrays]
     parts = _parts(arrays, dtype, casting)
     if axis is not None and {part.ndim for part in parts} != {max(parts[0].ndim, 1)}:
         ranks = ", ".join(str(part.ndim) for part in parts)
@@ -106,7 +109,7 @@ implements(np.column_stack)(lambda tup: _joined(tup, _column, 1))
 
 @implements(np.append)
 def _append(arr: Any, values: Any, axis: Any = None) -> Tensor:
-    return concatenate([arr, values], axis)
+    return concatenate([array(arr), array(values)], axis)
 
 
 @implements(np.block)

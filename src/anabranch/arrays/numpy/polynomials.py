@@ -28,12 +28,13 @@ def _coefficients(p: Any) -> Tensor:
 @implements(np.polyval)
 def polyval(p: Any, x: Any) -> Tensor:
     p, x = _coefficients(p.coeffs if isinstance(p, np.poly1d) else p), array(x)
-    shape = xp.broadcast_shapes(sizes(x), sizes(p)[1:])
-    value = xp.zeros(shape, np.result_type(p.dtype, x.dtype))
     if isinstance(length(p), int) and length(p) <= _UNROLLED_DEGREE:
+        value = xp.zeros_like(x)
         for coefficient in xp.unstack(p):
             value = value * x + coefficient
         return value
+    shape = xp.broadcast_shapes(sizes(x), sizes(p)[1:])
+    value = xp.zeros(shape, np.result_type(p.dtype, x.dtype))
     return reshape_to(control.scan(lambda total, c: (total * x + c, None), value, p)[0], shape)
 
 
@@ -102,7 +103,23 @@ def _poly(seq_of_zeros: Any) -> Tensor:
     size = length(roots) + 1
 
     def times_factor(p: Tensor, root: Tensor) -> tuple[Tensor, None]:
-        return reshape_to(p - root * reshape_to(xp.pad(p[:-1], [(1, 0)]), [size]), [size]), None
+        return xp.update(p, slice(1, None), -root * p[:-1], "add"), None
 
     one = cast(positions(size) == 0, roots.dtype)
     return reshape_to(control.scan(times_factor, one, roots)[0], [size])
+
+
+@implements(np.polydiv)
+def _polydiv(u: Any, v: Any) -> tuple[Tensor, Tensor]:
+    u, v = (vector(_coefficients(p), "a polynomial") + 0.0 for p in (u, v))
+    dtype, steps = np.result_type(u.dtype, v.dtype), most(length(u) - length(v) + 1, 0)
+
+    def step(k: Tensor, state: tuple[Tensor, Tensor]) -> tuple[Tensor, Tensor]:
+        factor = (1.0 / v[0]) * state[1][k]
+        rest = xp.update(state[1], slice(k, k + length(v)), -factor * v, "add")
+        return xp.update(state[0], k, factor), rest
+
+    start = xp.zeros([most(steps, 1)], dtype), cast(u, dtype)
+    quotient, rest = control.fori_loop(0, steps, step, start)
+    is_kept = ~(xp.abs(rest) <= 1e-8) | (positions(length(rest)) == length(rest) - 1)
+    return quotient, rest[xp.argmax(is_kept) :]

@@ -90,7 +90,7 @@ implements(np.nanmedian)(_median(skips_nan=True))
 def _interpolated(ordered: Tensor, place: Tensor, n: Any, dtype: Any) -> Tensor:
     below = xp.floor(place)
     low, high = _at(ordered, below, n), _at(ordered, below + 1, n)
-    share, gap = cast(place - below, dtype), high - low
+    share, gap = cast(place - below, dtype), cast(high - low, dtype)
     return xp.where(share >= 0.5, high - gap * (1 - share), low + gap * share)
 
 
@@ -124,6 +124,7 @@ def _quantile(theirs: Any, whole: int, skips_nan: bool) -> None:
         dtype = theirs(
             tiny, sample(q), method=method, weights=None if weights is None else [1]
         ).dtype
+        is_end = method == "linear" and whole == 1 and is_exact(q.dtype)
         q = inexact(q / whole if whole != 1 else q)
         q = demand((q >= 0) & (q <= 1), q, f"q must be in the range [0, {whole}]")
         axes, levels = many_axes(axis, a.ndim), xp.reshape(q, -1)
@@ -138,10 +139,10 @@ def _quantile(theirs: Any, whole: int, skips_nan: bool) -> None:
         else:
             ordered = xp.sort(_never_empty(lines))
             place = _place(method, xp.astype(n, q.dtype), levels)
-            if _picks(method) or is_exact(dtype):
+            if _picks(method) or is_end:
                 found = _at(ordered, place, n)
             else:
-                found = _interpolated(cast(ordered, dtype), place, n, dtype)
+                found = _interpolated(ordered, place, n, dtype)
         found = cast(found, dtype)
         found = found if is_exact(dtype) else xp.where(is_nan, np.nan, found)
         kept = [1 if at in axes else size for at, size in enumerate(sizes(a))]

@@ -8,6 +8,7 @@ from anabranch import arrays as xp
 from anabranch.arrays.arguments import least, one_axis, product
 from anabranch.arrays.creation import positions
 from anabranch.arrays.numpy.common import array, flat, length
+from anabranch.arrays.numpy.joining import concatenate
 from anabranch.arrays.numpy.sorting import lexsort
 from anabranch.arrays.numpy.table import Implementation, implements
 from anabranch.ir.types import BOOL, INT64
@@ -78,7 +79,7 @@ def _isin(
     return xp.isin(element, tests, invert=bool(invert))
 
 
-implements(np.union1d)(lambda ar1, ar2: _unique(xp.concat([flat(ar1), flat(ar2)])))
+implements(np.union1d)(lambda ar1, ar2: _unique(concatenate([ar1, ar2], None)))
 
 
 @implements(np.intersect1d)

@@ -27,11 +27,14 @@ _F = TypeVar("_F", bound=Implementation)
 # For each library, the files of this package that implement it.
 FAMILIES: dict[str, tuple[str, ...]] = {
     "numpy": (
-        "calculus", "creation", "elementwise", "grids", "histograms", "inspection", "joining",
-        "padding", "polynomials", "products", "quantiles", "reductions", "selection", "sets",
-        "shapes", "sorting", "statistics", "ufunc_methods", "ufuncs",
+        "calculus", "creation", "elementwise", "functional", "grids", "histograms", "inspection",
+        "joining", "padding", "polynomials", "products", "quantiles", "reductions", "selection",
+        "sets", "shapes", "sorting", "statistics", "ufunc_methods", "ufuncs",
     ),
     "numpy.linalg": ("linalg",),
+    "scipy.integrate": ("integrate",),
+    "scipy.special": ("special",),
+    "scipy.stats": ("distributions",),
     "math": ("python_math",),
 }  # fmt: skip
 
@@ -103,7 +106,7 @@ def binds_methods_of(kind: type) -> Callable[[_F], _F]:
 
 
 def name_of(fn: Any) -> str:
-    return f"{_module_name(fn).partition('._')[0]}.{fn.__name__}"
+    return f"{_module_name(fn).partition('._')[0]}.{getattr(fn, '__name__', None) or fn.name}"
 
 
 def as_call(implementation: Implementation, name: str, weak: bool = False) -> Implementation:

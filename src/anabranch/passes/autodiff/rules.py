@@ -6,6 +6,7 @@ as NaN is replaced, which keeps its own derivatives right where a factor merely 
 """
 
 import enum
+import functools
 from collections.abc import Callable, Container, Iterator, Sequence
 from typing import Any, Protocol
 
@@ -18,6 +19,7 @@ from anabranch.ir.primitive import locate
 from anabranch.passes.autodiff.markers import Pullback
 from anabranch.primitives import elementwise, layout, reductions
 from anabranch.primitives.derivatives import (
+    OPERAND_NAMES,
     Bilinear,
     Blank,
     Jvp,
@@ -71,7 +73,7 @@ def _stated(node: Node) -> Any:
 
 
 def _named(node: Node, names: Sequence[str]) -> dict[str, Value]:
-    values = dict(zip(("out", "x", "y"), (*node.outputs, *node.inputs), strict=False))
+    values = dict(zip(("out", *OPERAND_NAMES), (*node.outputs, *node.inputs), strict=False))
     return {name: values[name] for name in names if name in values}
 
 
@@ -110,7 +112,7 @@ def push_forward(node: Node, primal: Lookup, tangent: Lookup) -> Operand:
             _partial(node, derivative, at, d, Gaps.UNREAD, primal, shape)
             for at, d in moving.items()
         ]
-        total = plus(*terms) if len(terms) > 1 else terms[0]
+        total = functools.reduce(plus, terms)
         return total if total.ndim else bind(layout.broadcast, total, *shape)
     terms = [
         bind(node.primitive, *(change.get(at, x) for at, x in enumerate(inputs)), **node.attrs)

@@ -14,6 +14,7 @@ import numpy as np
 
 from anabranch.backends.llvm.emit.emitter import Function, Type, Val
 from anabranch.backends.llvm.kernels.math import MATH
+from anabranch.backends.llvm.kernels.math.special import special
 from anabranch.backends.llvm.lower import integers
 from anabranch.passes.legalise.formulas import FORMULAS
 from anabranch.passes.legalise.terms import Term, Writer
@@ -126,6 +127,7 @@ OPERATIONS: dict[str, Callable[..., Val]] = {
     "negative": operator.neg,
     "abs": operator.abs,
     "add": operator.add,
+    "special": special,
     "subtract": operator.sub,
     "multiply": operator.mul,
     "divide": operator.truediv,
