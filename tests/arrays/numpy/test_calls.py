@@ -133,24 +133,34 @@ def test_derivatives_match_finite_differences(family):
     direction = {name: rng.normal(size=np.shape(x)) for name, x in SMOOTH.items()}
     direction["s"] = float(direction["s"])
 
-    def derivatives(inputs):
+    @ab.function(engine="reference")
+    def derivatives(inputs, step):
         def scores(smooth):
             return ab.stack([score(ours(call, inputs | smooth), ab) for call in calls])
 
-        point = {name: inputs[name] for name in SMOOTH}
-        gradient = ab.grad(lambda smooth: ab.sum(scores(smooth)))(point)
-        reverse = sum(ab.sum(gradient[name] * direction[name]) for name in SMOOTH)
-        return ab.jvp(scores, (point,), (direction,))[1], reverse
+        def forward(smooth):
+            return ab.jvp(scores, (smooth,), (direction,))[1]
+
+        def along(gradient):
+            return sum(ab.sum(gradient[name] * direction[name]) for name in SMOOTH)
+
+        point = {name: inputs[name] + step * direction[name] for name in SMOOTH}
+        first, second = ab.jvp(forward, (point,), (direction,))
+        return first, second, along(ab.grad(lambda smooth: ab.sum(scores(smooth)))(point))
 
     def moved(call, step):
         smooth = {name: x + step * direction[name] for name, x in SMOOTH.items()}
         return score(theirs(call, INPUTS | smooth), np)
 
-    forward, reverse = map(np.asarray, run(derivatives, "reference"))
-    for call, found in zip(calls, forward, strict=True):
+    (first, second, reverse), (ahead, *_), (behind, *_) = (
+        map(np.asarray, derivatives(INPUTS, step)) for step in (0.0, STEP, -STEP)
+    )
+    for at, call in enumerate(calls):
         slope = (moved(call, STEP) - moved(call, -STEP)) / (2 * STEP)
-        assert found == pytest.approx(slope, rel=1e-5, abs=1e-6), call.source
-    assert reverse == pytest.approx(forward.sum(), rel=1e-9)
+        assert first[at] == pytest.approx(slope, rel=1e-5, abs=1e-6), call.source
+        curvature = (ahead[at] - behind[at]) / (2 * STEP)
+        assert second[at] == pytest.approx(curvature, rel=1e-5, abs=1e-5), call.source
+    assert reverse == pytest.approx(first.sum(), rel=1e-9)
 
 
 @pytest.mark.parametrize("family", families())
