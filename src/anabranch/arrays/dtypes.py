@@ -98,7 +98,7 @@ def finfo(type: Any, /) -> FloatInfo:
     return FloatInfo(info.bits, eps, highest, lowest, smallest, info.dtype)
 
 
-def iinfo(type: Any, /) -> np.iinfo[Any]:
+def iinfo(type: Any, /) -> "np.iinfo[Any]":
     """The limits of an integer dtype."""
     return np.iinfo(_dtype_of(type))
 
