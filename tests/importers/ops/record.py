@@ -8,12 +8,13 @@ import sys
 
 os.environ["TF_ENABLE_ONEDNN_OPTS"] = "0"
 
+import numpy as np
 import tensorflow as tf
 from tensorflow.python.framework import op_def_library, op_def_registry
 
 from anabranch.importers.tensorflow.ops import OPS
 from importers.ops.cases import CASES
-from importers.ops.table import Setting, Several, array_of, save_answers
+from importers.ops.table import Setting, Several, array_of, save_answers, weights_of
 
 
 def plain(attr):
@@ -45,7 +46,7 @@ def definition(name):
 
 
 def run(case):
-    """The node's attributes, less those that a file would omit, and its outputs if it has any."""
+    """The node's attributes, less those that a file would omit, its outputs and its gradients."""
     declared = definition(case.op)
     names = [name for name, _, _ in declared["inputs"]]
     with tf.Graph().as_default() as graph:
@@ -73,7 +74,7 @@ def run(case):
         call = tf.function(
             lambda: getattr(tf.raw_ops, case.op)(**arrays, **case.attrs), jit_compile=True
         )
-        return attrs, [x.numpy() for x in tf.nest.flatten(call())]
+        return attrs, [x.numpy() for x in tf.nest.flatten(call())], {}
     with tf.compat.v1.Session(graph=graph) as session:
         try:
             outputs = session.run(node.outputs, feeds)
@@ -82,26 +83,51 @@ def run(case):
         except tf.errors.OpError:
             if not case.fails:
                 raise
-            return attrs, []
-    if case.fails:
-        raise AssertionError(f"TensorFlow does not fail, but gives {outputs}")
-    return attrs, outputs
+            return attrs, [], {}
+        if case.fails:
+            raise AssertionError(f"TensorFlow does not fail, but gives {outputs}")
+        is_random = "seed" in case.attrs
+        return attrs, outputs, {} if is_random else gradients(session, node, outputs, feeds)
+
+
+def gradients(session, node, outputs, feeds):
+    """By the position of each input of floats, where TensorFlow has a gradient that runs."""
+    weights = weights_of(node.type, outputs)
+    wanted = {at: x for at, x in enumerate(node.inputs) if x in feeds and x.dtype.is_floating}
+    if not weights or not wanted or not all(np.isfinite(feeds[x]).all() for x in wanted.values()):
+        return {}
+    try:
+        for tensor, value in [*feeds.items(), *zip(node.outputs, outputs, strict=True)]:
+            tensor.set_shape(value.shape)
+        ys = [node.outputs[at] for at in weights]
+        found = tf.gradients(ys, list(wanted.values()), list(weights.values()))
+        pairs = zip(wanted, found, strict=True)
+        return session.run({at: tf.convert_to_tensor(x) for at, x in pairs if x is not None}, feeds)
+    except (LookupError, AssertionError, NotImplementedError, ValueError, tf.errors.OpError):
+        return {}
 
 
 def main():
     answers, arrays, offset, mistakes = {}, [], 0, 0
+
+    def stored(array):
+        nonlocal offset
+        arrays.append(array)
+        offset += array.nbytes
+        return [array.dtype.name, array.shape, offset - array.nbytes]
+
     for case in CASES:
         try:
-            attrs, outputs = run(case)
+            attrs, outputs, slopes = run(case)
         except Exception as error:
             print(f"{case}: {' '.join(str(error).split())[:500]}")
             mistakes += 1
             continue
-        answers[case.key] = {"attrs": attrs, "outputs": []}
-        for output in outputs:
-            answers[case.key]["outputs"].append([output.dtype.name, output.shape, offset])
-            arrays.append(output)
-            offset += output.nbytes
+        answers[case.key] = {
+            "attrs": attrs,
+            "outputs": [*map(stored, outputs)],
+            "gradients": {at: stored(x) for at, x in slopes.items()},
+        }
     ours = [name for name, op in OPS.items() if ".tensorflow.ops." in op.function.__module__]
     save_answers(
         {"definitions": {name: definition(name) for name in ours}, "answers": answers}, arrays

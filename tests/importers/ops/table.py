@@ -104,6 +104,20 @@ def data(*shape, low=-2.0, high=2.0, dtype=np.float32, salt=0):
     )
 
 
+def weights_of(op, outputs):
+    """The cotangent of each output that TensorFlow differentiates, by its position."""
+    used = range(len(outputs))
+    if op.startswith(("FusedBatchNorm", "SoftmaxCross", "SparseSoftmaxCross", "CTC")):
+        used = [0]
+    if op.startswith("BlockLSTM"):
+        used = [1, 6]
+    return {
+        at: data(*outputs[at].shape, low=0.5, dtype=outputs[at].dtype, salt=at + 3)
+        for at in used
+        if outputs[at].dtype.kind == "f" and outputs[at].size
+    }
+
+
 def f32(values):
     return np.array(values, np.float32)
 
@@ -126,14 +140,16 @@ def save_answers(description, arrays):
 
 
 def load_answers():
-    """TensorFlow's definition of each op, and each case's attributes and outputs."""
+    """TensorFlow's definition of each op, and each case's attributes, outputs and gradients."""
     with np.load(ANSWERS) as stored:
         description, content = json.loads(stored["description"].tobytes()), stored["content"]
+
+    def array(dtype, shape, offset):
+        return np.frombuffer(content, dtype, math.prod(shape), offset).reshape(shape)
+
     for answer in description["answers"].values():
-        answer["outputs"] = [
-            np.frombuffer(content, dtype, math.prod(shape), offset).reshape(shape)
-            for dtype, shape, offset in answer["outputs"]
-        ]
+        answer["outputs"] = [array(*place) for place in answer["outputs"]]
+        answer["gradients"] = {int(at): array(*x) for at, x in answer["gradients"].items()}
     return description["definitions"], description["answers"]
 
 

@@ -10,13 +10,18 @@ import numpy as np
 from anabranch import arrays as xp
 from anabranch.arrays.arguments import ensure_sizes
 from anabranch.importers.tensorflow.ops.common import expect, expect_rank
+from anabranch.importers.tensorflow.ops.derivatives import (
+    maximum,
+    minimum,
+    with_tangent,
+)
 from anabranch.importers.tensorflow.ops.registry import op
-from anabranch.ir.types import is_bool, is_float, is_integer
+from anabranch.ir.types import is_bool, is_float
 from anabranch.primitives import elementwise
 from anabranch.support.errors import UnsupportedError
 from anabranch.tracing.scopes import bind
 from anabranch.tracing.shapes import sizes
-from anabranch.tracing.tensor import Tensor
+from anabranch.tracing.tensor import Tensor, known_value
 
 Unary = Callable[[Tensor], Tensor]
 Binary = Callable[[Tensor, Tensor], Tensor]
@@ -73,13 +78,16 @@ _unary("LogicalNot", xp.logical_not, "x: bool -> y: bool")
 _binary("Add AddV2", xp.add)
 _binary("Sub", xp.subtract)
 _binary("Mul", xp.multiply)
-_binary("Maximum", xp.maximum)
-_binary("Minimum", xp.minimum)
-_binary("FloorMod", xp.remainder)
-_binary("Pow", xp.pow)
+_binary("Maximum", maximum)
+_binary("Minimum", minimum)
+_binary("FloorMod", with_tangent(xp.remainder, lambda _, x, y, dx, dy: dx - xp.floor(x / y) * dy))
 _binary("SquaredDifference", lambda x, y: xp.square(x - y))
 _binary("Atan2", xp.atan2, "y: T, x: T -> z: T")
-_binary("NextAfter", xp.nextafter, "x1: T=float32, x2: T -> output: T")
+_binary(
+    "NextAfter",
+    with_tangent(xp.nextafter, lambda _, x, y, dx, dy: dx),
+    "x1: T=float32, x2: T -> output: T",
+)
 _binary("BitwiseAnd", xp.bitwise_and)
 _binary("BitwiseOr", xp.bitwise_or)
 _binary("BitwiseXor", xp.bitwise_xor)
@@ -94,10 +102,10 @@ _binary("LogicalOr", xp.logical_or, "x: bool, y: bool -> z: bool")
 
 # The discarded side of each of these is kept finite, so that no NaN reaches a gradient.
 _binary("DivNoNan", lambda x, y: xp.where(y == 0, 0, x / xp.where(y == 0, 1, y)))
-_binary("MulNoNan", lambda x, y: xp.where(y == 0, 0, x) * y)
+_binary("MulNoNan", lambda x, y: xp.where((y == 0) & ~xp.isfinite(x), 0, x) * y)
 _binary("Xdivy", lambda x, y: xp.where(x == 0, 0, x / xp.where(x == 0, 1, y)))
-_binary("Xlogy", lambda x, y: x * xp.log(xp.where(x == 0, 1, y)))
-_binary("Xlog1py", lambda x, y: x * xp.log1p(xp.where(x == 0, 0, y)))
+_binary("Xlogy", lambda x, y: x * xp.log(xp.where((x == 0) & ~_above(0, y), 1, y)))
+_binary("Xlog1py", lambda x, y: x * xp.log1p(xp.where((x == 0) & ~_above(-1, y), 0, y)))
 
 _GRADIENT = "y: T, dy: T -> z: T"
 _binary("TanhGrad", lambda y, dy: dy * (1 - y * y), _GRADIENT)
@@ -105,6 +113,18 @@ _binary("SigmoidGrad", lambda y, dy: dy * y * (1 - y), _GRADIENT)
 _binary("SqrtGrad", lambda y, dy: 0.5 * dy / y, _GRADIENT)
 _binary("RsqrtGrad", lambda y, dy: -0.5 * (dy * y) * (y * y), _GRADIENT)
 _binary("ReciprocalGrad InvGrad", lambda y, dy: -dy * y * y, _GRADIENT)
+
+
+def _above(bound: int, x: Tensor) -> Tensor:
+    return (x > bound) & (x < math.inf)
+
+
+@op("Pow", BINARY)
+def power(x: Tensor, y: Tensor) -> Tensor:
+    """The exponent gets no gradient where the base has no logarithm."""
+    if is_float(y.dtype) and known_value(y) is None:
+        y = xp.where(x > 0, y, xp.stop_gradient(y))
+    return xp.pow(x, y)
 
 
 def _shift(count: Tensor) -> Tensor:
@@ -194,13 +214,11 @@ def select(condition: Tensor, t: Tensor, e: Tensor) -> Tensor:
 
 @op("ClipByValue", "t: T, clip_value_min: T, clip_value_max: T -> output: T")
 def clip(t: Tensor, low: Tensor, high: Tensor) -> Tensor:
-    return xp.maximum(xp.minimum(t, high), low)
+    return maximum(minimum(t, high), low)
 
 
 @op("Cast", "x: SrcT -> y: DstT")
 def cast(x: Tensor, *, DstT: Any, Truncate: Literal[False] = False) -> Tensor:
-    if is_float(x.dtype) and is_integer(DstT) and DstT.itemsize < 4:
-        x = xp.astype(x, xp.int32)  # so that 300.0 wraps to the uint8 44, and does not saturate
     return xp.astype(x, DstT)
 
 
@@ -230,6 +248,7 @@ def count_bits(x: Tensor) -> Tensor:
 @op("Bucketize", "input: T -> output: int32")
 def bucketize(x: Tensor, *, boundaries: list[float]) -> Tensor:
     expect(sorted(boundaries) == list(boundaries), "the boundaries must be sorted")
+    x = x if is_float(x.dtype) else xp.astype(x, xp.float32)  # as C++ compares them
     passed = ~(x[..., None] < np.array(boundaries, np.float32))
     return xp.sum(xp.astype(passed, xp.int32), axis=-1, dtype=xp.int32)
 
@@ -261,16 +280,21 @@ def _inverse_erf(y: Tensor, rest: Tensor) -> Tensor:
     return xp.sign(y) * xp.where(rest == 0, math.inf, z)
 
 
+_erfinv = with_tangent(
+    _inverse_erf, lambda z, y, rest, dy, _: xp.exp(z * z) * (math.sqrt(math.pi) / 2) * dy
+)
+
+
 @op("Erfinv", UNARY)
 def erfinv(x: Tensor) -> Tensor:
     y = xp.astype(x, xp.float64)
-    return xp.astype(_inverse_erf(y, 1 - abs(y)), x.dtype)
+    return xp.astype(_erfinv(y, 1 - abs(y)), x.dtype)
 
 
 @op("Ndtri", UNARY)
 def normal_quantile(x: Tensor) -> Tensor:
     p = xp.astype(x, xp.float64)
-    return xp.astype(math.sqrt(2) * _inverse_erf(2 * p - 1, 2 * xp.minimum(p, 1 - p)), x.dtype)
+    return xp.astype(math.sqrt(2) * _erfinv(2 * p - 1, 2 * xp.minimum(p, 1 - p)), x.dtype)
 
 
 @op("FakeQuantWithMinMaxArgs", "inputs: float32 -> outputs: float32")
@@ -291,8 +315,19 @@ def fake_quantize(
     """Rounds to evenly spaced levels, shifted so that zero is one of them."""
     expect_rank(high, low.ndim, "max")
     first, last = int(narrow_range), 2**num_bits - 1
-    step = (high - low) / (last - first)
-    zero = xp.floor(xp.clip(first - low / step, first, last) + 0.5)
-    bottom, top = (first - zero) * step, (last - zero) * step
-    level = xp.floor((clip(x, bottom, top) - bottom) * ((last - first) / (high - low)) + 0.5)
-    return xp.where((low == 0) & (high == 0), 0, level * step + bottom)
+
+    def grid(low: Tensor, high: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+        step = (high - low) / (last - first)
+        zero = xp.floor(xp.clip(first - low / step, first, last) + 0.5)
+        return (first - zero) * step, (last - zero) * step, step
+
+    def quantize(x: Tensor, low: Tensor, high: Tensor) -> Tensor:
+        bottom, top, step = grid(low, high)
+        level = xp.floor((xp.clip(x, bottom, top) - bottom) * ((last - first) / (high - low)) + 0.5)
+        return xp.where((low == 0) & (high == 0), 0, level * step + bottom)
+
+    def tangent(_: Tensor, x: Tensor, low: Tensor, high: Tensor, *changes: Tensor) -> Tensor:
+        bottom, top, _ = grid(low, high)  # NaN for an empty range, which lets all of x through
+        return xp.where(x < bottom, changes[1], xp.where(x > top, changes[2], changes[0]))
+
+    return with_tangent(quantize, tangent)(x, low, high)

@@ -23,6 +23,10 @@ from anabranch.importers.tensorflow.ops.common import (
     extremes,
     vector,
 )
+from anabranch.importers.tensorflow.ops.derivatives import (
+    at_first_largest,
+    with_tangent,
+)
 from anabranch.importers.tensorflow.ops.images import resize_bilinear
 from anabranch.importers.tensorflow.ops.layout import (
     Layout,
@@ -223,4 +227,6 @@ def dilate(
     axes = geometry(sizes(x), filter.shape[:2], "NHWC", strides, padding, dilations=rates)
     inside = patches(xp.ones((1, *sizes(x)[1:3], 1), dtype=xp.bool), axes, False)
     raised = xp.where(inside, patches(x, axes) + filter, extremes(x.dtype)[0])
-    return xp.max(above_lowest(raised), axis=window_axes(axes))
+    return with_tangent(
+        lambda x: xp.max(x, axis=window_axes(axes)), lambda _, x, dx: at_first_largest(x, dx)
+    )(above_lowest(raised))

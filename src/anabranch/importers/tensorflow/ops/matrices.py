@@ -14,6 +14,9 @@ from anabranch.importers.tensorflow.ops.common import (
     single,
     take,
 )
+from anabranch.importers.tensorflow.ops.derivatives import (
+    with_tangent,
+)
 from anabranch.importers.tensorflow.ops.registry import op
 from anabranch.tracing.shapes import sizes
 from anabranch.tracing.tensor import Tensor
@@ -204,7 +207,8 @@ def _ensure_invertible(result: Tensor, *inputs: Tensor) -> Tensor:
 
 @op("Cholesky", "input: T -> output: T")
 def cholesky(x: Tensor) -> Tensor:
-    factor = xp.linalg.cholesky(_matrices(x))
+    symmetric = with_tangent(lambda x: x, lambda _, x, dx: (dx + dx.mT) / 2)(_matrices(x))
+    factor = xp.linalg.cholesky(symmetric)
     failed = xp.any(~(matrix_diagonal(factor) > 0), axis=-1)
     return xp.tril(xp.where(failed[..., None, None], xp.nan, factor))
 

@@ -6,7 +6,7 @@ from typing import Any
 from anabranch import arrays as xp
 from anabranch.arrays import pooling
 from anabranch.arrays.arguments import ensure_sizes, product
-from anabranch.arrays.convolution import Window, patches
+from anabranch.arrays.convolution import Window, patches, window_axes
 from anabranch.arrays.creation import positions
 from anabranch.arrays.slices import slice_axis
 from anabranch.importers.tensorflow.ops.common import (
@@ -19,6 +19,10 @@ from anabranch.importers.tensorflow.ops.common import (
     take,
 )
 from anabranch.importers.tensorflow.ops.convolution import AnyPadding, Layout3D, Padding
+from anabranch.importers.tensorflow.ops.derivatives import (
+    at_first_largest,
+    with_tangent,
+)
 from anabranch.importers.tensorflow.ops.layout import Layout, channels_last, restore_channels
 from anabranch.importers.tensorflow.ops.registry import op
 from anabranch.importers.tensorflow.ops.windowing import geometry, spatial
@@ -64,7 +68,20 @@ def max_pool(x: Tensor, **attrs: Any) -> Tensor:
     if attrs["data_format"] == "NHWC" and attrs["ksize"] == attrs["strides"] == [1, 1, 1, width]:
         expect(width > 0, "the window must be positive")
         return xp.max(xp.reshape(x, (*sizes(x)[:-1], sizes(x)[-1] // width, width)), axis=-1)
-    pooled = pooling.max_pool(above_lowest(x), _axes(sizes(x), **attrs))
+
+    def pool(x: Tensor) -> Tensor:
+        return pooling.max_pool(above_lowest(x), _axes(sizes(x), **attrs))
+
+    def tangent(pooled: Tensor, x: Tensor, dx: Tensor) -> Tensor:
+        """A tie goes to the first element, or in three dimensions to each that comes close."""
+        axes = _axes(sizes(x), **attrs)
+        windows, changes = patches(above_lowest(x), axes, extremes(x.dtype)[0]), patches(dx, axes)
+        if len(axes) < 3:
+            return at_first_largest(windows, changes)
+        is_close = abs(windows - pooled[:, :, :, :, None, None, None]) < _TIE
+        return xp.sum(xp.where(is_close, changes, 0), axis=window_axes(axes))
+
+    pooled = with_tangent(pool, tangent)(x)
     return restore_channels(pooled, attrs["data_format"])
 
 

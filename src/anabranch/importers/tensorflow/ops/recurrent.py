@@ -7,6 +7,9 @@ from anabranch.arrays.arguments import ensure_sizes
 from anabranch.arrays.control import scan
 from anabranch.arrays.slices import pad_axis, slice_axis
 from anabranch.importers.tensorflow.ops.common import ensure, expect_rank, scalar
+from anabranch.importers.tensorflow.ops.derivatives import (
+    straight_through,
+)
 from anabranch.importers.tensorflow.ops.layout import split
 from anabranch.importers.tensorflow.ops.registry import op
 from anabranch.tracing.shapes import sizes
@@ -35,7 +38,7 @@ def _lstm_step(
     admit, forget, candidate = xp.sigmoid(admit), xp.sigmoid(forget), xp.tanh(parts["c"])
     cell = candidate * admit + cell * forget
     if cell_clip > 0:
-        cell = xp.clip(cell, -cell_clip, cell_clip)
+        cell = straight_through(lambda x: xp.clip(x, -cell_clip, cell_clip))(cell)
     emit = xp.sigmoid(emit + cell * peepholes[2] if peepholes else emit)
     squashed = xp.tanh(cell)
     return admit, cell, forget, emit, candidate, squashed, squashed * emit

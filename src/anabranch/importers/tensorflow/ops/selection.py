@@ -8,6 +8,9 @@ from anabranch.arrays.control import fori_loop, map_fn
 from anabranch.arrays.creation import positions
 from anabranch.arrays.slices import pad_axis, slice_axis
 from anabranch.importers.tensorflow.ops.common import axis_of, expect_rank, scalar, take
+from anabranch.importers.tensorflow.ops.derivatives import (
+    with_tangent,
+)
 from anabranch.importers.tensorflow.ops.registry import op
 from anabranch.importers.tensorflow.ops.segments import combine
 from anabranch.tracing.shapes import sizes
@@ -40,7 +43,15 @@ def in_top(predictions: Tensor, targets: Tensor, k: Tensor) -> Tensor:
 @op("NthElement", "input: T, n: int32 -> values: T")
 def nth_element(x: Tensor, n: Tensor, *, reverse: bool = False) -> Tensor:
     expect_rank(n, 0, "n")
-    return take(xp.sort(x, axis=-1, descending=reverse), n, x.ndim - 1)
+
+    def pick(x: Tensor, n: Tensor) -> Tensor:
+        return take(xp.sort(x, axis=-1, descending=reverse), n, x.ndim - 1)
+
+    def shared_by_ties(result: Tensor, x: Tensor, n: Tensor, dx: Tensor, _: Tensor) -> Tensor:
+        ties = xp.astype(x == result[..., None], x.dtype)
+        return xp.sum(ties / xp.sum(ties, axis=-1, keepdims=True) * dx, axis=-1)
+
+    return with_tangent(pick, shared_by_ties)(x, n)
 
 
 def _search_op(name: str, side: Any) -> None:

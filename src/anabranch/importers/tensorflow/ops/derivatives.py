@@ -1,0 +1,54 @@
+"""TensorFlow's conventions for derivatives, where differentiating our formula would give another.
+
+They differ at ties and at the ends of ranges, and where TensorFlow looks through a rounding.
+"""
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from anabranch import arrays as xp
+from anabranch.arrays.arguments import product
+from anabranch.arrays.creation import positions
+from anabranch.ir.types import is_float
+from anabranch.passes.autodiff.custom import CustomRule
+from anabranch.tracing.shapes import broadcast_to, reshape_to, sizes
+from anabranch.tracing.staging import stage_call
+from anabranch.tracing.tensor import Tensor, is_symbolic_tensor
+
+Function = Callable[..., Tensor]
+
+
+def with_tangent(function: Function, tangent: Function) -> Function:
+    """`function`, whose derivative is `tangent(result, *inputs, *their tangents)`.
+
+    It costs nothing unless it is differentiated.
+    """
+
+    def jvp(inputs: Sequence[Any], tangents: Sequence[Any]) -> tuple[list[Any], list[Any]]:
+        result = call(*inputs)
+        return [result], [broadcast_to(tangent(result, *inputs, *tangents), sizes(result))]
+
+    def call(*inputs: Tensor) -> Tensor:
+        if not any(is_symbolic_tensor(x) and is_float(x.dtype) for x in inputs):
+            return function(*inputs)
+        return stage_call(inputs, lambda xs: [function(*xs)], rule=CustomRule("an op", jvp=jvp))[0]
+
+    return call
+
+
+def straight_through(function: Function) -> Function:
+    return with_tangent(function, lambda result, x, dx: dx)
+
+
+# At a tie, the first operand gets the whole gradient.
+maximum = with_tangent(xp.maximum, lambda _, x, y, dx, dy: xp.where(x >= y, dx, dy))
+minimum = with_tangent(xp.minimum, lambda _, x, y, dx, dy: xp.where(x <= y, dx, dy))
+
+
+def at_first_largest(windows: Tensor, values: Tensor) -> Tensor:
+    """For each window of `patches`, the one of `values` where its first largest element is."""
+    outer, shape = windows.ndim // 2, sizes(windows)
+    flat = [*shape[:outer], product(shape[outer:-1]), shape[-1]]
+    first = xp.argmax(reshape_to(windows, flat), axis=-2, keepdims=True)
+    chosen = xp.where(positions(flat[-2], 1) == first, reshape_to(values, flat), 0)
+    return xp.sum(chosen, axis=-2, dtype=values.dtype)
