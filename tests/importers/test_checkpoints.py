@@ -3,12 +3,14 @@
 import shutil
 from pathlib import Path
 
+import cramjam
 import numpy as np
 import pytest
 
 from anabranch.importers.tensorflow.files.checkpoint import Checkpoint
-from anabranch.importers.tensorflow.files.crc32c import crc32c
+from anabranch.importers.tensorflow.files.crc32c import crc32c, masked_crc32c
 from anabranch.importers.tensorflow.files.reading import read_model
+from anabranch.importers.tensorflow.files.wire import read_varint
 from anabranch.support.errors import GraphError, UnsupportedError
 
 MODELS = Path(__file__).parent / "models"
@@ -182,3 +184,66 @@ def test_a_graph_exported_apart_from_its_checkpoint(tmp_path, as_text, has_saver
     variables = read_model(tmp_path / "model.meta").variables
     assert variables["weight"].tolist() == [1, 2]
     assert variables["beta1_power"] == np.float32(0.9)
+
+
+@pytest.mark.parametrize("steps", [[5], [3, 5]])
+def test_a_folder_takes_the_step_that_its_checkpoint_file_names(models, steps):
+    folder = models / "checkpoint"
+    for step in steps:
+        shutil.copy(folder / "model.ckpt-7.meta", folder / f"model.ckpt-{step}.meta")
+        (folder / f"model.ckpt-{step}.index").write_bytes(b"not the one to read")
+    (folder / "model.ckpt-7.meta").unlink()
+    (folder / "checkpoint").write_text('model_checkpoint_path: "model.ckpt-7"')
+    assert_restored(read_model(folder))
+
+
+def write_compressed_index(path, change=lambda block: block):
+    """Rewrites an index of one block of entries with that block compressed."""
+
+    def varint(number):
+        return (
+            bytes([number]) if number < 128 else bytes([number & 127 | 128]) + varint(number >> 7)
+        )
+
+    def sealed(block, method):
+        block += bytes([method])
+        return block + masked_crc32c(block).to_bytes(4, "little")
+
+    content = path.read_bytes()
+    entries = content[: read_varint(content, len(content) - 48)[0] - 5]
+    packed = change(bytes(cramjam.snappy.compress_raw(entries)))
+    place = b"\0" + varint(len(packed))
+    index = b"\0\1" + varint(len(place)) + b"\xff" + place + b"\0\0\0\0\1\0\0\0"
+    footer = (b"\0\0" + varint(len(packed) + 5) + varint(len(index))).ljust(40, b"\0")
+    path.write_bytes(sealed(packed, 1) + sealed(index, 0) + footer + content[-8:])
+
+
+def test_an_index_may_be_compressed_with_snappy(models):
+    write_compressed_index(models / "checkpoint/model.ckpt-7.index")
+    assert_restored(read_model(models / "checkpoint"))
+
+
+@pytest.mark.parametrize(
+    ("change", "error", "message"),
+    [
+        (lambda block: block[:-3], GraphError, "is damaged"),
+        (lambda block: b"\xff\xff\xff\xff\x0f" + block, UnsupportedError, "MAX_FILE_BYTES"),
+    ],
+)
+def test_a_compressed_index_that_is_damaged_or_vast_is_refused(models, change, error, message):
+    write_compressed_index(models / "checkpoint/model.ckpt-7.index", change)
+    with pytest.raises(error, match=message):
+        read_model(models / "checkpoint")
+
+
+@pytest.mark.peers
+def test_a_saver_may_reshape_what_it_restores(tmp_path):
+    tf = pytest.importorskip("tensorflow").compat.v1
+    for shape in (6,), (2, 3):
+        with tf.Graph().as_default(), tf.Session() as session:
+            session.run(tf.get_variable("w", initializer=TABLE[:3].reshape(shape)).initializer)
+            saver = tf.train.Saver(reshape=True)
+            if len(shape) == 1:
+                saver.save(session, str(tmp_path / "m"))
+            saver.export_meta_graph(str(tmp_path / "m.meta"))
+    assert read_model(tmp_path).variables["w"].tolist() == [[0, 1, 2], [3, 4, 5]]

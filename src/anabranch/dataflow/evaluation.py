@@ -72,7 +72,10 @@ class Run:
             context.device = self._place(node.device, context.device)
         context.origin = f"node {node.origin!r} ({node.type})"
         try:
-            return self._evaluate(node, inputs)
+            outputs = self._evaluate(node, inputs)
+            if node.operation.gradient and is_tracing():
+                return node.operation.gradient(node, inputs, list(outputs))
+            return outputs
         except (Error, TypeError, ValueError, IndexError, ArithmeticError) as error:
             if "\n  at " in str(error):  # raised deeper, where it was named
                 if isinstance(error, Error):

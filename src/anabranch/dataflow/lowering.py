@@ -148,7 +148,8 @@ class _Lowering:
                 output.node.inputs = [result]
             results, node.outputs = [], []
         node.inputs = results
-        node.operation = {0: nodes.NO_OP, 1: nodes.IDENTITY}.get(len(results), nodes.IDENTITY_N)
+        copy = {0: nodes.NO_OP, 1: nodes.IDENTITY}.get(len(results), nodes.IDENTITY_N)
+        node.operation = replace(copy, gradient=node.operation.gradient)
 
     @staticmethod
     def _needed_by_test(node: Node) -> list[Output]:

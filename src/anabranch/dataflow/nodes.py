@@ -70,6 +70,9 @@ class Operation:
     leaves out the attributes that follow from its edges and bodies (T, N, Tin, then_branch). The
     exception is a call of an anabranch function, which is named after that function and has a
     `pure` that maps its input tensors to its output tensors.
+
+    `gradient(node, inputs, outputs)` gives the outputs again, with the derivative that the file
+    states for them.
     """
 
     kind: Kind
@@ -77,6 +80,7 @@ class Operation:
     attrs: Mapping[str, Any] = field(default_factory=dict)
     function: Callable[[Any, "Node", list[Any]], Sequence[Any]] | None = None  # run, node, inputs
     pure: Callable[..., Sequence[Any]] | None = None
+    gradient: Callable[["Node", list[Any], list[Any]], list[Any]] | None = None
     record: Any = None
     slot: Slot | None = None
     refusal: str = ""
@@ -152,6 +156,10 @@ class Node:
     @property
     def type(self) -> str:
         return self.operation.type
+
+    @property
+    def is_copy(self) -> bool:
+        return self.kind is Kind.IDENTITY and self.operation.gradient is None
 
     def predecessors(self) -> list["Node"]:
         return [tensor.node for tensor in self.inputs] + self.after
@@ -251,7 +259,7 @@ def node_like(
 
 def forwarded(tensor: Output) -> Output:
     """The tensor of which `tensor` is a mere copy, through nodes that wait for nothing else."""
-    while tensor.node.kind is Kind.IDENTITY and not tensor.node.after:
+    while tensor.node.is_copy and not tensor.node.after:
         tensor = tensor.node.inputs[tensor.index]
     return tensor
 

@@ -221,7 +221,7 @@ def passes_through(step: Subgraph, position: int, plainly: bool = False) -> bool
     tensor: Output = step.results[position]
     if plainly:
         return forwarded(tensor) is step.params[position]
-    while tensor.node.kind is Kind.IDENTITY:
+    while tensor.node.is_copy:
         tensor = tensor.node.inputs[tensor.index]
     return tensor is step.params[position] or tensor.node.kind is Kind.ABSENT
 

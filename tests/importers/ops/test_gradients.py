@@ -7,7 +7,6 @@ import anabranch as ab
 from importers.ops.table import THOROUGH, array_of, weights_of
 from importers.ops.test_ops import ANSWERS, FAMILIES, apply
 
-
 # TensorFlow's gradient of these is not the derivative by each input, so differences are the oracle.
 BY_DIFFERENCES = (
     "BlockLSTMV2",  # it takes the gates in the order of BlockLSTM
@@ -39,7 +38,7 @@ def weighted_sum(case):
     return total
 
 
-def differences(total, at, x, step=np.float32(1 / 64)):
+def differences(total, at, x, step=1 / 64):
     moves = step * np.eye(x.size, dtype=x.dtype).reshape(-1, *x.shape)
     changes = [float(total({at: x + move}) - total({at: x - move})) for move in moves]
     return np.reshape(changes, x.shape) / (2 * step)

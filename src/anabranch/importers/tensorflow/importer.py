@@ -27,6 +27,7 @@ from anabranch.importers.tensorflow.files.records import (
     NodeRecord,
     source_name,
 )
+from anabranch.importers.tensorflow.gradients import add_gradient
 from anabranch.importers.tensorflow.operations import (
     Meaning,
     interpret_record,
@@ -148,6 +149,7 @@ class _File:
 
         for node, meaning in built.values():
             _wire(node, meaning, tensor, find)
+            add_gradient(node, self.model, self._late_function, "", {})
         self._nodes.update((name, node) for name, (node, _) in built.items())
 
     def _make(self, record: NodeRecord, function: str) -> tuple[Node, Meaning]:
@@ -219,6 +221,10 @@ class _File:
         self._inlined_sizes[body], self._functions[key] = self._size - before, body
         return body
 
+    def _late_function(self, called: FunctionName, caller: str) -> Subgraph:
+        with self._lock, deep_recursion():
+            return self._function(called, caller)
+
     def _hashable(self, value: Any, caller: str) -> Hashable:
         """Equal only for attributes that are the same in every digit."""
         match value:
@@ -285,8 +291,11 @@ class _File:
             numbers = missing_outputs.setdefault(name, {})
             return self._output(node, numbers.setdefault(f"{rest[0]}:{index}", len(numbers)), where)
 
+        earlier = dict(params)
         for node, meaning in built.values():
             _wire(node, meaning, tensor, find)
+            add_gradient(node, self.model, self._late_function, function.name, earlier)
+            earlier[node.name] = node
         results = []
         for output in function.outputs:
             if output.name not in function.returns:

@@ -18,9 +18,11 @@ from anabranch.importers.tensorflow.files.crc32c import masked_crc32c
 from anabranch.importers.tensorflow.files.messages import parse_binary, read_file
 from anabranch.importers.tensorflow.files.wire import read_varint
 from anabranch.support.errors import GraphError, UnsupportedError
+from anabranch.support.limits import enforce
 
 _TABLE_MAGIC = (0xDB4775248B80FB57).to_bytes(8, "little")
 _FOOTER_BYTES = 48
+_SNAPPY = 1
 WHOLE_AXIS = -1
 # Keys share prefixes, which without a bound could expand to the square of the file's size.
 _LONGEST_SHARED_PREFIX = 4096
@@ -139,17 +141,18 @@ def _read_table(path: Path) -> dict[bytes, bytes]:
     if len(content) < _FOOTER_BYTES or not content.endswith(_TABLE_MAGIC):
         raise GraphError(f"{path} ends early, or is not the index of a checkpoint")
     entries: dict[bytes, bytes] = {}
+    expanded: Counter[Path] = Counter()
     try:
         footer = content[-_FOOTER_BYTES:]
         *_, after_unused_block = _block_place(footer, 0)
         offset, size, _ = _block_place(footer, after_unused_block)
         end = 0
-        for _, place in _block_entries(content, offset, size, path):
+        for _, place in _block_entries(content, offset, size, path, expanded):
             offset, size, _ = _block_place(place, 0)
             if offset < end:
                 raise IndexError(offset)
             end = offset + size
-            entries.update(_block_entries(content, offset, size, path))
+            entries.update(_block_entries(content, offset, size, path, expanded))
     except IndexError:
         raise GraphError(f"{path} is damaged: its table of tensors does not parse") from None
     return entries
@@ -162,7 +165,7 @@ def _block_place(content: bytes, position: int) -> tuple[int, int, int]:
 
 
 def _block_entries(
-    content: bytes, offset: int, size: int, path: Path
+    content: bytes, offset: int, size: int, path: Path, expanded: Counter[Path]
 ) -> Iterator[tuple[bytes, bytes]]:
     """The keys and values of a block, which a compression flag and a checksum follow."""
     end = offset + size
@@ -171,7 +174,8 @@ def _block_entries(
     if masked_crc32c(content[offset : end + 1]) != stored:
         raise GraphError(f"{path} is damaged: the checksum at byte {end + 1} does not match")
     if compressed:
-        raise UnsupportedError(f"{path} is compressed. Save it again with TensorFlow 1.2 or later.")
+        content = _decompressed(content[offset:end], compressed, path, expanded)
+        offset, end = 0, len(content)
     restarts = int.from_bytes(content[end - 4 : end], "little")
     end -= 4 * (restarts + 1)
     key, position = b"", offset
@@ -185,3 +189,16 @@ def _block_entries(
         key = key[:shared] + content[position:value_start]
         position = value_start + length
         yield key, content[value_start:position]
+
+
+def _decompressed(block: bytes, method: int, path: Path, expanded: Counter[Path]) -> bytes:
+    import cramjam
+
+    if method != _SNAPPY:
+        raise UnsupportedError(f"{path} is compressed by a method other than Snappy")
+    expanded[path] += read_varint(block, 0)[0]
+    enforce("FILE_BYTES", expanded[path], f"{path} expands to at least {expanded[path]:,} bytes")
+    try:
+        return bytes(cramjam.snappy.decompress_raw(block))
+    except cramjam.DecompressionError as error:
+        raise GraphError(f"{path} is damaged: {error}") from None

@@ -59,9 +59,20 @@ def read_message(path: Path) -> Any:
         first_word = _FIRST_WORD.match(text)
         assert first_word is not None
         return parse_text(text, _KIND_BY_FIRST_WORD.get(first_word[1], "GraphDef"), path)
+    if _is_onnx(content):
+        raise GraphError(
+            f"{path} is not a TensorFlow graph: it is an ONNX model, which anabranch writes but"
+            " does not read."
+        )
     kind = "SavedModel" if path.name == "saved_model.pb" else _binary_kind(content)
     limit_nodes(content, new_message(kind).DESCRIPTOR, str(path))
     return parse_binary(content, kind, str(path))
+
+
+def _is_onnx(content: bytes) -> bool:
+    """It starts with a number, as a SavedModel does, but has its graph in field 7."""
+    leading = islice(entries(content, 0, len(content)), _LEADING_ENTRIES)
+    return content.startswith(b"\x08") and any(number == 7 for number, _, _ in leading)
 
 
 def _binary_kind(content: bytes) -> str:

@@ -4,6 +4,7 @@ Nothing in a file is run, and no file outside the model's folder is opened.
 """
 
 import os
+import re
 from collections.abc import Iterable
 from dataclasses import replace
 from functools import partial
@@ -27,6 +28,7 @@ from anabranch.importers.tensorflow.files.messages import (
 from anabranch.importers.tensorflow.files.records import (
     Argument,
     FunctionRecord,
+    GradientRecord,
     Model,
     NodeRecord,
     Signature,
@@ -49,7 +51,7 @@ def read_model(path: str | os.PathLike[str]) -> Model:
         case "SavedModel":
             return _saved_model(message, file)
         case "MetaGraphDef":
-            return _meta_graph(message, file, _checkpoint_prefix(file))
+            return _meta_graph(message, file, _checkpoint_prefix(file, Path(path).is_dir()))
     return _graph(message, file, Repeats())
 
 
@@ -67,6 +69,8 @@ def _graph_file(path: Path) -> Path:
     metas = sorted(path.glob("*.meta"))
     if len(metas) == 1:
         return metas[0]
+    if latest and (of_its_run := [meta for meta in metas if _run(meta.stem) == _run(latest.name)]):
+        return max(of_its_run, key=lambda meta: (len(meta.name), meta.name))
     nearby = [*metas, *path.glob("*.pb"), *path.glob("*.pbtxt"), *path.glob("*/saved_model.pb")]
     hint = f" Did you mean {' or '.join(map(str, sorted(nearby)[:5]))}?" if nearby else ""
     raise GraphError(f"{path} is a folder, but not a SavedModel: it has no saved_model.pb.{hint}")
@@ -83,8 +87,16 @@ def _latest_checkpoint(folder: Path) -> Path | None:
     return folder / name if name.strip(".") and name.isprintable() and len(name) < 200 else None
 
 
-def _checkpoint_prefix(meta: Path) -> Path | None:
+def _run(checkpoint: str) -> str:
+    """The name without its step."""
+    return re.sub(r"-\d+$", "", checkpoint)
+
+
+def _checkpoint_prefix(meta: Path, wants_latest: bool) -> Path | None:
     own = meta.with_suffix("")
+    latest = _latest_checkpoint(meta.parent) if wants_latest else None
+    if latest and _run(latest.name) == _run(own.name) and Path(f"{latest}.index").exists():
+        return latest
     if Path(f"{own}.index").exists():
         return own
     if own != meta and own.is_file():
@@ -143,7 +155,30 @@ def _meta_graph(message: Any, file: Path, prefix: Path | None) -> Model:
         for name in sorted(message.signature_def)
         if not name.startswith("__saved_model_")
     }
-    return replace(model, signatures=signatures, variables=variables, init_ops=_init_ops(message))
+    return replace(
+        model,
+        signatures=signatures,
+        variables=variables,
+        init_ops=_init_ops(message),
+        gradients=_gradients(message),
+    )
+
+
+def _gradients(message: Any) -> dict[str, GradientRecord]:
+    objects, found = message.object_graph_def, {}
+    for entry in message.graph_def.library.registered_gradients:
+        if entry.gradient_func in objects.concrete_functions:
+            function = objects.concrete_functions[entry.gradient_func]
+            results = function.output_signature
+            if all(0 <= at < len(objects.nodes) for at in function.bound_inputs):
+                captures = [objects.nodes[at].captured_tensor for at in function.bound_inputs]
+                parts = [*results.list_value.values, *results.tuple_value.values] or [results]
+                found[entry.registered_op_type] = GradientRecord(
+                    entry.gradient_func,
+                    tuple((tensor.concrete_function, tensor.name) for tensor in captures),
+                    tuple(not part.HasField("none_value") for part in parts),
+                )
+    return found
 
 
 def _init_ops(message: Any) -> tuple[str, ...]:
@@ -184,7 +219,9 @@ def _graph(message: Any, file: Path, repeats: Repeats) -> Model:
             raise GraphError(f"{file} has two different functions called {name!r}")
         functions[name] = _function(function, repeats)
     producer = message.versions.producer or message.version
-    return Model(_nodes(message.node, "", repeats), functions, producer=producer, path=str(file))
+    gradients = {each.function_name: each.gradient_func for each in message.library.gradient}
+    nodes = _nodes(message.node, "", repeats)
+    return Model(nodes, functions, function_gradients=gradients, producer=producer, path=str(file))
 
 
 def _nodes(messages: Iterable[Any], scope: str, repeats: Repeats) -> tuple[NodeRecord, ...]:

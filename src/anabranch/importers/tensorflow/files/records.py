@@ -138,6 +138,15 @@ class FunctionRecord:
 
 
 @dataclass(frozen=True)
+class GradientRecord:
+    """A `tf.custom_gradient` that was saved, as a function of the cotangents and `captures`."""
+
+    function: str
+    captures: tuple[tuple[str, str], ...]  # for each, a function and a tensor in it
+    gives: tuple[bool, ...]  # for each input of the op, whether it gets a gradient
+
+
+@dataclass(frozen=True)
 class TensorInfo:
     """An input or output of a signature. A sparse or ragged one has no single tensor to name."""
 
@@ -166,5 +175,7 @@ class Model:
     signatures: Mapping[str, Signature] = field(default_factory=dict)
     variables: Mapping[str, np.ndarray] = field(default_factory=dict)
     init_ops: tuple[str, ...] = ()
+    gradients: Mapping[str, GradientRecord] = field(default_factory=dict)  # by _gradient_op_type
+    function_gradients: Mapping[str, str] = field(default_factory=dict)  # by function
     producer: int = 0  # the version of the TensorFlow that wrote it, on which some ops depend
     path: str = ""

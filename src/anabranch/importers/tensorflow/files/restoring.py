@@ -4,8 +4,9 @@ A model says so only through its restore op: `RestoreV2` nodes, perhaps inside f
 outputs are assigned to variables. That op reads files, so it is never run. We follow its edges.
 """
 
+import math
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -16,6 +17,7 @@ from anabranch.importers.tensorflow.files.records import (
     FunctionName,
     FunctionRecord,
     NodeRecord,
+    is_complete,
     source_name,
 )
 from anabranch.support.errors import GraphError
@@ -31,6 +33,7 @@ class _Saved:
 
     key: bytes
     part: bytes = b""
+    is_reshaped: bool = False  # to fit its variable
 
 
 def restore_variables(
@@ -72,15 +75,16 @@ class _Scope:
         return list(found.values())
 
     def source(self, tensor: str) -> NodeRecord | _Saved | None:
-        """The variable or the saved tensor that this is, looking through Identity nodes."""
-        chain = []
+        """The variable or the saved tensor that this is, looking through Identity and Reshape."""
+        chain, reshapes = [], 0
         while tensor not in self._sources:
             chain.append(tensor)
             self._sources[tensor] = None
             node = self.nodes.get(source_name(tensor))
             if node is None:
                 break
-            if node.op == "Identity" and node.inputs:
+            if node.op in ("Identity", "Reshape") and node.inputs:
+                reshapes = len(chain) if node.op == "Reshape" else reshapes
                 tensor = node.inputs[0]
             elif node.op in VARIABLE_OPS:
                 self._sources[tensor] = node
@@ -88,6 +92,9 @@ class _Scope:
                 self._sources[tensor] = self._restored(node, tensor)
         source: NodeRecord | _Saved | None = self._sources[tensor]
         self._sources.update(dict.fromkeys(chain, source))
+        if reshapes:
+            source = replace(source, is_reshaped=True) if isinstance(source, _Saved) else None
+            self._sources.update(dict.fromkeys(chain[:reshapes], source))
         return source
 
     def _restored(self, node: NodeRecord, tensor: str) -> _Saved:
@@ -135,6 +142,8 @@ def _saved_value(variable: NodeRecord, saved: _Saved, checkpoint: Checkpoint) ->
     # The oldest variable op spells an unknown shape as a scalar's.
     if not isinstance(shape, tuple) or (variable.op == "Variable" and not shape):
         shape = value.shape
+    if saved.is_reshaped and is_complete(shape) and math.prod(shape) == value.size:
+        value = value.reshape(shape)
     fits = len(shape) == value.ndim and all(
         size in (None, found) for size, found in zip(shape, value.shape, strict=True)
     )

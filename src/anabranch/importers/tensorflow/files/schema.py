@@ -102,7 +102,8 @@ _MESSAGES = {
     "SavedModel": "saved_model_schema_version=1:int64 meta_graphs=2:[MetaGraphDef]",
     "MetaGraphDef": """
         meta_info_def=1:MetaInfo graph_def=2:GraphDef saver_def=3:Saver
-        collection_def=4:{string,Collection} signature_def=5:{string,Signature}""",
+        collection_def=4:{string,Collection} signature_def=5:{string,Signature}
+        object_graph_def=7:ObjectGraph""",
     "MetaInfo": "tags=4:[string]",
     "Saver": "restore_op_name=3:string",
     "Collection": "node_list=1:NodeList",
@@ -110,6 +111,13 @@ _MESSAGES = {
     "Signature": """
         inputs=1:{string,TensorInfo} outputs=2:{string,TensorInfo} defaults=4:{string,Tensor}""",
     "TensorInfo": "name=1:string dtype=2:DataType tensor_shape=3:Shape",
+    "ObjectGraph": "nodes=1:[SavedObject] concrete_functions=2:{string,SavedFunction}",
+    "SavedObject": "captured_tensor=12:CapturedTensor",
+    "CapturedTensor": "name=1:string concrete_function=2:string",
+    "SavedFunction": "bound_inputs=2:[int32] output_signature=4:Structure",
+    "Structure": "none_value=1:Nothing list_value=51:Structures tuple_value=52:Structures",
+    "Structures": "values=1:[Structure]",
+    "Nothing": "",
     # Checkpoints
     "CheckpointState": "model_checkpoint_path=1:string",
     "BundleHeader": "num_shards=1:int32 endianness=2:int32",
