@@ -1,8 +1,12 @@
 """The table of calls in tests/arrays/numpy/calls/, and how to run a call with our functions.
 
 A line is an expression over `INPUTS`. `!` in front says that the library raises, and so must we;
-`?` that we refuse. Words after `#` exempt it: `sized` from running with unknown sizes, and `rough`
-from the comparison with finite differences.
+`?` that we refuse. Words after `#` change how it is tested:
+
+sized      not with unknown sizes
+rough      not against finite differences
+tails      to a relative error, however small the values are
+optional   only where the installed release has it
 """
 
 import ast
@@ -72,7 +76,16 @@ def calls_of(family, mark=""):
         first = line[0] if line[0] in "!?" else ""
         source, _, words = line.removeprefix(first).partition("#")
         calls.append(Call(source.strip(), first, tuple(words.split())))
-    return [call for call in calls if call.mark == mark]
+    return [call for call in calls if call.mark == mark and _is_available(call)]
+
+
+def _is_available(call):
+    if "optional" in call.exemptions:
+        try:
+            theirs(call)
+        except (AttributeError, ValueError):
+            return False
+    return True
 
 
 class _Redirect(ast.NodeTransformer):

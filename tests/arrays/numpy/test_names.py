@@ -47,7 +47,7 @@ def test_the_table_calls_every_name():
         untested = {n for n in document.compiled(module) if getattr(module, n) not in called}
         if module is scipy.special:  # test_scipy.py walks its ufuncs
             untested = {n for n in untested if not isinstance(getattr(module, n), np.ufunc)}
-        assert untested <= {"sumprod"}, module  # which came with Python 3.12
+        assert not untested, module
 
 
 def parameters(fn):

@@ -40,7 +40,8 @@ def _cross(
     if axis is not None:
         axisa = axisb = axisc = axis
     a, b = xp.moveaxis(array(a), axisa, -1), xp.moveaxis(array(b), axisb, -1)
-    is_plane = [same_size(length(x, -1), 2) for x in (a, b)]
+    takes_plane = np.lib.NumpyVersion(np.__version__) < "2.5.0"
+    is_plane = [takes_plane and same_size(length(x, -1), 2) for x in (a, b)]
     if all(is_plane):
         return a[..., 0] * b[..., 1] - a[..., 1] * b[..., 0]
     a, b = (

@@ -226,6 +226,20 @@ def _fsum(seq: Any, /) -> Tensor:
     return _exact_sum(xp.stop_gradient(finite)) + carrier
 
 
+@_math("fma")
+def _fma(x: Any, y: Any, z: Any, /) -> Tensor:
+    """The halves of two mantissas have exact products (Dekker, 1971), which are summed exactly."""
+    x, y, z = map(_float, (x, y, z))
+    plain = x * y + z
+    plain = demand(~xp.isnan(plain) | (x != x) | (y != y) | (z != z), plain, "invalid fma")
+    is_finite = xp.isfinite(plain)
+    (a, m), (b, n) = (ufuncs.frexp(xp.where(is_finite, each, 0)) for each in (x, y))
+    halves = [(high := xp.round(each * 2.0**26) / 2.0**26, each - high) for each in (a, b)]
+    terms = [ufuncs.ldexp(p * q, m + n) for p in halves[0] for q in halves[1]]
+    exact = _fsum([*terms, xp.where(is_finite, z, 0)])
+    return xp.where(is_finite & ((exact != 0) | (plain != 0)), exact, _in_range(plain, x, y, z))
+
+
 @_math("prod")
 def _prod(iterable: Any, /, *, start: Any = 1) -> Any:
     if isinstance(iterable, Tensor) and iterable.ndim:

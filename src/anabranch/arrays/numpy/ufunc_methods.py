@@ -8,7 +8,15 @@ import numpy as np
 from anabranch import arrays as xp
 from anabranch.arrays import control
 from anabranch.arrays.arguments import demand, least, many_axes, one_axis, product, with_sizes
-from anabranch.arrays.numpy.common import array, cast, indices_of, length, sample, supported
+from anabranch.arrays.numpy.common import (
+    array,
+    cast,
+    indices_of,
+    length,
+    operand,
+    sample,
+    supported,
+)
 from anabranch.arrays.numpy.table import (
     Implementation,
     as_call,
@@ -179,8 +187,9 @@ def _reduceat(
 def _outer(ufunc: Any, a: Any, b: Any, /, **options: Any) -> Any:
     if ufunc.nin != 2 or ufunc.signature:
         raise ValueError("outer needs an elementwise function of two arguments")
-    a, b = array(a), array(b)
-    return _call(ufunc, reshape_to(a, [*sizes(a), *[1] * b.ndim]), b, **options)
+    keeps_weakness = np.add.outer(np.float32(1), 1.0).dtype == np.float32  # in newer releases
+    a, b = map(operand if keeps_weakness else array, (a, b))
+    return _call(ufunc, reshape_to(a, [*sizes(a), *[1] * b.ndim]) if a.ndim else a, b, **options)
 
 
 _METHODS: dict[str, Implementation] = {
