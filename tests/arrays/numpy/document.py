@@ -118,6 +118,7 @@ def listing():
         "## What does not",
         "Call these before the compiled function, or through `ab.callback`.",
         *(_list(reason, names) for reason, names in reasons.items() if names),
+        "Nor do the names of SciPy that are not listed above.",
     ]
     return "\n\n".join(parts) + "\n"
 

@@ -19,6 +19,7 @@ from anabranch.arrays.numpy.special_calls import call, is_exported
 from anabranch.arrays.numpy.table import Implementation, implements
 from anabranch.arrays.numpy.ufunc_methods import reduced_axes
 from anabranch.ir.types import FLOAT64, is_exact, is_float
+from anabranch.support.errors import UnsupportedError
 from anabranch.tracing.shapes import sizes
 from anabranch.tracing.tensor import Tensor
 
@@ -120,6 +121,19 @@ def _polygamma(n: Any, x: Any) -> Tensor:
     if operator.index(n) < 0:
         raise refusal("a negative order")
     return formulas.polygamma(operator.index(n), array(x, FLOAT64))
+
+
+@implements(scipy.special.zeta)
+def _zeta(x: Any, q: Any = None, out: Any = None) -> Tensor:
+    if any(array(each).dtype.kind == "c" for each in (x, 1 if q is None else q)):
+        raise refusal("a complex argument")
+    dtype = scipy.special.zeta(sample(x), None if q is None else sample(q)).dtype
+    x, start = array(x, FLOAT64), array(1 if q is None else q, FLOAT64)
+    message = "scipy.special.zeta is not compiled for q <= 0. Call it through ab.callback."
+    start = demand(~(start <= 0), start, message, error=UnsupportedError)
+    if q is None:
+        return cast(formulas.riemann_zeta(x), dtype)
+    return cast(xp.where(x < 1, math.nan, formulas.hurwitz_zeta(x, start)), dtype)
 
 
 @implements(scipy.special.multigammaln)

@@ -4,13 +4,37 @@ import math
 from typing import Any
 
 from anabranch import arrays as xp
+from anabranch.arrays.numpy.gamma import sin_pi
 from anabranch.primitives import elementwise
 from anabranch.tracing.scopes import bind
 from anabranch.tracing.tensor import Tensor
 
+_ZETA_TERMS = 16
+_BERNOULLI = (1 / 6, -1 / 30, 1 / 42, -1 / 30, 5 / 66, -691 / 2730, 7 / 6, -3617 / 510)
+
 
 def polygamma(order: int, x: Tensor) -> Tensor:
     return bind(elementwise.polygamma, x, order=order)
+
+
+def hurwitz_zeta(x: Tensor, q: Tensor) -> Tensor:
+    """For x > -1 and q > 0: the first terms, and the rest by Euler and Maclaurin's formula."""
+    first = xp.sum((q[..., None] + xp.arange(_ZETA_TERMS)) ** -x[..., None], -1)
+    z = q + _ZETA_TERMS
+    factor, rest = x / z, z / (x - 1) + 0.5
+    for k, bernoulli in enumerate(_BERNOULLI, 1):
+        rest = rest + bernoulli / math.factorial(2 * k) * factor
+        factor = factor * (x + 2 * k - 1) * (x + 2 * k) / (z * z)
+    return first + xp.where(z**-x == 0, 0, rest) * z**-x
+
+
+def riemann_zeta(x: Tensor) -> Tensor:
+    """On the left, where the terms of the sum would cancel, by the functional equation."""
+    is_left = x < -0.5
+    left = xp.where(is_left, x, -1)
+    found = hurwitz_zeta(xp.where(is_left, 1 - x, x), xp.ones((), x.dtype))
+    size, wave = xp.exp(xp.lgamma(1 - left) + (left - 1) * math.log(2 * math.pi)), sin_pi(left / 2)
+    return xp.where(is_left, 2 * wave * xp.where(xp.isinf(size) & (wave == 0), 0, size), 1) * found
 
 
 def ndtr(x: Tensor) -> Tensor:
