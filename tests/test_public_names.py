@@ -42,7 +42,7 @@ MODULES = {
         dynamic_update_slice_in_minor_dims inv lu_factor lu_solve matmul matrix_norm matrix_power
         matrix_transpose norm outer slice_in_minor_dims slogdet solve tensordot trace
         transpose_in_minor_dims triangular_solve update_slice update_slice_in_minor_dims vecdot
-        vector_norm
+        vector_norm eigh eigvalsh expm lstsq matrix_rank pinv qr svd svdvals
     """,
     ab.random: "categorical fold_in key normal randint split uniform",
     ab.tree: "leaves map",

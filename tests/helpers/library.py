@@ -18,6 +18,7 @@ from typing import NamedTuple
 
 import numpy as np
 import scipy.integrate
+import scipy.linalg
 import scipy.special
 import scipy.stats
 
@@ -27,7 +28,7 @@ from anabranch.arrays.numpy.table import implementation_of, method_of, subscript
 FOLDER = Path(__file__).parents[1] / "arrays" / "numpy" / "calls"
 MODULES = {
     "np": np, "math": math, "special": scipy.special, "stats": scipy.stats,
-    "integrate": scipy.integrate, "nan": math.nan, "inf": math.inf,
+    "integrate": scipy.integrate, "la": scipy.linalg, "nan": math.nan, "inf": math.inf,
 }  # fmt: skip
 _RNG = np.random.default_rng(0)
 

@@ -5,18 +5,24 @@ from typing import Any
 
 from anabranch.ir.graph import Node, Region, Value
 from anabranch.passes.dead_code import remove_harmless_dead_code
+from anabranch.passes.optimise.hoisting import hoist_invariants
 from anabranch.primitives.composite import composite
 from anabranch.tracing.replay import Replay
 from anabranch.tracing.scopes import wrap
 
 
 def call_libraries(program: Region) -> Region:
-    return _Opener("stage").changed(program)
+    """A factorisation that is the same in every trip leaves its loop first, while it still can."""
+    return _Opener("stage").changed(hoist_invariants(program)) if _has_any(program) else program
 
 
 def avoid_libraries(program: Region) -> Region:
     """All its composites must be portable."""
-    return _Opener("inline").changed(program)
+    return _Opener("inline").changed(program) if _has_any(program) else program
+
+
+def _has_any(program: Region) -> bool:
+    return any(node.primitive is composite for node in program.walk())
 
 
 class _Opener(Replay):
@@ -25,8 +31,6 @@ class _Opener(Replay):
         self.method = method
 
     def changed(self, program: Region) -> Region:
-        if not any(node.primitive is composite for node in program.walk()):
-            return program
         return remove_harmless_dead_code(self.program(program))
 
     def node(self, node: Node, inputs: list[Value]) -> Sequence[Any]:

@@ -27,22 +27,24 @@ class Composite(abc.ABC):
         return bind(composite, *operands, target=self)
 
     @abc.abstractmethod
-    def types(self, *operands: TensorType) -> Sequence[TensorType]:
-        """Those of the results."""
+    def types(self, *operands: Any, **_: Any) -> Sequence[TensorType]:
+        """Those of the results, from those of the operands."""
 
     @abc.abstractmethod
-    def stage(self, *operands: Tensor) -> Sequence[Tensor]:
+    def stage(self, *operands: Any, **_: Any) -> Sequence[Tensor]:
         """The results, from external calls and any other primitives but composites."""
 
     @abc.abstractmethod
-    def jvp(self, tangents: Sequence[Any], results: Sequence[Tensor], *operands: Tensor) -> Any:
+    def jvp(
+        self, tangents: Sequence[Any], results: Sequence[Tensor], *operands: Any, **_: Any
+    ) -> Any:
         """The results' tangents. None stands for zero, there and among those of the operands."""
 
-    def inline(self, *operands: Tensor) -> Sequence[Tensor]:
+    def inline(self, *operands: Any, **_: Any) -> Sequence[Tensor]:
         """The results with no library, for exporters and accelerators."""
         raise NotImplementedError
 
-    def transpose(self, cotangent: Tensor, *others: Tensor) -> Tensor:
+    def transpose(self, cotangent: Tensor, *others: Any, **_: Any) -> Tensor:
         """The cotangent of the operand `linear_in`, for one result. Then `jvp` may use it too."""
         raise NotImplementedError
 

@@ -10,6 +10,7 @@ from pathlib import Path
 import numpy as np
 import scipy
 import scipy.integrate
+import scipy.linalg
 import scipy.special
 
 from anabranch.arrays.numpy.densities import CONTINUOUS, DISCRETE
@@ -60,7 +61,6 @@ REASONS = {
         sort_complex
     """,
     "The dtype of its result depends on the values": "min_scalar_type roots",
-    "It needs `np.linalg.lstsq`": "polyfit",
     "It is deprecated": "row_stack",
 }
 
@@ -112,6 +112,7 @@ def listing():
         _list("`np.linalg`", compiled(np.linalg)),
         _list("`math`", compiled(math)),
         _list("`scipy.integrate`", compiled(scipy.integrate)),
+        _list("`scipy.linalg`", compiled(scipy.linalg)),
         _list("`scipy.stats`", [*CONTINUOUS, *DISCRETE, "multivariate_normal"]),
         "### `scipy.special`",
         *_special(),

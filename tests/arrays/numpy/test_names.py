@@ -8,6 +8,7 @@ import sys
 import numpy as np
 import pytest
 import scipy.integrate
+import scipy.linalg
 import scipy.special
 
 from anabranch.arrays.numpy.table import implementation_of
@@ -43,7 +44,7 @@ def test_the_table_calls_every_name():
         for call in calls_of(family):
             theirs(call, function=function)
     assert set(document.methods()) <= called
-    for module in (np, scipy.integrate, scipy.special, math):
+    for module in (np, np.linalg, scipy.integrate, scipy.linalg, scipy.special, math):
         untested = {n for n in document.compiled(module) if getattr(module, n) not in called}
         if module is scipy.special:  # test_scipy.py walks its ufuncs
             untested = {n for n in untested if not isinstance(getattr(module, n), np.ufunc)}
@@ -59,7 +60,11 @@ def parameters(fn):
 
 
 @same_releases
-@pytest.mark.parametrize("module", [np, scipy.integrate, scipy.special], ids=lambda m: m.__name__)
+@pytest.mark.parametrize(
+    "module",
+    [np, np.linalg, scipy.integrate, scipy.linalg, scipy.special],
+    ids=lambda m: m.__name__,
+)
 def test_parameters_have_the_librarys_names_and_places(module):
     for name in document.compiled(module):
         fn = getattr(module, name)

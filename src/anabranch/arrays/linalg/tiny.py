@@ -49,16 +49,27 @@ def _substitute(a: Entries, x: list[Tensor], lower: bool, unit_diagonal: bool) -
     return stack(x, axis=-2)
 
 
-def solve(a: Tensor, b: Tensor) -> Tensor:
-    """Gaussian elimination. Each row in turn is swapped up if it has the larger pivot."""
+def solve(a: Tensor, b: Tensor) -> tuple[Tensor, list[Tensor]]:
+    """The solution and the pivots. Each row in turn is swapped up if it has the larger pivot.
+
+    It rounds as OpenBLAS does, column by column and with reciprocals, so that the two find the same
+    singular matrices to have a zero pivot.
+    """
     rows = [[*row, b[..., i, :]] for i, row in enumerate(_entries(a))]
+
+    def reduce_column(j: int) -> None:
+        for i, row in enumerate(rows):
+            if terms := [row[k] * rows[k][j] for k in range(min(i, j))]:
+                row[j] = row[j] - sum(terms[1:], terms[0])
+
     for j, top in enumerate(rows):
+        reduce_column(j)
         for row in rows[j + 1 :]:
             swaps = abs(row[j]) > abs(top[j])
-            for k in range(j, len(row)):
+            for k in range(len(row)):
                 top[k], row[k] = where(swaps, row[k], top[k]), where(swaps, top[k], row[k])
         for row in rows[j + 1 :]:
-            factor = row[j] / top[j]
-            for k in range(j + 1, len(row)):
-                row[k] = row[k] - factor * top[k]
-    return _substitute(rows, [row[-1] for row in rows], lower=False, unit_diagonal=False)
+            row[j] = row[j] * (1 / top[j])
+    reduce_column(len(rows))
+    pivots = [row[j] for j, row in enumerate(rows)]
+    return _substitute(rows, [row[-1] for row in rows], lower=False, unit_diagonal=False), pivots

@@ -7,14 +7,15 @@ import numpy as np
 
 from anabranch import arrays as xp
 from anabranch.arrays import control
-from anabranch.arrays.arguments import most
+from anabranch.arrays.arguments import demand, most, static_int, with_sizes
 from anabranch.arrays.creation import positions
 from anabranch.arrays.numpy.calculus import convolve
-from anabranch.arrays.numpy.common import array, at_least, cast, length, refusal, vector
+from anabranch.arrays.numpy.common import array, at_least, cast, inexact, length, refusal, vector
+from anabranch.arrays.numpy.linalg import inv, lstsq
 from anabranch.arrays.numpy.table import implements
 from anabranch.ir.types import INT64
 from anabranch.tracing.shapes import as_size, reshape_to, sizes
-from anabranch.tracing.tensor import Tensor
+from anabranch.tracing.tensor import Tensor, to_tensor
 
 _UNROLLED_DEGREE = 32
 
@@ -123,3 +124,36 @@ def _polydiv(u: Any, v: Any) -> tuple[Tensor, Tensor]:
     quotient, rest = control.fori_loop(0, steps, step, start)
     is_kept = ~(xp.abs(rest) <= 1e-8) | (positions(length(rest)) == length(rest) - 1)
     return quotient, rest[xp.argmax(is_kept) :]
+
+
+@implements(np.polyfit)
+def polyfit(
+    x: Any, y: Any, deg: Any, rcond: Any = None, full: Any = False, w: Any = None, cov: Any = False
+) -> Any:
+    """It gives no RankWarning."""
+    x, y, terms = inexact(x), inexact(y), static_int(deg, "deg") + 1
+    weights = xp.ones_like(x) if w is None else inexact(w)
+    if terms <= 0:
+        raise ValueError("expected deg >= 0")
+    if x.ndim != 1 or weights.ndim != 1 or y.ndim not in (1, 2):
+        raise TypeError("expected vectors for x and w, and a vector or a matrix for y")
+    points = demand(length(x) > 0, length(x), "expected non-empty vector for x", error=TypeError)
+    message = "found {} values for {} points"
+    y = with_sizes(y, [points, *sizes(y)[1:]], message, error=TypeError)
+    weights = with_sizes(weights, [points], message, error=TypeError)
+    rcond = points * np.finfo(x.dtype).eps if rcond is None else rcond
+    design = vander(x, terms) * weights[:, None]
+    lengths = xp.linalg.vector_norm(design, axis=0)  # columns of one length are better conditioned
+    design = design / lengths
+    found, residuals, rank, s = lstsq(design, (y.T * weights).T, rcond)
+    coefficients = (found.T / lengths).T
+    if full:
+        return coefficients, residuals, rank, s, to_tensor(rcond)
+    if not cov:
+        return coefficients
+    spread = inv(design.T @ design) / (lengths[:, None] * lengths)
+    if cov == "unscaled":
+        return coefficients, spread if y.ndim == 1 else spread[..., None]
+    spread = demand(points > terms, spread, "the covariance needs more points than coefficients")
+    variances = with_sizes(residuals, sizes(y)[1:] or [1]) / (points - terms)
+    return coefficients, (spread if y.ndim == 1 else spread[..., None]) * variances

@@ -33,6 +33,7 @@ FAMILIES: dict[str, tuple[str, ...]] = {
     ),
     "numpy.linalg": ("linalg",),
     "scipy.integrate": ("integrate",),
+    "scipy.linalg": ("scipy_linalg",),
     "scipy.special": ("special",),
     "scipy.stats": ("distributions",),
     "math": ("python_math",),

@@ -23,7 +23,7 @@ from anabranch.tracing.tensor import Tensor, known_value, to_tensor, with_weakne
 
 _FLOATS = """betavariate expovariate gammavariate paretovariate random triangular vonmisesvariate
     weibullvariate"""
-_DTYPES = dict.fromkeys(_FLOATS.split(), FLOAT64)
+_DTYPES: dict[str, Any] = dict.fromkeys(_FLOATS.split(), FLOAT64)
 _DTYPES |= dict.fromkeys(["binomialvariate", "getrandbits", "randint", "randrange"], INT64)
 # Each as a formula of its parameters and of a standard draw, which gives the pathwise derivative.
 _SCALED: dict[str, tuple[tuple[Any, ...], Any]] = {

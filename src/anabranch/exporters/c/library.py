@@ -15,6 +15,7 @@ from anabranch.exporters.c.header import header_text, identifier
 from anabranch.ir.graph import Region
 from anabranch.ir.primitive import locate
 from anabranch.passes.legalise.reports import refuse_foreign_calls
+from anabranch.passes.libraries import avoid_libraries
 from anabranch.primitives import effects
 from anabranch.support.errors import UnsupportedError
 from anabranch.support.files import write_whole
@@ -32,7 +33,7 @@ def write_library(
     _expect_self_contained(program)
     name, cpu = identifier(path.stem), host() if target is None else named_target(target)
     compiler = _compiler() if path.suffix.lower() == ".so" else None
-    code = object_file(program, name, cpu, Options(fastmath))
+    code = object_file(avoid_libraries(program), name, cpu, Options(fastmath))
     write_whole(path, _linked(compiler, code) if compiler else code)
     write_whole(path.with_suffix(".h"), header_text(program, name, inputs, outputs).encode())
 

@@ -48,5 +48,5 @@ def _is_free(node: Node) -> bool:
 
 def _may_move(node: Node) -> bool:
     # A list made before the loop would have to be copied in each trip that changes it.
-    is_tensor = len(node.outputs) == 1 and isinstance(node.outputs[0].type, TensorType)
+    is_tensor = all(isinstance(output.type, TensorType) for output in node.outputs)
     return is_tensor and not node.has_effects and not node.may_fail

@@ -1,0 +1,228 @@
+"""The QR factorisation, the symmetric eigenproblem and the SVD of one matrix, through LAPACK.
+
+Their derivatives are those of Giles, "An extended collection of matrix derivative results" (2008).
+A vector whose eigenvalue or singular value repeats has none, and gets infinity or NaN.
+"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+
+from anabranch.arrays import reductions
+from anabranch.arrays.arguments import least, most
+from anabranch.arrays.creation import eye, positions, tril, triu, zeros
+from anabranch.arrays.linalg.direct import TriangularSolve, symmetric
+from anabranch.arrays.linalg.factoring import solve
+from anabranch.arrays.linalg.lapack import (
+    BLOCK,
+    STATUS,
+    Out,
+    blank,
+    lapack,
+    matrix,
+    shorter,
+    stride,
+    workspace,
+)
+from anabranch.arrays.logic import isfinite, where
+from anabranch.arrays.slices import box, write_box
+from anabranch.ir.primitive import locate
+from anabranch.ir.types import TensorType
+from anabranch.primitives.composite import Composite
+from anabranch.support.errors import UnsupportedError
+from anabranch.tracing.scopes import current_origin
+from anabranch.tracing.shapes import SizeLike, reshape_to, same_size, sizes
+from anabranch.tracing.tensor import Tensor
+
+
+def rank_bound(a: Tensor) -> SizeLike:
+    rows, columns = sizes(a)[-2:]
+    return rows if same_size(rows, columns) else least(rows, columns)
+
+
+def corner(x: Tensor, rows: SizeLike, columns: SizeLike) -> Tensor:
+    return box(x, [0, 0], [rows, columns])
+
+
+def only_if_finite(a: Tensor) -> tuple[Tensor, Tensor]:
+    """`a` or else zeros, and which. Some routines print or never end on other matrices."""
+    is_finite = reductions.all(isfinite(a))
+    return where(is_finite, a, 0), is_finite
+
+
+def _over(x: Tensor, gaps: Tensor) -> Tensor:
+    """x / gaps, off the diagonal."""
+    is_diagonal = positions(sizes(x)[0], 1) == positions(sizes(x)[0])
+    return where(is_diagonal, 0, x / where(is_diagonal, 1, gaps))
+
+
+@dataclass(frozen=True)
+class Qr(Composite):
+    """The first columns of Q, R, and with `complete` the other columns of Q."""
+
+    complete: bool = False
+
+    def __str__(self) -> str:
+        return "qr"
+
+    def types(self, a: TensorType) -> list[TensorType]:
+        (m, n), k = a.shape, shorter(a)
+        rest = m - k if isinstance(m, int) and isinstance(k, int) else None
+        return [matrix(a, m, k), matrix(a, k, n), *[matrix(a, m, rest)] * self.complete]
+
+    def stage(self, a: Tensor) -> list[Tensor]:
+        (m, n), k, dtype = sizes(a), rank_bound(a), a.dtype
+        given: Any = Out(a.mT), stride(m), blank(dtype, k), *workspace(dtype, n * BLOCK)
+        packed, scales, *_ = lapack("geqrf", dtype, m, n, *given)
+        reflectors, width = corner(packed, k, m), m if self.complete else k
+        if self.complete:
+            reflectors = write_box(zeros([m, m], dtype), reflectors, [0, 0])
+        given = Out(reflectors), stride(m), scales, *workspace(dtype, width * BLOCK)
+        q = lapack("orgqr", dtype, m, width, k, *given)[0].mT
+        rest = [box(q, [0, k], [m, m - k])] if self.complete else []
+        return [corner(q, m, k), triu(corner(packed, n, k).mT), *rest]
+
+    def jvp(self, tangents: Sequence[Any], results: Sequence[Tensor], a: Tensor) -> list[Tensor]:
+        (m, n), k = sizes(a), rank_bound(a)
+        da, q, r = reshape_to(tangents[0], [m, n]), *results[:2]
+        q, r = reshape_to(q, [m, k]), reshape_to(r, [k, n])
+        scaled = TriangularSolve(False, False, True)(corner(r, k, k), corner(da, m, k).mT)[0].mT
+        inner = q.mT @ scaled
+        turn = tril(inner, -1) - tril(inner, -1).mT
+        dq, dr = scaled + q @ (turn - inner), triu(q.mT @ da - turn @ r)
+        if not self.complete:
+            return [dq, dr]
+        # Householder's Q is I - W S W^T, where W = I[:, :k] - q and inv(S) = I - q[:k]^T.
+        kernel, (top, d_top) = eye(k, dtype=a.dtype), (corner(x, k, k).mT for x in (q, dq))
+        bottom, d_bottom = (box(x, [k, 0], [m - k, k]).mT for x in (q, dq))
+        weights = solve(kernel - top, bottom)
+        moved = solve(kernel - top, d_bottom + d_top @ weights)
+        return [dq, dr, (eye(m, k, dtype=a.dtype) - q) @ moved - dq @ weights]
+
+
+@dataclass(frozen=True)
+class Eigh(Composite):
+    """The status, the eigenvalues and perhaps the vectors. `driver` decides their signs."""
+
+    lower: bool = True
+    vectors: bool = True
+    driver: str = "evd"
+
+    def __str__(self) -> str:
+        return "eigh"
+
+    def types(self, a: TensorType) -> list[TensorType]:
+        return [STATUS, matrix(a, a.shape[0]), *[a] * self.vectors]
+
+    def stage(self, a: Tensor) -> list[Tensor]:
+        n, dtype = sizes(a)[0], a.dtype
+        job, side = "V" if self.vectors else "N", "L" if self.lower else "U"
+        a, room = reshape_to(a, [n, n]), 2 * (BLOCK + 1) * n
+        given: Any
+        spaces: Any
+        if self.driver == "evr":
+            a, is_finite = only_if_finite(symmetric(a, self.lower))
+            zero, width = dtype.type(0), n if self.vectors else 1
+            given = job, "A", side, n, Out(a), stride(n), zero, zero, 1, n, zero, blank(np.int32)
+            found = blank(dtype, n), blank(dtype, width, n), stride(n), blank(np.int32, 2 * n + 2)
+            spaces = *workspace(dtype, room), *workspace(np.int32, 10 * n)
+            _, _, values, vectors, *_, status = lapack("syevr", dtype, *given, *found, *spaces)
+            status = where(is_finite, status, 1)
+        else:
+            spaces = workspace(dtype, room + 1 + 2 * n * n * self.vectors)
+            spaces += workspace(np.int32, 3 + 5 * n) if self.driver == "evd" else ()
+            given = job, side, n, Out(a.mT), stride(n), blank(dtype, n), *spaces
+            vectors, values, *_, status = lapack(f"sy{self.driver}", dtype, *given)
+        results = [values, vectors.mT][: 1 + self.vectors]
+        return [status, *(where(status == 0, x, np.nan) for x in results)]
+
+    def jvp(self, tangents: Sequence[Any], results: Sequence[Tensor], a: Tensor) -> list[Any]:
+        _, values, vectors = results if self.vectors else replace(self, vectors=True)(a)
+        moved = symmetric(tangents[0], self.lower) @ vectors
+        found = [None, reductions.sum(vectors * moved, axis=0)]
+        if self.vectors:
+            found.append(vectors @ _over(vectors.mT @ moved, values - values[:, None]))
+        return found
+
+
+@dataclass(frozen=True)
+class Svd(Composite):
+    """The status and s; with `vectors`, the thin U and V^T; with `full`, the rest of each."""
+
+    vectors: bool = True
+    full: bool = False
+
+    def __str__(self) -> str:
+        return "svd"
+
+    def types(self, a: TensorType) -> list[TensorType]:
+        (m, n), k = a.shape, shorter(a)
+        more = [
+            size - k if isinstance(size, int) and isinstance(k, int) else None for size in (m, n)
+        ]
+        thin, rest = (
+            [matrix(a, m, k), matrix(a, k, n)],
+            [matrix(a, m, more[0]), matrix(a, more[1], n)],
+        )
+        return [STATUS, matrix(a, k), *thin * self.vectors, *rest * self.full]
+
+    def stage(self, a: Tensor) -> list[Tensor]:
+        (m, n), k, dtype = sizes(a), rank_bound(a), a.dtype
+        a, is_finite = only_if_finite(a)
+        width, height = (m, n) if self.full else (k, k) if self.vectors else (0, 0)
+        # It leaves these alone for an empty matrix.
+        bases = Out(eye(width, m, dtype=dtype)), stride(m), Out(eye(n, height, dtype=dtype))
+        room = (4 * k * self.vectors + 7 + 2 * BLOCK) * k + BLOCK * most(m, n) + 1
+        job = "A" if self.full else "S" if self.vectors else "N"
+        given = job, m, n, Out(a.mT), stride(m), blank(dtype, k), *bases, stride(height)
+        spaces = *workspace(dtype, room), blank(np.int32, 8 * k)
+        _, s, u, vt, *_, status = lapack("gesdd", dtype, *given, *spaces)
+        status, found = where(is_finite, status, -1), [s]
+        if self.vectors:
+            found += corner(u.mT, m, k), corner(vt.mT, k, n)
+        if self.full:
+            found += box(u.mT, [0, k], [m, m - k]), box(vt.mT, [k, 0], [n - k, n])
+        return [status, *(where(status == 0, x, np.nan) for x in found)]
+
+    def jvp(self, tangents: Sequence[Any], results: Sequence[Tensor], a: Tensor) -> list[Any]:
+        (m, n), k = sizes(a), rank_bound(a)
+        _, s, u, vt, *rest = results if self.vectors else Svd()(a)
+        da, s = reshape_to(tangents[0], [m, n]), reshape_to(s, [k])
+        u, v = reshape_to(u, [m, k]), reshape_to(vt, [k, n]).mT
+        right = da @ v
+        ds = reductions.sum(u * right, axis=0)
+        if not self.vectors:
+            return [None, ds]
+        inner = u.mT @ right
+        even = _over(inner + inner.mT, 2 * (s - s[:, None]))
+        odd = _over(inner - inner.mT, 2 * (s + s[:, None]))
+        du, dv = u @ (even + odd), v @ (even - odd)
+        if not same_size(m, k):
+            du = du + (right - u @ inner) / where(m == k, 1, s)
+        if not same_size(n, k):
+            dv = dv + (da.mT @ u - v @ inner.mT) / where(n == k, 1, s)
+        if not self.full:
+            return [None, ds, du, dv.mT]
+        # This is all that a single further vector can do. See `AnyBasis` for several.
+        more_u = -(u / s) @ (right.mT @ rest[0])
+        return [None, ds, du, dv.mT, more_u, -((rest[1] @ da.mT) @ (u / s)) @ v.mT]
+
+
+@dataclass(frozen=True)
+class AnyBasis(Composite):
+    """Passes on the several vectors that complete a basis. How LAPACK turns them is not known."""
+
+    def types(self, x: TensorType) -> list[TensorType]:
+        return [x]
+
+    def stage(self, x: Tensor) -> list[Tensor]:
+        return [x]
+
+    def jvp(self, *_: Any) -> Any:
+        message = (
+            "the singular vectors beyond the matrix's shorter side are not unique, and have no"
+            " derivative. Pass full_matrices=False."
+        )
+        raise UnsupportedError(locate(message, current_origin()))
