@@ -6,6 +6,7 @@ from anabranch.api.computation import Computation, TensorSpec
 from anabranch.api.custom_rules import checkpoint, custom_jvp, custom_vjp
 from anabranch.api.function import Function, function
 from anabranch.api.gradients import grad, hessian, jacobian, jvp, stop_gradient, value_and_grad, vjp
+from anabranch.api.implicit import implicit
 from anabranch.api.vmap import vmap
 from anabranch.arrays.control import case, cond, fori_loop, map_fn, scan, switch_case, while_loop
 from anabranch.arrays.devices import execute_fn_for_device
@@ -17,9 +18,41 @@ from anabranch.support.errors import Error, ExecutionError, GraphError, Unsuppor
 from anabranch.tracing.tensor import Tensor
 
 __all__ = [
-    "Builder", "Computation", "Error", "ExecutionError", "Function", "GraphError", "Tensor",
-    "TensorArray", "TensorSpec", "UnsupportedError", "Variable", "callback", "case", "check",
-    "checkpoint", "cond", "custom_jvp", "custom_vjp", "device", "devices", "execute_fn_for_device",
-    "fori_loop", "function", "grad", "hessian", "jacobian", "jvp", "map_fn", "print", "scan",
-    "stop_gradient", "switch_case", "value_and_grad", "vjp", "vmap", "while_loop",
+    "Builder",
+    "Computation",
+    "Error",
+    "ExecutionError",
+    "Function",
+    "GraphError",
+    "Tensor",
+    "TensorArray",
+    "TensorSpec",
+    "UnsupportedError",
+    "Variable",
+    "callback",
+    "case",
+    "check",
+    "checkpoint",
+    "cond",
+    "custom_jvp",
+    "custom_vjp",
+    "device",
+    "devices",
+    "execute_fn_for_device",
+    "fori_loop",
+    "function",
+    "grad",
+    "hessian",
+    "implicit",
+    "jacobian",
+    "jvp",
+    "map_fn",
+    "print",
+    "scan",
+    "stop_gradient",
+    "switch_case",
+    "value_and_grad",
+    "vjp",
+    "vmap",
+    "while_loop",
 ]  # fmt: skip
