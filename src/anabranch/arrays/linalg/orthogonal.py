@@ -52,8 +52,8 @@ def only_if_finite(a: Tensor) -> tuple[Tensor, Tensor]:
     return where(is_finite, a, 0), is_finite
 
 
-def _over(x: Tensor, gaps: Tensor) -> Tensor:
-    """x / gaps, off the diagonal."""
+def off_diagonal_ratio(x: Tensor, gaps: Tensor) -> Tensor:
+    """x / gaps, with zeros on the diagonal."""
     is_diagonal = positions(sizes(x)[0], 1) == positions(sizes(x)[0])
     return where(is_diagonal, 0, x / where(is_diagonal, 1, gaps))
 
@@ -143,7 +143,7 @@ class Eigh(Composite):
         moved = symmetric(tangents[0], self.lower) @ vectors
         found = [None, reductions.sum(vectors * moved, axis=0)]
         if self.vectors:
-            found.append(vectors @ _over(vectors.mT @ moved, values - values[:, None]))
+            found.append(vectors @ off_diagonal_ratio(vectors.mT @ moved, values - values[:, None]))
         return found
 
 
@@ -196,8 +196,8 @@ class Svd(Composite):
         if not self.vectors:
             return [None, ds]
         inner = u.mT @ right
-        even = _over(inner + inner.mT, 2 * (s - s[:, None]))
-        odd = _over(inner - inner.mT, 2 * (s + s[:, None]))
+        even = off_diagonal_ratio(inner + inner.mT, 2 * (s - s[:, None]))
+        odd = off_diagonal_ratio(inner - inner.mT, 2 * (s + s[:, None]))
         du, dv = u @ (even + odd), v @ (even - odd)
         if not same_size(m, k):
             du = du + (right - u @ inner) / where(m == k, 1, s)

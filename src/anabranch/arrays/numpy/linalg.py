@@ -14,18 +14,24 @@ from anabranch.arrays.control import cond
 from anabranch.arrays.effects import check_as
 from anabranch.arrays.linalg import decompositions, factoring
 from anabranch.arrays.linalg.direct import symmetric
+from anabranch.arrays.linalg.general import NOT_FINITE, NOT_REAL, Eig
 from anabranch.arrays.linalg.orthogonal import Eigh
-from anabranch.arrays.linalg.stacks import square
+from anabranch.arrays.linalg.stacks import each_matrix, square
 from anabranch.arrays.numpy.common import array, inexact, refusal
 from anabranch.arrays.numpy.table import implements
 from anabranch.support import tree
+from anabranch.support.errors import UnsupportedError
 from anabranch.tracing.shapes import reshape_to, sizes
 from anabranch.tracing.tensor import Tensor
 
 _NO_VALUE: Any = object()
 # NumPy does not export these classes.
-_SAMPLES: Any = [getattr(np.linalg, name)(np.eye(1)) for name in ("eigh", "qr", "slogdet", "svd")]
-EighResult, QRResult, SlogdetResult, SVDResult = (sample.__class__ for sample in _SAMPLES)
+_SAMPLES: Any = [
+    getattr(np.linalg, name)(np.eye(1)) for name in ("eig", "eigh", "qr", "slogdet", "svd")
+]
+EigResult, EighResult, QRResult, SlogdetResult, SVDResult = (
+    sample.__class__ for sample in _SAMPLES
+)
 _SAME_NAMED = (
     "cross diagonal matmul matrix_norm matrix_transpose norm outer tensordot trace vecdot"
     " vector_norm"
@@ -142,6 +148,25 @@ def eigh(a: Any, UPLO: str = "L") -> Any:
 @implements(np.linalg.eigvalsh)
 def eigvalsh(a: Any, UPLO: str = "L") -> Tensor:
     return _eigen(a, UPLO, vectors=False)[0]
+
+
+def _general_eigen(a: Any, vectors: bool) -> list[Tensor]:
+    status, *found = _in_double(lambda a: each_matrix(Eig(vectors), a), _square(a))
+    check_as(LinAlgError, status != NOT_FINITE, "Array must not contain infs or NaNs")
+    message = "this matrix has complex eigenvalues, which are not compiled. Use ab.callback."
+    check_as(UnsupportedError, status != NOT_REAL, message)
+    converges("Eigenvalues")(status)
+    return found
+
+
+@implements(np.linalg.eig)
+def eig(a: Any) -> Any:
+    return EigResult(*_general_eigen(a, vectors=True))
+
+
+@implements(np.linalg.eigvals)
+def eigvals(a: Any) -> Tensor:
+    return _general_eigen(a, vectors=False)[0]
 
 
 @implements(np.linalg.svdvals)
