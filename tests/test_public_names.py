@@ -20,7 +20,7 @@ MODULES = {
         asin asinh astype atan atan2 atanh bitwise_and bitwise_invert bitwise_left_shift bitwise_or
         bitwise_right_shift bitwise_xor bool broadcast_arrays broadcast_shapes broadcast_to can_cast
         callback case ceil check checkpoint clip collective concat cond conj constant copysign cos
-        cosh
+        cosh implicit
         count_nonzero cumulative_prod cumulative_sum custom_jvp custom_vjp dataflow device devices
         diff divide dynamic_slice dynamic_update_slice e einsum empty empty_like equal erf erfc
         execute_fn_for_device exp expand_dims expm1 export eye finfo flip float32 float64 floor
@@ -44,7 +44,10 @@ MODULES = {
         transpose_in_minor_dims triangular_solve update_slice update_slice_in_minor_dims vecdot
         vector_norm eigh eigvalsh expm lstsq matrix_rank pinv qr svd svdvals
     """,
-    ab.random: "categorical fold_in key normal randint split uniform",
+    ab.random: """
+        bernoulli beta categorical choice exponential fold_in gamma key multivariate_normal normal
+        permutation poisson randint split uniform
+    """,
     ab.tree: "leaves map",
     df: """
         Graph Session assign assign_add assign_sub control_dependencies control_trigger enter exit

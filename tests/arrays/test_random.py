@@ -48,6 +48,11 @@ def test_floats_have_their_distributions(dtype):
     assert abs(np.corrcoef(uniform, normal.ravel())[0, 1]) < 0.03
 
 
+def test_integers_may_span_all_of_int64():
+    values = np.asarray(random.randint(random.key(1), (1000,), -(2**63), 2**63))
+    assert scipy.stats.kstest(values / 2.0**63, "uniform", (-1, 2)).pvalue > 0.01
+
+
 def test_uniform_never_reaches_its_upper_end():
     high = np.nextafter(np.float32(1), np.float32(2))
     assert ab.all(random.uniform(random.key(0), (100,), ab.float32, 1, high) == 1)

@@ -26,6 +26,7 @@ Words = tuple[Tensor, Tensor]
 _ROTATIONS = (13, 15, 26, 6), (17, 29, 16, 24)
 _PARITY = 0x1BD11BDA
 _DRAW, _SECOND_DRAW, _SPLIT, _FOLD = 0, 0x9E3779B9, 0x85EBCA6B, 0xC2B2AE35
+_INNER = 0x27D4EB2F
 _LOW = 0xFFFFFFFF
 
 
@@ -71,11 +72,6 @@ def _fraction(bits: Tensor, kept: int, dtype: Any) -> Tensor:
     return xp.astype(xp.bitcast(bits >> (width - kept), f"int{width}"), dtype) * 2.0**-kept
 
 
-def _open_fraction(bits: Tensor) -> Tensor:
-    """64 bits as a float64 that is neither 0 nor 1."""
-    return _fraction(bits, 52, np.float64) + 2.0**-53
-
-
 def _integer_scalar(x: Any, what: str) -> Tensor:
     x = to_tensor(x)
     if not is_integer(x.dtype) or x.ndim:
@@ -83,7 +79,7 @@ def _integer_scalar(x: Any, what: str) -> Tensor:
     return x
 
 
-def _float_dtype(dtype: Any) -> np.dtype[Any]:
+def float_dtype(dtype: Any) -> np.dtype[Any]:
     if not is_float(to_dtype(dtype)):
         raise TypeError(f"expected float32 or float64, found {to_dtype(dtype)}")
     return to_dtype(dtype)
@@ -107,12 +103,22 @@ def fold_in(key: Any, i: Any) -> Tensor:
     return xp.stack(_encrypt(key, _FOLD, _integer_scalar(i, "what is folded into a key")))
 
 
+def inner_key(key: Any, number: Any) -> Tensor:
+    """Like `fold_in`, for a distribution that makes several draws."""
+    return xp.stack(_encrypt(key, _INNER, to_tensor(number)))
+
+
+def open_uniform(key: Any, shape: list[SizeLike]) -> Tensor:
+    """float64 between 0 and 1, and neither of them."""
+    return _fraction(_draw_64_bits(key, shape), 52, np.float64) + 2.0**-53
+
+
 @recordable
 def uniform(
     key: Any, shape: Any = (), dtype: Any = np.float64, minval: Any = 0, maxval: Any = 1
 ) -> Tensor:
     """Floats from `minval` up to, but without, `maxval`."""
-    shape, dtype = as_shape(shape), _float_dtype(dtype)
+    shape, dtype = as_shape(shape), float_dtype(dtype)
     if dtype == np.float32:
         unit = _fraction(_draw(key, shape)[0], 24, dtype)
     else:
@@ -130,12 +136,12 @@ def uniform(
 @recordable
 def normal(key: Any, shape: Any = (), dtype: Any = np.float64) -> Tensor:
     """Floats of mean 0 and variance 1, by the Box-Muller transform."""
-    shape, dtype = as_shape(shape), _float_dtype(dtype)
+    shape, dtype = as_shape(shape), float_dtype(dtype)
     if dtype == np.float32:
         first, second = _draw(key, shape)
         tail, turn = _fraction(first, 31, dtype) + 2.0**-32, _fraction(second, 24, dtype)
     else:
-        tail = _open_fraction(_draw_64_bits(key, shape))
+        tail = open_uniform(key, shape)
         turn = _fraction(_draw_64_bits(key, shape, _SECOND_DRAW), 53, dtype)
     return xp.sqrt(-2 * xp.log(tail)) * xp.cos(2 * math.pi * turn)
 
@@ -161,6 +167,7 @@ def randint(key: Any, shape: Any, minval: Any, maxval: Any) -> Tensor:
     coarse, fine = _draw_64_bits(key, shape), _draw_64_bits(key, shape, _SECOND_DRAW)
     remainder = coarse * span
     offset = _high_product(coarse, span) + (remainder + _high_product(fine, span) < remainder)
+    offset = xp.where(span == 0, coarse, offset)  # a span of 2**64 has wrapped
     return broadcast_to(xp.astype(low + offset, np.int64), shape)
 
 
@@ -174,5 +181,5 @@ def categorical(key: Any, logits: Any, axis: int = -1, shape: Any = None) -> Ten
     logits = xp.moveaxis(logits, one_axis(axis, logits.ndim), -1)
     *batch, classes = sizes(logits)
     full = [*(batch if shape is None else as_shape(shape)), classes]
-    gumbel = -xp.log(-xp.log(_open_fraction(_draw_64_bits(key, full))))
+    gumbel = -xp.log(-xp.log(open_uniform(key, full)))
     return xp.argmax(broadcast_to(xp.stop_gradient(logits), full) + gumbel, axis=-1)
