@@ -1,6 +1,7 @@
 import os
 import subprocess
 import sys
+from dataclasses import replace
 from pathlib import Path
 
 import pytest
@@ -13,7 +14,7 @@ from anabranch.backends.llvm.options import Options
 from anabranch.backends.llvm.passes import prepare
 from anabranch.backends.llvm.runtime.layout import ROUTINES
 from anabranch.backends.llvm.targets.jit import assembly
-from anabranch.backends.llvm.targets.target import host
+from anabranch.backends.llvm.targets.target import named_target
 from anabranch.ir.primitive import PRIMITIVES
 from anabranch.ir.types import DTYPES
 from anabranch.primitives import communication
@@ -49,15 +50,15 @@ def test_they_agree_on_lesser_processors(cpu):
 
 
 @pytest.mark.parametrize(("cpu", "register"), [("aarch64", "x30"), ("avx512", "zmm")])
-def test_random_programs_and_the_runtime_compile_for_other_machines(cpu, register, monkeypatch):
-    monkeypatch.setenv("ANABRANCH_CPU", cpu)
-    modules = [Module(host())]
+def test_random_programs_and_the_runtime_compile_for_other_machines(cpu, register):
+    target = replace(named_target(cpu), threads=2)
+    modules = [Module(target)]
     for routine in ROUTINES:
         routine.define(modules[0])
     for generator in map(Generator, range(2000, 2000 + 10 * EFFORT)):
         traced = ab.function(generator.program(), input_signature=generator.specs()).trace()
-        modules.append(lower_program(prepare(traced._region, host()), host(), Options()).module)
-    assert register in "".join(assembly(module.text(), True, host()) for module in modules)
+        modules.append(lower_program(prepare(traced._region, target), target, Options()).module)
+    assert register in "".join(assembly(module.text(), True, target) for module in modules)
 
 
 def test_those_programs_use_every_primitive_and_dtype():

@@ -15,6 +15,7 @@ from anabranch.arrays.devices import KINDS, Device
 from anabranch.backends.llvm import links
 from anabranch.backends.llvm.executable import Executable
 from anabranch.backends.llvm.links.records import Entry, Event, Header, Link, Peer, Room
+from anabranch.backends.llvm.targets import jit
 from anabranch.distributed import ranks
 from anabranch.distributed.layout import Transfer
 from anabranch.ir.graph import Node
@@ -134,7 +135,7 @@ class Channel(_Link):
 
 def _free_buffers(slots: Array) -> None:
     for buffer in filter(None, slots[:, Entry.BUFFER.word].tolist()):
-        ctypes.CDLL(None).free(ctypes.c_void_p(buffer))
+        ctypes.CFUNCTYPE(None, ctypes.c_void_p)(jit.symbol_address("free"))(buffer)
 
 
 class _Seat:

@@ -11,7 +11,6 @@ from __future__ import annotations
 import hashlib
 import io
 import pickle
-import sys
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
@@ -43,8 +42,8 @@ def cached(
     if not cache.is_on():
         return lower()
     fingerprint = _Fingerprint(program)
-    setting = repr((sys.version, np.__version__, target, options))
-    path = cache.entry_path(cache.package_version(), setting, fingerprint.digest.hexdigest())
+    setting = repr((target, options))
+    path = cache.entry_path(cache.environment(), setting, fingerprint.digest.hexdigest())
     stored = path and cache.read(path)
     if stored:
         return _Reader(stored, fingerprint.objects).load()

@@ -1,11 +1,10 @@
 """What the transports share: waiting, the slots of a channel, and checking that members agree."""
 
-import time
 from collections.abc import Callable
 
-from anabranch.backends.llvm.emit.emitter import BOOL, I32, I64, PTR, Function, Val
+from anabranch.backends.llvm.emit.emitter import BOOL, I64, PTR, Function, Val
 from anabranch.backends.llvm.links.records import Entry, Event, Header, Link, Room
-from anabranch.backends.llvm.runtime import reporting
+from anabranch.backends.llvm.runtime import reporting, system
 from anabranch.backends.llvm.runtime.layout import call_c
 from anabranch.backends.llvm.runtime.pool import pause
 from anabranch.primitives.communication import RECEIVE, ROLES, SEND
@@ -13,7 +12,6 @@ from anabranch.primitives.communication import RECEIVE, ROLES, SEND
 # A partner on another core answers within the spins. One that shares ours needs the yields.
 _SPINS, _YIELDS = 128, 4096
 _LONGEST_SLEEP_MICROSECONDS = 1000
-_LINE = 64
 _SEND, _RECEIVE = ROLES.index(SEND), ROLES.index(RECEIVE)
 
 
@@ -27,16 +25,13 @@ def relax(f: Function, turn: Val) -> None:
         pause(f)
     with f.else_():
         with f.if_(turn < _YIELDS):
-            call_c(f, "sched_yield", I32)
+            system.yield_thread(f)
         with f.else_():
-            length = f.minimum(turn - _YIELDS + 1, _LONGEST_SLEEP_MICROSECONDS)
-            call_c(f, "usleep", I32, f.cast(length, I32))
+            system.sleep(f.minimum(turn - _YIELDS + 1, _LONGEST_SLEEP_MICROSECONDS))
 
 
 def _must_stop(f: Function, context: Val, link: Val, start: Val) -> None:
-    clock = f.alloca(I64, 2)
-    call_c(f, "clock_gettime", I32, f.const(I32, time.CLOCK_MONOTONIC), clock)
-    now, timeout = f.load(clock, I64) * 10**9 + f.load(clock, I64, 1), Link.TIMEOUT.get(link)
+    now, timeout = system.nanoseconds(f), Link.TIMEOUT.get(link)
     with f.if_(f.load(start, I64) == 0):
         f.store(start, now)
     with f.if_((timeout != 0) & (now - f.load(start, I64) > timeout)):
@@ -75,7 +70,7 @@ def make_room(f: Function, context: Val, slot: Val, size: Val) -> None:
     Entry.BYTES.set(slot, size)
     with f.if_(size > Entry.SHORT_BYTES), f.if_(size > Entry.CAPACITY.get(slot), likely=False):
         call_c(f, "free", None, Entry.BUFFER.get(slot))
-        buffer = call_c(f, "aligned_alloc", PTR, _LINE, (size + _LINE - 1) & -_LINE)
+        buffer = call_c(f, "malloc", PTR, size)
         Entry.BUFFER.set(slot, buffer)
         Entry.CAPACITY.set(slot, f.select(buffer == 0, 0, size))
         with f.if_(buffer == 0):

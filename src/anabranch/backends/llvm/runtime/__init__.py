@@ -17,7 +17,7 @@ __all__ = ["entry", "heap", "lists", "reporting"]
 
 @cache
 def _library() -> jit.Library:
-    path = disk_cache.entry_path("runtime", disk_cache.package_version(), repr(host()))
+    path = disk_cache.entry_path("runtime", disk_cache.environment(), repr(host()))
     text = path and disk_cache.read(path)
     if not text:
         module = Module(host())

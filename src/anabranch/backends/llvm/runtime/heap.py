@@ -5,14 +5,11 @@ sizes stops calling malloc after a trip or two. Every block is also on a ring, w
 failed call frees everything without unwinding.
 """
 
-import mmap
-import sys
-
-from anabranch.backends.llvm.emit.emitter import BOOL, I8, I32, I64, PTR, Function, Index, Val
+from anabranch.backends.llvm.emit.emitter import BOOL, I8, I64, PTR, Function, Index, Val
+from anabranch.backends.llvm.runtime import system
 from anabranch.backends.llvm.runtime.layout import Block, Context, List, call_c, routine
 
 LARGEST_BYTES = 2**60
-_HUGE_PAGES_FROM = 1 << 22
 # A borrowed array's owner. No run of releases brings this count to 1.
 _IMMORTAL = 2**62
 _DONATED_CLASS = 1  # below that of any size
@@ -77,12 +74,7 @@ def allocate_of_class(f: Function, context: Val, number: Val) -> Val:
     with f.if_(allocation == 0):
         f.ret(0)
     block = f.offset(allocation, -f.cast(allocation, I64) & (Block.BYTES - 1), I8)
-    # As NumPy does, since faulting small pages in costs more than filling them.
-    if sys.platform == "linux" and hasattr(mmap, "MADV_HUGEPAGE"):
-        with f.if_(capacity >= _HUGE_PAGES_FROM):
-            first = f.offset(allocation, -f.cast(allocation, I64) & (mmap.PAGESIZE - 1), I8)
-            advice = f.const(I32, mmap.MADV_HUGEPAGE)
-            call_c(f, "madvise", I32, first, capacity - mmap.PAGESIZE, advice)
+    system.ask_for_huge_pages(allocation, capacity)
     following = Block.NEXT.get(context)
     for field, value in (
         (Block.REFERENCES, 1),

@@ -179,7 +179,7 @@ def _wake(f: Function, thread: Index) -> None:
 def pause(f: Function) -> None:
     if f.module.target.is_x86:
         f.void_intrinsic("x86.sse2.pause")
-    elif f.module.target.triple.startswith(("aarch64", "arm64")):
+    elif f.module.target.architecture == "aarch64":
         f.void_intrinsic("aarch64.isb", f.const(I32, 15))
 
 

@@ -5,7 +5,7 @@ the call; the entry raises it once they have all returned.
 """
 
 from anabranch.backends.llvm.emit.emitter import BOOL, I32, I64, PTR, Function, Index, Val
-from anabranch.backends.llvm.runtime import heap
+from anabranch.backends.llvm.runtime import heap, system
 from anabranch.backends.llvm.runtime.layout import Context, Descriptor, call_c, routine
 from anabranch.backends.llvm.targets import jit
 from anabranch.support import deadline
@@ -16,7 +16,6 @@ OUT_OF_MEMORY_SITE, DEADLINE_SITE, CALLBACK_SITE = range(3)
 BUDGET = 1 << 17
 _BYTES_FOR_ONE_WORK = 8
 _POLL_NANOSECONDS = 40_000_000
-_TIME_UTC = 1
 
 jit.provide_symbol("anabranch_time_limit", lambda: id(deadline.time_limit))
 
@@ -89,15 +88,10 @@ def poll_in_python(f: Function, context: Val) -> Val:
     root = Context.ROOT.get(context)
     with f.if_(root != context):
         f.ret(is_cancelled(root))
-    clock = f.alloca(I64, 2)
-    f.store(clock, f.const(I64, 0), 1)
-    call_c(f, "timespec_get", I32, clock, f.const(I32, _TIME_UTC))
-    now = f.load(clock, I64) * 10**9 + f.load(clock, I64, 1)
-    due = Context.NEXT_POLL.get(root)
+    now, due = system.nanoseconds(f), Context.NEXT_POLL.get(root)
     with f.if_(due == 0):
         Context.NEXT_POLL.set(root, now + _POLL_NANOSECONDS)
-    # The second test notices a clock that was set back.
-    with f.if_((due != 0) & ((now >= due) | (now < due - 2 * _POLL_NANOSECONDS))):
+    with f.if_((due != 0) & (now >= due)):
         Context.NEXT_POLL.set(root, now + _POLL_NANOSECONDS)
         state = call_c(f, "PyGILState_Ensure", I32)
         with f.if_(call_c(f, "PyErr_CheckSignals", I32) != 0):

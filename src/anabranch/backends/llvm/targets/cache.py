@@ -9,9 +9,13 @@ from __future__ import annotations
 
 import hashlib
 import os
+import sys
 from contextlib import suppress
 from functools import cache
+from importlib.machinery import EXTENSION_SUFFIXES
 from pathlib import Path
+
+import numpy as np
 
 from anabranch.support.files import write_whole
 
@@ -38,6 +42,14 @@ def package_version() -> str:
         if name.endswith(".py")
     )
     return repr([(file, (status := os.stat(file)).st_size, status.st_mtime_ns) for file in files])
+
+
+def environment() -> str:
+    """All that generated text depends on, beside its program and its target.
+
+    The layout of Python's objects differs between builds, such as a free-threaded one.
+    """
+    return repr((package_version(), sys.version, EXTENSION_SUFFIXES, np.__version__))
 
 
 def entry_path(*ingredients: str) -> Path | None:

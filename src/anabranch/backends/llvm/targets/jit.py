@@ -20,7 +20,7 @@ import llvmlite.binding as llvm
 
 from anabranch.backends.llvm.emit.function import FULL_PIPELINE
 from anabranch.backends.llvm.targets import cache as disk_cache
-from anabranch.backends.llvm.targets.target import Target
+from anabranch.backends.llvm.targets.target import Target, named_target
 from anabranch.support import libraries
 
 # The code is already vectorised and its invariants are hoisted. LLVM's whole pipeline takes half as
@@ -35,7 +35,6 @@ _PASSES = (
 )
 
 _WINDOWS = os.name == "nt"
-_C_LIBRARY = ctypes.CDLL("ucrtbase" if _WINDOWS else None)
 _EXPORTED = re.compile(r"^define [^@\n]*@(\w+)\(", re.MULTILINE)
 _HOT_FUNCTIONS = re.compile(rf"^define [^@\n]*@([\w.]+)\(.* {FULL_PIPELINE} {{$", re.MULTILINE)
 _EXTERNAL = re.compile(r"^(?:declare [^@\n]*@(\w+)\(|@(\w+) = external )", re.MULTILINE)
@@ -174,7 +173,7 @@ def _run_once(manager: Any, subject: Any, builder: Any) -> None:
 
 @cache
 def _machine(target: Target, optimise: bool) -> Any:
-    _initialise(foreign=target.is_x86 != llvm.get_process_triple().startswith("x86_64"))
+    _initialise(foreign=target.architecture != named_target("").architecture)
     return llvm.Target.from_triple(target.triple).create_target_machine(
         target.cpu,
         target.features,
@@ -206,7 +205,7 @@ def _find(name: str) -> int:
         return _providers[name]()
     if name.startswith(libraries.LINK_PREFIX):
         return libraries.linked_address(name)
-    for library in (ctypes.pythonapi, _C_LIBRARY):
+    for library in (ctypes.pythonapi, *map(ctypes.CDLL, named_target("").platform.libraries)):
         with suppress(AttributeError):
             return ctypes.cast(library[name], ctypes.c_void_p).value or 0
     raise LookupError(f"the symbol {name} is not in this process")

@@ -8,6 +8,7 @@ from dataclasses import dataclass, replace
 from functools import cache
 
 from anabranch.backends.llvm.emit.types import Type
+from anabranch.backends.llvm.targets.platforms import Platform, platform_of
 
 _AVX2 = "+sse4.1,+avx,+avx2,+fma"
 _NAMED = {
@@ -44,8 +45,16 @@ class Target:
     embeds_constants: bool = False  # large ones too, which otherwise the caller keeps
 
     @property
+    def architecture(self) -> str:
+        return self.triple.partition("-")[0].replace("arm64", "aarch64")
+
+    @property
     def is_x86(self) -> bool:
-        return self.triple.startswith("x86_64")
+        return self.architecture == "x86_64"
+
+    @property
+    def platform(self) -> Platform:
+        return platform_of(self.triple)
 
     @property
     def has_avx512(self) -> bool:
@@ -58,7 +67,23 @@ class Target:
 
 def host() -> Target:
     """The target of code for this process. `ANABRANCH_CPU` picks a lesser CPU, to test its code."""
-    return replace(named_target(os.environ.get("ANABRANCH_CPU", "")), threads=_thread_count())
+    return replace(_runnable(os.environ.get("ANABRANCH_CPU", "")), threads=_thread_count())
+
+
+@cache
+def _runnable(name: str) -> Target:
+    wanted, real = named_target(name), named_target("")
+    lacks_features = wanted.is_x86 and not _enabled(wanted.features) <= _enabled(real.features)
+    if wanted.architecture != real.architecture or lacks_features:
+        raise ValueError(
+            f"ANABRANCH_CPU is {name!r}, but this CPU cannot run such code. To write it for another"
+            f" machine, use ab.export(computation, 'name.o', target={name!r})."
+        )
+    return wanted
+
+
+def _enabled(features: str) -> set[str]:
+    return {feature[1:] for feature in features.split(",") if feature.startswith("+")}
 
 
 @cache
@@ -89,7 +114,7 @@ def named_target(name: str) -> Target:
 
 
 def _describe(triple: str, cpu: str, features: str) -> Target:
-    present = {feature[1:] for feature in features.split(",") if feature.startswith("+")}
+    present = _enabled(features)
     if not triple.startswith("x86_64"):
         return Target(triple, cpu, features, 16, 32, has_fma=True, cheap_masks=False)
     if {"avx512f", "avx512vl", "avx512bw", "avx512dq"} <= present:
