@@ -2,7 +2,7 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
 
-.PHONY: run examples test test-memory test-peers test-gpu lint bench bench-all fuzz fuzz-files clean
+.PHONY: run examples test test-memory test-peers test-oldest test-windows test-arm test-gpu lint bench bench-all fuzz fuzz-files clean
 
 run: $(VENV)/.core
 	$(BIN)/python examples/run_model.py
@@ -22,6 +22,22 @@ test-memory: $(VENV)/.test
 # Against TensorFlow, JAX, ONNX Runtime, MPI and Graphviz.
 test-peers: $(VENV)/.peers
 	$(BIN)/python -m pytest -q -n auto -m peers
+
+# A short run with the oldest release of each package that pyproject.toml allows.
+test-oldest:
+	$(PYTHON) -m venv $(VENV)/oldest
+	$(VENV)/oldest/bin/python -m pip install -q $$($(PYTHON) tools/requirements.py --oldest onnx test)
+	$(VENV)/oldest/bin/python -m pytest -q tests/cli tests/test_public_names.py \
+		tests/importers/test_reading.py tests/backends/test_donation.py tests/exporters/test_files.py
+
+# Under Wine and QEMU. tools/emulate.sh says what they need.
+EMULATED := $(patsubst %,tests/backends/test_%.py,donation emitter math portability rounding)
+test-windows:
+	tools/emulate.sh windows $(VENV)/windows $(EMULATED) tests/cli tests/distributed/test_collectives.py \
+		$(patsubst %,tests/backends/test_%.py,jit lowering pool)
+
+test-arm:
+	tools/emulate.sh arm $(VENV)/arm $(EMULATED) tests/distributed/test_collectives.py
 
 # Needs a GPU, and JAX's plugin for it: make test-gpu PLUGIN="jax[cuda12]"
 DEVICE ?= /gpu:0

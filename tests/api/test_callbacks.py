@@ -1,7 +1,6 @@
 """`ab.callback` runs once each time control reaches it, in order, on the calling thread."""
 
 import math
-import os
 import signal
 import threading
 
@@ -108,7 +107,7 @@ def test_exceptions_come_through_unchanged(run):
     with pytest.raises(StopIteration):
         run(lambda x: ab.callback(iter(()).__next__), 0.0)
     with pytest.raises(KeyboardInterrupt):
-        run(lambda x: ab.callback(lambda: os.kill(os.getpid(), signal.SIGINT) or len([0])), 0.0)
+        run(lambda x: ab.callback(lambda: signal.raise_signal(signal.SIGINT) or len([0])), 0.0)
     with np.errstate(divide="raise"), pytest.raises(FloatingPointError):
         run(lambda x: ab.callback(np.log, x), 0.0)
 

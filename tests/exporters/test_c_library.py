@@ -1,8 +1,10 @@
 """Object files and shared libraries, called from C and through ctypes."""
 
 import ctypes
+import shlex
 import shutil
 import subprocess
+import sys
 from pathlib import Path
 
 import numpy as np
@@ -229,7 +231,8 @@ def test_what_cannot_stand_alone_is_refused_and_nothing_is_written(
 
 
 @pytest.mark.parametrize(
-    ("cc", "words"), [("no-such-cc", "write a .o"), ("false", "could not link")]
+    ("cc", "words"),
+    [("no-such-cc", "write a .o"), (shlex.join([sys.executable, "--bad"]), "could not link")],
 )
 def test_a_missing_or_failing_linker_is_named(tmp_path, monkeypatch, cc, words):
     monkeypatch.setenv("CC", cc)

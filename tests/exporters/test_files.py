@@ -71,7 +71,7 @@ def test_an_assignment_is_refused_by_the_variables_name(tmp_path):
 def test_wrong_calls_say_what_is_expected(tmp_path):
     with pytest.raises(TypeError, match=r"needs a Computation, found Function.*trace"):
         ab.export(ab.function(lambda x: x), tmp_path / "model.mlir")
-    with pytest.raises(ValueError, match=r"must end in \.onnx, \.mlir, \.pb or \.pbtxt"):
+    with pytest.raises(ValueError, match=r"must end in \.onnx, \.mlir, \.pb, \.pbtxt, \.o or \.so"):
         ab.export(trace(lambda x: x, 1.0), tmp_path / "model.txt")
 
 
