@@ -19,7 +19,7 @@ import tempfile
 import traceback
 import warnings
 from collections import Counter
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cache
 from pathlib import Path
 
@@ -30,12 +30,14 @@ import anabranch as ab
 from anabranch.exporters.graphdef.writing import write_model
 from anabranch.importers.tensorflow.files.crc32c import masked_crc32c
 from anabranch.importers.tensorflow.files.messages import read_message
+from anabranch.importers.tensorflow.files.reading import read_model
 from anabranch.importers.tensorflow.files.records import Model, NodeRecord
 from anabranch.importers.tensorflow.files.wire import read_varint
 from anabranch.support.deadline import deadline
 
 sys.path.insert(0, str(Path(__file__).parents[1]))
 
+from importers.host import answers
 from importers.ops.cases import CASES
 from importers.ops.table import array_of, attribute, load_answers
 
@@ -45,7 +47,7 @@ SECONDS = {"reference": 0.5, "auto": 3, "native": 3}  # a mutation may well make
 MEMORY_BYTES = 2**31
 PROGRESS_EVERY = 5000
 KINDS = (ab.GraphError, ab.UnsupportedError, ab.ExecutionError)
-LIMITS = {"ANABRANCH_MAX_CONSTANT_BYTES": str(2**24)}
+LIMITS = {"ANABRANCH_MAX_CONSTANT_BYTES": str(2**24), "ANABRANCH_MAX_STRING_BYTES": str(2**24)}
 NUMBERS = [0, 1, 2, 3, 7, 9, 10, 20, 21, 64, 101, -1, -2, 2**31 - 1, -(2**31), 2**40, 2**63 - 1]
 WORDS = ["", "^", ":", "a:b", "a:-1", "a:99999999999999999999", "../x", "\n", '"\\', "\u0663"]
 
@@ -101,6 +103,22 @@ def op_fixture(number):
     with tempfile.TemporaryDirectory() as folder:
         write_model(Model(tuple(nodes), producer=1000), Path(folder, "graph.pb"))
         return _fixture(Path(folder), "graph.pb", {}, ["y:0"])
+
+
+@cache
+def string_fixture(number):
+    """A small graph on strings or tables. Its feeds become constants, so that they mutate too."""
+    case = answers.load()[number]
+    with tempfile.TemporaryDirectory() as folder:
+        path = Path(folder, "graph.pb")
+        path.write_bytes(case.graph)
+        model, nodes = read_model(path), []
+        for node in model.nodes:
+            if (x := case.feeds.get(f"{node.name}:0")) is not None:
+                node = NodeRecord(node.name, "Const", (), {"dtype": x.dtype, "value": x})
+            nodes.append(node)
+        write_model(replace(model, nodes=tuple(nodes)), path)
+        return _fixture(Path(folder), "graph.pb", {}, list(case.answers))
 
 
 @cache
@@ -227,6 +245,8 @@ def try_seed(seed, folder, engine="reference"):
     saved, graphs = fixtures()
     if rng.random() < 0.3:
         fixture = op_fixture(rng.randrange(len(CASES)))
+    elif rng.random() < 0.25:
+        fixture = string_fixture(rng.randrange(len(answers.load())))
     else:
         fixture = rng.choice(saved if rng.random() < 0.25 else graphs)
     for name, content in mutate(fixture, rng).items():

@@ -11,7 +11,7 @@ from importers.records import F32, I32, const, node
 
 REACHING_OUT = """
     ReadFile WriteFile Save SaveV2 SaveSlices Restore RestoreV2 RestoreSlice MergeV2Checkpoints
-    MatchingFiles ImmutableConst DebugIdentity DebugIdentityV2 InitializeTableFromTextFileV2
+    MatchingFiles ImmutableConst DebugIdentity DebugIdentityV2
     CreateSummaryFileWriter TFRecordReaderV2 PyFunc PyFuncStateless EagerPyFunc XlaCallModule Abort
 """
 

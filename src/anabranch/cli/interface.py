@@ -68,18 +68,17 @@ class Interface:
         return name
 
     def _ports(self, infos: Any, defaults: Any) -> dict[str, Port]:
-        if any(info.name is None for info in infos.values()):
-            raise ValueError(f"the signature {self.signature!r} has a sparse or ragged tensor")
-        return {
-            key: Port(
-                key,
-                self.table.tensor(info.name),
-                info.shape,
-                defaults.get(key),
-                key in defaults,
-            )
-            for key, info in sorted(infos.items())
-        }
+        """The parts of a sparse or ragged tensor `x` are `x.0`, `x.1` and so on."""
+        ports = []
+        for key, info in sorted(infos.items()):
+            if isinstance(info.name, str):
+                tensor = self.table.tensor(info.name)
+                ports.append(Port(key, tensor, info.shape, defaults.get(key), key in defaults))
+            else:
+                ports += [
+                    _port(self.table.tensor(x), f"{key}.{at}") for at, x in enumerate(info.name)
+                ]
+        return {port.name: port for port in ports}
 
     def needed(self, fed: Iterable[Output] = ()) -> Subgraph:
         return prune(list(fed), [port.tensor for port in self.outputs], self.targets)

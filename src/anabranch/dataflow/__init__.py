@@ -23,7 +23,7 @@ from anabranch.dataflow.recording.wiring import (
     with_dependencies,
 )
 from anabranch.dataflow.session import Session
-from anabranch.exporters.graphdef.saving import write_graph
+from anabranch.exporters.saving import write_graph
 
 __all__ = [
     "Graph",

@@ -15,9 +15,10 @@ from anabranch.api.computation import Computation, TensorSpec
 from anabranch.api.function import function
 from anabranch.arrays.devices import placed_on
 from anabranch.dataflow.evaluation import MissingOpsError, Run, in_order
-from anabranch.dataflow.nodes import Shape, Slot, Subgraph, communicates
+from anabranch.dataflow.nodes import Shape, Slot, Subgraph, communicates, makes_strings
+from anabranch.dataflow.strings import Host, is_string
 from anabranch.dataflow.values import read
-from anabranch.ir.types import is_exact
+from anabranch.ir.types import INT64, is_exact
 from anabranch.support.caching import LruCache
 from anabranch.support.errors import UnsupportedError
 from anabranch.tracing.cells import Cell
@@ -35,7 +36,7 @@ _SMALL_FEED = 16
 @dataclass
 class _Program:
     computation: Computation
-    fixed: dict[int, Array]  # results that are strings, by position
+    host: Host
     written: dict[Slot, bool]  # for each, whether a further result says if it has a value
     compiled_in: tuple[int, ...]
 
@@ -50,7 +51,11 @@ class Compiler:
         passed: Sequence[Slot],
         baked: Mapping[Slot, Tensor],
         backend: str,
+        resources: dict[Any, Any],
     ) -> None:
+        self._resources = resources
+        self._string_results = [at for at, x in enumerate(subgraph.results) if is_string(x.dtype)]
+        self._has_pool = makes_strings(subgraph) or any(is_string(x.dtype) for x in subgraph.params)
         self.passed, self.baked = list(passed), dict(baked)
         self._subgraph, self._feed, self._backend = subgraph, feed, backend
         self._compiled_in: tuple[int, ...] = ()
@@ -64,23 +69,32 @@ class Compiler:
             program = self._by_shapes.get(self._key(arguments)) or self._program_for(arguments)
         if program.compiled_in:
             arguments = [x for at, x in enumerate(arguments) if at not in program.compiled_in]
-        results = [tensor._array for tensor in program.computation._run(arguments)]
+        if self._has_pool or self._string_results:
+            results = self._run_with_strings(program, arguments)
+        else:
+            results = [tensor._array for tensor in program.computation._run(arguments)]
         changes = {}
         for slot, has_flag in reversed(program.written.items()):
             is_set, value = not has_flag or results.pop(), results.pop()
             if is_set:
                 changes[slot] = value
-        for at, value in program.fixed.items():
-            results.insert(at, value)
         return results, changes
+
+    def _run_with_strings(self, program: _Program, arguments: list[Array]) -> list[Any]:
+        with program.host.running() as (token, pool):
+            numbers = [pool.encode(x) if is_string(x.dtype) else x for x in arguments]
+            results = [
+                *map(np.asarray, program.computation._run(numbers + [token] * self._has_pool))
+            ]
+        for at in self._string_results:
+            results[at] = pool.decode(results[at])
+        return results
 
     def _key(self, arguments: Sequence[Array], shapes: Hashable = None) -> Hashable:
         values = [repr(arguments[at].tolist()) for at in self._compiled_in]
         return shapes or tuple([x.shape for x in arguments]), *values
 
     def _program_for(self, arguments: list[Array]) -> _Program:
-        strings = [at for at, x in enumerate(arguments) if x.dtype == object]
-        self._compiled_in = tuple(sorted({*self._compiled_in, *strings}))
         shapes = tuple(x.shape for x in arguments)
         seen = self._seen.setdefault(tuple(map(len, shapes)), [])
         program = self._general_program(arguments, seen) or self._exact_program(arguments)
@@ -142,24 +156,23 @@ class Compiler:
     def _trace(
         self, arguments: Sequence[Array], shapes: Sequence[Any], compiled_in: tuple[int, ...]
     ) -> _Program:
-        fixed: dict[int, Array] = {}
+        host = Host(self._resources)
         written: dict[Slot, bool] = {}
         constants = {at: arguments[at] for at in sorted(compiled_in)}
 
         def graph(*tensors: Tensor) -> list[Tensor]:
             values: list[Any] = list(tensors)
+            host.token = values.pop() if self._has_pool else None
             for at, array in constants.items():
-                values.insert(at, array if array.dtype == object else to_tensor(array))
+                values.insert(at, to_tensor(array))
             count = len(self._subgraph.params)
             state = self.baked | dict(zip(self.passed, values[count:], strict=True))
             cells = {
                 slot: Cell(value, f"the variable {slot.name!r}") for slot, value in state.items()
             }
-            run = Run(in_order, cells, communicates(self._subgraph))
+            run = Run(in_order, cells, communicates(self._subgraph), host)
             fed = [self._feed(at, value) for at, value in enumerate(values[:count])]
             results = fetched(self._subgraph, run.start(self._subgraph, fed))
-            fixed.update((at, x) for at, x in enumerate(results) if not isinstance(x, Tensor))
-            results = [x for x in results if isinstance(x, Tensor)]
             for store in run.stores.values():
                 if store.is_written:
                     results.append(store.cell.read())
@@ -170,20 +183,21 @@ class Compiler:
             return results
 
         specs = [
-            TensorSpec(shape, x.dtype)
+            TensorSpec(shape, INT64 if is_string(x.dtype) else x.dtype)
             for at, (x, shape) in enumerate(zip(arguments, shapes, strict=True))
             if at not in constants
         ]
+        specs += [TensorSpec((), INT64)] * self._has_pool
         with unrecorded(), placed_on(None):
             computation = function(graph, engine=self._backend).trace(*specs)
-        return _Program(computation, fixed, written, compiled_in)
+        return _Program(computation, host, written, compiled_in)
 
 
 def fetched(subgraph: Subgraph, values: Sequence[Any]) -> list[Any]:
-    """The results of a run as tensors, or as arrays of strings."""
+    """The results of a run as tensors."""
     results = [read(value) for value in values]
     for tensor, value in zip(subgraph.results, results, strict=True):
-        if not isinstance(value, Tensor | np.ndarray):
+        if not isinstance(value, Tensor):
             raise UnsupportedError(
                 f"{tensor.node.origin!r} gives a {tensor.dtype} that is no array of known rank, so"
                 " it cannot be fetched"

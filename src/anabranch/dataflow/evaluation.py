@@ -6,6 +6,7 @@ from typing import Any, TypeVar
 
 from anabranch.arrays.effects import require
 from anabranch.dataflow.nodes import BOOL, Kind, Node, Slot, Subgraph
+from anabranch.dataflow.strings import Host, is_string
 from anabranch.dataflow.structured import run_branches, run_loop
 from anabranch.dataflow.timeout import check_while_compiling
 from anabranch.dataflow.values import Reference, Store, read
@@ -29,9 +30,12 @@ class MissingOpsError(UnsupportedError):
 class Run:
     """One run of a graph, or one trace of it."""
 
-    def __init__(self, engine: Engine, cells: Mapping[Slot, Cell], communicates: bool) -> None:
+    def __init__(
+        self, engine: Engine, cells: Mapping[Slot, Cell], communicates: bool, host: Host
+    ) -> None:
         """A slot that has no cell is uninitialised."""
         self.stores: dict[Slot, Store] = {}
+        self.host = host
         self._engine = engine
         self._cells = cells
         self._place = cache(partial(device_of_field, has_collectives=communicates))
@@ -102,7 +106,7 @@ class Run:
             return self._compute(node, inputs)
         if kind is Kind.CONSTANT:
             value = operation.attrs["value"]
-            return [value if value.dtype == object else constant_tensor(value)]
+            return [self.host.constant(value) if is_string(value.dtype) else constant_tensor(value)]
         if not operation.forwards_reference:
             inputs = [read(value) for value in inputs]
         if kind is Kind.IDENTITY:

@@ -8,6 +8,7 @@ from anabranch import arrays as xp
 from anabranch.arrays.effects import require
 from anabranch.dataflow.compiling import Array
 from anabranch.dataflow.nodes import Kind, Output, Shape
+from anabranch.dataflow.strings import STRING, is_string, strings
 from anabranch.dataflow.values import fit_shape
 from anabranch.ir.types import DTYPES, is_exact, is_float
 from anabranch.support.errors import UnsupportedError
@@ -49,17 +50,19 @@ def feed_array(value: Any, name: str, dtype: Any, shape: Shape) -> Array:
 
 def _converted(value: Any, name: str, dtype: Any) -> Array:
     """Floats are rounded to fit, but an integer or a bool is never changed."""
+    if is_string(dtype):
+        array = np.asarray(value, STRING)  # NumPy's own strings would lose a last byte of zero
+        texts = [x.encode() if isinstance(x, str) else x for x in array.ravel().tolist()]
+        if wrong := [x for x in texts if not isinstance(x, bytes)]:
+            raise TypeError(f"{name!r} takes strings, found {type(wrong[0]).__name__}")
+        return strings(texts, array.shape)
     array = np.asarray(value.read_value() if hasattr(value, "read_value") else value)
     if dtype is None:  # an output of an op that is not implemented
-        dtype = object if array.dtype.kind in "SU" else array.dtype
-    if dtype == np.dtype(object) and array.dtype.kind in "SUO":
-        texts = [x.encode() if isinstance(x, str) else x for x in array.ravel().tolist()]
-        return np.array(texts, object).reshape(array.shape)
-    if dtype not in DTYPES and dtype != np.dtype(object):
+        dtype = array.dtype
+    if dtype not in DTYPES:
         raise UnsupportedError(f"{name!r} is a {dtype}, which cannot be fed")
-    if not (is_exact(array.dtype) or is_float(array.dtype)) or dtype == np.dtype(object):
-        expected = "strings" if dtype == np.dtype(object) else dtype
-        raise TypeError(f"{name!r} takes {expected}, found {array.dtype}")
+    if not (is_exact(array.dtype) or is_float(array.dtype)):
+        raise TypeError(f"{name!r} takes {dtype}, found {array.dtype}")
     with np.errstate(all="ignore"):
         converted = array.astype(dtype)
     if not is_float(dtype) and not np.array_equal(converted, array):

@@ -85,6 +85,7 @@ class Operation:
     slot: Slot | None = None
     refusal: str = ""
     has_effects: bool = False  # running it twice differs from running it once
+    makes_strings: bool = False  # new ones, so that a run needs a pool of its own
     communicates: bool = False  # holds a collective, so devices must run at the same time
     writes: bool = False  # changes a variable, so reads that no edge orders go before it
     reference_inputs: int = 0  # this many leading inputs take a variable itself, not its value
@@ -282,6 +283,10 @@ def all_subgraphs(subgraph: Subgraph) -> list[Subgraph]:
 
 def communicates(subgraph: Subgraph) -> bool:
     return any(x.operation.communicates for part in all_subgraphs(subgraph) for x in part.nodes)
+
+
+def makes_strings(subgraph: Subgraph) -> bool:
+    return any(x.operation.makes_strings for part in all_subgraphs(subgraph) for x in part.nodes)
 
 
 class Names:

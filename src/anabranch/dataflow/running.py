@@ -12,14 +12,24 @@ from anabranch.dataflow.evaluation import MissingOpsError, Run, constant_tensor,
 from anabranch.dataflow.executor import Executor
 from anabranch.dataflow.functionalizing import functionalize
 from anabranch.dataflow.missing import find_missing, missing_error
-from anabranch.dataflow.nodes import Kind, Node, Output, Slot, Subgraph, all_subgraphs
+from anabranch.dataflow.nodes import (
+    Kind,
+    Node,
+    Output,
+    Slot,
+    Subgraph,
+    all_subgraphs,
+    makes_strings,
+)
 from anabranch.dataflow.pruning import prune
 from anabranch.dataflow.state import State, outside_traces
+from anabranch.dataflow.strings import Host, is_string
 from anabranch.dataflow.values import Reference, Store
 from anabranch.support.deadline import check_deadline
 from anabranch.support.errors import UnsupportedError, execution_error
 from anabranch.support.limits import deep_recursion
 from anabranch.tracing.cells import Cell
+from anabranch.tracing.scopes import is_tracing
 from anabranch.tracing.tensor import Tensor
 
 _UNLOCKED = nullcontext()
@@ -73,10 +83,18 @@ class PrunedGraph:
         """For use under a trace, which reads and writes the session's own variables."""
         self._expect_feeds()
         structured = self._structure()
+        for result in structured.results:
+            if is_string(result.dtype):
+                raise UnsupportedError(
+                    f"{result.node.origin!r} gives strings, which only Session.run can return"
+                )
 
         def call(values: Sequence[Tensor]) -> list[Tensor]:
             cells = {slot: cell for slot in self._slots if (cell := self._state.cell(slot))}
-            run = Run(in_order, cells, self._communicates)
+            host = Host(self._state.resources)
+            if is_tracing() and makes_strings(structured):
+                host.stage_token()
+            run = Run(in_order, cells, self._communicates, host)
             try:
                 fed = [self._feed(at, value) for at, value in enumerate(values)]
                 results = fetched(structured, run.start(structured, fed))
@@ -113,14 +131,19 @@ class PrunedGraph:
         with outside_traces(), deep_recursion():
             values = {slot: self._state.value(slot) for slot in self._slots}
             cells = {slot: Cell(constant_tensor(x)) for slot, x in values.items() if x is not None}
-            run = Run(self._executor, cells, communicates=False)
-            tensors = [x if x.dtype == object else constant_tensor(x) for x in feeds]
+            host = Host(self._state.resources)
+            run = Run(self._executor, cells, False, host)
+            tensors = [
+                host.constant(x) if is_string(x.dtype) else constant_tensor(x) for x in feeds
+            ]
             fed = [self._feed(at, value) for at, value in enumerate(tensors)]
             results = fetched(self.subgraph, run.start(self.subgraph, fed))
             written = [store for store in run.stores.values() if store.is_written]
             # A value may be a view of a feed, which its owner is free to change.
             changes = {store.slot: np.array(store.cell.read(), order="C") for store in written}
-            return [np.asarray(x) for x in results], changes
+            pairs = zip(results, self.subgraph.results, strict=True)
+            arrays = [(np.asarray(x), is_string(tensor.dtype)) for x, tensor in pairs]
+            return [host.constants.decode(x) if is_text else x for x, is_text in arrays], changes
 
     def _run_compiled(self, feeds: list[Array]) -> tuple[list[Array], dict[Slot, Array]]:
         state = self._state
@@ -149,7 +172,7 @@ class PrunedGraph:
             if old is None or old.passed != passed or old.baked.keys() != baked.keys():
                 tensors = {slot: constant_tensor(value) for slot, value in baked.items()}
                 self._compiler = Compiler(
-                    self._structure(), self._feed, passed, tensors, self._backend
+                    self._structure(), self._feed, passed, tensors, self._backend, state.resources
                 )
             self._version = state.version
 
@@ -157,7 +180,7 @@ class PrunedGraph:
 def run_initializer(node: Node, state: State) -> None:
     """Runs what a file says to run once, less the parts that need ops which are missing.
 
-    Those set up tables, and a fetch that needs a table is refused in any case.
+    A fetch that needs what such a part sets up fails, as that is not initialised.
     """
 
     def can_run(parts: list[Node]) -> bool:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copy
 import inspect
 import keyword
 import re
@@ -21,7 +22,7 @@ from anabranch.dataflow.state import State
 from anabranch.ir.types import is_float
 from anabranch.support.caching import LruCache
 from anabranch.support.deadline import deadline
-from anabranch.support.errors import UnsupportedError, execution_error
+from anabranch.support.errors import execution_error
 
 ENGINES = ("auto", "native", "reference")
 _KEPT_CALLS = 256
@@ -54,7 +55,7 @@ class Session:
         """A SavedModel's signatures by name. Each takes keyword inputs and returns a dict."""
         model = self._table.model
         found = model.signatures.items() if model else ()
-        return MappingProxyType({name: Signature(self, name, record) for name, record in found})
+        return MappingProxyType(_Signatures({name: Signature(self, name, x) for name, x in found}))
 
     def __enter__(self) -> Session:
         return self
@@ -152,7 +153,9 @@ class Session:
                 constants[node.name] = feed_array(given, tensor.name, tensor.dtype, tensor.shape)
             else:
                 raise ValueError(f"{tensor.name!r} is a {node.type}, not a constant or a variable")
-        return Session(with_values(self._graph, constants, values), self._engine)
+        session = Session(with_values(self._graph, constants, values), self._engine)
+        session._state.resources.update(copy.deepcopy(self._state.resources))
+        return session
 
     def __repr__(self) -> str:
         return f"<Session on {self._graph!r}, engine {self._engine!r}>"
@@ -213,26 +216,43 @@ class _Call(NamedTuple):
 
 
 class Signature:
-    """A signature of a SavedModel. `inputs` and `outputs` map its names to tensor names."""
+    """A signature of a SavedModel. `inputs` and `outputs` map its names to tensor names.
+
+    A sparse or ragged tensor is the tuple of its parts, as a name and as a value.
+    """
 
     def __init__(self, session: Session, name: str, record: Any) -> None:
         self._session, self._name, self._record = session, name, record
         self.inputs = {key: info.name for key, info in record.inputs.items()}
         self.outputs = {key: info.name for key, info in record.outputs.items()}
 
-    def __call__(self, /, **inputs: Any) -> dict[str, Array]:
+    def __call__(self, /, **inputs: Any) -> dict[str, Any]:
         inputs = {**self._record.defaults, **inputs}
         if inputs.keys() != self.inputs.keys():
             raise TypeError(
                 f"the signature {self._name!r} takes {sorted(self.inputs)}, found {sorted(inputs)}"
             )
-        if None in (*self.inputs.values(), *self.outputs.values()):
-            raise UnsupportedError(f"the signature {self._name!r} has a sparse or ragged tensor")
-        fetches = {key: name if ":" in name else f"{name}:0" for key, name in self.outputs.items()}
-        return self._session.run(fetches, {name: inputs[key] for key, name in self.inputs.items()})
+        feeds = {}
+        for key, parts in self.inputs.items():
+            if isinstance(parts, str):
+                feeds[parts] = inputs[key]
+            elif isinstance(inputs[key], tuple) and len(inputs[key]) == len(parts):
+                feeds.update(zip(parts, inputs[key], strict=True))
+            else:
+                raise TypeError(f"{key!r} is sparse or ragged: pass a tuple of values for {parts}")
+        names: list[str] = []
+        _collect(self.outputs, names)
+        fetches = _rebuild(self.outputs, (x if ":" in x else f"{x}:0" for x in names))
+        return self._session.run(fetches, feeds)
 
     def __repr__(self) -> str:
         return f"<signature {self._name}({', '.join(self.inputs)}) -> {', '.join(self.outputs)}>"
+
+
+class _Signatures(dict[str, Signature]):
+    def __missing__(self, name: str) -> Signature:
+        known = ", ".join(self) or "none"
+        raise KeyError(f"the model has no signature {name!r}. Its signatures: {known}")
 
 
 def state_of(session: Session) -> State:

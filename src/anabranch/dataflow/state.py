@@ -25,6 +25,7 @@ class State:
         self.cells: dict[Slot, Cell] = {}
         self.changing: set[Slot] = set()  # those that compiled code must not take as constants
         self.version = 0  # changes with `changing`, and when a slot gets its first value
+        self.resources: dict[Any, Any] = {}  # tables and variables of strings
         self.init_ops: list[Node] = []  # those of a file, which wait for the first use
         self._lock = new_lock()
 

@@ -32,8 +32,6 @@ Place = tuple[int, Path | None]  # a value's position, and a part's path if it i
 
 def truth(value: Any) -> Tensor:
     """As for TensorFlow's If: a scalar is true unless it is zero, an array unless it is empty."""
-    if isinstance(value, np.ndarray):
-        return to_tensor(np.bool_(value.size if value.ndim else len(value.item())))
     if value.ndim == 0:
         return value if value.dtype == bool else value != 0
     holds = to_tensor(np.True_)
@@ -71,8 +69,6 @@ def _is_same(first: Any, second: Any) -> bool:
         return True
     if isinstance(first, Reference) and isinstance(second, Reference):
         return first.stores == second.stores and _is_same(first.which, second.which)
-    if isinstance(first, np.ndarray) and isinstance(second, np.ndarray):
-        return np.array_equal(first, second)
     if not (_is_operand(first) and _is_operand(second)):
         return False
     a, b = unwrap(first), unwrap(second)
@@ -86,14 +82,14 @@ def _is_visible(value: Any) -> bool:
     if isinstance(value, Reference):
         return _is_visible(value.which)
     if not _is_operand(value):
-        return isinstance(value, int | np.ndarray | Handle)
+        return isinstance(value, int | Handle)
     if unwrap(value).constant is not None:
         return True
     return context.scope is not None and context.scope.sees(unwrap(value).scope)
 
 
 def _is_visible_outside(value: Any) -> bool:
-    return isinstance(getattr(value, "which", value), int | np.ndarray | Handle)
+    return isinstance(getattr(value, "which", value), int | Handle)
 
 
 class _Joining:
@@ -147,7 +143,7 @@ class _Joining:
         given = [value for value in column if value is not UNSET]
         if not all(map(_is_operand, given)):
             raise UnstructuredError(
-                f"node {self._node.origin!r} chooses between strings or between handles"
+                f"node {self._node.origin!r} chooses between TensorArrays or between tables"
             )
         type_ = unwrap(given[0]).type
         for value in given[1:]:
@@ -297,12 +293,10 @@ class _StagedLoop:
             elif _is_operand(read(new)):
                 self._carry(leaves, (at, None), old, read(new))
             elif old is UNSET and _is_visible_outside(new):
-                self._values[at] = new  # a handle or a string, which every trip gives alike
+                self._values[at] = new  # a handle, which every trip gives alike
                 raise _Changed
             else:
-                raise UnstructuredError(
-                    f"a string or a handle changes round the loop {self._node.origin!r}"
-                )
+                raise UnstructuredError(f"a handle changes round the loop {self._node.origin!r}")
         if len(self._memory) != known:
             raise _Changed
         return list(leaves.values())

@@ -1,7 +1,7 @@
 """What flows along the edges of a running graph, besides tensors.
 
-Strings are NumPy arrays of objects. They, and the handles of arrays and stacks, are known while
-tracing, so a compiled branch or loop must agree on them.
+The handles of arrays, stacks and tables are known while tracing, so a compiled branch or loop must
+agree on them.
 """
 
 from collections.abc import Callable, Hashable, Mapping, Sequence
@@ -72,7 +72,7 @@ def list_cell(name: str) -> Cell:
 
 
 class Handle:
-    """An object that keeps all its state in cells, so it is the same one in and after a branch."""
+    """An object that keeps its state in cells or on the host, so a branch leaves it the same."""
 
 
 class Composite:

@@ -11,6 +11,7 @@ from anabranch.support.locks import new_lock
 _DEFAULTS = {
     "FILE_BYTES": 2**31,
     "CONSTANT_BYTES": 2**32,
+    "STRING_BYTES": 2**31,
     "NODES": 2_000_000,
     "NESTING": 2_000,
 }

@@ -10,6 +10,7 @@ os.environ["TF_ENABLE_ONEDNN_OPTS"] = "0"
 
 import numpy as np
 import tensorflow as tf
+from tensorflow.compiler.tf2xla.ops import gen_xla_ops
 from tensorflow.python.framework import op_def_library, op_def_registry
 
 from anabranch.importers.tensorflow.ops import OPS
@@ -71,9 +72,8 @@ def run(case):
         attrs = {k: v for k, v in attrs.items() if (k, v) not in declared["defaults"].items()}
     if case.xla:
         arrays = dict(zip(names, map(array_of, case.arguments), strict=True))
-        call = tf.function(
-            lambda: getattr(tf.raw_ops, case.op)(**arrays, **case.attrs), jit_compile=True
-        )
+        raw_op = getattr(gen_xla_ops if case.op.startswith("Xla") else tf.raw_ops, case.op)
+        call = tf.function(lambda: raw_op(**arrays, **case.attrs), jit_compile=True)
         return attrs, [x.numpy() for x in tf.nest.flatten(call())], {}
     with tf.compat.v1.Session(graph=graph) as session:
         try:

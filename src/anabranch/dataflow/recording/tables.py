@@ -19,6 +19,7 @@ from anabranch.dataflow.nodes import (
     all_subgraphs,
 )
 from anabranch.dataflow.references import is_reference
+from anabranch.dataflow.strings import Host
 from anabranch.dataflow.values import Reference, Store, blank, or_fail_later, read
 from anabranch.ir.types import TensorType
 from anabranch.tracing.cells import Cell
@@ -44,7 +45,9 @@ def empty_tables(
         assert trip is not None
         remaining = iter(given)
         arguments = [_stand_in(x) if is_reference(x) else next(remaining) for x in captured]
-        found = or_fail_later(lambda: Run(in_order, {}, False).start(trip, [index, *arguments]))
+        found = or_fail_later(
+            lambda: Run(in_order, {}, False, Host({})).start(trip, [index, *arguments])
+        )
         return [*map(blank, declared)] if found is UNSET else [*map(read, found)]
 
     def pure(count: Tensor, *given: Any) -> list[Tensor]:

@@ -11,7 +11,8 @@ from typing import Any
 
 from anabranch.dataflow.evaluation import Run, in_order
 from anabranch.dataflow.functionalizing import functionalize
-from anabranch.dataflow.nodes import Kind, Node, Output, Subgraph
+from anabranch.dataflow.nodes import Kind, Node, Output, Subgraph, all_subgraphs
+from anabranch.dataflow.strings import Host, is_string
 from anabranch.importers.tensorflow.files.records import FunctionName, Model
 from anabranch.ir.types import is_float
 from anabranch.passes.autodiff.custom import CustomRule
@@ -112,6 +113,11 @@ class _Gradient:
         """The cotangents of the inputs, by position."""
         assert not isinstance(self.body, str)
         body = functionalize(self.body())
+        nodes = [each for part in all_subgraphs(body) for each in part.nodes]
+        if any(x.operation.makes_strings for x in nodes) or any(
+            is_string(x.dtype) for x in body.params
+        ):
+            raise UnsupportedError(f"the gradient {body.name!r} works on strings")
         if self.kind is Kind.CALL:
             arguments, places = inputs + cotangents, list(range(len(inputs)))
         else:
@@ -120,4 +126,6 @@ class _Gradient:
             places = [at for at, gives in enumerate(self.gives) if gives]
         if (len(arguments), len(places)) != (len(body.params), len(body.results)):
             raise UnsupportedError(f"the gradient {body.name!r} does not fit node {node.origin!r}")
-        return dict(zip(places, Run(in_order, {}, False).start(body, arguments), strict=True))
+        return dict(
+            zip(places, Run(in_order, {}, False, Host({})).start(body, arguments), strict=True)
+        )

@@ -16,6 +16,7 @@ from anabranch.dataflow.graph import graph_of
 from anabranch.dataflow.nodes import PARAMETER, Kind, Node, Output, Slot, Subgraph
 from anabranch.dataflow.pruning import argument_offset, result_bodies
 from anabranch.dataflow.session import Session, out_of_memory, state_of
+from anabranch.dataflow.strings import is_string
 from anabranch.dataflow.table import NodeTable
 from anabranch.importers.tensorflow.files.reading import read_model
 from anabranch.importers.tensorflow.files.records import (
@@ -25,6 +26,7 @@ from anabranch.importers.tensorflow.files.records import (
     FunctionRecord,
     Model,
     NodeRecord,
+    resource_key,
     source_name,
 )
 from anabranch.importers.tensorflow.gradients import add_gradient
@@ -38,8 +40,6 @@ from anabranch.support.errors import GraphError
 from anabranch.support.limits import deep_recursion, enforce, limit
 from anabranch.support.locks import new_lock
 
-# TensorFlow gives this shared name to variables that share nothing.
-_ANONYMOUS = "cd2c89b7-88b7-44c8-ad83-06c2a9158347"
 _MOST_OUTPUTS = 100_000
 _EDGES_PER_NODE = 100  # a node with more counts once for each, toward the limit on nodes
 
@@ -97,7 +97,7 @@ class _File:
         self._nodes: dict[str, Node] = {}
         self._slots: dict[Any, Slot] = {}
         self._saved = {
-            _variable_key(self._records[x], x): x for x in model.variables if x in self._records
+            resource_key(self._records[x], x): x for x in model.variables if x in self._records
         }
         self._functions: dict[tuple[str, Hashable], Subgraph] = {}
         self._inlined_sizes: dict[Subgraph, int] = {}
@@ -160,7 +160,7 @@ class _File:
                     {"kind": Kind.CALL}, bodies=[FunctionName(record.op, record.attrs)]
                 )
             else:
-                meaning = interpret_record(record, self.model.producer)
+                meaning = interpret_record(record, self.model)
         except GraphError as error:
             is_named = repr(record.name) in str(error)
             raise GraphError(str(error) if is_named else f"node {origin!r}: {error}") from None
@@ -181,7 +181,7 @@ class _File:
 
     def _slot(self, record: NodeRecord, meaning: Meaning, origin: str) -> Slot:
         assert meaning.kernel is not None
-        key, dtype = _variable_key(record, origin), meaning.kernel.attrs["dtype"]
+        key, dtype = resource_key(record, origin), meaning.kernel.attrs["dtype"]
         if key not in self._slots:
             saved = self._saved.get(key)
 
@@ -311,12 +311,6 @@ class _File:
         return Subgraph(function.name, nodes, outputs, results, targets, function)
 
 
-def _variable_key(record: NodeRecord, origin: str) -> tuple[str, str]:
-    shared = str(record.attrs.get("shared_name", ""))
-    container = str(record.attrs.get("container", ""))
-    return container, origin if shared == _ANONYMOUS else shared or record.name
-
-
 def _type_of(argument: Argument, attrs: Mapping[str, Any], place: str) -> Any:
     if argument.dtype is None and argument.type_attr not in attrs:
         raise GraphError(f"{place} has no type for its parameter {argument.name!r}")
@@ -374,6 +368,8 @@ def _expect_types(
     if len(tensors) != len(dtypes):
         raise GraphError(f"{subject} must have {len(dtypes)} {role}s, found {len(tensors)}")
     for at, (tensor, dtype) in enumerate(zip(tensors, dtypes, strict=True)):
+        if tensor.dtype is None and is_string(dtype):
+            tensor.dtype = dtype  # a missing op cannot tell that strings may be fed for it
         if tensor.dtype is not None and dtype is not None and not same_type(tensor.dtype, dtype):
             raise GraphError(
                 f"{subject} must have {type_name(dtype)} as {role} {at}, but"

@@ -2,21 +2,32 @@
 
 from collections.abc import Callable, Sequence, Set
 from dataclasses import dataclass, field
+from functools import partial
 from typing import Any
 
 import numpy as np
 
 from anabranch.dataflow.evaluation import Run
 from anabranch.dataflow.nodes import Kind, Node, Operation, Slot
+from anabranch.dataflow.strings import is_string
+from anabranch.importers.tensorflow import host as tensorflow_host
 from anabranch.importers.tensorflow import ops as tensorflow_ops
 from anabranch.importers.tensorflow import state as tensorflow_state
 from anabranch.importers.tensorflow.files.records import (
     RESOURCE,
     STRING,
     VARIANT,
+    Model,
     NodeRecord,
     OpaqueType,
     Shape,
+)
+from anabranch.importers.tensorflow.host.declaring import (
+    MOVING_OPS,
+    SHAPES,
+    STRING_FORMS,
+    on_host,
+    on_numbers,
 )
 from anabranch.importers.tensorflow.ops.registry import OPS, Kernel, UnknownInputError
 from anabranch.importers.tensorflow.state.declaring import TRAITS, Site
@@ -26,11 +37,12 @@ from anabranch.ir.types import DTYPES
 from anabranch.support.errors import GraphError
 from anabranch.tracing.tensor import Tensor
 
-FAMILIES = (*tensorflow_ops.FAMILIES, *tensorflow_state.FAMILIES)  # importing them fills OPS
+# Importing them fills OPS.
+FAMILIES = (*tensorflow_ops.FAMILIES, *tensorflow_state.FAMILIES, *tensorflow_host.FAMILIES)
 RANDOM_STATE = np.dtype("uint64")
 _NUMERIC = frozenset(DTYPES)
-_STORABLE = _NUMERIC | {VARIANT}
-_CARRIED = _STORABLE | {STRING, RESOURCE}
+_STORABLE = _NUMERIC | {VARIANT, STRING}
+_CARRIED = _STORABLE | {RESOURCE}
 _STORED = ("dtype", "element_dtype")  # attributes that say what a variable or an array holds
 _LAST_PRODUCER_WITHOUT_UNKNOWN_RANK = 21
 
@@ -51,7 +63,7 @@ class Meaning:
         return Operation(type=record.op, attrs=attrs, record=record, **self.fields)
 
 
-def interpret_record(record: NodeRecord, producer: int) -> Meaning:
+def interpret_record(record: NodeRecord, model: Model) -> Meaning:
     """Raises GraphError without the node's name, which the caller adds."""
     if record.op not in OPS:
         return _missing(record.op)
@@ -68,18 +80,31 @@ def interpret_record(record: NodeRecord, producer: int) -> Meaning:
             raise GraphError(f"an attribute that must be a type is {dtype!r}")
     if kernel.refusal:
         return _missing(kernel.refusal, kernel)
-    if record.op in STRUCTURAL:
-        return _structural(kernel, producer)
-    if record.op in VARIANT_FORMS and kernel.attrs["T"] == VARIANT:
-        form = VARIANT_FORMS[record.op]
-        return Meaning({"kind": Kind.COMPUTE, "function": lambda _, __, xs: [form(*xs)]}, kernel)
     stored = [kernel.attrs[name] for name in _STORED if name in kernel.attrs]
-    allowed = _CARRIED if record.op in TRAITS else _NUMERIC
+    has_strings = any(map(is_string, (*types, *stored)))
+    if has_strings and record.op in STRING_FORMS:
+        kernel = STRING_FORMS[record.op].configure(record.attrs)
+    elif record.op in STRUCTURAL:
+        return _structural(kernel, model.producer)
+    if record.op in VARIANT_FORMS and kernel.attrs["T"] == VARIANT:
+        form = partial(kernel.apply, VARIANT_FORMS[record.op])
+        return Meaning({"kind": Kind.COMPUTE, "function": lambda _, __, xs: [form(xs)]}, kernel)
+    name = kernel.op.name
+    allowed = _CARRIED if name in TRAITS else _NUMERIC
+    if name in MOVING_OPS or name in SHAPES:
+        allowed = _NUMERIC | {STRING}
     refused = [x for x in types if not _is_in(x, allowed)]
     refused += [x for x in stored if not _is_in(x, _STORABLE)]
     if refused:
         return _missing(f"{record.op} on {type_name(refused[0])}", kernel)
-    fields = {"kind": Kind.COMPUTE, "function": _function(kernel), **TRAITS.get(record.op, {})}
+    if name in SHAPES:
+        function = on_host(kernel)
+    else:
+        keeps_types = not has_strings or TRAITS.get(name, {}).get("on_host")
+        function = _function(kernel if keeps_types else on_numbers(kernel), model)
+    fields = {"kind": Kind.COMPUTE, "function": function, **TRAITS.get(name, {})}
+    if fields.pop("on_host", False):
+        fields["makes_strings"] = any(map(is_string, kernel.output_types))
     if "slot" in fields:
         fields["slot"] = fields["slot"](record.name, kernel.attrs)
     if "state" in kernel.op.context:
@@ -140,7 +165,7 @@ class _Unranked:
     tensor: Tensor
 
 
-def _function(kernel: Kernel) -> Function:
+def _function(kernel: Kernel, model: Model) -> Function:
     name, context = kernel.op.name, kernel.op.context
 
     def function(run: Run, node: Node, inputs: list[Any]) -> Sequence[Any]:
@@ -150,7 +175,7 @@ def _function(kernel: Kernel) -> Function:
         if any(isinstance(value, _Unranked) for value in inputs):
             raise UnknownInputError("the axes of the Sum before it must be known when compiling")
         if "site" in context:
-            return kernel(*inputs, site=Site(run, node))
+            return kernel(*inputs, site=Site(run, node, model))
         if "state" in context:
             return kernel(*inputs, state=run.store(node))
         try:

@@ -13,13 +13,7 @@ from typing import Any
 from anabranch import arrays
 from anabranch.analysis.intervals import Interval
 from anabranch.ir.graph import Node, Region, Value
-from anabranch.ir.primitive import (
-    BAD_INDEX,
-    BAD_SLICE,
-    NEGATIVE_SIZE,
-    SIZE_MISMATCH,
-    Fault,
-)
+from anabranch.ir.primitive import BAD_INDEX, BAD_SLICE, NEGATIVE_SIZE, SIZE_MISMATCH, Fault
 from anabranch.ir.types import INT64, is_float
 from anabranch.passes.legalise.expanding import expand
 from anabranch.passes.legalise.families import ListRanges

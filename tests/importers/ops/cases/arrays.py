@@ -204,3 +204,20 @@ for operation in ("a-b", "b-a", "intersection", "union"):
         i32([[0, 9], [2, 1]]),
         set_operation=operation,
     )
+
+
+spots, items = i64([[0, 1], [0, 3], [2, 0], [2, 2]]), f32([1, 2, 3, 4])
+case("SparseSlice", spots, items, Fixed(i64([3, 4])), Fixed(i64([0, 1])), Fixed(i64([5, 2])))
+sides = several(Fixed(spots), Fixed(spots[1:])), several(items, -items[1:])
+case("SparseConcat", *sides, several(*[Fixed(i64([3, 4]))] * 2), concat_dim=-1)
+failing("SparseConcat", *sides, several(Fixed(i64([3, 4])), Fixed(i64([4, 4]))), concat_dim=1)
+bins = i32([2, 2, 7, 0])
+for weights, flag in (items, False), (f32([]), False), (f32([]), True):
+    case("SparseBincount", spots, bins, Fixed(i64([3, 4])), 3, weights, binary_output=flag)
+    case("RaggedBincount", i64([0, 2, 2, 4]), bins, 3, weights, binary_output=flag)
+case("SparseBincount", spots[:2, 1:], bins[:2], Fixed(i64([4])), 3, items[:2])
+failing("RaggedBincount", i64([0, 4]), -bins, 3, items)
+
+
+case("XlaDynamicSlice", data(3, 4), Fixed(i32([2, -1])), [2, 3], xla=True, static=True)
+case("XlaDynamicUpdateSlice", data(3, 4), data(2, 2), Fixed(i32([1, 7])), xla=True)

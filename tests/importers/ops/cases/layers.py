@@ -294,3 +294,13 @@ case("MaxPool3DGrad", level, tops, data(1, 1, 2, 2, 1), **cubes)
 nearly = level - data(*level.shape, low=0, high=2e-5, salt=1)
 cubes |= {"strides": [1, 1, 1, 1, 1], "padding": "SAME"}
 case("MaxPool3DGrad", nearly, level, data(*level.shape, salt=2), **cubes)
+
+
+spelling = i64([[0, 0], [0, 1], [0, 2], [1, 0], [2, 0], [2, 1]]), i32([1, 1, 0, 2, 2, 2])
+case("CTCLoss", data(5, 3, 4), *spelling, i32([5, 2, 4]))
+case("CTCLoss", data(5, 3, 4), *spelling, i32([4, 1, 3]), ctc_merge_repeated=False)
+case("CTCLoss", data(5, 3, 4), *spelling, i32([3, 1, 2]), preprocess_collapse_repeated=True)
+case("CTCLoss", data(5, 3, 4), *spelling, i32([2, 1, 5]), ignore_longer_outputs_than_inputs=True)
+case("CTCLoss", data(5, 3, 3), *spelling, i32([5, 1, 5]))
+failing("CTCLoss", data(5, 3, 4), *spelling, i32([2, 1, 5]))
+failing("CTCLoss", data(5, 3, 2), *spelling, i32([5, 5, 5]))

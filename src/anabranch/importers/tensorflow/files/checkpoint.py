@@ -8,11 +8,14 @@ each slice has an entry of its own. Everything that is read is checked against i
 import math
 from collections import Counter
 from collections.abc import Callable, Iterator
+from contextlib import suppress
+from itertools import accumulate, pairwise
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
+from anabranch.dataflow.strings import STRING, strings
 from anabranch.importers.tensorflow.files.attributes import array_from_bytes, array_type
 from anabranch.importers.tensorflow.files.crc32c import masked_crc32c
 from anabranch.importers.tensorflow.files.messages import parse_binary, read_file
@@ -79,9 +82,16 @@ class Checkpoint:
         with path.open("rb") as shard:
             shard.seek(entry.offset)
             content = shard.read(entry.size)
+        texts = None
+        if dtype == STRING:
+            texts, content = _strings(content, math.prod(shape), where)
         if masked_crc32c(content) != entry.crc32c:
             raise GraphError(f"{where}: its checksum does not match, so {path.name} is damaged")
-        return array_from_bytes(content, dtype, shape, where)
+        return (
+            array_from_bytes(content, dtype, shape, where)
+            if texts is None
+            else strings(texts, shape)
+        )
 
     def _join(self, key: bytes, entry: Any, where: str) -> np.ndarray:
         dtype, shape = array_type(entry.dtype, entry.shape, where)
@@ -105,6 +115,20 @@ class Checkpoint:
             raise misfit
         whole.flags.writeable = False
         return whole
+
+
+def _strings(content: bytes, count: int, where: str) -> tuple[list[bytes], bytes]:
+    """The strings, and what their checksum is of. Their lengths come first, with a checksum."""
+    lengths, position = [], 0
+    with suppress(IndexError):
+        for _ in range(count):
+            length, position = read_varint(content, position)
+            lengths.append(length)
+    ends = list(accumulate(lengths, initial=position + 4))
+    if len(lengths) < count or ends[-1] != len(content):
+        raise GraphError(f"{where}: the lengths of its strings do not add up")
+    summed = b"".join(length.to_bytes(4 if length < 2**32 else 8, "little") for length in lengths)
+    return [content[start:end] for start, end in pairwise(ends)], summed + content[position:]
 
 
 def slice_index(

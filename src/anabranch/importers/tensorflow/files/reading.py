@@ -11,6 +11,8 @@ from functools import partial
 from pathlib import Path, PureWindowsPath
 from typing import Any
 
+import numpy as np
+
 from anabranch.importers.tensorflow.files.attributes import (
     Repeats,
     StoredAttributes,
@@ -21,11 +23,13 @@ from anabranch.importers.tensorflow.files.attributes import (
 from anabranch.importers.tensorflow.files.checkpoint import Checkpoint
 from anabranch.importers.tensorflow.files.messages import (
     decode_text,
+    parse_binary,
     parse_text,
     read_file,
     read_message,
 )
 from anabranch.importers.tensorflow.files.records import (
+    STRING,
     Argument,
     FunctionRecord,
     GradientRecord,
@@ -33,12 +37,14 @@ from anabranch.importers.tensorflow.files.records import (
     NodeRecord,
     Signature,
     TensorInfo,
+    source_name,
 )
-from anabranch.importers.tensorflow.files.restoring import VARIABLE_OPS, restore_variables
+from anabranch.importers.tensorflow.files.restoring import SAVED_OPS, restore
 from anabranch.support import limits
 from anabranch.support.errors import GraphError, UnsupportedError
 
 _SAVED_MODEL_FILES = ("saved_model.pb", "saved_model.pbtxt")
+_ASSETS = "saved_model_assets"
 _INIT_SIGNATURE = "__saved_model_init_op"
 _INIT_COLLECTIONS = ("saved_model_main_op", "legacy_init_op")
 
@@ -84,7 +90,11 @@ def _latest_checkpoint(folder: Path) -> Path | None:
     stored = parse_text(text, "CheckpointState", state).model_checkpoint_path
     # The stored path is one of the machine that trained the model. Only its last part counts.
     name = PureWindowsPath(stored).name
-    return folder / name if name.strip(".") and name.isprintable() and len(name) < 200 else None
+    return folder / name if _is_plain_name(name) else None
+
+
+def _is_plain_name(name: str) -> bool:
+    return bool(name.strip(".")) and name.isprintable() and len(name) < 200
 
 
 def _run(checkpoint: str) -> str:
@@ -139,17 +149,42 @@ def _saved_model(message: Any, file: Path) -> Model:
     chosen = min(serving or graphs, key=lambda graph: len(graph.meta_info_def.tags))
     prefix = file.parent / "variables" / "variables"
     saved = chosen.saver_def.restore_op_name or Path(f"{prefix}.index").exists()
-    return _meta_graph(chosen, file, prefix if saved else None)
+    return _with_assets(_meta_graph(chosen, file, prefix if saved else None), chosen, file)
+
+
+def _with_assets(model: Model, message: Any, file: Path) -> Model:
+    """The nodes for which TensorFlow's loader feeds the paths of assets become constants."""
+    folder, assets = file.parent / "assets", list(message.asset_file_def)
+    if _ASSETS in message.collection_def:
+        packed = message.collection_def[_ASSETS].any_list.value
+        assets += [parse_binary(each.value, "Asset", f"an asset of {file}") for each in packed]
+    paths = {
+        source_name(asset.tensor_info.name): np.array(os.fsencode(folder / asset.filename), STRING)
+        for asset in assets
+    }
+
+    def fed(node: NodeRecord) -> NodeRecord:
+        return NodeRecord(node.name, "Const", (), {"dtype": STRING, "value": paths[node.name]})
+
+    def read_asset(path: str) -> bytes:
+        name = PureWindowsPath(path).name
+        if not _is_plain_name(name) or not os.path.isfile(folder / name):
+            raise GraphError(f"the model needs the file {name!r}, which is not in {folder}")
+        return read_file(_member(folder / name, file))
+
+    nodes = tuple(fed(node) if node.name in paths else node for node in model.nodes)
+    return replace(model, nodes=nodes, read_asset=read_asset)
 
 
 def _meta_graph(message: Any, file: Path, prefix: Path | None) -> Model:
     repeats = Repeats()
     model = _graph(message.graph_def, file, repeats)
-    variables = {}
-    if prefix and any(node.op in VARIABLE_OPS for node in model.nodes):
+    variables: dict[str, Any] = {}
+    tables: dict[str, Any] = {}
+    if prefix and any(node.op in SAVED_OPS for node in model.nodes):
         checkpoint = Checkpoint(prefix, partial(_member, beside=file))
         restore_op = message.saver_def.restore_op_name
-        variables = restore_variables(model.nodes, model.functions, restore_op, checkpoint)
+        variables, tables = restore(model.nodes, model.functions, restore_op, checkpoint)
     signatures = {
         name: _signature(message.signature_def[name], f"{file}, signature {name!r}", repeats)
         for name in sorted(message.signature_def)
@@ -159,6 +194,7 @@ def _meta_graph(message: Any, file: Path, prefix: Path | None) -> Model:
         model,
         signatures=signatures,
         variables=variables,
+        tables=tables,
         init_ops=_init_ops(message),
         gradients=_gradients(message),
     )
@@ -191,11 +227,18 @@ def _init_ops(message: Any) -> tuple[str, ...]:
     return tuple(name.partition(":")[0] for name in names)
 
 
+def _tensor_names(info: Any) -> Any:
+    if info.HasField("coo_sparse"):
+        parts = info.coo_sparse
+        return parts.indices_tensor_name, parts.values_tensor_name, parts.dense_shape_tensor_name
+    return tuple(part.name for part in info.composite_tensor.components) or info.name
+
+
 def _signature(message: Any, where: str, repeats: Repeats) -> Signature:
     def tensors(infos: Any) -> dict[str, TensorInfo]:
         return {
             key: TensorInfo(
-                info.name or None,
+                _tensor_names(info),
                 decode_type(info.dtype) if info.dtype else None,
                 decode_shape(info.tensor_shape, where) if info.HasField("tensor_shape") else None,
             )

@@ -13,13 +13,18 @@ An attribute's value has one Python form for each of TensorFlow's kinds:
 A file omits attributes that have their default value, and so do the records.
 """
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
 
+from anabranch.dataflow.strings import STRING as STRING
+
 Shape = tuple[int | None, ...] | None
+
+# TensorFlow gives this shared name to resources that share nothing.
+_ANONYMOUS = "cd2c89b7-88b7-44c8-ad83-06c2a9158347"
 
 
 def is_complete(shape: Sequence[Any] | None) -> bool:
@@ -43,7 +48,6 @@ class OpaqueType:
 
 DataType = np.dtype[Any] | OpaqueType
 
-STRING: np.dtype[Any] = np.dtype(object)
 RESOURCE = OpaqueType("resource")
 VARIANT = OpaqueType("variant")
 
@@ -114,6 +118,13 @@ class NodeRecord:
         return replace(self, attrs=ChangedAttributes(self.attrs, changes))
 
 
+def resource_key(record: NodeRecord, origin: str) -> tuple[str, str]:
+    """Nodes with one key stand for one variable or table."""
+    shared = str(record.attrs.get("shared_name", ""))
+    container = str(record.attrs.get("container", ""))
+    return container, origin if shared == _ANONYMOUS else shared or record.name
+
+
 @dataclass(frozen=True)
 class Argument:
     """A parameter or result of a function. Its type is None where an attribute decides it."""
@@ -148,9 +159,9 @@ class GradientRecord:
 
 @dataclass(frozen=True)
 class TensorInfo:
-    """An input or output of a signature. A sparse or ragged one has no single tensor to name."""
+    """An input or output of a signature. A sparse or ragged one names each of its parts."""
 
-    name: str | None
+    name: str | tuple[str, ...]
     dtype: DataType | None
     shape: Shape
 
@@ -167,13 +178,16 @@ class Model:
     """A whole file or folder.
 
     `variables` maps the name of a variable's node (VarHandleOp, VariableV2, Variable) to its saved
-    value. `init_ops` name the nodes that TensorFlow's loader runs once, after restoring those.
+    value, and `tables` that of a table's node to its saved keys and values. `init_ops` name the
+    nodes that TensorFlow's loader runs once, after restoring those.
     """
 
     nodes: tuple[NodeRecord, ...]
     functions: Mapping[str, FunctionRecord] = field(default_factory=dict)
     signatures: Mapping[str, Signature] = field(default_factory=dict)
     variables: Mapping[str, np.ndarray] = field(default_factory=dict)
+    tables: Mapping[str, tuple[np.ndarray, np.ndarray]] = field(default_factory=dict)
+    read_asset: Callable[[str], bytes] | None = None
     init_ops: tuple[str, ...] = ()
     gradients: Mapping[str, GradientRecord] = field(default_factory=dict)  # by _gradient_op_type
     function_gradients: Mapping[str, str] = field(default_factory=dict)  # by function

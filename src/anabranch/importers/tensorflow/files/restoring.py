@@ -23,6 +23,13 @@ from anabranch.importers.tensorflow.files.records import (
 from anabranch.support.errors import GraphError
 
 VARIABLE_OPS = ("VarHandleOp", "VariableV2", "Variable")
+_TABLE_OPS = tuple(
+    f"Mutable{kind}{version}"
+    for kind in ("HashTable", "HashTableOfTensors", "DenseHashTable")
+    for version in ("", "V2")
+)
+SAVED_OPS = VARIABLE_OPS + _TABLE_OPS
+_IMPORT_OPS = ("LookupTableImport", "LookupTableImportV2")
 _ASSIGN_OPS = ("Assign", "AssignVariableOp")
 _CALL_OPS = ("StatefulPartitionedCall", "PartitionedCall")
 
@@ -36,25 +43,30 @@ class _Saved:
     is_reshaped: bool = False  # to fit its variable
 
 
-def restore_variables(
+def restore(
     nodes: Sequence[NodeRecord],
     functions: Mapping[str, FunctionRecord],
     restore_op: str,
     checkpoint: Checkpoint,
-) -> dict[str, np.ndarray]:
-    """The saved values, by variable node. With no restore op, each is saved under its name."""
+) -> tuple[dict[str, np.ndarray], dict[str, Any]]:
+    """The saved variables and tables, by node. With no restore op, each goes by its own name."""
     if restore_op:
         pairs = list(_assignments(nodes, functions, restore_op))
     else:
-        variables = [node for node in nodes if node.op in VARIABLE_OPS]
-        pairs = [(node, _Saved(node.name.encode())) for node in variables]
-        pairs = [(node, saved) for node, saved in pairs if saved.key in checkpoint]
-    return {
-        variable.name: _saved_value(variable, saved, checkpoint)
-        for variable, saved in pairs
+        pairs = [(node, [_Saved(node.name.encode())]) for node in nodes if node.op in VARIABLE_OPS]
+        pairs = [(node, saved) for node, saved in pairs if saved[0].key in checkpoint]
+    variables = {
+        node.name: _saved_value(node, saved[0], checkpoint)
+        for node, saved in pairs
         # A variable of another type is refused when a fetch needs it, and harmless until then.
-        if isinstance(dtype := variable.attrs.get("dtype"), np.dtype) and dtype != STRING
+        if node.op in VARIABLE_OPS and isinstance(node.attrs.get("dtype"), np.dtype)
     }
+    tables = {
+        node.name: tuple(checkpoint.tensor(each.key) for each in saved)
+        for node, saved in pairs
+        if node.op in _TABLE_OPS and len(saved) == 2
+    }
+    return variables, tables
 
 
 class _Scope:
@@ -86,7 +98,7 @@ class _Scope:
             if node.op in ("Identity", "Reshape") and node.inputs:
                 reshapes = len(chain) if node.op == "Reshape" else reshapes
                 tensor = node.inputs[0]
-            elif node.op in VARIABLE_OPS:
+            elif node.op in SAVED_OPS:
                 self._sources[tensor] = node
             elif node.op == "RestoreV2":
                 self._sources[tensor] = self._restored(node, tensor)
@@ -112,7 +124,7 @@ class _Scope:
 
 def _assignments(
     nodes: Sequence[NodeRecord], functions: Mapping[str, FunctionRecord], restore_op: str
-) -> Iterator[tuple[NodeRecord, _Saved]]:
+) -> Iterator[tuple[NodeRecord, list[_Saved]]]:
     graph = _Scope(nodes, {})
     if source_name(restore_op) not in graph.nodes:
         raise GraphError(f"the op that restores the variables, {restore_op!r}, is not in the graph")
@@ -122,10 +134,11 @@ def _assignments(
         scope, members = pending.pop()
         for node in members:
             callee = node.attrs.get("f") if node.op in _CALL_OPS else FunctionName(node.op)
-            if node.op in _ASSIGN_OPS and len(node.inputs) >= 2:
-                variable, saved = map(scope.source, node.inputs[:2])
-                if isinstance(variable, NodeRecord) and isinstance(saved, _Saved):
-                    yield variable, saved
+            if node.op in _ASSIGN_OPS + _IMPORT_OPS and len(node.inputs) >= 2:
+                target, *sources = map(scope.source, node.inputs[: 2 + (node.op in _IMPORT_OPS)])
+                saved = [source for source in sources if isinstance(source, _Saved)]
+                if isinstance(target, NodeRecord) and saved:
+                    yield target, saved
             elif isinstance(callee, FunctionName) and callee.name in uncalled:
                 function = uncalled.pop(callee.name)
                 names = [argument.name for argument in function.inputs]

@@ -103,14 +103,23 @@ _MESSAGES = {
     "MetaGraphDef": """
         meta_info_def=1:MetaInfo graph_def=2:GraphDef saver_def=3:Saver
         collection_def=4:{string,Collection} signature_def=5:{string,Signature}
-        object_graph_def=7:ObjectGraph""",
+        asset_file_def=6:[Asset] object_graph_def=7:ObjectGraph""",
     "MetaInfo": "tags=4:[string]",
     "Saver": "restore_op_name=3:string",
-    "Collection": "node_list=1:NodeList",
+    "Collection": "node_list=1:NodeList any_list=5:PackedList",
+    "PackedList": "value=1:[Packed]",
+    "Packed": "value=2:bytes",
+    "Asset": "tensor_info=1:TensorInfo filename=2:string",
     "NodeList": "value=1:[string]",
     "Signature": """
         inputs=1:{string,TensorInfo} outputs=2:{string,TensorInfo} defaults=4:{string,Tensor}""",
-    "TensorInfo": "name=1:string dtype=2:DataType tensor_shape=3:Shape",
+    "TensorInfo": """
+        name=1:string dtype=2:DataType tensor_shape=3:Shape coo_sparse=4:SparseInfo
+        composite_tensor=5:CompositeInfo""",
+    "SparseInfo": """
+        values_tensor_name=1:string indices_tensor_name=2:string
+        dense_shape_tensor_name=3:string""",
+    "CompositeInfo": "components=2:[TensorInfo]",
     "ObjectGraph": "nodes=1:[SavedObject] concrete_functions=2:{string,SavedFunction}",
     "SavedObject": "captured_tensor=12:CapturedTensor",
     "CapturedTensor": "name=1:string concrete_function=2:string",
@@ -118,6 +127,16 @@ _MESSAGES = {
     "Structure": "none_value=1:Nothing list_value=51:Structures tuple_value=52:Structures",
     "Structures": "values=1:[Structure]",
     "Nothing": "",
+    # Examples
+    "Example": "features=1:Features",
+    "SequenceExample": "features=1:Features lists=2:FeatureLists",
+    "Features": "feature=1:{string,Feature}",
+    "FeatureLists": "feature_list=1:{string,FeatureList}",
+    "FeatureList": "feature=1:[Feature]",
+    "Feature": "string=1:|Strings float32=2:|Floats int64=3:|Integers",
+    "Strings": "value=1:[bytes]",
+    "Floats": "value=1:[float]",
+    "Integers": "value=1:[int64]",
     # Checkpoints
     "CheckpointState": "model_checkpoint_path=1:string",
     "BundleHeader": "num_shards=1:int32 endianness=2:int32",

@@ -5,6 +5,7 @@ Importing this package fills `OPS`.
 
 from anabranch.importers.tensorflow.ops import (
     activations,
+    alignment,
     arithmetic,
     colors,
     convolution,
@@ -32,7 +33,7 @@ from anabranch.importers.tensorflow.ops.registry import OPS
 FAMILIES = (
     *(arithmetic, reductions, shapes, layout, slices, indexing, segments, sparse, selection),
     *(matrices, einsum, activations, normalization, convolution, pooling, recurrent),
-    *(images, colors, decoding, suppression, random),
+    *(images, colors, decoding, alignment, suppression, random),
 )
 
 __all__ = ["FAMILIES", "OPS", "initial_random_state"]

@@ -10,11 +10,7 @@ import numpy as np
 from anabranch import arrays as xp
 from anabranch.arrays.arguments import ensure_sizes
 from anabranch.importers.tensorflow.ops.common import expect, expect_rank
-from anabranch.importers.tensorflow.ops.derivatives import (
-    maximum,
-    minimum,
-    with_tangent,
-)
+from anabranch.importers.tensorflow.ops.derivatives import maximum, minimum, with_tangent
 from anabranch.importers.tensorflow.ops.registry import op
 from anabranch.ir.types import is_bool, is_float
 from anabranch.primitives import elementwise

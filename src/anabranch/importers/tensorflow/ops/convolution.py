@@ -23,10 +23,7 @@ from anabranch.importers.tensorflow.ops.common import (
     extremes,
     vector,
 )
-from anabranch.importers.tensorflow.ops.derivatives import (
-    at_first_largest,
-    with_tangent,
-)
+from anabranch.importers.tensorflow.ops.derivatives import at_first_largest, with_tangent
 from anabranch.importers.tensorflow.ops.images import resize_bilinear
 from anabranch.importers.tensorflow.ops.layout import (
     Layout,

@@ -14,9 +14,7 @@ from anabranch.importers.tensorflow.ops.common import (
     single,
     take,
 )
-from anabranch.importers.tensorflow.ops.derivatives import (
-    with_tangent,
-)
+from anabranch.importers.tensorflow.ops.derivatives import with_tangent
 from anabranch.importers.tensorflow.ops.registry import op
 from anabranch.tracing.shapes import sizes
 from anabranch.tracing.tensor import Tensor

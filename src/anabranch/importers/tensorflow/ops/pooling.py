@@ -19,10 +19,7 @@ from anabranch.importers.tensorflow.ops.common import (
     take,
 )
 from anabranch.importers.tensorflow.ops.convolution import AnyPadding, Layout3D, Padding
-from anabranch.importers.tensorflow.ops.derivatives import (
-    at_first_largest,
-    with_tangent,
-)
+from anabranch.importers.tensorflow.ops.derivatives import at_first_largest, with_tangent
 from anabranch.importers.tensorflow.ops.layout import Layout, channels_last, restore_channels
 from anabranch.importers.tensorflow.ops.registry import op
 from anabranch.importers.tensorflow.ops.windowing import geometry, spatial

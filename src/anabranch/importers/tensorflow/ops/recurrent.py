@@ -7,9 +7,7 @@ from anabranch.arrays.arguments import ensure_sizes
 from anabranch.arrays.control import scan
 from anabranch.arrays.slices import pad_axis, slice_axis
 from anabranch.importers.tensorflow.ops.common import ensure, expect_rank, scalar
-from anabranch.importers.tensorflow.ops.derivatives import (
-    straight_through,
-)
+from anabranch.importers.tensorflow.ops.derivatives import straight_through
 from anabranch.importers.tensorflow.ops.layout import split
 from anabranch.importers.tensorflow.ops.registry import op
 from anabranch.tracing.shapes import sizes

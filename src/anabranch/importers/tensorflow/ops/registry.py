@@ -16,7 +16,7 @@ any attribute that is not declared, but for TensorFlow's own notes, which start 
 
 import inspect
 import re
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, Literal, TypeVar, get_args, get_origin
@@ -170,6 +170,11 @@ class Kernel:
     def __call__(self, *inputs: Any, **context: Any) -> tuple[Any, ...]:
         if self.refusal:
             raise UnsupportedError(f"{self.refusal} is not implemented")
+        returned = self.apply(self.op.function, inputs, **context)
+        return self._flattened(returned)
+
+    def apply(self, function: Callable[..., Any], inputs: Sequence[Any], **context: Any) -> Any:
+        """Calls a function that takes its arguments as the op's own does."""
         arguments, start = [], 0
         for argument, types in self._inputs:
             values = list(inputs[start : start + len(types)])
@@ -177,7 +182,9 @@ class Kernel:
             if argument.known:
                 values = [self._known(argument, value) for value in values]
             arguments.append(values[0] if argument.count is None else values)
-        returned = self.op.function(*arguments, **self._keywords, **context)
+        return function(*arguments, **self._keywords, **context)
+
+    def _flattened(self, returned: Any) -> tuple[Any, ...]:
         groups = (returned,) if len(self._outputs) == 1 else returned or ()
         outputs: list[Any] = []
         for (argument, types), group in zip(self._outputs, groups, strict=True):

@@ -8,9 +8,7 @@ from anabranch.arrays.control import fori_loop, map_fn
 from anabranch.arrays.creation import positions
 from anabranch.arrays.slices import pad_axis, slice_axis
 from anabranch.importers.tensorflow.ops.common import axis_of, expect_rank, scalar, take
-from anabranch.importers.tensorflow.ops.derivatives import (
-    with_tangent,
-)
+from anabranch.importers.tensorflow.ops.derivatives import with_tangent
 from anabranch.importers.tensorflow.ops.registry import op
 from anabranch.importers.tensorflow.ops.segments import combine
 from anabranch.tracing.shapes import sizes

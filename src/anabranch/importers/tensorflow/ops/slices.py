@@ -80,3 +80,13 @@ def strided_slice_gradient(
     zeros = xp.zeros(tuple(entries(shape)), dtype=dy.dtype)
     index = strided_index(begin, end, strides, **masks)
     return zeros.at[index].set(ensure_sizes(dy, sizes(zeros[index]), "dy"))
+
+
+@op("XlaDynamicSlice", "input: T, start_indices: Tindices, size_indices: Tindices -> output: T")
+def dynamic_slice(x: Tensor, starts: Tensor, counts: Tensor) -> Tensor:
+    return xp.dynamic_slice(x, entries(starts), entries(counts))
+
+
+@op("XlaDynamicUpdateSlice", "input: T, update: T, indices: Tindices -> output: T")
+def dynamic_update_slice(x: Tensor, update: Tensor, starts: Tensor) -> Tensor:
+    return xp.dynamic_update_slice(x, update, entries(starts))

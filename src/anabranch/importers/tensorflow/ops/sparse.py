@@ -8,6 +8,7 @@ from anabranch.arrays.creation import positions
 from anabranch.arrays.slices import pad_axis, slice_axis
 from anabranch.importers.tensorflow.ops.common import (
     Size,
+    axis_of,
     ensure,
     entries,
     expect,
@@ -252,6 +253,75 @@ def fill_empty_rows(
     order = xp.argsort(indices[:, 0], stable=True)
     places = slice_axis(xp.argsort(order), 0, 0, sizes(rows)[0])
     return take(indices, order, 0), take(values, order, 0), empty, places
+
+
+_SPARSE_RESULT = "output_indices: int64, output_values: T, output_shape: int64"
+
+
+@op(
+    "SparseSlice",
+    f"indices: int64, values: T, shape: int64, start: int64, size: int64 -> {_SPARSE_RESULT}",
+)
+def slice_sparse(
+    indices: Tensor, values: Tensor, shape: Tensor, start: Tensor, size: Tensor
+) -> tuple[Tensor, Tensor, Tensor]:
+    indices = ensure_sizes(indices, (*sizes(values), *sizes(shape)), "the indices")
+    start, size = (ensure_sizes(x, sizes(shape), "start or size") for x in (start, size))
+    kept = xp.nonzero(xp.all((indices >= start) & (indices - start < size), axis=1))[0]
+    return take(indices, kept, 0) - start, take(values, kept, 0), xp.clip(shape - start, 0, size)
+
+
+@op("SparseConcat", f"indices: N*int64, values: N*T, shapes: N*int64 -> {_SPARSE_RESULT}")
+def concat_sparse(
+    indices: list[Tensor], values: list[Tensor], shapes: list[Tensor], *, concat_dim: int
+) -> tuple[Tensor, Tensor, Tensor]:
+    rank = len(entries(shapes[0]))
+    is_along = positions(rank) == axis_of(concat_dim, rank)
+    offset, moved = xp.zeros(rank, dtype=xp.int64), []
+    for own, shape in zip(indices, shapes, strict=True):
+        fits, message = xp.all(is_along | (shape == shapes[0])), "the shapes {} and {} do not join"
+        moved.append(ensure(fits, own + offset, message, shapes[0], shape))
+        offset = offset + xp.where(is_along, shape, 0)
+    joined = xp.where(is_along, offset, shapes[0])
+    return *reorder(xp.concat(moved), xp.concat(values), joined), joined
+
+
+def _count_rows(
+    rows: Tensor, height: Size, values: Tensor, size: Tensor, weights: Tensor, is_binary: bool
+) -> Tensor:
+    """For each row, how often it has each value below `size`. No weights count as ones."""
+    values, width = xp.astype(xp.reshape(values, (-1,)), xp.int64), scalar(size)
+    values = ensure(xp.all(values >= 0) & (width >= 0), values, "a value or the size is negative")
+    count, given = sizes(values)[0], product(sizes(weights))
+    weights = ensure((given == 0) | (given == count), weights, "the weights do not fit the values")
+    shares = slice_axis(pad_axis(xp.reshape(weights, (given,)), 0, 0, count, 1), 0, 0, count)
+    zeros = xp.zeros((height, width + 1), dtype=weights.dtype)
+    counts = xp.scatter(
+        zeros, [rows, xp.minimum(values, width)], *((1, "set") if is_binary else (shares, "add"))
+    )
+    return slice_axis(counts, 1, 0, width)
+
+
+@op("RaggedBincount", "splits: int64, values: Tidx, size: Tidx, weights: T -> output: T")
+def count_ragged(
+    splits: Tensor, values: Tensor, size: Tensor, weights: Tensor, *, binary_output: bool = False
+) -> Tensor:
+    rows, _ = _rows_and_columns(splits)
+    return _count_rows(rows, sizes(splits)[0] - 1, values, size, weights, binary_output)
+
+
+@op(
+    "SparseBincount",
+    "indices: int64, values: Tidx, dense_shape: int64, size: Tidx, weights: T -> output: T",
+)
+def count_sparse(
+    indices: Tensor, values: Tensor, shape: Tensor, *rest: Tensor, binary_output: bool = False
+) -> Tensor:
+    expect_rank(indices, 2, "the indices")
+    height, *others = entries(shape)
+    rows = indices[:, 0] if others else xp.zeros_like(indices[:, 0])
+    counts = _count_rows(rows, height if others else 1, values, rest[0], rest[1], binary_output)
+    return counts if others else counts[0]
 
 
 def packed_left(values: Tensor, kept: Tensor) -> tuple[Tensor, Tensor, Tensor]:

@@ -6,9 +6,20 @@ from anabranch.importers.tensorflow.state import (
     lists,
     messages,
     optimizers,
+    ragged,
     structure,
     variables,
     variants,
 )
 
-FAMILIES = (structure, variables, optimizers, arrays, lists, variants, messages, collectives)
+FAMILIES = (
+    structure,
+    variables,
+    optimizers,
+    arrays,
+    lists,
+    variants,
+    ragged,
+    messages,
+    collectives,
+)

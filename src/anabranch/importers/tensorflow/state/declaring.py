@@ -6,6 +6,7 @@ from typing import Any, TypeVar
 
 from anabranch.dataflow.evaluation import Run
 from anabranch.dataflow.nodes import Node
+from anabranch.importers.tensorflow.files.records import Model
 from anabranch.importers.tensorflow.ops.registry import op
 
 Function = TypeVar("Function", bound=Callable[..., Any])
@@ -21,6 +22,7 @@ class Site:
 
     run: Run
     node: Node
+    model: Model
 
 
 def state_op(

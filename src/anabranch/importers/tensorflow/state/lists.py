@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from anabranch import arrays as xp
-from anabranch.arrays.control import cond
+from anabranch.arrays.control import cond, fori_loop
 from anabranch.arrays.effects import require
 from anabranch.dataflow.values import Composite, Path, blank, fit_shape
 from anabranch.importers.tensorflow.files.records import VARIANT, Shape, is_complete
@@ -202,6 +202,8 @@ def reserve(shape: Tensor, length: Tensor) -> Composite:
 
 @state_op("TensorListFromTensor", f"tensor: element_dtype, {_SHAPED} -> output_handle: variant")
 def from_tensor(tensor: Tensor, shape: Tensor) -> Composite:
+    if isinstance(tensor, Composite):  # a vector of variants is a list of them already
+        return tensor
     if tensor.ndim == 0:
         raise ValueError("a scalar has no rows to put in a list")
     return _Rows(tensor)
@@ -274,7 +276,9 @@ def _numeric(dtype: Any) -> Any:
 
 
 @state_op("TensorListStack", f"{_LIST}, element_shape: int32 -> tensor: element_dtype")
-def stack(items: Composite, shape: Tensor, *, element_dtype: Any, num_elements: int = -1) -> Tensor:
+def stack(items: Composite, shape: Tensor, *, element_dtype: Any, num_elements: int = -1) -> Any:
+    if element_dtype == VARIANT:
+        return items
     if isinstance(items, _Rows) and items.tensor.dtype == element_dtype:
         stacked = items.tensor
     else:
@@ -366,3 +370,22 @@ def concatenate_declared(
     return concatenate(
         items, to_tensor(np.array(entries, np.int64)), None, element_dtype=element_dtype
     )
+
+
+def variants_of(items: Composite) -> tuple[SizeLike, Callable[[Any], Composite]]:
+    """The length of a vector of variants, and what gives the one at an index."""
+    return _length(items), _reader(items, VARIANT, None)
+
+
+def vector_of_variants(
+    count: SizeLike, paths: list[Path], make: Callable[[Any], Parts]
+) -> Composite:
+    """`make(index)` gives the parts at `paths` of each."""
+
+    def step(at: Tensor, lists: list[List]) -> list[List]:
+        parts = make(at)
+        return [each.set(at, parts[path]) for path, each in zip(paths, lists, strict=True)]
+
+    lists = fori_loop(0, count, step, [List.empty() for _ in paths])
+    stored = {("items", *path): each for path, each in zip(paths, lists, strict=True)}
+    return Composite({**_new_list([], count).parts(), **stored})

@@ -36,7 +36,7 @@ def parts_of(value: Any) -> Parts:
     if isinstance(value, Composite):
         return value.parts()
     if not isinstance(value, Tensor):
-        raise UnsupportedError("a list or an optional of strings or handles is not implemented")
+        raise UnsupportedError("a list or an optional of handles is not implemented")
     return {(TensorType(value.dtype, (None,) * value.ndim),): value}
 
 
@@ -169,8 +169,8 @@ def _combined(combine: Callable[[Tensor, Tensor], Tensor], first: Any, second: A
     return fori_loop(0, second.length(), step, first)
 
 
-VARIANT_FORMS: dict[str, Callable[..., Composite]] = {
+VARIANT_FORMS: dict[str, Callable[..., Any]] = {
     "ZerosLike": zeros_like,
-    "AddN": add_all,
+    "AddN": lambda variants: add_all(*variants),
     "StopGradient": lambda variant: variant,
 }

@@ -1,0 +1,142 @@
+"""How an op on strings is declared.
+
+    @host_op("StringStrip", "input: string -> output: string")
+    def strip(x: Array) -> Array: ...
+
+The function takes and gives NumPy arrays, whose strings are `bytes`. `shapes` takes the same
+arguments as tensors, and gives the shape of each output. By default there is one, like the first
+input.
+"""
+
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from itertools import accumulate, pairwise
+from typing import Any
+
+import numpy as np
+
+from anabranch.dataflow.evaluation import Run
+from anabranch.dataflow.nodes import Node
+from anabranch.dataflow.strings import Array, is_string, strings
+from anabranch.importers.tensorflow.ops.registry import OPS, Kernel, Op
+from anabranch.importers.tensorflow.state.declaring import TRAITS, state_op
+from anabranch.ir.types import INT64
+from anabranch.support.errors import UnsupportedError
+from anabranch.tracing.shapes import sizes
+from anabranch.tracing.tensor import Tensor
+
+Shapes = Callable[..., Sequence[Sequence[Any]]]
+
+SHAPES: dict[str, Shapes] = {}
+STRING_FORMS: dict[str, Op] = {}  # what a numeric op is when it has strings
+
+# These only move elements or compare them for equality, so they serve the numbers of strings too.
+MOVING_OPS = frozenset(
+    """
+    BroadcastTo Concat ConcatV2 DeepCopy DynamicPartition DynamicStitch EnsureShape Equal ExpandDims
+    Fill Gather GatherNd GatherV2 ListDiff MirrorPad NotEqual OneHot Pack Pad PadV2
+    ParallelDynamicStitch RaggedGather RaggedTensorToSparse RaggedTensorToTensor RandomShuffle Rank
+    Reshape Reverse ReverseSequence ReverseV2 Roll Select SelectV2 Shape ShapeN Size Slice Snapshot
+    SparseConcat SparseFillEmptyRows SparseReorder SparseSlice SparseToDense Split SplitV Squeeze
+    StopGradient StridedSlice TensorScatterUpdate TensorStridedSliceUpdate Tile Transpose Unique
+    UniqueV2 UniqueWithCounts UniqueWithCountsV2 Unpack ZerosLike
+    """.split()  # noqa: SIM905
+)
+
+
+def like_input(x: Tensor, *_: Any, **__: Any) -> list[Sequence[Any]]:
+    return [sizes(x)]
+
+
+def sparse_shapes(rank: int) -> list[Sequence[Any]]:
+    """Those of the indices, the values and the dense shape."""
+    return [(None, rank), (None,), (rank,)]
+
+
+def host_op(
+    names: str, signature: str, shapes: Shapes = like_input, **options: Any
+) -> Callable[[Any], Any]:
+    SHAPES.update(dict.fromkeys(names.split(), shapes))
+    return state_op(names, signature, on_host=True, **options)
+
+
+def string_form(
+    names: str, shapes: Shapes | None = None, context: str = "", **traits: Any
+) -> Callable[[Any], Any]:
+    """Declares what some ops that exist already do with strings."""
+
+    def declare(function: Any) -> Any:
+        for name in names.split():
+            own = f"{name} on strings"
+            STRING_FORMS[name] = replace(
+                OPS[name], name=own, function=function, context=frozenset(context.split())
+            )
+            TRAITS[own] = {"on_host": True, **traits}
+            if shapes:
+                SHAPES[own] = shapes
+        return function
+
+    return declare
+
+
+def on_numbers(kernel: Kernel) -> Kernel:
+    """The op as it sees a tensor of strings, which is one of integers."""
+
+    def numeric(value: Any) -> Any:
+        if isinstance(value, list):
+            return [*map(numeric, value)]
+        return INT64 if is_string(value) else value
+
+    return Kernel(kernel.op, {name: numeric(value) for name, value in kernel.attrs.items()})
+
+
+def on_host(kernel: Kernel) -> Callable[[Run, Node, list[Any]], Sequence[Any]]:
+    def function(run: Run, node: Node, inputs: list[Any]) -> Sequence[Any]:
+        if not all(isinstance(x, Tensor) for x in inputs):
+            raise UnsupportedError("the result of StringFormat can only be printed or asserted")
+        shapes = kernel.apply(SHAPES[kernel.op.name], inputs)
+        taken = list(zip(inputs, kernel.input_types, strict=True))
+        return run.host.call(kernel, taken, list(zip(shapes, kernel.output_types, strict=True)))
+
+    return function
+
+
+def each(function: Callable[[Any], Any], x: Array) -> Array:
+    return strings(map(function, x.ravel().tolist()), x.shape)
+
+
+def raw(text: str) -> bytes:
+    """The bytes of an attribute."""
+    return text.encode(errors="surrogateescape")
+
+
+def single(x: Array, name: str) -> Any:
+    if x.size != 1:
+        raise ValueError(f"{name} must be a scalar, found shape {x.shape}")
+    return x.item()
+
+
+def sparse(rows: Sequence[Sequence[Any]]) -> tuple[Array, list[Any], list[int]]:
+    """The indices, values and shape of a matrix whose rows start with these."""
+    lengths = np.array([len(row) for row in rows], INT64)
+    owners = np.repeat(np.arange(len(rows)), lengths)
+    columns = np.arange(len(owners)) - (lengths.cumsum() - lengths)[owners]
+    shape = [len(rows), lengths.max(initial=0)]
+    return np.stack([owners, columns], axis=1), flat(rows), shape
+
+
+def flat(rows: Sequence[Sequence[Any]]) -> list[Any]:
+    return [item for row in rows for item in row]
+
+
+def row_splits(rows: Sequence[Sequence[Any]]) -> list[int]:
+    return list(accumulate(map(len, rows), initial=0))
+
+
+def rows_of(values: Array, splits: Array) -> list[list[Any]]:
+    if values.ndim != 1 or splits.ndim != 1:
+        raise ValueError("the values and their splits must be vectors")
+    if not splits.size or splits[0] or splits[-1] != len(values) or (np.diff(splits) < 0).any():
+        raise ValueError(f"the splits must rise from 0 to {len(values)}, found {splits}")
+    items = values.tolist()
+    return [items[start:end] for start, end in pairwise(splits.tolist())]
