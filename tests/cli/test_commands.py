@@ -237,3 +237,67 @@ def test_an_endless_init_op_is_timed_out_by_run_and_left_alone_by_inspect(anabra
     facts = json.loads(anabranch("inspect", ".", "--fetch", "y", "--json").stdout)
     assert (facts["compiles"], facts["variables_without_values"]) == (True, [])
     assert "time" in refusal(anabranch("run", ".", "--fetch", "y", "--timeout", 0.1))
+
+
+def test_an_archive_feeds_all_its_arrays_or_one(anabranch, collatz):
+    np.savez("all.npz", n=27)
+    np.savez("one.npz", 27)
+    expected = anabranch("run", collatz, "--feed", "n=27").stdout
+    for feed in "all.npz", "n=all.npz", "n=one.npz":
+        assert anabranch("run", collatz, "--feed", feed).stdout == expected
+    Path("bad.npz").write_text("no archive")
+    assert "is not an archive" in refusal(anabranch("run", collatz, "--feed", "bad.npz"))
+
+
+def test_bench_makes_up_the_inputs_that_it_lacks(anabranch):
+    result = anabranch("bench", SAVED_MODEL, "--seconds", 0)
+    assert "Made up x  float32[1, 140]" in result.stdout and "median" in result.stdout
+
+
+def test_convert_keeps_the_names_of_a_signature(anabranch):
+    assert anabranch("convert", SAVED_MODEL, "-o", "m.pb").exit_code == 0
+    assert ab.load("m.pb").run("y:0", {"x:0": np.zeros((1, 140))}).tolist() == [[0.5, -1]]
+
+
+def test_convert_fixes_a_flag_and_takes_written_weights(anabranch):
+    with df.Graph() as graph:
+        x, training = df.placeholder(ab.float64, (), "x"), df.placeholder(ab.bool, None, "training")
+        mean = ab.Variable(2.0)
+        df.identity(x - ab.cond(training, lambda: mean.assign(x), mean.read_value), name="y")
+    df.write_graph(df.Session(graph).with_weights({mean: 3.0}).graph, "trained.pb")
+    words = "convert", "trained.pb", "--fetch", "y", "--feed", "training=false", "-o"
+    assert anabranch(*words, "m.mlir").exit_code == anabranch(*words, "m.pb").exit_code == 0
+    assert ab.load("m.pb").run("y:0", {"x:0": 10}) == 7
+
+
+def test_inspect_counts_the_nodes_of_functions_and_needs_no_weights(anabranch):
+    Path("bare").mkdir()
+    Path("bare/saved_model.pb").write_bytes((SAVED_MODEL / "saved_model.pb").read_bytes())
+    result = anabranch("inspect", "bare")
+    assert "the weights are left out" in result.stderr
+    assert "of them in functions" in result.stdout and "Compiles: yes" in result.stdout
+
+
+def test_inspect_says_where_to_cut_off_a_missing_op_in_a_function(anabranch):
+    Path("m.pbtxt").write_text("""
+        node { name: "call" op: "f" }
+        library { function {
+            signature { name: "f" output_arg { name: "y" type: DT_FLOAT } }
+            node_def { name: "odd" op: "Unheard" } ret { key: "y" value: "odd:y:0" } } }
+    """)
+    assert "--feed the outputs of 'call'" in anabranch("inspect", "m.pbtxt").stdout
+
+
+def test_inspect_compiles_a_model_of_strings(anabranch):
+    Path("m.pbtxt").write_text("""
+        node { name: "s" op: "Placeholder" attr { key: "dtype" value { type: DT_STRING } } }
+        node { name: "n" op: "StringLength" input: "s" }
+    """)
+    assert "Compiles: yes" in anabranch("inspect", "m.pbtxt", "--input", "s=?").stdout
+
+
+@pytest.mark.peers
+def test_draw_writes_png(anabranch, roman):
+    pytest.importorskip("pygraphviz")
+    assert anabranch("draw", roman, "-o", "m.png").exit_code == 0
+    assert Path("m.png").read_bytes().startswith(b"\x89PNG")

@@ -10,6 +10,8 @@ import pytest
 
 import anabranch as ab
 from anabranch import dataflow as df
+from anabranch.drawing.picture import Step
+from anabranch.drawing.rendering import _summary
 
 SVG = "{http://www.w3.org/2000/svg}"
 
@@ -113,3 +115,10 @@ def test_without_graphviz_the_message_names_the_extra(anabranch, roman, monkeypa
     assert (result.exit_code, Path("roman.svg").exists()) == (1, False)
     assert "anabranch[draw]" in result.stderr
     assert "anabranch[draw]" in texts(collatz_graph()._repr_svg_())[0]
+
+
+def test_merged_ops_are_listed_in_their_order():
+    steps = [
+        Step("op", title, "", None) for title in ("Pad", "Conv2D", "Mul", "Mul", "Add", "Relu")
+    ]
+    assert _summary(steps) == ["Conv2D, 2 Mul", "Add, Relu", "1 more"]

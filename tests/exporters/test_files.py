@@ -121,7 +121,7 @@ def test_convert_cuts_at_a_missing_op_and_reports_frozen_random_numbers(onnx_pat
     session = ab.load(onnx_path.with_suffix(".pb"))
     with pytest.raises(ab.UnsupportedError, match="Mystery"):
         convert(session, onnx_path, {}, ["sum:0"])
-    with pytest.warns(UserWarning, match="the same random numbers at 'noise'"):
+    with pytest.warns(UserWarning, match="the same random numbers at node 'noise'"):
         convert(session, onnx_path, {"features:1": (2,)}, ["sum:0", "noise:0", "features:1"])
     features = np.array([10, 20], FLOAT)
     total, noise, fed = onnx_session(onnx_path).run(None, {"features:1": features})
@@ -139,3 +139,18 @@ def test_convert_checks_the_shapes_that_it_is_given(tmp_path):
         convert(session, path, {}, ["z"])
     convert(session, path, {"x": (2, None)}, ["y"])
     assert 'tensor<2x3xf32> {anabranch.name = "x:0"}' in path.read_text()
+
+
+def test_export_stops_the_counter_of_a_random_op_as_convert_does(tmp_path):
+    shape = {"dtype": np.dtype(np.int32), "value": np.array([2], np.int32)}
+    nodes = (
+        NodeRecord("x", "Placeholder", (), {"dtype": FLOAT}),
+        NodeRecord("shape", "Const", (), shape),
+        NodeRecord("noise", "RandomUniform", ("shape",), {"T": shape["dtype"], "dtype": FLOAT}),
+        NodeRecord("y", "AddV2", ("x", "noise"), {"T": FLOAT}),
+    )
+    write_model(Model(nodes), tmp_path / "m.pb")
+    computation = ab.load(tmp_path / "m.pb").function("x:0", "y:0").trace(np.ones(2, FLOAT))
+    with pytest.warns(UserWarning, match="the same random numbers at node 'noise'"):
+        ab.export(computation, tmp_path / "m.mlir")
+    assert "tensor<2xf32>" in (tmp_path / "m.mlir").read_text()

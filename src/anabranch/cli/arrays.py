@@ -13,28 +13,70 @@ from typing import Any
 import numpy as np
 
 from anabranch.cli.interface import Interface, Port
+from anabranch.cli.terminal import say
 from anabranch.dataflow.compiling import Array
+from anabranch.dataflow.strings import STRING
 from anabranch.drawing.picture import type_text
+from anabranch.ir.types import DTYPES, is_bool, is_float
 from anabranch.support.files import write_whole
 
 
 def read_feeds(interface: Interface, given: Sequence[tuple[str, str]]) -> dict[str, Any]:
-    """The values by tensor name. Raises, with a list of the inputs, if one is missing."""
-    ports = [interface.input_named(name) for name, _ in given]
+    """The values by tensor name. An archive without a name gives all its arrays."""
     feeds: dict[str, Any] = {}
-    for port, (_, text) in zip(ports, given, strict=True):
-        if port.tensor.name in feeds:
-            raise ValueError(f"{port.name!r} is fed twice")
-        feeds[port.tensor.name] = _value(port, text)
-    unfed = interface.inputs(port.tensor for port in ports)
-    if missing := [repr(port.name) for port in unfed if not port.is_optional]:
+    for name, text in given:
+        values = {name: _value(interface.input_named(name), text)} if name else _archive(text)
+        for key, value in values.items():
+            port = interface.input_named(key)
+            if port.tensor.name in feeds:
+                raise ValueError(f"{port.name!r} is fed twice")
+            feeds[port.tensor.name] = value
+    return feeds
+
+
+def with_missing_feeds(
+    interface: Interface, feeds: dict[str, Any], makes_up: bool
+) -> dict[str, Any]:
+    """Raises, with a list of the inputs, if one has no default and cannot be made up."""
+    unfed = interface.inputs(map(interface.table.tensor, feeds))
+    missing = [port for port in unfed if not port.is_optional]
+    if lacking := [repr(port.name) for port in missing if not makes_up or port.shape is None]:
         raise ValueError(
-            f"the model needs a --feed for {', '.join(missing)}. {interface.listing()}"
+            f"the model needs a --feed for {', '.join(lacking)}. {interface.listing()}"
         )
-    return feeds | {port.tensor.name: port.default for port in unfed if port.default is not None}
+    defaults = {port.tensor.name: port.default for port in unfed if port.default is not None}
+    return feeds | defaults | {port.tensor.name: _made_up(port) for port in missing}
+
+
+def _made_up(port: Port) -> Array:
+    dtype, shape = port.tensor.dtype, [1 if size is None else size for size in port.shape or ()]
+    if dtype not in (*DTYPES, STRING):
+        raise ValueError(f"{port.name!r} is a {dtype}, which cannot be fed")
+    array = (
+        np.full(shape, b"", STRING)
+        if dtype == STRING
+        else np.full(shape, not is_bool(dtype), dtype)
+    )
+    if is_float(dtype):
+        array[...] = np.random.default_rng(0).random(shape)
+    say(f"Made up {describe(port.name, array)}")
+    return array
+
+
+def _archive(path: str) -> dict[str, Array]:
+    with open(path, "rb") as file:
+        try:
+            return dict(np.lib.npyio.NpzFile(file, allow_pickle=False))
+        except (ValueError, SyntaxError, TokenError, OverflowError, zipfile.BadZipFile) as error:
+            raise ValueError(f"{path} is not an archive saved by numpy.savez: {error}") from None
 
 
 def _value(port: Port, text: str) -> Any:
+    if text.lower().endswith(".npz"):
+        arrays = _archive(text)
+        if port.name not in arrays and len(arrays) != 1:
+            raise ValueError(f"{text} has no array {port.name!r}, only {', '.join(arrays)}")
+        return arrays.get(port.name, next(iter(arrays.values())))
     if text.lower().endswith(".npy"):
         with open(text, "rb") as file:
             try:

@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from anabranch.api.computation import Computation, TensorSpec
+from anabranch.api.computation import Computation
 from anabranch.cli.interface import Interface, Port
 from anabranch.cli.terminal import table
 from anabranch.dataflow.drawing import changing_variables
@@ -18,7 +18,9 @@ from anabranch.dataflow.functionalizing import functionalize
 from anabranch.dataflow.missing import find_missing
 from anabranch.dataflow.nodes import Kind, Node, Output, Shape, Slot, Subgraph, all_subgraphs
 from anabranch.dataflow.pruning import prune
+from anabranch.dataflow.running import PrunedGraph
 from anabranch.dataflow.session import state_of
+from anabranch.dataflow.strings import STRING
 from anabranch.drawing.picture import type_text
 from anabranch.exporters.converting import dtypes_taken
 from anabranch.ir.types import DTYPES, is_float
@@ -53,14 +55,17 @@ def inspect_model(interface: Interface, shapes: Mapping[Port, Shape]) -> Facts:
         if interface.outputs and not missing:
             compiles, note, computation = _try_compiling(interface, inputs, dtypes)
     if missing:
-        note = "it needs ops that are not implemented; --input or --feed can cut them off"
+        note = f"it needs ops that are not implemented; {_cutting_advice(needed, missing)}"
     outputs = [_port(port, port.tensor.dtype, port.shape) for port in interface.outputs]
     if computation and not note:
         types = [result.tensor_type for result in computation._program.region.results]
         pairs = zip(interface.outputs, types, strict=False)
-        outputs = [_port(port, type_.dtype, type_.known_shape) for port, type_ in pairs]
+        outputs = [_port(port, port.tensor.dtype, type_.known_shape) for port, type_ in pairs]
+    model = interface.table.model
+    in_functions = sum(len(function.nodes) for function in model.functions.values())
     return {
-        "nodes": len(interface.table.model.nodes),
+        "nodes": len(model.nodes) + in_functions,
+        "nodes_in_functions": in_functions,
         "signatures": list(interface.signatures),
         "signature": interface.signature,
         "inputs": [
@@ -76,6 +81,21 @@ def inspect_model(interface: Interface, shapes: Mapping[Port, Shape]) -> Facts:
         "compiles": compiles,
         "note": note,
     }
+
+
+def _cutting_advice(needed: Subgraph, missing: Mapping[str, Node]) -> str:
+    origins = {node.origin for node in missing.values()}
+    callers = [
+        repr(node.name)
+        for node in needed.nodes
+        if any(inner.origin in origins for body in node.bodies for inner in _all_nodes(body))
+    ]
+    if not callers:
+        return "--input or --feed can cut them off"
+    return (
+        "a tensor inside a function cannot be fed, so give --input or --feed the outputs of"
+        f" {', '.join(callers[:3])}, or export the model without these ops"
+    )
 
 
 def _fill_variables(interface: Interface, nodes: list[Node]) -> list[str]:
@@ -148,10 +168,10 @@ def _try_compiling(
 ) -> tuple[bool | None, str, Computation | None]:
     """Compiles it for inputs of any size. None means that it depends on the feeds."""
     ports = [port for port in inputs if not port.is_optional or inputs[port] != port.shape]
-    if any(dtypes[port] is None or dtypes[port] not in DTYPES for port in ports):
-        return None, "an input is not numeric, so it compiles for each value, if at all", None
-    names = [port.tensor.name for port in ports]
-    function = interface.session.function(names, [p.tensor.name for p in interface.outputs])
+    if not all(dtypes[port] is not None and dtypes[port] in (*DTYPES, STRING) for port in ports):
+        return None, "an input is neither numbers nor strings, or its type is unknown", None
+    fed, fetches = ([port.tensor for port in group] for group in (ports, interface.outputs))
+    pruned = PrunedGraph(fed, fetches, [], state_of(interface.session), "native")
     unranked = [port for port in ports if inputs[port] is None]
     guesses = itertools.product(range(_HIGHEST_GUESSED_RANK + 1), repeat=len(unranked))
     failures: list[Exception] = []
@@ -159,7 +179,7 @@ def _try_compiling(
         guessed = {port: (None,) * rank for port, rank in zip(unranked, ranks, strict=True)}
         shapes: Any = {**inputs, **guessed}
         try:
-            computation = function.trace(*(TensorSpec(shapes[p], dtypes[p]) for p in ports))
+            computation = pruned.trace([(dtypes[port], shapes[port]) for port in ports])
             computation._native()
         except (Error, TypeError, ValueError) as error:
             failures.append(error)
@@ -194,6 +214,8 @@ def as_text(path: str, facts: Facts) -> str:
         "Missing ops": [[each["op"], f"in {each['node']}"] for each in facts["missing_ops"]],
     }
     lines = [f"{path}: {facts['nodes']:,} nodes"]
+    if facts["nodes_in_functions"]:
+        lines[0] += f", {facts['nodes_in_functions']:,} of them in functions"
     if facts["signatures"]:
         shown = (name + " (shown)" * (name == facts["signature"]) for name in facts["signatures"])
         lines.append(f"Signatures: {', '.join(shown)}")

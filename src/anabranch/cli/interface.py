@@ -47,6 +47,7 @@ class Interface:
         record = self.signatures.get(self.signature)
         self._named_inputs = self._ports(record.inputs, record.defaults) if record else {}
         named = self._ports(record.outputs, {}) if record else {}
+        self._named_outputs = named
         self.targets: list[Node] = []
         self.outputs: list[Port] = []
         for name in dict.fromkeys(fetches):
@@ -79,6 +80,11 @@ class Interface:
                     _port(self.table.tensor(x), f"{key}.{at}") for at, x in enumerate(info.name)
                 ]
         return {port.name: port for port in ports}
+
+    def signature_names(self) -> dict[str, str]:
+        """What the signature calls its tensors, by their own names."""
+        ports = (*self._named_inputs.values(), *self._named_outputs.values())
+        return {port.tensor.name: port.name for port in ports}
 
     def needed(self, fed: Iterable[Output] = ()) -> Subgraph:
         return prune(list(fed), [port.tensor for port in self.outputs], self.targets)

@@ -15,7 +15,7 @@ import click
 import numpy as np
 
 from anabranch import __version__
-from anabranch.cli.arrays import describe, read_feeds, write_npz
+from anabranch.cli.arrays import describe, read_feeds, with_missing_feeds, write_npz
 from anabranch.cli.interface import Interface
 from anabranch.cli.terminal import say, working
 from anabranch.dataflow.nodes import Shape
@@ -48,6 +48,13 @@ def _pairs(ctx: click.Context, param: click.Parameter, texts: Sequence[str]) -> 
         if "=" not in text[1:]:
             raise click.BadParameter(f"{text!r} is not of the form {param.metavar}")
     return [(name, value) for name, _, value in (text.partition("=") for text in texts)]
+
+
+def _feeds(ctx: click.Context, param: click.Parameter, texts: Sequence[str]) -> Pairs:
+    """An archive may stand alone, and then has no name."""
+    archives = [text for text in texts if text.lower().endswith(".npz") and "=" not in text]
+    named = _pairs(ctx, param, [text for text in texts if text not in archives])
+    return [*named, *(("", path) for path in archives)]
 
 
 def _shapes(ctx: click.Context, param: click.Parameter, texts: Sequence[str]) -> Pairs:
@@ -86,8 +93,8 @@ _feed_option = click.option(
     "feeds",
     metavar="NAME=FILE.npy|LITERAL",
     multiple=True,
-    callback=_pairs,
-    help="An input's value, such as x=x.npy, n=3 or 'v=[1.5, 2]'.",
+    callback=_feeds,
+    help="An input's value, such as x=x.npy, n=3 or 'v=[1.5, 2]'; or FILE.npz, with several.",
 )
 _input_option = click.option(
     "--input",
@@ -119,9 +126,23 @@ def _open(
         return Interface(load(model, engine), signature, fetches)
 
 
-def _runner(interface: Interface, feeds: Pairs, timeout: float | None) -> Callable[[], Any]:
+def _open_to_look(model: str, signature: str | None, fetches: Sequence[str]) -> Interface:
+    """Looking at a model needs no weights."""
+    from anabranch.importers.tensorflow.importer import load_session
+
+    try:
+        return _open(model, signature, fetches)
+    except Error as error:
+        interface = Interface(load_session(model, "auto", with_weights=False), signature, fetches)
+        warnings.warn(f"the weights are left out: {error}", stacklevel=1)
+        return interface
+
+
+def _runner(
+    interface: Interface, feeds: Pairs, timeout: float | None, makes_up: bool = False
+) -> Callable[[], Any]:
     interface.expect_outputs()
-    values = read_feeds(interface, feeds)
+    values = with_missing_feeds(interface, read_feeds(interface, feeds), makes_up)
     names = [port.tensor.name for port in interface.outputs]
     names += [node.name for node in interface.targets]
     return lambda: interface.session.run(names, values, timeout)
@@ -165,7 +186,7 @@ def inspect(inputs: Pairs, as_json: bool, **selection: Any) -> None:
     """Shows a model's inputs, outputs, loops and branches, and whether it compiles."""
     from anabranch.cli.inspection import as_text, inspect_model
 
-    interface = _open(**selection)
+    interface = _open_to_look(**selection)
     with working("Compiling"):
         facts = inspect_model(interface, {interface.input_named(k): v for k, v in inputs})
     say(json.dumps(facts, indent=2) if as_json else as_text(selection["model"], facts))
@@ -173,23 +194,24 @@ def inspect(inputs: Pairs, as_json: bool, **selection: Any) -> None:
 
 @main.command()
 @_selecting
-@_output_option(".svg", ".html")
+@_output_option(".svg", ".png", ".html")
 @click.option("--full", is_flag=True, help="Draw each op and constant, however many there are.")
 def draw(output: str, full: bool, **selection: Any) -> None:
     """Draws a model, with its loops and branches as nested boxes."""
     from anabranch.dataflow.drawing import picture_of_graph, picture_of_subgraph
     from anabranch.drawing.picture import condense
-    from anabranch.drawing.rendering import to_html, to_svg
+    from anabranch.drawing.rendering import to_html, to_png, to_svg
 
-    interface = _open(**selection)
+    interface = _open_to_look(**selection)
     with working("Drawing"):
         if interface.outputs or interface.targets:
             names = [port.name for port in interface.outputs]
             picture = picture_of_subgraph(interface.needed(), selection["model"], names, full)
         else:
             picture = picture_of_graph(interface.table)
-        render = to_svg if output.lower().endswith(".svg") else to_html
-        write_whole(output, render(picture if full else condense(picture)).encode())
+        render = {".svg": to_svg, ".png": to_png, ".html": to_html}[Path(output).suffix.lower()]
+        content = render(picture if full else condense(picture))
+        write_whole(output, content if isinstance(content, bytes) else str(content).encode())
     say(f"Wrote {output}")
 
 
@@ -200,14 +222,16 @@ def draw(output: str, full: bool, **selection: Any) -> None:
 @click.option(
     "--target", metavar="CPU", help="The CPU that a C library is for.  [default: this one]"
 )
-def convert(output: str, inputs: Pairs, target: str | None, **selection: Any) -> None:
+@_feed_option
+def convert(output: str, inputs: Pairs, feeds: Pairs, target: str | None, **selection: Any) -> None:
     """Writes a model as ONNX, StableHLO, a GraphDef with structured control flow or a C library."""
     from anabranch.exporters.converting import convert as convert_session
 
     interface = _open(**selection)
     interface.expect_outputs()
     shapes = {interface.input_named(name).tensor: shape for name, shape in inputs}
-    for port in interface.inputs(shapes):
+    values = read_feeds(interface, feeds)
+    for port in interface.inputs([*shapes, *map(interface.table.tensor, values)]):
         if port.shape is None and not port.is_optional:
             raise ValueError(
                 f"the model does not say the rank of {port.name!r}. Give its shape, as in"
@@ -216,8 +240,9 @@ def convert(output: str, inputs: Pairs, target: str | None, **selection: Any) ->
     fetches = [port.tensor.name for port in interface.outputs]
     with working("Converting"):
         named = {tensor.name: shape for tensor, shape in shapes.items()}
-        convert_session(interface.session, output, named, fetches, target)
-    say(f"Wrote {output}, with the outputs {', '.join(fetches)}")
+        names = interface.signature_names()
+        convert_session(interface.session, output, named, fetches, target, values, names)
+    say(f"Wrote {output}, with the outputs {', '.join(names.get(x, x) for x in fetches)}")
 
 
 @main.command()
@@ -236,4 +261,4 @@ def bench(feeds: Pairs, timeout: float | None, seconds: float, **selection: Any)
     """Times a model's first run, which compiles it, and the runs after that."""
     from anabranch.cli.timing import benchmark
 
-    say(benchmark(_runner(_open(**selection), feeds, timeout), seconds))
+    say(benchmark(_runner(_open(**selection), feeds, timeout, makes_up=True), seconds))

@@ -90,6 +90,11 @@ class Compiler:
             results[at] = pool.decode(results[at])
         return results
 
+    def trace(self, types: Sequence[tuple[Any, Any]]) -> Computation:
+        """The program for arguments of these dtypes and shapes."""
+        examples = [np.empty(0, dtype) for dtype, _ in types]
+        return self._trace(examples, [shape for _, shape in types], ()).computation
+
     def _key(self, arguments: Sequence[Array], shapes: Hashable = None) -> Hashable:
         values = [repr(arguments[at].tolist()) for at in self._compiled_in]
         return shapes or tuple([x.shape for x in arguments]), *values

@@ -17,6 +17,7 @@ Shape = tuple[int | None, ...] | None
 
 BOOL = np.dtype(bool)
 INT32 = np.dtype("int32")
+RANDOM_STATE = np.dtype("uint64")
 
 
 class Kind(Enum):

@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from anabranch.api.computation import Computation
 from anabranch.dataflow.compiling import Array, Compiler, fetched
 from anabranch.dataflow.evaluation import MissingOpsError, Run, constant_tensor, in_order
 from anabranch.dataflow.executor import Executor
@@ -108,6 +109,13 @@ class PrunedGraph:
             return results
 
         return call
+
+    def trace(self, feeds: Sequence[tuple[Any, Any]]) -> Computation:
+        """The program that `run` would use for feeds of these dtypes and shapes."""
+        self._choose_compiler()
+        assert self._compiler is not None
+        values = [self._state.cells[slot].content.constant for slot in self._compiler.passed]
+        return self._compiler.trace([*feeds, *((x.dtype, x.shape) for x in values)])
 
     def _expect_feeds(self) -> None:
         if self._unfed:

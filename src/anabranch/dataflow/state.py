@@ -7,10 +7,10 @@ from typing import Any
 from anabranch.arrays.devices import placed_on
 from anabranch.dataflow.compiling import Array
 from anabranch.dataflow.evaluation import constant_tensor
-from anabranch.dataflow.nodes import Node, Slot
+from anabranch.dataflow.nodes import RANDOM_STATE, Node, Slot
 from anabranch.support.deadline import check_deadline, time_limit
 from anabranch.support.locks import new_lock
-from anabranch.tracing.cells import Cell
+from anabranch.tracing.cells import Cell, Counter
 from anabranch.tracing.recording import unrecorded
 from anabranch.tracing.scopes import context
 from anabranch.tracing.tensor import constant_value
@@ -58,7 +58,11 @@ class State:
             self.mark_changing(slot)
         else:
             with outside_traces():
-                self.cells[slot] = Cell(constant_tensor(value), f"the variable {slot.name!r}")
+                cell = Cell(constant_tensor(value), f"the variable {slot.name!r}")
+                if slot.hidden:
+                    cell = Counter(cell.read(), f"node {slot.name!r}")
+                    cell.draws = slot.dtype == RANDOM_STATE
+                self.cells[slot] = cell
             self.version += 1
 
     def set_all(self, values: Mapping[Slot, Array]) -> None:

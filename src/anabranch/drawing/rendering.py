@@ -1,4 +1,4 @@
-"""Lays a picture out with Graphviz, as SVG or as a web page. Names are only ever text."""
+"""Lays a picture out with Graphviz, as SVG, PNG or a web page. Names are only ever text."""
 
 from __future__ import annotations
 
@@ -52,12 +52,20 @@ are not implemented red. Point at a step to see the nodes in it.</p>
 """
 
 
-def to_svg(picture: Picture) -> str:
+def _drawn(picture: Picture, format: str) -> bytes:
     try:
         import pygraphviz
     except ImportError:
         raise UnsupportedError("drawing needs Graphviz: pip install 'anabranch[draw]'") from None
-    svg = pygraphviz.AGraph(string=_dot(picture)).draw(format="svg", prog="dot").decode()
+    return pygraphviz.AGraph(string=_dot(picture)).draw(format=format, prog="dot")
+
+
+def to_png(picture: Picture) -> bytes:
+    return _drawn(picture, "png")
+
+
+def to_svg(picture: Picture) -> str:
+    svg = _drawn(picture, "svg").decode()
     return svg[svg.index("<svg") :]
 
 
@@ -89,12 +97,12 @@ def _caption(step: Step) -> str:
 
 
 def _summary(steps: list[Step]) -> list[str]:
-    """The ops of a group, costly ones and then last ones first, a few to a line."""
-    titles = [step.title for step in reversed(steps)]
-    counts = Counter(sorted(titles, key=lambda title: not _is_costly(title)))
-    names = [name if count == 1 else f"{count} {name}" for name, count in counts.items()]
-    rest = sum(list(counts.values())[_LISTED_OPS:])
-    names = names[:_LISTED_OPS] + [f"{rest} more"] * bool(rest)
+    """The ops of a group in their order, a few to a line. Of many, the costly and the last."""
+    counts = Counter(step.title for step in steps)
+    listed = sorted(counts, key=_is_costly)[-_LISTED_OPS:]
+    names = [x if count == 1 else f"{count} {x}" for x, count in counts.items() if x in listed]
+    rest = len(steps) - sum(counts[title] for title in listed)
+    names += [f"{rest} more"] * bool(rest)
     return [", ".join(names[at : at + 2]) for at in range(0, len(names), 2)]
 
 

@@ -1,27 +1,21 @@
 """`convert`: a part of a loaded graph, written in another format under its own tensor names."""
 
 import os
-import warnings
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from anabranch.api.computation import Computation, TensorSpec
+from anabranch.api.computation import TensorSpec
 from anabranch.api.function import function
-from anabranch.dataflow.feeding import declared
+from anabranch.dataflow.feeding import declared, feed_array, feedable
 from anabranch.dataflow.graph import table_of
 from anabranch.dataflow.missing import find_missing
 from anabranch.dataflow.nodes import Kind, Output, Subgraph
 from anabranch.dataflow.pruning import prune
-from anabranch.dataflow.session import Session, state_of
+from anabranch.dataflow.session import Session
 from anabranch.exporters.exporting import format_suffix, write_computation
-from anabranch.importers.tensorflow.operations import RANDOM_STATE
 from anabranch.importers.tensorflow.ops.registry import OPS
-from anabranch.ir.graph import Region
 from anabranch.ir.types import DTYPES
-from anabranch.passes.dead_code import remove_dead_code
 from anabranch.support.errors import UnsupportedError
-from anabranch.tracing.replay import replay
-from anabranch.tracing.scopes import wrap
 from anabranch.tracing.tensor import Tensor
 
 Shape = Sequence[int | None]
@@ -33,38 +27,47 @@ def convert(
     inputs: Mapping[str, Shape],
     fetches: Sequence[str],
     target: str | None = None,
+    feeds: Mapping[str, Any] = {},
+    names: Mapping[str, str] = {},
 ) -> None:
     """Writes what computes `fetches`, in the format that the suffix of `path` names.
 
-    `inputs` gives shapes by tensor name, and cuts the graph at those tensors. The placeholders
-    that are still needed become inputs too. Variables become constants.
+    `inputs` gives shapes and `feeds` values by tensor name, and both cut the graph there.
+    The placeholders that are still needed become inputs too. Variables become constants. `names`
+    has the name in the new file for each input, and for each fetch, that does not keep its own.
     """
-    keeps_state = format_suffix(path) in (".pb", ".pbtxt")
+    format_suffix(path)
     if not fetches:
         raise ValueError("there is nothing to convert: name a tensor to fetch")
     table = table_of(session.graph)
-    outputs = list(dict.fromkeys(table.tensor(name) for name in fetches))
-    shapes: dict[Output, Shape | None] = {
-        table.tensor(name): shape for name, shape in inputs.items()
-    }
-    needed = prune(list(shapes), outputs, [])
-    taken_as = dict(zip(shapes, dtypes_taken(needed), strict=True))
+    outputs = list(dict.fromkeys(map(table.tensor, fetches)))
+    shapes: dict[Output, Shape | None] = {table.tensor(x): shape for x, shape in inputs.items()}
+    fixed = {table.tensor(name): value for name, value in feeds.items()}
+    needed = prune(feedable([*shapes, *fixed]), outputs, [])
+    taken_as = dict(zip(shapes, dtypes_taken(needed), strict=False))
     for node in needed.nodes:
         if node.kind is Kind.PLACEHOLDER:
             shapes[table.tensor(node.name)] = None
     specs = [_spec(tensor, shape, taken_as.get(tensor)) for tensor, shape in shapes.items()]
+    values = [feed_array(value, x.name, *declared(x)) for x, value in fixed.items()]
     input_names, output_names = ([tensor.name for tensor in group] for group in (shapes, outputs))
-    graph = session.function(input_names, output_names)
+    whole = session.function([*input_names, *(x.name for x in fixed)], output_names)
+
+    def graph(*arguments: Tensor) -> Any:
+        return whole(*arguments, *values)
+
     try:
-        computation = graph.trace(*specs)
+        computation = (function(graph) if values else whole).trace(*specs)
     except UnsupportedError as error:
         vague = [name for name, spec in zip(input_names, specs, strict=True) if None in spec.shape]
         if not vague or find_missing(needed):
             raise
         advice = f"It may help to give every size of {', '.join(map(repr, vague))}."
         raise UnsupportedError(f"{error}\n{advice}") from None
-    if not keeps_state:
-        computation = _without_counters(session, computation, specs)
+    output_names = [names.get(name, name) for name in output_names]
+    input_names = [names.get(name, name) for name in input_names]
+    pairs = zip(input_names, shapes, strict=True)
+    input_names = [x + "_in" * (x in output_names and y not in outputs) for x, y in pairs]
     write_computation(computation, path, input_names, output_names, target)
 
 
@@ -102,30 +105,3 @@ def _spec(tensor: Output, shape: Shape | None, taken_as: Any) -> TensorSpec:
             raise ValueError(f"{tensor.name!r} has shape {own}, which {tuple(shape)} does not fit")
         shape = [given if size is None else size for size, given in pairs]
     return TensorSpec(shape, dtype)
-
-
-def _without_counters(
-    session: Session, computation: Computation, specs: Sequence[TensorSpec]
-) -> Computation:
-    """Stops the counters of random ops and prints, for a format that has no state."""
-    program, region = computation._program, computation._program.region
-    counters = {cell: slot for slot, cell in state_of(session).cells.items() if slot.hidden}
-    if not program.writes or not counters.keys() >= {*program.writes}:
-        return computation
-    results = region.results[: -len(program.writes)]
-    pure = remove_dead_code(Region(region.params, region.nodes, results))
-    used = {*results, *(value for node in pure.nodes for value in node.reads())}
-    pairs = zip(program.reads, region.params[len(specs) :], strict=True)
-    stopped = [counters[cell] for cell, param in pairs if cell in counters and param in used]
-    if names := [repr(slot.name) for slot in stopped if slot.dtype == RANDOM_STATE]:
-        warnings.warn(
-            f"this format keeps no state, so every run draws the same random numbers at"
-            f" {', '.join(names)}",
-            stacklevel=3,
-        )
-
-    def graph(*arguments: Tensor) -> list[Any]:
-        values = [cell.content for cell in program.reads]
-        return [wrap(result) for result in replay(pure, [*arguments, *values])]
-
-    return function(graph).trace(*specs)

@@ -2,12 +2,21 @@
 
 import importlib.util
 import os
+import warnings
 from collections.abc import Sequence
 from pathlib import Path
+from typing import Any
 
-from anabranch.api.computation import Computation
+from anabranch.api.computation import Computation, TensorSpec
+from anabranch.api.function import function
+from anabranch.ir.graph import Region
+from anabranch.passes.dead_code import remove_dead_code
 from anabranch.support.errors import UnsupportedError
 from anabranch.support.files import write_whole
+from anabranch.tracing.cells import Counter
+from anabranch.tracing.replay import replay
+from anabranch.tracing.scopes import wrap
+from anabranch.tracing.staging import Program
 
 _SUFFIXES = (".onnx", ".mlir", ".pb", ".pbtxt", ".o", ".so")
 _C_SUFFIXES = _SUFFIXES[-2:]
@@ -56,6 +65,9 @@ def write_computation(
     suffix = format_suffix(path)
     if target is not None and suffix not in _C_SUFFIXES:
         raise ValueError(f"only a .o or a .so has a target, and a {suffix} runs on any CPU")
+    if suffix not in (".pb", ".pbtxt") and _writes_only_counters(computation._program):
+        inputs = inputs or computation._input_names
+        computation = _with_counters_stopped(computation)
     if suffix in _C_SUFFIXES:
         from anabranch.exporters.c.library import write_library
 
@@ -76,3 +88,31 @@ def write_computation(
         from anabranch.exporters.graphdef.export import write_graphdef
 
         write_graphdef(computation, path, inputs, outputs)
+
+
+def _writes_only_counters(program: Program) -> bool:
+    return bool(program.writes) and all(isinstance(cell, Counter) for cell in program.writes)
+
+
+def _with_counters_stopped(computation: Computation) -> Computation:
+    program, region = computation._program, computation._program.region
+    count, results = len(region.params) - len(program.reads), region.results[: -len(program.writes)]
+    pure = remove_dead_code(Region(region.params, region.nodes, results))
+    used = {*results, *(value for node in pure.nodes for value in node.reads())}
+    pairs = zip(program.reads, region.params[count:], strict=True)
+    if names := [
+        x.name for x, param in pairs if isinstance(x, Counter) and x.draws and param in used
+    ]:
+        warnings.warn(
+            f"this format keeps no state, so every run draws the same random numbers at"
+            f" {', '.join(names)}",
+            stacklevel=4,
+        )
+
+    def stopped(*arguments: Any) -> list[Any]:
+        values = [cell.content for cell in program.reads]
+        return [wrap(result) for result in replay(pure, [*arguments, *values])]
+
+    stopped.__name__ = computation.name
+    types = [param.tensor_type for param in region.params[:count]]
+    return function(stopped).trace(*(TensorSpec(x.known_shape, x.dtype) for x in types))

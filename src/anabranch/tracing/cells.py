@@ -80,6 +80,13 @@ def contents_of(cells: Iterable[Cell]) -> list[Any]:
     return list(map(_ARRAY, cells))
 
 
+class Counter(Cell):
+    """The state of a loaded graph's random op or print, which a format without state may stop."""
+
+    __slots__ = ("draws",)
+    draws: bool
+
+
 def store_all(cells: Iterable[Cell], arrays: Iterable[Any]) -> None:
     """Puts an array in each lasting cell, or else in none."""
     values = [constant_value(array) for array in arrays]

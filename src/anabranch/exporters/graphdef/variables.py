@@ -9,8 +9,10 @@ from typing import Any
 import numpy as np
 
 from anabranch.exporters.graphdef.body import Body, Edge
-from anabranch.importers.tensorflow.files.records import RESOURCE
+from anabranch.importers.tensorflow.files.records import INITIALIZES, RESOURCE
 from anabranch.ir.types import BOOL
+
+_NOTE = {INITIALIZES: True}
 
 
 def add_resource_variable(
@@ -28,7 +30,9 @@ def add_resource_variable(
         "else_branch": assigning.finish("initialize", [], [assignment]),
     }
     types = {"Tcond": BOOL, "Tin": [edge.dtype for edge in captures], "Tout": []}
-    ready = graph.add("If", [graph.op("VarIsInitializedOp", handle), *captures], branches | types)
+    ready = graph.add(
+        "If", [graph.op("VarIsInitializedOp", handle), *captures], branches | types | _NOTE
+    )
     return Edge(graph, graph.add("Identity", [handle], {"T": RESOURCE}, [ready], name), RESOURCE)
 
 
@@ -41,4 +45,4 @@ def add_reference_variable(
     is_ready = graph.op("IsVariableInitialized", variable)
     unready, ready = graph.op("RefSwitch", variable, is_ready)
     assigned = graph.op("Assign", unready, value, validate_shape=False)
-    graph.add("RefMerge", [assigned, ready], {"T": dtype, "N": 2}, name=name)
+    graph.add("RefMerge", [assigned, ready], {"T": dtype, "N": 2, **_NOTE}, name=name)

@@ -44,9 +44,9 @@ _MOST_OUTPUTS = 100_000
 _EDGES_PER_NODE = 100  # a node with more counts once for each, toward the limit on nodes
 
 
-def load_session(path: str | os.PathLike[str], engine: str) -> Session:
+def load_session(path: str | os.PathLike[str], engine: str, with_weights: bool = True) -> Session:
     try:
-        model = read_model(path)
+        model = read_model(path, with_weights)
         file = _File(model)
         session = Session(graph_of(NodeTable(file)), engine)
         for name in model.init_ops:

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from anabranch.dataflow.evaluation import Run
-from anabranch.dataflow.nodes import Kind, Node, Operation, Slot
+from anabranch.dataflow.nodes import RANDOM_STATE, Kind, Node, Operation, Slot
 from anabranch.dataflow.strings import is_string
 from anabranch.importers.tensorflow import host as tensorflow_host
 from anabranch.importers.tensorflow import ops as tensorflow_ops
@@ -39,7 +39,6 @@ from anabranch.tracing.tensor import Tensor
 
 # Importing them fills OPS.
 FAMILIES = (*tensorflow_ops.FAMILIES, *tensorflow_state.FAMILIES, *tensorflow_host.FAMILIES)
-RANDOM_STATE = np.dtype("uint64")
 _NUMERIC = frozenset(DTYPES)
 _STORABLE = _NUMERIC | {VARIANT, STRING}
 _CARRIED = _STORABLE | {RESOURCE}

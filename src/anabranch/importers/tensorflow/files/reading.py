@@ -29,6 +29,7 @@ from anabranch.importers.tensorflow.files.messages import (
     read_message,
 )
 from anabranch.importers.tensorflow.files.records import (
+    INITIALIZES,
     STRING,
     Argument,
     FunctionRecord,
@@ -49,15 +50,16 @@ _INIT_SIGNATURE = "__saved_model_init_op"
 _INIT_COLLECTIONS = ("saved_model_main_op", "legacy_init_op")
 
 
-def read_model(path: str | os.PathLike[str]) -> Model:
+def read_model(path: str | os.PathLike[str], with_weights: bool = True) -> Model:
     """The model in a file, in a folder or under a checkpoint's prefix."""
     file = _graph_file(Path(path))
     message = read_message(file)
     match message.DESCRIPTOR.name:
         case "SavedModel":
-            return _saved_model(message, file)
+            return _saved_model(message, file, with_weights)
         case "MetaGraphDef":
-            return _meta_graph(message, file, _checkpoint_prefix(file, Path(path).is_dir()))
+            prefix = _checkpoint_prefix(file, Path(path).is_dir()) if with_weights else None
+            return _meta_graph(message, file, prefix)
     return _graph(message, file, Repeats())
 
 
@@ -132,7 +134,7 @@ def _member(path: Path, beside: Path) -> Path:
     return path
 
 
-def _saved_model(message: Any, file: Path) -> Model:
+def _saved_model(message: Any, file: Path, with_weights: bool) -> Model:
     if file.name not in _SAVED_MODEL_FILES:
         raise GraphError(
             f"{file} is a SavedModel, not a GraphDef. Name it saved_model.pb, put it in a folder"
@@ -149,7 +151,9 @@ def _saved_model(message: Any, file: Path) -> Model:
     chosen = min(serving or graphs, key=lambda graph: len(graph.meta_info_def.tags))
     prefix = file.parent / "variables" / "variables"
     saved = chosen.saver_def.restore_op_name or Path(f"{prefix}.index").exists()
-    return _with_assets(_meta_graph(chosen, file, prefix if saved else None), chosen, file)
+    return _with_assets(
+        _meta_graph(chosen, file, prefix if saved and with_weights else None), chosen, file
+    )
 
 
 def _with_assets(model: Model, message: Any, file: Path) -> Model:
@@ -195,7 +199,7 @@ def _meta_graph(message: Any, file: Path, prefix: Path | None) -> Model:
         signatures=signatures,
         variables=variables,
         tables=tables,
-        init_ops=_init_ops(message),
+        init_ops=model.init_ops + _init_ops(message),
         gradients=_gradients(message),
     )
 
@@ -264,7 +268,15 @@ def _graph(message: Any, file: Path, repeats: Repeats) -> Model:
     producer = message.versions.producer or message.version
     gradients = {each.function_name: each.gradient_func for each in message.library.gradient}
     nodes = _nodes(message.node, "", repeats)
-    return Model(nodes, functions, function_gradients=gradients, producer=producer, path=str(file))
+    init_ops = tuple(x.name for x in nodes if x.op in ("If", "RefMerge") and INITIALIZES in x.attrs)
+    return Model(
+        nodes,
+        functions,
+        init_ops=init_ops,
+        function_gradients=gradients,
+        producer=producer,
+        path=str(file),
+    )
 
 
 def _nodes(messages: Iterable[Any], scope: str, repeats: Repeats) -> tuple[NodeRecord, ...]:

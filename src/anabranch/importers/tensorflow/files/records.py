@@ -23,6 +23,8 @@ from anabranch.dataflow.strings import STRING as STRING
 
 Shape = tuple[int | None, ...] | None
 
+# A note, which TensorFlow ignores, on a node of ours that gives a variable its first value.
+INITIALIZES = "_anabranch_initializes"
 # TensorFlow gives this shared name to resources that share nothing.
 _ANONYMOUS = "cd2c89b7-88b7-44c8-ad83-06c2a9158347"
 
