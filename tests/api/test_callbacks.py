@@ -192,10 +192,10 @@ def test_a_derivative_saves_the_results(compiled, way):
 
 def test_an_eager_pullback_does_not_call_again(compiled):
     log = Log()
-    pullback = ab.vjp(compiled(lambda x: x * log.count()), 1.0)[1]
-    with pytest.raises(ab.UnsupportedError, match="run the callback <lambda> again"):
-        pullback(1.0)
-    assert len(log) == 1
+    pullback = ab.vjp(compiled(lambda x: scaled(log, x)), X)[1]
+    for factor in 1.0, 2.0:
+        np.testing.assert_allclose(pullback(factor)[0], factor * np.cos(X * [1, 2, 3]) * [1, 2, 3])
+    assert len(log) == 3
 
 
 def test_only_a_custom_rule_gives_a_derivative(compiled):

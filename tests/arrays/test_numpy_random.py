@@ -209,5 +209,7 @@ def test_location_and_scale_have_the_pathwise_derivative(compiled):
     nudged = [[f(p + s * d, np.random.default_rng(8)) for s in (1e-6, -1e-6)] for d in np.eye(2)]
     found = ab.grad(compiled(lambda p: f(p, nr.default_rng(8))))(p)
     np.testing.assert_allclose(found, [(a - b) / 2e-6 for a, b in nudged], rtol=1e-6)
+    pullback = ab.vjp(ab.function(lambda p: f(p, nr.default_rng(8)), engine="reference"), p)[1]
+    np.testing.assert_allclose(pullback(1.0)[0], found)
     with pytest.raises(ab.UnsupportedError, match=r"Generator\.beta has no derivative"):
         ab.grad(compiled(lambda a: nr.default_rng(8).beta(a, 2.0)))(1.0)

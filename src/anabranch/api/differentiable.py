@@ -13,6 +13,7 @@ from anabranch.ir.graph import Value
 from anabranch.passes.autodiff.activity import is_differentiable
 from anabranch.passes.autodiff.backward import Linearization
 from anabranch.passes.autodiff.forward_mode import push_tangents
+from anabranch.passes.autodiff.journal import Journal
 from anabranch.primitives.derivatives import Blank
 from anabranch.support import tree
 from anabranch.tracing.scopes import Scope, context, unwrap
@@ -114,11 +115,13 @@ class Traced:
         aux = map(as_operand, results[own:end], self._weak[own:])
         return self.like_outputs(results), tree.unflatten(self.aux_structure, aux)
 
-    def linearize(self, arguments: Sequence[Any], quiet: bool = False) -> Linearization:
+    def linearize(
+        self, arguments: Sequence[Any], quiet: bool = False, journal: Journal | None = None
+    ) -> Linearization:
         """`arguments` are the primals and then the state."""
         bindings = dict(zip(self.region.params, map(unwrap, arguments), strict=True))
         inputs = self.region.params[: len(self.primals)]
-        return Linearization(self.region, bindings, inputs, self.outputs, quiet)
+        return Linearization(self.region, bindings, inputs, self.outputs, quiet, journal)
 
     def push(
         self, tangents: Sequence[Operand | None], quiet: bool = False

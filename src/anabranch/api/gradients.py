@@ -15,6 +15,7 @@ from anabranch.ir.graph import Value
 from anabranch.ir.types import TensorType, is_float
 from anabranch.passes.autodiff.activity import has_rule
 from anabranch.passes.autodiff.backward import Seed
+from anabranch.passes.autodiff.journal import Journal
 from anabranch.passes.autodiff.markers import can_rerun
 from anabranch.passes.autodiff.rules import Gaps
 from anabranch.support import tree
@@ -150,11 +151,14 @@ def vjp(f: AnyFunction, *primals: Any, has_aux: bool = False) -> tuple[Any, ...]
             return (value, lambda cotangent: pull(sweeps, cotangent), aux)[: 2 + has_aux]
 
     # Tapes do not outlive a compiled call, so each pullback runs the function again, quietly.
+    journal = Journal()
+
     def forward(arguments: list[Tensor]) -> Any:
-        return traced.finish(traced.linearize(arguments).results)
+        return traced.finish(traced.linearize(arguments, journal=journal).results)
 
     def backward(arguments: list[Tensor], cotangent: Any) -> Any:
-        return pull(traced.linearize(arguments, quiet=True), cotangent)
+        journal.rewind()
+        return pull(traced.linearize(arguments, quiet=True, journal=journal), cotangent)
 
     value, aux = Function(forward, engine=engine_of(f), fastmath=fastmath_of(f))(arguments)
     compiled = Function(backward, engine=engine_of(f), fastmath=fastmath_of(f))

@@ -17,6 +17,7 @@ from anabranch.ir.types import ListType, Size
 from anabranch.passes.autodiff.activity import Activity
 from anabranch.passes.autodiff.cotangents import Cotangents
 from anabranch.passes.autodiff.forward_sweep import ForwardSweep, unpack
+from anabranch.passes.autodiff.journal import Journal
 from anabranch.passes.autodiff.markers import Rerun
 from anabranch.passes.autodiff.preparation import prepare
 from anabranch.passes.autodiff.residuals import MirroredRegion
@@ -56,9 +57,10 @@ class Linearization:
         inputs: Sequence[Value],
         outputs: Sequence[int],
         quiet: bool = False,
+        journal: Journal | None = None,
     ) -> None:
         prepared, activity = prepare(region, bindings, inputs, outputs)
-        self._forward = ForwardSweep(make_plan(prepared, activity), quiet)
+        self._forward = ForwardSweep(make_plan(prepared, activity), quiet, journal)
         self.results = self._forward.region(prepared, [bindings[value] for value in inputs])
 
     def pull(

@@ -6,6 +6,7 @@ from typing import Any
 from anabranch.ir import regions
 from anabranch.ir.graph import Node, Region, Value
 from anabranch.ir.types import TensorType, Type
+from anabranch.passes.autodiff.journal import Journal
 from anabranch.passes.autodiff.markers import Rerun
 from anabranch.passes.autodiff.residuals import MirroredRegion, Residuals, Tape
 from anabranch.primitives import elementwise, indexing, layout
@@ -52,8 +53,8 @@ def _overwritten(node: Node, inputs: Sequence[Value]) -> Operand:
 class ForwardSweep(Rerun):
     """Afterwards `exported` holds each such value with an axis for every loop around it."""
 
-    def __init__(self, plan: Residuals, quiet: bool) -> None:
-        super().__init__(quiet)
+    def __init__(self, plan: Residuals, quiet: bool, journal: Journal | None) -> None:
+        super().__init__(quiet, journal)
         self.plan = plan
         self.exported: dict[Value, Operand] = {}
         self.tapes = {tape: List.empty(_element_type(tape)) for tape in plan.root.all_tapes}

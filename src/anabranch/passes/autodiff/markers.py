@@ -10,7 +10,9 @@ from typing import Any, NamedTuple
 
 from anabranch.ir.graph import Node, Region, Value
 from anabranch.ir.primitive import Primitive, locate
+from anabranch.passes.autodiff.journal import Journal
 from anabranch.primitives.derivatives import CONSTANT, FIRST, FIRST_TWO, Blank, Linear
+from anabranch.primitives.foreign import is_foreign
 from anabranch.support.errors import UnsupportedError
 from anabranch.tracing.replay import Replay
 from anabranch.tracing.scopes import context, unwrap, wrap
@@ -68,23 +70,31 @@ def can_rerun(region: Region) -> bool:
 
 
 class Rerun(Replay):
-    """Replays without markers. If `quiet`, the code has run before, so its effects are left out."""
+    """Replays without markers. If `quiet`, the code has run before, so its effects are left out.
 
-    def __init__(self, quiet: bool) -> None:
+    What effects give is then read from `journal`, which that first run wrote.
+    """
+
+    def __init__(self, quiet: bool, journal: Journal | None = None) -> None:
         super().__init__()
         self.quiet = quiet
+        self.journal = journal
 
     def node(self, node: Node, inputs: list[Value]) -> Sequence[Any]:
         if isinstance(node.primitive, Marker):
             shown = inputs[len(inputs) - len(node.outputs) :]
             return [node.primitive.evaluate(wrap(value)) for value in shown]
+        if self.journal and node.primitive.effect and node.outputs and is_foreign(node):
+            if self.quiet:
+                return self.journal.read(node)
+            self.journal.write(node, outputs := super().node(node, inputs))
+            return outputs
         if not (self.quiet and node.primitive.effect):
             return super().node(node, inputs)
         if node.outputs:
             message = (
                 f"this derivative would have to run {node.attrs.get('target', node.primitive)}"
-                " again. Call ab.vjp and its pullback inside one ab.function, or move this out of"
-                " the vmap or checkpoint."
+                " again. Move it out of what is differentiated, and pass its result in."
             )
             raise UnsupportedError(locate(message, node.origin))
         return []
