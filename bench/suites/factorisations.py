@@ -7,7 +7,7 @@ import scipy.linalg
 
 import anabranch as ab
 from anabranch.arrays.numpy.table import implementation_of
-from harness.timing import best_time
+from harness.timing import best_time_within
 
 # Each takes the function, a general matrix and a positive definite one.
 CALLS = {
@@ -33,8 +33,9 @@ def run(options):
         for rows in options.rows:
             a = np.random.default_rng(0).normal(size=(rows, rows)) / rows**0.5
             s = a @ a.T + np.eye(rows)
+            ours(a, s)  # compiles it
             times = [
-                best_time(f, max(2, 3000 // rows))
+                best_time_within(f, rows / 2000)
                 for f in (partial(ours, a, s), partial(call, theirs, a, s))
             ]
             ratios.append(times[0] / times[1])
