@@ -155,7 +155,7 @@ def test_every_operator_beside_uint64(compiled, columns):
     compare(compiled, sources, columns, may_raise)
 
 
-@pytest.mark.parametrize("number", [3, -1, MIN, 2**63, MASK, 10**30])
+@pytest.mark.parametrize("number", [3, -1, MASK, 10**30] + [MIN, 2**63] * (EFFORT > 1))
 def test_every_operator_with_a_constant(compiled, number):
     symbols = [s for s in SYMBOLS[:15] if abs(number) < 100 or s not in ("**", "<<", ">>")]
     sources = [f"x {s} ({number})" for s in symbols] + [f"({number}) {s} x" for s in SYMBOLS[:12]]
