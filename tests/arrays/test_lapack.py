@@ -59,7 +59,7 @@ def test_singular_matrices_raise_though_the_result_is_unused(compiled):
 
 
 def test_complex_eigenvalues_are_refused(compiled):
-    with pytest.raises(ab.UnsupportedError, match="complex eigenvalues"):
+    with pytest.raises(ab.UnsupportedError, match="complex"):
         compiled(lambda a: implementation_of(np.linalg.eigvals)(a))(np.array([[0, 1.0], [-1, 0]]))
 
 

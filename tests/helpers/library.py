@@ -4,6 +4,7 @@ A line is an expression over `INPUTS`. `!` in front says that the library raises
 `?` that we refuse. Words after `#` change how it is tested:
 
 sized      not with unknown sizes
+real       only with a NumPy whose `eig` may give real results
 rough      not against finite differences
 tails      to a relative error, however small the values are
 optional   only where the installed release has it
@@ -81,6 +82,8 @@ def calls_of(family, mark=""):
 
 
 def _is_available(call):
+    if "real" in call.exemptions:
+        return np.isrealobj(np.linalg.eigvals([[1.0]]))
     if "optional" in call.exemptions:
         try:
             theirs(call)

@@ -151,6 +151,8 @@ def eigvalsh(a: Any, UPLO: str = "L") -> Tensor:
 
 
 def _general_eigen(a: Any, vectors: bool) -> list[Tensor]:
+    if np.iscomplexobj(_SAMPLES[0].eigenvalues):  # later releases of NumPy give them always
+        raise refusal("a complex result", "Use eigh for a symmetric matrix, or ab.callback.")
     status, *found = _in_double(lambda a: each_matrix(Eig(vectors), a), _square(a))
     check_as(LinAlgError, status != NOT_FINITE, "Array must not contain infs or NaNs")
     message = "this matrix has complex eigenvalues, which are not compiled. Use ab.callback."
