@@ -199,14 +199,23 @@ def test_a_timeout_stops_the_interpreter_between_nodes(graph):
         df.Session(graph, "reference").run(x, timeout=0.02)
 
 
-def test_many_lengths_compile_a_few_times(graph, traces):
+def test_many_lengths_compile_twice(graph, traces):
     x = df.placeholder(ab.float64, [None, 2])
     states = ab.scan(lambda state, row: (state / 2 + row,) * 2, np.zeros(2), x)[1]
     session = df.Session(df.lower(graph), "native")
     for length in range(1, 30):
         found = session.run(states.name, {x.name: np.ones((length, 2))})
         np.testing.assert_allclose(found[:, 0], 2 - 0.5 ** np.arange(length))
-    assert traces == [((1, 2),), ((2, 2),), ((3, 2),), ((None, 2),)]
+    assert traces == [((1, 2),), ((None, 2),)]
+
+
+@pytest.mark.parametrize("declared", [[None, None, 2], None])
+def test_batch_sizes_and_then_lengths_compile_twice(graph, traces, declared):
+    x = df.placeholder(ab.float64, declared)
+    y, session = ab.sum(x, axis=1), df.Session(graph, "native")
+    for shape in (1, 5, 2), (3, 5, 2), (3, 7, 2), (1, 5, 2), (2, 1, 2):
+        assert session.run(y, {x: np.ones(shape)}).tolist() == [[shape[1]] * 2] * shape[0]
+    assert traces == [((1, 5, 2),), ((None, None, 2),)]
 
 
 def test_a_small_feed_that_decides_a_rank_is_compiled_in(graph, traces):

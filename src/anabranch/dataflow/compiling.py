@@ -1,8 +1,8 @@
 """Compiles a pruned graph for the shapes of its feeds, as few times as will do.
 
-The first few shapes get a program each, since known sizes are the fast case. After that, each
-axis whose size has varied becomes unknown. A small integer or bool feed that turns out to decide a
-rank or an axis is compiled in, once for each value.
+The first shapes get a program of their own, since known sizes are the fast case. Any other gets one
+in which all sizes are unknown that are likely to vary. A small integer or bool feed that turns out
+to decide a rank or an axis is compiled in, once for each value.
 """
 
 from collections.abc import Callable, Hashable, Mapping, Sequence
@@ -18,7 +18,7 @@ from anabranch.dataflow.evaluation import MissingOpsError, Run, in_order
 from anabranch.dataflow.nodes import Shape, Slot, Subgraph, communicates, makes_strings
 from anabranch.dataflow.strings import Host, is_string
 from anabranch.dataflow.values import read
-from anabranch.ir.types import INT64, is_exact
+from anabranch.ir.types import INT64, is_exact, is_float
 from anabranch.support.caching import LruCache
 from anabranch.support.errors import UnsupportedError
 from anabranch.tracing.cells import Cell
@@ -28,7 +28,6 @@ from anabranch.tracing.tensor import Tensor, known_value, to_tensor
 Array = np.ndarray[Any, Any]
 Feed = Callable[[int, Any], Any]
 
-EXACT_SHAPES = 3
 _KEPT_PROGRAMS = 64
 _SMALL_FEED = 16
 
@@ -61,7 +60,7 @@ class Compiler:
         self._compiled_in: tuple[int, ...] = ()
         self._by_shapes = LruCache[_Program](_KEPT_PROGRAMS)
         self._general = LruCache[_Program | Literal[False]](_KEPT_PROGRAMS)  # False: needs sizes
-        self._seen: dict[tuple[int, ...], list[tuple[Shape, ...]]] = {}
+        self._seen: dict[tuple[int, ...], list[Shape]] = {}  # by ranks; None is a size that varied
 
     def run(self, arguments: list[Array]) -> tuple[list[Array], dict[Slot, Array]]:
         """The results, and the slots that have new values."""
@@ -100,30 +99,24 @@ class Compiler:
         return shapes or tuple([x.shape for x in arguments]), *values
 
     def _program_for(self, arguments: list[Array]) -> _Program:
-        shapes = tuple(x.shape for x in arguments)
-        seen = self._seen.setdefault(tuple(map(len, shapes)), [])
-        program = self._general_program(arguments, seen) or self._exact_program(arguments)
-        if len(seen) < EXACT_SHAPES and shapes not in seen:
-            seen.append(shapes)
+        shapes: list[Any] = [x.shape for x in arguments]
+        ranks = tuple(map(len, shapes))
+        pairs = zip(shapes, self._seen.get(ranks, shapes), strict=True)
+        varied = self._seen[ranks] = [_common(*pair) for pair in pairs]
+        program = None
+        if varied != shapes:
+            declared = [x.shape for x in self._subgraph.params]
+            likely = [*map(_likely_to_vary, arguments, varied, declared), *varied[len(declared) :]]
+            program = self._general_program(arguments, likely)
+            program = program or self._general_program(arguments, varied)
+        program = program or self._exact_program(arguments)
         return self._by_shapes.put(self._key(arguments), program)
 
-    def _general_program(self, arguments: list[Array], seen: list[Any]) -> _Program | None:
-        shapes = tuple(x.shape for x in arguments)
-        if len(seen) < EXACT_SHAPES or shapes in seen:
-            return None
-        # The last entry stands for all the shapes so far, so each axis is widened only once.
-        seen[EXACT_SHAPES:] = [
-            tuple(
-                tuple(
-                    sizes[0] if len(set(sizes)) == 1 else None for sizes in zip(*each, strict=True)
-                )
-                for each in zip(shapes, *seen, strict=True)
-            )
-        ]
-        key = self._key(arguments, seen[-1])
+    def _general_program(self, arguments: list[Array], shapes: list[Shape]) -> _Program | None:
+        key = self._key(arguments, tuple(shapes))
         if (program := self._general.get(key)) is None:
             try:
-                program = self._trace(arguments, seen[-1], self._compiled_in)
+                program = self._trace(arguments, shapes, self._compiled_in)
             except MissingOpsError:
                 raise
             except UnsupportedError:
@@ -196,6 +189,20 @@ class Compiler:
         with unrecorded(), placed_on(None):
             computation = function(graph, engine=self._backend).trace(*specs)
         return _Program(computation, host, written, compiled_in)
+
+
+def _common(first: Any, second: Any) -> Shape:
+    return tuple(a if a == b else None for a, b in zip(first, second, strict=True))
+
+
+def _likely_to_vary(feed: Array, seen: Any, declared: Shape) -> Shape:
+    """What the graph leaves open. If that is even the rank, all of a feed that has varied."""
+    if declared is not None and len(declared) == feed.ndim:
+        return _common(seen, declared)
+    if None not in seen:
+        return seen
+    features = int(feed.ndim > 1 and is_float(feed.dtype))  # the last axis, which weights fix
+    return (None,) * (feed.ndim - features) + seen[feed.ndim - features :]
 
 
 def fetched(subgraph: Subgraph, values: Sequence[Any]) -> list[Any]:
