@@ -11,6 +11,7 @@ from anabranch.api import public as _api
 from anabranch.api.public import *
 from anabranch.arrays import operators as _operators  # noqa: F401  (gives tensors their methods)
 from anabranch.arrays import public as _arrays
+from anabranch.arrays.host import expose_functions as _expose
 from anabranch.arrays.public import *
 from anabranch.exporters.exporting import export
 from anabranch.importers.tensorflow.loading import load
@@ -20,6 +21,8 @@ __version__ = "0.1.0"
 __all__ = ["collective", "dataflow", "export", "linalg", "load", "random", "tree"]
 __all__ += _api.__all__
 __all__ += _arrays.__all__
+_expose(globals(), [*_arrays.__all__, "callback", "implicit", "stop_gradient"])
+_expose(globals(), _api.CONTROL_FLOW, calls_back=True)
 
 
 def __dir__() -> list[str]:

@@ -1,11 +1,7 @@
 """Compares the engines on random programs, and shrinks any on which they differ."""
 
 import argparse
-import faulthandler
-import gc
 import math
-import multiprocessing
-import multiprocessing.connection
 import os
 import sys
 import time
@@ -17,54 +13,25 @@ os.environ.update(ANABRANCH_CACHE_DIR="", ANABRANCH_VERIFY="1", OPENBLAS_NUM_THR
 
 from fuzz.comparing import mismatch, shrink
 from fuzz.programs import Generator
+from fuzz.workers import reports
 
 _HANG_SECONDS = 900
 
 
-def work(pipe):
-    """Answers each seed with None, or with what is wrong and the shrunk program."""
-    faulthandler.enable()
-    # Tracing makes so many objects that the usual collections would take a tenth of the time.
-    gc.freeze()
-    gc.set_threshold(100_000, 5, 5)
-    while True:
-        generator, report = Generator(pipe.recv()), None
-        faulthandler.dump_traceback_later(_HANG_SECONDS, exit=True)
-        if fault := mismatch(generator):
-            fault = shrink(generator, fault)
-            types = {name: f"{x.dtype}{list(x.shape)}" for name, x in generator.inputs.items()}
-            cause = "".join(traceback.format_exception(fault.__cause__ or fault, limit=-8))
-            setting = f"on {types}, with the sizes {sorted(generator.unknown)} unknown"
-            report = fault.what, f"{cause}{setting}:\n{generator.source()}"
-        faulthandler.cancel_dump_traceback_later()
-        pipe.send(report)
+def judge(seed):
+    """None, or what is wrong and the shrunk program."""
+    generator = Generator(seed)
+    if not (fault := mismatch(generator)):
+        return None
+    fault = shrink(generator, fault)
+    types = {name: f"{x.dtype}{list(x.shape)}" for name, x in generator.inputs.items()}
+    cause = "".join(traceback.format_exception(fault.__cause__ or fault, limit=-8))
+    setting = f"on {types}, with the sizes {sorted(generator.unknown)} unknown"
+    return fault.what, f"{cause}{setting}:\n{generator.source()}"
 
 
-def start_worker():
-    """Each program runs in a child process, so that a crash or a hang is one more failure."""
-    pipe, other_end = multiprocessing.Pipe()
-    multiprocessing.Process(target=work, args=[other_end], daemon=True).start()
-    other_end.close()
-    return pipe
-
-
-def reports(seeds, jobs):
-    """Each seed with its report, as they finish."""
-    idle, busy = [], {}
-    while True:
-        while len(busy) < jobs and (seed := next(seeds, None)) is not None:
-            pipe = idle.pop() if idle else start_worker()
-            pipe.send(seed)
-            busy[pipe] = seed
-        if not busy:
-            return
-        for pipe in multiprocessing.connection.wait(busy):
-            try:
-                report = pipe.recv()
-                idle.append(pipe)
-            except EOFError:
-                report = "a crash or a hang", Generator(busy[pipe]).source()
-            yield busy.pop(pipe), report
+def lost(seed):
+    return "a crash or a hang", Generator(seed).source()
 
 
 def main():
@@ -84,7 +51,7 @@ def main():
             yield seed
 
     try:
-        for seed, report in reports(seeds(), options.jobs):
+        for seed, report in reports(judge, seeds(), options.jobs, _HANG_SECONDS, lost):
             if report:
                 failures[seed] = report[0]
                 print(f"\nseed {seed} fails: {report[0]}\n{report[1]}", flush=True)

@@ -4,28 +4,56 @@ from __future__ import annotations
 
 import inspect
 from collections.abc import Callable, Hashable, Sequence
-from typing import TYPE_CHECKING, Any, NamedTuple
+from dataclasses import dataclass
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from anabranch.api.computation import TensorSpec, fit_argument
 from anabranch.api.keys import Identity, static_key
 from anabranch.arrays.packing import pack_lists
-from anabranch.capture import capture
+from anabranch.arrays.variables import Variable
 from anabranch.ir.types import TensorType
 from anabranch.support import tree
 from anabranch.tracing.operators import Operators
 from anabranch.tracing.scopes import context
-from anabranch.tracing.staging import to_operand
-from anabranch.tracing.tensor import Tensor
 
-if TYPE_CHECKING:
-    from anabranch.api.function import Function
+_POSITIONAL, _KEYWORDS = inspect.Parameter.VAR_POSITIONAL, inspect.Parameter.VAR_KEYWORD
 
 
-def _is_reference(leaf: Any) -> bool:
-    """A Variable is passed as itself, so that the function can assign to it."""
-    return isinstance(leaf, Operators) and not isinstance(leaf, Tensor)
+@dataclass
+class Parameters:
+    """How a function takes its arguments."""
+
+    name: str
+    signature: inspect.Signature
+    static: frozenset[str]
+    specs: tuple[Any, ...] | None
+    is_method: bool
+    keeps_keywords: bool = False  # whether it matters which are given by name, as it does to `vmap`
+
+    def has_instance(self, args: tuple[Any, ...]) -> bool:
+        """Whether the first argument is a method's `self`, whose attributes count as captured.
+
+        A dataclass or a named tuple is an argument like any other, unless there is a signature.
+        """
+        if not (self.is_method and args) or is_tensor_like(args[0]):
+            return False
+        kind = type(args[0])
+        is_structure = kind in (tuple, list, dict) or (tree.is_container(kind) and not self.specs)
+        return not is_structure
+
+
+def is_tensor_like(leaf: Any) -> bool:
+    """Any other leaf, such as an object or a Variable, is passed as itself."""
+    if isinstance(
+        leaf, np.ndarray | np.generic | int | float | complex | range | list | TensorSpec
+    ):
+        return True
+    kind = type(leaf)
+    return not isinstance(leaf, Variable) and (
+        hasattr(kind, "__array__") or hasattr(kind, "buffer_info")
+    )
 
 
 def _expect_hashable(value: Any, what: str) -> None:
@@ -37,65 +65,130 @@ def _expect_hashable(value: Any, what: str) -> None:
         ) from None
 
 
-class _Key(NamedTuple):
-    """All that a program depends on, but for the types of its tensors and its device."""
+class Key(NamedTuple):
+    """All that the choice of a program depends on, but for its tensors' types and its guards."""
 
     names: tuple[str, ...]
     keywords: frozenset[str]
     static: tuple[Hashable, ...]
-    identities: tuple[tuple[int | None, Identity], ...]  # of the instance, and of Variables
+    references: tuple[tuple[int | None, Any], ...]  # the instance, objects and Variables
     structure: tree.Structure
     details: tuple[Any, ...]
 
 
-class Arguments:
-    """The arguments of one call, split into tensors and what is fixed when tracing."""
+class Part(NamedTuple):
+    """One argument as the caller wrote it. A static one, or the instance, has no structure."""
 
-    def __init__(self, function: Function, args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
-        self.function = function
+    label: str
+    value: Any
+    structure: tree.Structure | None
+    is_static: bool = False
+
+
+class Arguments:
+    """The arguments of one call, split into tensors and what is fixed when tracing.
+
+    With `by_identity`, objects are told apart by which they are, and not by their classes.
+    """
+
+    def __init__(
+        self,
+        parameters: Parameters,
+        args: tuple[Any, ...],
+        kwargs: dict[str, Any],
+        by_identity: bool = False,
+    ) -> None:
+        self.parameters, name = parameters, parameters.name
         try:
-            self.arguments = function._signature.bind(*args, **kwargs).arguments
+            self.arguments = parameters.signature.bind(*args, **kwargs).arguments
         except TypeError as error:
-            raise TypeError(f"{function._name}(): {error}") from None
-        self.static = {name: self.arguments[name] for name in function._static & {*self.arguments}}
-        for name, value in self.static.items():
-            _expect_hashable(value, f"the static argument {name} of {function._name}")
-        static = tuple((name, static_key(self.static[name])) for name in sorted(self.static))
-        identities: list[tuple[int | None, Identity]] = []
+            raise TypeError(f"{name}(): {error}") from None
+        self.static = {each: self.arguments[each] for each in parameters.static & {*self.arguments}}
+        for each, value in self.static.items():
+            _expect_hashable(value, f"the static argument {each} of {name}")
+        static = tuple((each, static_key(self.static[each])) for each in sorted(self.static))
         first = next(iter(self.arguments), "")
-        self.has_instance = (
-            function._has_instance(args)
-            and first not in self.static
-            and self.arguments[first] is args[0]  # and not all of *args
-        )
-        if self.has_instance:
+        is_whole = first not in self.static and bool(args) and self.arguments[first] is args[0]
+        objects: list[tuple[int | None, Any]] = []
+        if is_whole and parameters.has_instance(args):
             self.static[first] = args[0]
-            identities.append((None, Identity(args[0])))
-        if function._specs is not None:
-            self._fill_defaults(len(function._specs))
-        self.names = names = [name for name in self.arguments if name not in self.static]
-        values = tuple(self.arguments[name] for name in names)
+            objects.append((None, args[0]))
+        if parameters.specs is not None:
+            self._fill_defaults(len(parameters.specs))
+        self.names = names = [each for each in self.arguments if each not in self.static]
+        values = tuple(self.arguments[each] for each in names)
         self.specs: list[TensorSpec] | None = None
-        if function._specs is not None:
-            values = self._fit(values, function._specs)
+        if parameters.specs is not None:
+            values = self._fit(values, parameters.specs)
         found, self.structure = tree.flatten(values if context.scope else pack_lists(values))
-        self.references = {at: leaf for at, leaf in enumerate(found) if _is_reference(leaf)}
+        self.references = {at: leaf for at, leaf in enumerate(found) if not is_tensor_like(leaf)}
         self.leaves = [leaf for at, leaf in enumerate(found) if at not in self.references]
-        identities += [(at, Identity(leaf)) for at, leaf in self.references.items()]
-        details = tree.fine_points(self.structure)
+        references = tuple(
+            (at, Identity(each) if by_identity or isinstance(each, Variable) else type(each))
+            for at, each in [*objects, *self.references.items()]
+        )
         # Otherwise arguments go by position where they can, and both ways share one program.
-        keywords = frozenset(kwargs if function._keeps_keywords else ()).intersection(names)
-        self.key = _Key(tuple(names), keywords, static, tuple(identities), self.structure, details)
+        keywords = frozenset(kwargs if parameters.keeps_keywords else ()).intersection(names)
+        details = tree.fine_points(self.structure)
+        self.key = Key(tuple(names), keywords, static, references, self.structure, details)
+
+    def _kind(self, name: str) -> Any:
+        return self.parameters.signature.parameters[name].kind
+
+    def parts(self) -> list[Part]:
+        """In the order of their leaves, with `*args` and `**kwargs` spread out."""
+        structures = dict(zip(self.names, self.structure.children, strict=True))
+        found = []
+        for name, value in self.arguments.items():
+            structure, is_static = structures.get(name), name in self.parameters.static
+            if self._kind(name) not in (_POSITIONAL, _KEYWORDS):
+                found.append(Part(name, value, structure, is_static))
+                continue
+            values, keys = tree.split(value)
+            labels = keys.order if keys else [""] * len(values)
+            children = structure.children if structure else [None] * len(values)
+            found += [Part(*each, is_static) for each in zip(labels, values, children, strict=True)]
+        return found
+
+    def assembled(self, values: Sequence[Any]) -> tuple[tuple[Any, ...], dict[str, Any]]:
+        """The call's positional and named arguments, with `values` in the place of its parts."""
+        remaining, arguments = iter(values), {}
+        for name, value in self.arguments.items():
+            if self._kind(name) in (_POSITIONAL, _KEYWORDS):
+                detail = tree.split(value)[1]
+                arguments[name] = tree.join(type(value), detail, [next(remaining) for _ in value])
+            else:
+                arguments[name] = next(remaining)
+        named = {name: arguments.pop(name) for name in self.names if name in self.key.keywords}
+        bound = inspect.BoundArguments(self.parameters.signature, arguments)  # type: ignore[arg-type]
+        return bound.args, bound.kwargs | named
+
+    def with_leaves(self, leaves: Sequence[Any]) -> list[Any]:
+        """The values of its parts, with these in the place of their tensors."""
+        everything = list(leaves)
+        for at, reference in self.references.items():
+            everything.insert(at, reference)
+        remaining = iter(everything)
+        return [
+            part.value if part.structure is None else tree.unflatten(part.structure, remaining)
+            for part in self.parts()
+        ]
 
     def _fill_defaults(self, count: int) -> None:
         """Gives their defaults to the `count` parameters that an input_signature is for."""
-        parameters = self.function._signature.parameters
-        fixed = self.function._static | {*self.static}
+        parameters = self.parameters.signature.parameters
+        fixed = self.parameters.static | {*self.static}
         given = dict(self.arguments)
         for name in [name for name in parameters if name not in fixed][:count]:
             if parameters[name].default is not inspect.Parameter.empty:
                 given.setdefault(name, parameters[name].default)
         self.arguments = {name: given[name] for name in parameters if name in given}
+
+    def labels(self) -> list[str]:
+        """A name for each leaf, such as `state[0]`."""
+        pairs = zip(self.names, self.structure.children, strict=True)
+        labels = [name + path for name, layout in pairs for path in tree.paths(layout)]
+        return [label for at, label in enumerate(labels) if at not in self.references]
 
     def converted(self, convert: Callable[[Any], Any]) -> list[Any]:
         """`convert` of each leaf. An error says which argument is at fault."""
@@ -103,18 +196,17 @@ class Arguments:
         try:
             items.extend(map(convert, self.leaves))
         except TypeError as error:
-            pairs = zip(self.names, self.structure.children, strict=True)
-            labels = [name + path for name, layout in pairs for path in tree.paths(layout)]
-            label = [label for at, label in enumerate(labels) if at not in self.references]
-            if not isinstance(self.leaves[len(items)], np.ndarray | np.generic | Operators):
+            if not isinstance(self.leaves[len(items)], Operators) and not hasattr(
+                self.leaves[len(items)], "__array__"
+            ):
                 error.args = (f"{error}. To keep it a Python value, name it in static_argnames.",)
-            error.args = (f"{label[len(items)]} of {self.function._name}: {error}",)
+            error.args = (f"{self.labels()[len(items)]} of {self.parameters.name}: {error}",)
             raise
         return items
 
     def _fit(self, values: tuple[Any, ...], specs: tuple[Any, ...]) -> tuple[Any, ...]:
-        name = self.function._name
-        parameters = self.function._signature.parameters
+        name = self.parameters.name
+        parameters = self.parameters.signature.parameters
         gathers = (
             bool(values) and parameters[self.names[-1]].kind is inspect.Parameter.VAR_POSITIONAL
         )
@@ -148,35 +240,20 @@ class Arguments:
         fixed = len(values) - 1
         return (*fitted[:fixed], tuple(fitted[fixed:])) if gathers else tuple(fitted)
 
-    def invoke(self, leaves: Sequence[Any]) -> Any:
-        """Calls the Python function with `leaves` in place of the tensor arguments."""
-        leaves = list(leaves)
-        for at, reference in self.references.items():
-            leaves.insert(at, reference)
-        values = dict(zip(self.names, tree.unflatten(self.structure, leaves), strict=True))
-        arguments = {name: (values | self.static)[name] for name in self.arguments}
-        named = {name: arguments.pop(name) for name in self.names if name in self.key.keywords}
-        bound = inspect.BoundArguments(self.function._signature, arguments)  # type: ignore[arg-type]
-        return capture(self.function._fn)(*bound.args, **bound.kwargs, **named)
-
-    def inline(self) -> Any:
-        return tree.map(to_operand, self.invoke([to_operand(leaf) for leaf in self.leaves]))
-
-    def parameters(self) -> list[tuple[str, tree.Structure]]:
+    def signature_parts(self) -> list[tuple[str, tree.Structure]]:
+        """The parameters of a Computation."""
         if self.references:
             return [("argument", tree.flatten(self.leaves)[1])]
         return list(zip(self.names, self.structure.children, strict=True))
 
-    def binder(self) -> Callable[..., tuple[Any, ...]]:
-        """Lets a Computation be called as its function is, with the same static arguments."""
-        function, key = self.function._without_programs(), self.key
 
-        def bind_arguments(*args: Any, **kwargs: Any) -> tuple[Any, ...]:
-            call = Arguments(function, args, kwargs)
-            if call.key[:4] != key[:4]:
-                raise TypeError(f"{function._name} was traced for other static arguments")
-            return (
-                (call.leaves,) if call.references else tree.unflatten(call.structure, call.leaves)
-            )
+def binder(parameters: Parameters, key: Key) -> Callable[..., tuple[Any, ...]]:
+    """Lets a Computation be called as its function is, with the same static arguments."""
 
-        return bind_arguments
+    def bind_arguments(*args: Any, **kwargs: Any) -> tuple[Any, ...]:
+        call = Arguments(parameters, args, kwargs, by_identity=True)
+        if call.key[:4] != key[:4]:
+            raise TypeError(f"{parameters.name} was traced for other static arguments")
+        return (call.leaves,) if call.references else tree.unflatten(call.structure, call.leaves)
+
+    return bind_arguments

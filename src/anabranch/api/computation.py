@@ -2,20 +2,27 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
+from anabranch.arrays import host
 from anabranch.arrays.arguments import declared_shape, may_be_equal, with_sizes
 from anabranch.arrays.effects import escape
 from anabranch.arrays.packing import pack_lists
 from anabranch.backends.reference import interpret
+from anabranch.capture.calls import TakesTracedValues
+from anabranch.capture.forms import call_ours
+from anabranch.capture.heap import active
+from anabranch.capture.objects import lower
+from anabranch.capture.session import capture
 from anabranch.distributed.resident import on_host, result_tensor
 from anabranch.distributed.running import is_distributed, runner_for
 from anabranch.drawing.notebooks import svg_or_notice
 from anabranch.drawing.programs import picture_of_program
+from anabranch.ir import pickling
 from anabranch.ir.graph import Region
 from anabranch.ir.printer import print_region
 from anabranch.ir.types import TensorType
@@ -25,9 +32,9 @@ from anabranch.support.errors import UnsupportedError
 from anabranch.support.locks import new_lock
 from anabranch.tracing.cells import Exclusive, contents_of, store_all
 from anabranch.tracing.promotion import adopt, to_adopt, weak_fits
-from anabranch.tracing.recording import recordable
-from anabranch.tracing.replay import replay
-from anabranch.tracing.scopes import scope_for
+from anabranch.tracing.recording import recordable, recording
+from anabranch.tracing.replay import Replay, replay
+from anabranch.tracing.scopes import context, scope_for
 from anabranch.tracing.shapes import sizes
 from anabranch.tracing.staging import Program, as_operand, trace_program
 from anabranch.tracing.tensor import Tensor, to_dtype, type_of
@@ -78,7 +85,18 @@ def fit_argument(argument: Any, expected: TensorType, name: str) -> Tensor:
     )
 
 
-class Computation:
+class Source(NamedTuple):
+    """The function that a Computation was traced from."""
+
+    bind: Callable[..., tuple[Any, ...]]  # gives one value for each of its parameters
+    is_current: Callable[[], bool]  # whether the program still means what the function does
+    function: Callable[..., Any]  # serves the calls if not
+    obstacle: str | None  # why the program cannot be exported, or called from a Builder
+    trace_for_xla: Callable[[], Computation] | None  # if it depends on the type of its device
+    remade: Callable[[], tuple[Any, ...]]  # for pickling
+
+
+class Computation(TakesTracedValues):
     """A traced program. Call it, or print it to see its IR."""
 
     def __init__(
@@ -89,14 +107,13 @@ class Computation:
         result: tree.Structure,
         weak_results: Sequence[bool],
         engine: str,
-        bind_arguments: Callable[..., tuple[Any, ...]] | None = None,
-        trace_for_xla: Callable[[], Computation] | None = None,
+        source: Source | None = None,
         fastmath: bool = False,
+        in_place: Mapping[int, int] | None = None,
     ) -> None:
         """Users get one from `Function.trace` or `Builder.build`.
 
-        `bind_arguments` turns a call's arguments into one value for each of `parameters`.
-        `trace_for_xla` is given if the program depends on the type of its device.
+        `in_place` maps a parameter to the result that a run leaves in that argument.
         """
         self.name = name
         self._program = program
@@ -104,16 +121,13 @@ class Computation:
         self._result = result
         self._weak_results = tuple(weak_results)
         self._engine, self._fastmath = engine, fastmath
-        self._bind_arguments = bind_arguments
-        self._trace_for_xla = trace_for_xla
+        self._source, self._in_place = source, dict(in_place or {})
         self._cell_types = [cell.content.type for cell in program.reads]
         self._lock = new_lock()
         self._simplified: Region | None = None
         self._executable: Any = None
         self._is_distributed = is_distributed(program.region)
         self._runners: dict[str, Any] = {}
-        self._repeat: Callable[..., Any] | None = None
-        self._watches: list[Any] = []  # on the objects that it was traced for
 
     @property
     def _input_names(self) -> list[str]:
@@ -142,7 +156,10 @@ class Computation:
                 from anabranch.backends.llvm.executable import Executable
 
                 self._executable = Executable(
-                    self._program.region, lambda: self._region, fastmath=self._fastmath
+                    self._program.region,
+                    lambda: self._region,
+                    fastmath=self._fastmath,
+                    in_place=self._in_place,
                 )
             return self._executable
 
@@ -150,10 +167,33 @@ class Computation:
         """False once a variable that it reads has been given another shape."""
         return self._cell_types == [cell.content.type for cell in self._program.reads]
 
+    def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
+        if context.scope is not None and active.trace is not None:
+            return capture(self)(*args, **kwargs)
+        source = self._source
+        if source is None or source.is_current() or recording.recorder is not None:
+            return host.on_host(self._call(*args, **kwargs))
+        tensors = self._fitted(args, kwargs)
+        with scope_for(tensors) as scope:
+            return self._inline(tensors) if scope else source.function(*args, **kwargs)
+
+    def _call_in_trace(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+        if self._source is None:
+            return call_ours(self._call, args, kwargs)
+        self._fitted(lower(args), lower(kwargs))
+        return active.call(self._source.function, args, kwargs)
+
     @recordable
-    def __call__(self, *args: Any, **kwargs: Any) -> Any:
-        if self._bind_arguments is not None:
-            args = self._bind_arguments(*args, **kwargs)
+    def _call(self, *args: Any, **kwargs: Any) -> Any:
+        tensors = self._fitted(args, kwargs)
+        with scope_for(tensors) as scope:
+            if scope is not None:
+                return self._inline(tensors)
+        return self._run([tensor._concrete("run it") for tensor in tensors])
+
+    def _fitted(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> list[Tensor]:
+        if self._source is not None:
+            args = self._source.bind(*args, **kwargs)
         elif kwargs or len(args) != len(self._parameters):
             count = len(self._parameters)
             raise TypeError(f"{self.name} takes {count} positional arguments, found {len(args)}")
@@ -167,16 +207,22 @@ class Computation:
                 raise TypeError(f"{self.name} was built for another structure{where}")
             leaves += found
         params = self._program.region.params
-        tensors = [
+        return [
             fit_argument(leaf, param.tensor_type, f"{name} of {self.name}")
             for leaf, param, name in zip(leaves, params, self._input_names, strict=False)
         ]
-        with scope_for(tensors) as scope:
-            if scope is not None:
-                return self._inline(tensors)
-        return self._run([tensor._concrete("run it") for tensor in tensors])
+
+    def _is_current(self) -> bool:
+        return self._fits_variables() and (self._source is None or self._source.is_current())
+
+    def _expect_to_stand_alone(self) -> None:
+        if self._source is not None and self._source.obstacle:
+            raise UnsupportedError(f"{self.name} {self._source.obstacle}.")
+        if not self._fits_variables():
+            raise ValueError(f"a variable of {self.name} has changed its shape: trace it again")
 
     def _inline(self, arguments: Sequence[Any]) -> Any:
+        self._expect_to_stand_alone()
         program, own = self._program, len(self._weak_results)
         results = replay(program.region, [*arguments, *(cell.read() for cell in program.reads)])
         for cell, value in zip(program.writes, results[own:], strict=True):
@@ -184,21 +230,29 @@ class Computation:
         return tree.unflatten(self._result, map(as_operand, results, self._weak_results))
 
     def _run(self, arrays: list[Array]) -> Any:
+        results = map(result_tensor, self._results(arrays), self._weak_results)
+        return tree.unflatten(self._result, results)
+
+    def _results(self, arrays: list[Array]) -> list[Array]:
         """Runs on arrays of the right types. Variables change only if the whole run succeeds."""
         program, own = self._program, len(self._weak_results)
         # Programs that meet in a collective must be free to run at the same time.
         with Exclusive(() if self._is_distributed else program.writes):
             results = self._execute(arrays + contents_of(program.reads))
             store_all(program.writes, map(on_host, results[own:]))
-        return tree.unflatten(self._result, map(result_tensor, results, self._weak_results))
+        return results[:own]
 
     def _execute(self, arrays: list[Array]) -> list[Array]:
         if self._is_distributed:
-            return self._distributed(self._engine).run(arrays)
-        arrays = [on_host(array) for array in arrays]
-        if self._engine == "native":
-            return self._native().run(arrays)
-        return [np.array(result, order="C") for result in interpret(self._region, arrays)]
+            results = self._distributed(self._engine).run(arrays)
+        elif self._engine == "native":
+            return self._native().run([on_host(array) for array in arrays])
+        else:
+            found = interpret(self._region, [on_host(array) for array in arrays])
+            results = [np.array(result, order="C") for result in found]
+        for parameter, at in self._in_place.items():
+            arrays[parameter][...] = on_host(results[at])
+        return [result for at, result in enumerate(results) if at not in self._in_place.values()]
 
     def llvm_ir(self) -> str:
         """The optimised LLVM IR of the native engine."""
@@ -215,7 +269,8 @@ class Computation:
         return stablehlo_text(*self._for_xla()._for_export())
 
     def _for_xla(self) -> Computation:
-        return self._trace_for_xla() if self._trace_for_xla else self
+        trace = self._source and self._source.trace_for_xla
+        return trace() if trace else self
 
     def _for_export(
         self, inputs: Sequence[str] | None = None, outputs: Sequence[str] | None = None
@@ -228,8 +283,7 @@ class Computation:
                 " no state. Take the value as an argument and return the new one, or export a"
                 " GraphDef."
             )
-        if not self._fits_variables():
-            raise ValueError(f"a variable of {self.name} has changed its shape: trace it again")
+        self._expect_to_stand_alone()
         if program.reads:
             values = [cell.content for cell in program.reads]
             types = [param.type for param in region.params[: -len(values)]]
@@ -241,6 +295,14 @@ class Computation:
             inputs = [name + "_in" * (name in outputs) for name in self._input_names]
         return region, self.name, inputs, outputs
 
+    def __reduce__(self) -> tuple[Any, ...]:
+        if self._source is not None:
+            return self._source.remade()
+        if self._program.reads or self._program.writes:
+            raise TypeError(f"{self.name} uses a Variable, which it cannot take with it")
+        fields = self._parameters, self._result, self._weak_results, self._engine
+        return _unpickled, (self.name, pickling.flattened(self._program.region), *fields)
+
     def _repr_svg_(self) -> str:
         parts = self._program, self._region, self._input_names, self._result
         return svg_or_notice(picture_of_program(self.name, *parts))
@@ -251,3 +313,7 @@ class Computation:
     def __repr__(self) -> str:
         pairs = zip(self._input_names, self._program.region.params, strict=False)
         return f"<Computation {self.name}({', '.join(f'{n}: {p.type}' for n, p in pairs)})>"
+
+
+def _unpickled(name: str, flat: tuple[Any, ...], *fields: Any) -> Computation:
+    return Computation(name, Program(Replay().program(pickling.restored(flat))), *fields)

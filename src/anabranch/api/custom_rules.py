@@ -16,7 +16,9 @@ from anabranch.api.differentiable import fit_derivatives
 from anabranch.api.function import Function, global_name
 from anabranch.api.wrapping import compile_like, engine_of, expect_function, fastmath_of, name_of
 from anabranch.arrays.control import flatten_operands
-from anabranch.capture import capture
+from anabranch.capture.frames import Closure
+from anabranch.capture.session import capture
+from anabranch.capture.values import Traced, held_tensors
 from anabranch.ir.graph import Value
 from anabranch.passes.autodiff.custom import CustomRule
 from anabranch.support import tree
@@ -40,7 +42,7 @@ def checkpoint(f: AnyFunction) -> Function:
 
         def body(_: list[Operand]) -> list[Operand]:
             nonlocal structure
-            results, structure = flatten_operands(capture(f)(*args, **kwargs))
+            results, structure = flatten_operands(capture(f, is_once=True)(*args, **kwargs))
             return results
 
         outputs = stage_call([], body, checkpoint="function")
@@ -127,6 +129,10 @@ def _closed_over(roots: list[Any]) -> list[Value]:
             value = context.stand_ins.get(unwrap(item), unwrap(item))
             if context.scope.sees(value.scope):
                 found[unwrap(item)] = None
+        elif isinstance(item, Traced):
+            pending += held_tensors(item)
+        elif isinstance(item, Closure):
+            pending += [*item.enclosed().values(), item.__defaults__]
         elif isinstance(item, list | tuple | dict):
             pending += item.values() if isinstance(item, dict) else item
         elif isinstance(item, functools.partial):

@@ -1,10 +1,9 @@
-"""`function`: tracing a Python function once for each kind of arguments, and running the result."""
+"""`function`: tracing a Python function once for each kind of call, and running the result."""
 
 from __future__ import annotations
 
-import copy
+import dataclasses
 import functools
-import gc
 import inspect
 import sys
 import types
@@ -12,28 +11,30 @@ import weakref
 from collections.abc import Callable, Sequence
 from typing import Any, overload
 
-import numpy as np
-
-from anabranch.api.arguments import Arguments
-from anabranch.api.computation import Computation, TensorSpec, check_engine
+from anabranch.api.arguments import Arguments, Parameters, binder
+from anabranch.api.compiled_call import CompiledCall, engine_array
+from anabranch.api.computation import Computation, Source, TensorSpec, check_engine
 from anabranch.api.dispatch import repeater
-from anabranch.arrays.control import flatten_operands
+from anabranch.api.keys import Identity
+from anabranch.api.tracing import Kind, trace_alone, trace_for_running
 from anabranch.arrays.devices import ANY_XLA_DEVICE, placed_on
-from anabranch.arrays.packing import pack_lists
-from anabranch.capture import shorten_traceback
-from anabranch.distributed.resident import Resident
-from anabranch.ir.types import TensorType
+from anabranch.arrays.host import is_foreign_array
+from anabranch.capture.calls import TakesTracedValues
+from anabranch.capture.constants import Lessons
+from anabranch.capture.guards import Op, run_guards
+from anabranch.capture.heap import active
+from anabranch.capture.objects import lower, with_same_arrays
+from anabranch.capture.session import capture
+from anabranch.capture.tracebacks import shorten_traceback
 from anabranch.support import tree
 from anabranch.support.caching import LruCache
-from anabranch.tracing.operators import Operators
 from anabranch.tracing.recording import name_the_line, recording
 from anabranch.tracing.scopes import context, scope_for
-from anabranch.tracing.staging import trace_program
-from anabranch.tracing.tensor import Tensor, to_dtype, to_tensor, with_weakness
+from anabranch.tracing.tensor import is_weak, to_tensor
 
-_CACHED_COMPUTATIONS = 128
+_CACHED_KINDS_OF_CALL = 128
+_PROGRAMS_FOR_ONE_KIND = 64
 _REPEATED_CALLS = 6
-_GATHERING = inspect.Parameter.VAR_POSITIONAL, inspect.Parameter.VAR_KEYWORD
 
 
 @overload
@@ -50,8 +51,8 @@ def function(  # type: ignore[misc]
 ) -> Any:
     """Compiles `fn` once for each structure, types and shapes of its arguments.
 
-    Captured arrays and numbers are copied when it is traced: only arguments and Variables stay
-    live. With an `input_signature` of `TensorSpec`s it compiles once. Arguments named in
+    It returns what `fn` returns and changes what `fn` changes, or else raises UnsupportedError.
+    With an `input_signature` of `TensorSpec`s it compiles once. Arguments named in
     `static_argnames` stay Python values, and each new one compiles again. `fastmath` lets
     arithmetic round differently from NumPy's, for speed.
     """
@@ -68,7 +69,15 @@ def _signature_of(fn: Callable[..., Any]) -> inspect.Signature:
         return inspect.signature(lambda *args, **kwargs: None)
 
 
-class Function:
+@dataclasses.dataclass
+class _Programs:
+    """Those for one kind of arguments, which their guards tell apart. The last used comes first."""
+
+    lessons: Lessons = dataclasses.field(default_factory=Lessons)
+    calls: list[CompiledCall] = dataclasses.field(default_factory=list)
+
+
+class Function(TakesTracedValues):
     """A Python function that compiles when it is called."""
 
     def __init__(
@@ -82,62 +91,49 @@ class Function:
         if not callable(fn):
             raise TypeError(f"ab.function needs a function, found {type(fn).__name__}")
         functools.update_wrapper(self, fn, updated=())
-        self._fn = fn
-        self._name = getattr(fn, "__name__", type(fn).__name__)
-        self._engine, self._fastmath = engine, fastmath
-        self._signature = _signature_of(fn)
-        self._static = {static_argnames} if isinstance(static_argnames, str) else {*static_argnames}
-        if unknown := self._static - set(self._signature.parameters):
-            raise ValueError(f"{self._name} has no parameter {min(unknown)!r} to make static")
-        self._specs = None if input_signature is None else _checked_specs(input_signature)
-        self._computations = LruCache[Computation](_CACHED_COMPUTATIONS)
-        self._repeats: tuple[Callable[..., Any], ...] = ()
-        self._keyword_repeats: dict[tuple[str, ...], tuple[Callable[..., Any], ...]] = {}
-        self._is_method = next(iter(self._signature.parameters), None) == "self"
-        self._keeps_keywords = tells_keywords_apart(fn)
+        self._fn, self._engine, self._fastmath = fn, engine, fastmath
+        name, signature = getattr(fn, "__name__", type(fn).__name__), _signature_of(fn)
+        static = frozenset(
+            [static_argnames] if isinstance(static_argnames, str) else static_argnames
+        )
+        if unknown := static - set(signature.parameters):
+            raise ValueError(f"{name} has no parameter {min(unknown)!r} to make static")
+        specs = None if input_signature is None else _checked_specs(input_signature)
+        is_method = next(iter(signature.parameters), None) == "self"
+        self._parameters = Parameters(
+            name, signature, static, specs, is_method, tells_keywords_apart(fn)
+        )
+        self._start_afresh()
+
+    def _start_afresh(self) -> None:
+        self._programs = LruCache[_Programs](_CACHED_KINDS_OF_CALL)
+        self._computations = LruCache[tuple[Computation, list[Any]]](_CACHED_KINDS_OF_CALL)
+        # By the number of positional arguments, or by that and the names of the others.
+        self._repeats: dict[Any, tuple[Callable[..., Any], ...]] = {}
 
     def __set_name__(self, owner: type, name: str) -> None:
-        self._is_method = True
+        self._parameters.is_method = True
 
     def __get__(self, instance: Any, owner: type | None = None) -> Any:
         return self if instance is None else _BoundFunction(self, instance)
-
-    def _has_instance(self, args: tuple[Any, ...]) -> bool:
-        """Whether the first argument is a method's `self`, whose attributes count as captured.
-
-        A dataclass or a named tuple is an argument like any other, unless there is a signature.
-        """
-        if not (self._is_method and args):
-            return False
-        if isinstance(args[0], np.ndarray | np.generic | Operators | int | float):
-            return False
-        kind = tree.flatten(args[0])[1].kind
-        if self._specs is not None and kind not in (tuple, list, dict):
-            return True
-        return kind in ("leaf", "static")
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
         if recording.recorder is not None:
             return recording.recorder.record(self, args, kwargs)
         if context.scope is None and context.device is None:
-            repeats, given = self._repeats, args
-            if kwargs:
-                repeats = self._keyword_repeats.get(tuple(kwargs), ())
-                given = (*args, *kwargs.values())
-            for repeat in repeats:
-                result = repeat(*given)
+            form = (len(args), *kwargs) if kwargs else len(args)
+            for repeat in self._repeats.get(form, ()):
+                result = repeat(*args, *kwargs.values())
                 if result is not NotImplemented:
                     return result
         try:
-            call = Arguments(self, args, kwargs)
+            if context.scope is not None:
+                return capture(self)(*args, **kwargs)
+            call = Arguments(self._parameters, args, kwargs)
             with scope_for(call.leaves) as scope:
                 if scope is not None:
-                    return call.inline()
-            arrays = call.converted(_argument_array)
-            computation = self._computation(call, arrays)
-            if self._engine == "native" and context.device is None:
-                self._remember(call, computation, args, kwargs)
-            return computation._run(arrays)
+                    return capture(self)(*args, **kwargs)
+            return self._run(call, len(args), kwargs)
         except Exception as error:
             if isinstance(error, TypeError | ValueError):
                 name_the_line(error)
@@ -145,127 +141,164 @@ class Function:
                 shorten_traceback(error)
             raise
 
-    def _remember(
-        self,
-        call: Arguments,
-        computation: Computation,
-        args: tuple[Any, ...],
-        kwargs: dict[str, Any],
-    ) -> None:
-        """Lets the next call like this one go straight to native code."""
-        if computation._is_distributed:
-            return
-        names, args = list(call.arguments), (*args, *kwargs.values())
-        if any(map(self._gathers, names)):
-            if kwargs or any(map(self._gathers, call.static)):
-                return
-        elif len(names) != len(args) or names[len(names) - len(kwargs) :] != list(kwargs):
-            return
-        if computation._repeat is None:
-            static = {at for at, name in enumerate(names) if name in call.static}
-            given = tree.leaves([arg for at, arg in enumerate(args) if at not in static])
-            if len(given) != len(call.leaves) + len(call.references):
-                return
-            weak = [None if call.specs else _is_weak(leaf) for leaf in call.leaves]
-            computation._repeat = repeater(computation, args, static, call.has_instance, weak)
-        earlier = self._keyword_repeats.get(tuple(kwargs), ()) if kwargs else self._repeats
-        others = (repeat for repeat in earlier if repeat is not computation._repeat)
-        repeats = (computation._repeat, *others)[:_REPEATED_CALLS]
-        if kwargs:
-            self._keyword_repeats[tuple(kwargs)] = repeats
-        else:
-            self._repeats = repeats
+    def _call_in_trace(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+        if self._parameters.specs is not None:
+            given = Arguments(dataclasses.replace(self._parameters, specs=None), args, kwargs)
+            call = Arguments(self._parameters, lower(args), lower(kwargs))
+            originals = {part.label: part.value for part in given.parts()}
+            fitted = call.with_leaves(call.leaves)
+            pairs = zip(call.parts(), fitted, strict=True)
+            args, kwargs = call.assembled(
+                [with_same_arrays(originals.get(part.label), value) for part, value in pairs]
+            )
+        return active.call(active.trace.outside.held(self._fn), args, kwargs)
 
-    def _gathers(self, name: str) -> bool:
-        """Whether a parameter is `*args` or `**kwargs`."""
-        return self._signature.parameters[name].kind in _GATHERING
+    def _run(self, call: Arguments, count: int, kwargs: dict[str, Any]) -> Any:
+        arrays = call.converted(engine_array)
+        kinds, parts = _kinds(call, arrays), call.parts()
+        values = [part.value for part in parts]
+        with self._programs.lock:
+            key = call.key, kinds, context.device
+            programs = self._programs.get(key) or _Programs()
+            for compiled in programs.calls:
+                if found := compiled.matches(values):
+                    break
+            else:
+                traced = trace_for_running(self._fn, call, kinds, programs.lessons)
+                compiled = CompiledCall(self._parameters.name, traced, self._engine, self._fastmath)
+                compiled.watches = self._watches(call, compiled.guards)
+                found = compiled.matches(values)
+            if found is None:
+                raise RuntimeError("what the function captures changed while it was being traced")
+            others = [each for each in programs.calls if each is not compiled]
+            programs.calls = [compiled, *others][:_PROGRAMS_FOR_ONE_KIND]
+            self._programs.put(key, programs)
+        is_in_order = [part.label for part in parts[count:]] == list(kwargs)
+        if is_in_order and self._engine == "native" and context.device is None:
+            self._remember(compiled, (count, *kwargs) if kwargs else count)
+        return compiled.run(arrays, *found)
+
+    def _remember(self, compiled: CompiledCall, form: Any) -> None:
+        """Lets the next call like this one go straight to native code."""
+        compiled.repeat = compiled.repeat or repeater(compiled)
+        if compiled.repeat is not None:
+            others = (each for each in self._repeats.get(form, ()) if each is not compiled.repeat)
+            self._repeats[form] = (compiled.repeat, *others)[:_REPEATED_CALLS]
+
+    def _watches(self, call: Arguments, guards: Sequence[Any]) -> list[Any]:
+        """For as long as they are kept, the programs of objects that die are dropped."""
+        forget = functools.partial(_forget_the_dead, weakref.ref(self))
+        held = [guard.operand() for guard in guards if guard.op is Op.IS_REFERENT]
+        named = [each for _, each in call.key.references if isinstance(each, Identity)]
+        return [each.watch(forget) for each in [*named, *map(Identity, held)]]
 
     def trace(self, /, *args: Any, **kwargs: Any) -> Computation:
         """The program for these arguments. A `TensorSpec` may stand for any of them."""
-        if self._specs is not None and not kwargs and len(args) == self._has_instance(args):
-            args += tuple(self._specs)
-        call = Arguments(self, args, kwargs)
-        leaves = call.converted(lambda x: x if isinstance(x, TensorSpec) else to_tensor(x))
-        return self._computation(call, leaves)
-
-    def _computation(self, call: Arguments, leaves: Sequence[Any]) -> Computation:
-        specs = call.specs or leaves
-        kinds = tuple(
-            (spec.dtype, spec.shape, call.specs is None and _is_weak(leaf))
-            for spec, leaf in zip(specs, call.leaves, strict=True)
-        )
+        parameters = self._parameters
+        if (
+            parameters.specs is not None
+            and not kwargs
+            and len(args) == parameters.has_instance(args)
+        ):
+            args += parameters.specs
+        call = Arguments(parameters, args, kwargs, by_identity=True)
+        kinds = _kinds(call, call.converted(_described))
         key = call.key, kinds, context.device
         with self._computations.lock:
-            computation = self._computations.get(key)
-            if computation is None or not computation._fits_variables():
-                computation = self._trace(call, kinds)
-                forget = functools.partial(_forget_the_dead, weakref.ref(self))
-                computation._watches = [each.watch(forget) for _, each in call.key.identities]
-                self._computations.put(key, computation)
+            computation, _ = self._computations.get(key) or (None, None)
+            if computation is None or not computation._is_current():
+                try:
+                    computation = self._trace_alone(call, kinds)
+                except Exception as error:
+                    shorten_traceback(error)
+                    raise
+                self._computations.put(key, (computation, self._watches(call, ())))
         return computation
 
-    def _trace(self, call: Arguments, kinds: Sequence[tuple[Any, Any, bool]]) -> Computation:
-        results: list[Any] = []
-        structure, device, assumes_a_cpu = tree.LEAF, context.device, False
-        inputs = [TensorType(dtype, shape) for dtype, shape, _ in kinds]
-
-        def invoke(params: list[Tensor]) -> tuple[list[Any], tree.Structure]:
-            pairs = zip(params, kinds, strict=True)
-            weak = [with_weakness(param, kind[2]) for param, kind in pairs]
-            with placed_on(device):
-                return flatten_operands(pack_lists(call.invoke(weak)))
-
-        def flat(params: list[Tensor]) -> list[Any]:
-            nonlocal results, structure, assumes_a_cpu
-            results, structure = invoke(params)
-            assumes_a_cpu = context.scope is not None and context.scope.assumes_a_cpu
-            if _keeps_a_variable():
-                # A later call might find it there, as after `if self.v is None: self.v = ...`.
-                # Another trace shows that, by refusing a variable that is not its own.
-                trace_program(lambda params: invoke(params)[0], inputs)
-            return results
-
-        program = trace_program(flat, inputs)
-        weak_results = [result._weak for result in results]
+    def _trace_alone(self, call: Arguments, kinds: tuple[Kind, ...]) -> Computation:
+        traced = trace_alone(self._fn, call, kinds)
+        guards, is_fixed = traced.guards, not (traced.obstacle or traced.may_go_stale)
+        bare, original = self._like(call, kinds), weakref.ref(self)
+        samples = [
+            x if is_weak(x) else TensorSpec(k.shape, k.dtype)
+            for x, k in zip(call.leaves, kinds, strict=True)
+        ]
+        args, kwargs = call.assembled(call.with_leaves(samples))
 
         def trace_for_xla() -> Computation:
             with placed_on(ANY_XLA_DEVICE):
-                return self._trace(call, kinds)
+                return bare.trace(*args, **kwargs)
 
-        return Computation(
-            self._name,
-            program,
-            call.parameters(),
-            structure,
-            weak_results,
-            self._engine,
-            call.binder(),
-            trace_for_xla if assumes_a_cpu else None,
-            self._fastmath,
+        source = Source(
+            binder(self._parameters, call.key),
+            lambda: is_fixed and run_guards(guards, ()) is not None,
+            bare,
+            traced.obstacle,
+            trace_for_xla if traced.assumes_a_cpu else None,
+            lambda: (_traced_again, (original() or bare, args, kwargs)),
         )
+        fields = call.signature_parts(), traced.structure, traced.weak_results, self._engine
+        return Computation(self._parameters.name, traced.program, *fields, source, self._fastmath)
 
-    def _without_programs(self) -> Function:
-        """A copy that a Computation can hold without making a cycle, which would delay freeing."""
-        bare = Function(self._fn, self._specs, tuple(self._static), self._engine, self._fastmath)
-        bare._is_method, bare._keeps_keywords = self._is_method, self._keeps_keywords
+    def _like(self, call: Arguments, kinds: Sequence[Kind]) -> Function:
+        """A copy that a Computation can hold without making a cycle, which would delay freeing.
+
+        If the call named types and not values, the copy takes those.
+        """
+        bare = object.__new__(type(self))
+        vars(bare).update(vars(self))
+        bare._start_afresh()
+        if any(isinstance(leaf, TensorSpec) for leaf in call.leaves) and not call.references:
+            values = call.with_leaves([TensorSpec(kind.shape, kind.dtype) for kind in kinds])
+            specs = [x for x, part in zip(values, call.parts(), strict=True) if part.structure]
+            bare._parameters = dataclasses.replace(self._parameters, specs=tuple(specs))
         return bare
 
     def __repr__(self) -> str:
-        return f"<anabranch function {self._name}>"
+        return f"<anabranch function {self._parameters.name}>"
 
     def __reduce__(self) -> Any:
         """By name if it decorates a function or a method, and else by the function it wraps."""
-        options = self._specs, tuple(self._static), self._engine, self._fastmath
-        return global_name(self) or (Function, (self._fn, *options))
+        options = self._parameters.specs, tuple(self._parameters.static), self._engine
+        return global_name(self) or (Function, (self._fn, *options, self._fastmath))
+
+
+def _described(leaf: Any) -> Any:
+    return leaf if isinstance(leaf, TensorSpec) else to_tensor(leaf)
+
+
+def _kinds(call: Arguments, tensors: Sequence[Any]) -> tuple[Kind, ...]:
+    return tuple(
+        Kind(
+            x.dtype,
+            x.shape,
+            not call.specs and is_weak(leaf),
+            type(leaf) if is_foreign_array(leaf) else None,
+        )
+        for x, leaf in zip(call.specs or tensors, call.leaves, strict=True)
+    )
+
+
+def _traced_again(function: Function, args: Any, kwargs: dict[str, Any]) -> Computation:
+    return function.trace(*args, **kwargs)
 
 
 def _forget_the_dead(owner: Callable[[], Function | None], _: Any) -> None:
     """Drops the programs for instances and Variables that are gone. It may run at any moment."""
-    if (function := owner()) is not None:
-        function._repeats, function._keyword_repeats = (), {}
-        function._computations.discard(
-            lambda key: any(x.item() is None for _, x in key[0].identities)
-        )
+    if (function := owner()) is None:
+        return
+
+    def is_stale(key: Any) -> bool:
+        named = (each for _, each in key[0].references if isinstance(each, Identity))
+        return any(each.item() is None for each in named)
+
+    function._repeats = {}
+    function._computations.discard(is_stale)
+    function._programs.discard(is_stale)
+    for programs in function._programs.values():
+        programs.calls = [
+            each for each in programs.calls if all(w() is not None for w in each.watches if w)
+        ]
 
 
 def function_behind(fn: Any) -> Any:
@@ -276,7 +309,7 @@ def function_behind(fn: Any) -> Any:
 def tells_keywords_apart(fn: Any) -> bool:
     """Whether it matters to `fn` which arguments are given by name, as it does to `vmap`."""
     owner = function_behind(fn.func if isinstance(fn, functools.partial) else fn)
-    return isinstance(owner, Function) and owner._keeps_keywords
+    return isinstance(owner, Function) and owner._parameters.keeps_keywords
 
 
 def global_name(wrapper: Any) -> str | None:
@@ -287,20 +320,19 @@ def global_name(wrapper: Any) -> str | None:
     return path if found is wrapper else None
 
 
-def _keeps_a_variable() -> bool:
-    """Whether a variable that the program being traced has made is still held somewhere."""
-    assert context.scope is not None
-    made = context.scope.variables
-    if any(variable() is not None for variable in made):
-        gc.collect()
-    return any(variable() is not None for variable in made)
+def _checked_specs(input_signature: Any) -> tuple[Any, ...]:
+    if not isinstance(input_signature, list | tuple) or not all(
+        isinstance(leaf, TensorSpec) for leaf in tree.leaves(input_signature)
+    ):
+        raise TypeError("input_signature must be a list with a TensorSpec for each argument")
+    return tuple(input_signature)
 
 
-class _BoundFunction:
+class _BoundFunction(TakesTracedValues):
     """A Function that is a method, with its instance."""
 
     def __init__(self, function: Function, instance: Any) -> None:
-        function._is_method = True
+        function._parameters.is_method = True
         self._function = function
         self._instance = instance
         self.__doc__ = function.__doc__
@@ -311,16 +343,26 @@ class _BoundFunction:
 
     @property
     def __name__(self) -> str:
-        return self._function._name
+        return self._function._parameters.name
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
         return self._function(self._instance, *args, **kwargs)
 
+    def _call_in_trace(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+        instance = active.trace.outside.held(types.MethodType(len, self._instance)).__self__
+        return self._function._call_in_trace((instance, *args), kwargs)
+
     def trace(self, /, *args: Any, **kwargs: Any) -> Computation:
         """The program for these arguments, which is called without the instance too."""
-        computation = copy.copy(self._function.trace(self._instance, *args, **kwargs))
-        assert computation._bind_arguments is not None
-        computation._bind_arguments = functools.partial(computation._bind_arguments, self._instance)
+        traced = self._function.trace(self._instance, *args, **kwargs)
+        source, computation = traced._source, object.__new__(Computation)
+        assert source is not None
+        vars(computation).update(vars(traced))
+        computation._source = source._replace(
+            bind=functools.partial(source.bind, self._instance),
+            function=_BoundFunction(source.function, self._instance),  # type: ignore[arg-type]
+            remade=lambda: (_traced_again, (self, args, kwargs)),
+        )
         return computation
 
     def __eq__(self, other: object) -> bool:
@@ -331,26 +373,3 @@ class _BoundFunction:
 
     def __repr__(self) -> str:
         return f"<anabranch method {self.__name__}>"
-
-
-def _checked_specs(input_signature: Any) -> tuple[Any, ...]:
-    if not isinstance(input_signature, list | tuple) or not all(
-        isinstance(leaf, TensorSpec) for leaf in tree.leaves(input_signature)
-    ):
-        raise TypeError("input_signature must be a list with a TensorSpec for each argument")
-    return tuple(input_signature)
-
-
-def _is_weak(leaf: Any) -> bool:
-    if isinstance(leaf, Tensor):
-        return leaf._weak
-    return isinstance(leaf, int | float) and not isinstance(leaf, np.generic)
-
-
-def _argument_array(leaf: Any) -> np.ndarray[Any, Any]:
-    """An argument as engines take it. Engines never write to one, so it need not be copied."""
-    if isinstance(leaf, Resident):
-        return leaf._buffer
-    if type(leaf) is np.ndarray:
-        return np.require(leaf, to_dtype(leaf.dtype), ["C", "A"])
-    return np.require(to_tensor(leaf)._concrete("run a function on it"), requirements=["C", "A"])

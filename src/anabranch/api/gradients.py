@@ -10,7 +10,7 @@ from anabranch import arrays
 from anabranch.api.differentiable import Traced, fit_derivatives, has_derivative
 from anabranch.api.function import Function
 from anabranch.api.wrapping import compile_like, engine_of, expect_function, fastmath_of, name_of
-from anabranch.capture import capture
+from anabranch.capture.session import capture
 from anabranch.ir.graph import Value
 from anabranch.ir.types import TensorType, is_float
 from anabranch.passes.autodiff.activity import has_rule
@@ -61,7 +61,9 @@ def _trace_by(
 
     def call(chosen: Any) -> Any:
         given = dict(zip(positions, [chosen] if isinstance(argnums, int) else chosen, strict=True))
-        return capture(f)(*(given.get(at, arg) for at, arg in enumerate(args)), **kwargs)
+        return capture(f, is_once=True)(
+            *(given.get(at, arg) for at, arg in enumerate(args)), **kwargs
+        )
 
     chosen = args[argnums] if isinstance(argnums, int) else tuple(args[at] for at in positions)
     return Traced(call, chosen, has_aux)
@@ -119,7 +121,7 @@ def jvp(f: AnyFunction, primals: Any, tangents: Any, has_aux: bool = False) -> t
         raise TypeError("primals and tangents must be tuples, with an entry for each argument")
 
     def forward_mode(primals: Any, tangents: Any) -> tuple[Any, ...]:
-        traced = Traced(lambda args: capture(f)(*args), primals, has_aux)
+        traced = Traced(lambda args: capture(f, is_once=True)(*args), primals, has_aux)
         given = fit_derivatives(tangents, traced.primals, traced.input_structure, "tangents")
         results, found = traced.push(given)
         value, aux = traced.finish(results)
@@ -143,7 +145,7 @@ def vjp(f: AnyFunction, *primals: Any, has_aux: bool = False) -> tuple[Any, ...]
         return traced.like_inputs(sweeps.pull(dict(enumerate(map(Seed, given)))))
 
     with scope_for(tree.leaves(primals)) as scope:
-        traced = Traced(lambda args: capture(f)(*args), primals, has_aux)
+        traced = Traced(lambda args: capture(f, is_once=True)(*args), primals, has_aux)
         arguments = [*traced.primals, *traced.state]
         if scope is not None:
             sweeps = traced.linearize(arguments)

@@ -14,7 +14,7 @@ from anabranch.arrays.arguments import flattened, product
 from anabranch.arrays.control import flatten_operands
 from anabranch.arrays.creation import positions
 from anabranch.arrays.slices import slice_axis
-from anabranch.capture import capture
+from anabranch.capture.session import capture
 from anabranch.ir.graph import Region, Value
 from anabranch.ir.types import TensorType, is_float
 from anabranch.passes.autodiff.custom import CustomRule
@@ -41,7 +41,7 @@ def implicit(residual: Callable[[Any], Any], x: Any) -> Any:
     with scope_for(leaves) as scope:
         if scope is None:
             return x
-        traced = Traced(capture(residual), x, has_aux=False)
+        traced = Traced(capture(residual, is_once=True), x, has_aux=False)
         region = traced.region
         if len(region.results) > len(traced.outputs):
             raise TypeError("the residual of ab.implicit cannot write to anything outside it")

@@ -1,5 +1,6 @@
 """The public names, other than the array functions and the files."""
 
+from anabranch.api import in_trace  # noqa: F401  (it tells the tracer about some of these)
 from anabranch.api.builder import Builder
 from anabranch.api.callbacks import callback
 from anabranch.api.computation import Computation, TensorSpec
@@ -15,8 +16,12 @@ from anabranch.arrays.tensor_array import TensorArray
 from anabranch.arrays.variables import Variable
 from anabranch.distributed.placement import device, devices
 from anabranch.support.errors import Error, ExecutionError, GraphError, UnsupportedError
-from anabranch.tracing.tensor import Tensor
+from anabranch.tracing.tensor import AnyTensor as Tensor
 
+CONTROL_FLOW = (
+    "case", "cond", "execute_fn_for_device", "fori_loop", "map_fn", "scan", "switch_case",
+    "while_loop",
+)  # fmt: skip
 __all__ = [
     "Builder",
     "Computation",

@@ -9,7 +9,12 @@ from anabranch import arrays
 from anabranch.api.function import Function
 from anabranch.api.wrapping import compile_like, expect_function, static_names
 from anabranch.arrays.control import common_length, flatten_operands, with_sizes_if_empty
-from anabranch.capture import capture
+from anabranch.capture.calls import TAKE_TRACED_VALUES
+from anabranch.capture.elements import assign
+from anabranch.capture.forms import call_element
+from anabranch.capture.heap import active
+from anabranch.capture.objects import lift, lower, rebuilt
+from anabranch.capture.values import Array
 from anabranch.ir.graph import Node, Value
 from anabranch.support import tree
 from anabranch.tracing.replay import Replay
@@ -35,7 +40,7 @@ def vmap(f: Callable[..., Any], in_axes: Any = 0, out_axes: Any = 0) -> Function
 
     def batched(*args: Any, **kwargs: Any) -> Any:
         fixed = {name: kwargs.pop(name) for name in static if name in kwargs}
-        leaves, structure = tree.flatten((args, kwargs))
+        leaves, structure = tree.flatten(rebuilt((args, kwargs), lambda leaf: leaf))
         axes = _leaf_axes((in_axes, 0), structure, "in_axes", "the arguments")
         sources = {
             at: _move_axis(to_tensor(leaf), axis, 0, "in_axes")
@@ -46,18 +51,28 @@ def vmap(f: Callable[..., Any], in_axes: Any = 0, out_axes: Any = 0) -> Function
             raise ValueError("vmap needs an argument to go along, but in_axes picks none")
 
         def element(index: Tensor) -> Any:
-            rows = [row(sources[at], index) if at in sources else x for at, x in enumerate(leaves)]
-            own_args, own_kwargs = tree.unflatten(structure, rows)
-            return capture(f)(*own_args, **own_kwargs, **fixed)
+            rows = {at: lift(row(source, index)) for at, source in sources.items()}
+            given = tree.unflatten(structure, [rows.get(at, x) for at, x in enumerate(leaves)])
+            own_args, own_kwargs = rebuilt(given, lambda leaf: leaf, is_ours=True)
+            result = active.call(active.trace.outside.held(f), own_args, own_kwargs | fixed)
+            written = {
+                at: x for at, x in rows.items() if isinstance(x, Array) and x.buffer.written_at
+            }
+            return lower((result, written))
 
         count = common_length(list(sources.values()), "the mapped axes")
-        return map_elements(count, element, out_axes)
+        results, written = map_elements(count, lambda at: call_element(element, at), out_axes)
+        for at, rows in written.items():
+            if isinstance(leaves[at], Array):
+                assign(leaves[at], _move_axis(rows, 0, axes[at] or 0, "in_axes"))
+        return lift(results)
 
+    TAKE_TRACED_VALUES[batched] = None
     return compile_like(batched, (vmap, f, in_axes, out_axes), keeps_keywords=True)
 
 
-def map_elements(count: Any, element: Callable[[Tensor], Any], out_axes: Any = 0) -> Any:
-    """Stages `element(index)` for each index below `count`, and stacks the results."""
+def map_elements(count: Any, element: Callable[[Tensor], Any], out_axes: Any) -> Any:
+    """Stages `element(index)`, which gives the result and more to stack, `count` times."""
     structure = tree.LEAF
     axes: list[int | None] = []
     shared: dict[int, Callable[[], Any]] = {}
@@ -67,10 +82,12 @@ def map_elements(count: Any, element: Callable[[Tensor], Any], out_axes: Any = 0
         results, structure = flatten_operands(element(index))
         if not all(isinstance(result, Tensor) for result in results):
             raise TypeError("a function under vmap returns a TensorArray; return its stack()")
-        axes = _leaf_axes(out_axes, structure, "out_axes", "the result")
+        axes = _leaf_axes(out_axes, structure.children[0], "out_axes", "the result")
+        paths = tree.paths(structure.children[0])
+        axes += [0] * (len(results) - len(axes))
         for at, axis in enumerate(axes):
             if axis is None:
-                shared[at] = _outside_the_map(results[at], index, tree.paths(structure)[at])
+                shared[at] = _outside_the_map(results[at], index, paths[at])
         return [result for result, axis in zip(results, axes, strict=True) if axis is not None]
 
     stacked = iter(with_sizes_if_empty(stage_map(count, [], body)))

@@ -29,7 +29,7 @@ def fastmath_of(fn: Any) -> bool:
 
 def static_names(fn: Any) -> tuple[str, ...]:
     owner = function_behind(fn)
-    return tuple(sorted(owner._static)) if isinstance(owner, Function) else ()
+    return tuple(sorted(owner._parameters.static)) if isinstance(owner, Function) else ()
 
 
 class _Transformed(Function):
@@ -58,5 +58,5 @@ def compile_like(
         transformed.__signature__ = inspect.signature(fn)  # type: ignore[attr-defined]
     compiled = _Transformed(transformed, None, static_names(fn), engine_of(fn), fastmath_of(fn))
     compiled._made_by = made_by
-    compiled._keeps_keywords = keeps_keywords or tells_keywords_apart(fn)
+    compiled._parameters.keeps_keywords = keeps_keywords or tells_keywords_apart(fn)
     return compiled

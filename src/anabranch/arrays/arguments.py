@@ -7,7 +7,6 @@ from typing import Any
 import numpy as np
 
 from anabranch.arrays.effects import require
-from anabranch.arrays.open_shapes import with_real_sizes
 from anabranch.ir.primitive import SIZE_MISMATCH
 from anabranch.primitives import elementwise
 from anabranch.tracing.operators import Operators
@@ -66,7 +65,7 @@ def many_axes(axes: Axes, rank: int) -> tuple[int, ...]:
 def as_sequence(items: Any) -> list[Any]:
     """The entries of a sequence or of an integer vector; anything else is a single entry."""
     if isinstance(items, list | tuple | range):
-        return list(with_real_sizes(items))
+        return list(items)
     if isinstance(items, Operators | np.ndarray) and to_tensor(items).ndim:
         return known_entries(items)
     return [items]

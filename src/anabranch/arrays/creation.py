@@ -20,8 +20,8 @@ from anabranch.tracing.tensor import (
     Tensor,
     check_device,
     from_array,
+    has_rules_of_its_own,
     holds_tensor,
-    is_masked,
     to_dtype,
     to_tensor,
     with_weakness,
@@ -36,7 +36,7 @@ def constant(value: Any, dtype: Any = None) -> Tensor:
     dtype = to_dtype(dtype)
     if isinstance(value, list | tuple) and holds_tensor(value):
         return stack([constant(item, dtype) for item in value])
-    if not holds_tensor([value]) and not is_masked(value):
+    if not holds_tensor([value]) and not has_rules_of_its_own(value):
         array = np.asarray(value)
         if array.dtype == np.float16:
             value = array.astype(np.float32)

@@ -107,8 +107,9 @@ def _extent(part: slice, size: SizeLike, step: int) -> tuple[SizeLike, SizeLike]
     return start, stop if same_size(start, 0) else most(minus(stop, start), 0)
 
 
-def _span(part: slice, size: SizeLike) -> tuple[SizeLike, SizeLike, SizeLike]:
+def slice_span(part: slice, size: SizeLike) -> tuple[SizeLike, SizeLike, SizeLike]:
     """The first index, the count and the step of a slice."""
+    part = _entry(part)
     step = 1 if part.step is None else part.step
     step = demand(step != 0, step, "the step of a slice cannot be 0")
     if isinstance(step, int):
@@ -169,7 +170,7 @@ def _select(x: Tensor, entries: list[tuple[int, Any]]) -> _Selection:
         if entry is None:
             found.view.append(1)
         elif isinstance(entry, slice):
-            found.cut(*_span(entry, shape[axis]))
+            found.cut(*slice_span(entry, shape[axis]))
             found.view.append(found.counts[-1])
         elif _is_mask(entry) and entry.ndim == 0:
             found.pick(nonzero(reshape_to(entry, [1]))[0], 1)
@@ -200,7 +201,7 @@ def _run_time_step(x: Tensor, entries: list[tuple[int, Any]]) -> tuple[int, Tens
     """A slice whose step is a tensor, as its axis, its indices and the key that remains."""
     for at, (axis, entry) in enumerate(entries):
         if isinstance(entry, slice) and isinstance(entry.step, Tensor):
-            start, count, step = _span(entry, sizes(x)[axis])
+            start, count, step = slice_span(entry, sizes(x)[axis])
             rest = tuple(_WHOLE if place == at else e for place, (_, e) in enumerate(entries))
             return axis, start + positions(count) * step, rest
     return None
@@ -221,7 +222,7 @@ def getitem(x: Any, key: Any) -> Tensor:
     return moveaxis(gather(view, selection.indices, wrap=True), *selection.index_axes())
 
 
-def _stretched(value: Tensor, shape: list[SizeLike]) -> Tensor:
+def stretched(value: Tensor, shape: list[SizeLike]) -> Tensor:
     extra = max(value.ndim - len(shape), 0)
     if extra and set(value.shape[:extra]) == {1}:
         value = reshape_to(value, sizes(value)[extra:])
@@ -242,7 +243,7 @@ def update(x: Any, key: Any, value: Any, mode: str = "set") -> Tensor:
         mask = reshape_to(mask, [*sizes(mask)] + [1] * (x.ndim - mask.ndim))
         return where(mask, _COMBINE[mode](x, value), x)
     selection = _select(x, entries)
-    value = _stretched(value, selection.shape())
+    value = stretched(value, selection.shape())
     if selection.indices:
         value = moveaxis(value, *reversed(selection.index_axes()))
         view = scatter(selection.read_view(x), selection.indices, value, mode, wrap=True)

@@ -20,6 +20,7 @@ from anabranch.arrays.arguments import (
 from anabranch.arrays.slices import box, slice_axis
 from anabranch.primitives import layout
 from anabranch.tracing import shapes
+from anabranch.tracing.operators import Operators
 from anabranch.tracing.promotion import promote
 from anabranch.tracing.recording import recordable
 from anabranch.tracing.scopes import bind
@@ -31,6 +32,11 @@ from anabranch.tracing.tensor import Tensor, to_tensor, with_weakness
 def shape(x: Any, /) -> tuple[SizeLike, ...]:
     """The sizes of `x`: an int where it is known when compiling, and otherwise a scalar tensor."""
     return sizes(x)
+
+
+def static_shape(x: Any, /) -> tuple[int | None, ...]:
+    """The sizes of `x` that are known when compiling, with None for each of the others."""
+    return x.shape if isinstance(x, Operators) else to_tensor(x).shape
 
 
 @recordable

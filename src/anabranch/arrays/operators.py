@@ -11,8 +11,9 @@ from typing import Any
 import numpy as np
 
 from anabranch import arrays as xp
-from anabranch.arrays import numpy_dispatch, open_shapes
+from anabranch.arrays import numpy_dispatch
 from anabranch.arrays.dtypes import API_VERSIONS
+from anabranch.arrays.host import At
 from anabranch.arrays.numpy.table import method_of
 from anabranch.ir.types import is_integer
 from anabranch.tracing.operators import Operators, methods_of
@@ -169,12 +170,6 @@ class _Methods(Operators):
     swapaxes = _numpy_method("swapaxes")
     var = _numpy_method("var")
 
-    def _shown(self, shape: tuple[int | None, ...]) -> tuple[int | None, ...]:
-        """What the property `shape` returns to the code that reads it."""
-        if None not in shape:
-            return shape
-        return open_shapes.shape_for(sys._getframe(2), self, shape)
-
     def _known(self, purpose: str) -> np.ndarray[Any, Any]:
         return self._as_tensor()._concrete(purpose)
 
@@ -276,9 +271,9 @@ class _Methods(Operators):
         return math.prod(xp.shape(self) if None in self.shape else self.shape)
 
     @property
-    def at(self) -> _At:
+    def at(self) -> At:
         """`x.at[index].set(value)` is a copy of `x` with `value` at `index`."""
-        return _At(self)
+        return At(self)
 
     def __array_namespace__(self, /, *, api_version: str | None = None) -> Any:
         if api_version is not None and api_version not in API_VERSIONS:
@@ -290,42 +285,3 @@ class _Methods(Operators):
 
     def __array_function__(self, fn: Any, types: Any, args: Any, kwargs: Any) -> Any:
         return numpy_dispatch.call_function(fn, args, kwargs)
-
-
-class _At:
-    __slots__ = ("_x",)
-
-    def __init__(self, x: Operators) -> None:
-        self._x = x
-
-    def __getitem__(self, key: Any) -> _Place:
-        return _Place(self._x, key)
-
-
-class _Place:
-    """Part of a tensor. Each method but `get` returns the whole tensor with that part changed."""
-
-    __slots__ = ("_key", "_x")
-
-    def __init__(self, x: Operators, key: Any) -> None:
-        self._x, self._key = x, key
-
-    def get(self) -> Tensor:
-        return self._x[self._key]
-
-    def set(self, value: Any) -> Tensor:
-        """Of repeated indices, the last wins."""
-        return xp.update(self._x, self._key, value, "set")
-
-    def add(self, value: Any) -> Tensor:
-        """Repeated indices accumulate, here and in `multiply`, `min` and `max`."""
-        return xp.update(self._x, self._key, value, "add")
-
-    def multiply(self, value: Any) -> Tensor:
-        return xp.update(self._x, self._key, value, "mul")
-
-    def min(self, value: Any) -> Tensor:
-        return xp.update(self._x, self._key, value, "min")
-
-    def max(self, value: Any) -> Tensor:
-        return xp.update(self._x, self._key, value, "max")

@@ -137,6 +137,7 @@ from anabranch.arrays.manipulation import (
     shape,
     squeeze,
     stack,
+    static_shape,
     tile,
     unstack,
 )
@@ -189,8 +190,9 @@ __all__ = [
     "multiply", "nan", "negative", "newaxis", "nextafter", "nonzero", "not_equal", "ones",
     "ones_like", "permute_dims", "pi", "positive", "pow", "prod", "real", "reciprocal", "remainder",
     "repeat", "reshape", "result_type", "roll", "round", "searchsorted", "shape", "sigmoid", "sign",
-    "signbit", "sin", "sinh", "softmax", "sort", "sqrt", "square", "squeeze", "stack", "std",
-    "subtract", "sum", "take", "take_along_axis", "tan", "tanh", "tensordot", "tile", "top_k",
+    "signbit", "sin", "sinh", "softmax", "sort", "sqrt", "square", "squeeze", "stack",
+    "static_shape", "std", "subtract", "sum", "take", "take_along_axis", "tan", "tanh", "tensordot",
+    "tile", "top_k",
     "tril", "triu", "trunc", "uint8", "uint16", "uint32", "uint64", "unique_all", "unique_counts",
     "unique_inverse", "unique_values", "unstack", "var", "vecdot", "where", "zeros", "zeros_like",
 ]  # fmt: skip

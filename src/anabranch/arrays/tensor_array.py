@@ -13,6 +13,7 @@ from anabranch.arrays.arguments import declared_shape, demand, may_be_equal, pro
 from anabranch.arrays.creation import positions
 from anabranch.arrays.effects import require
 from anabranch.arrays.gathering import as_indices, position
+from anabranch.arrays.host import exposed
 from anabranch.arrays.slices import slice_axis, write_box
 from anabranch.ir.types import BOOL, INT64, TensorType
 from anabranch.support import tree
@@ -96,6 +97,7 @@ class TensorArray:
     def _size(self) -> SizeLike:
         return as_size(self._items.length()) if self._extent is None else sizes(self._extent)[0]
 
+    @exposed
     @recordable
     def size(self) -> Tensor:
         """The number of elements, written or not."""
@@ -130,6 +132,7 @@ class TensorArray:
             index = position(index, self._size(), wrap=False)
         return self._with(self._items.set(index, self._element(value)))
 
+    @exposed
     @recordable
     def read(self, index: Any) -> Tensor:
         """The element at `index`, which does not count from the end."""
@@ -158,6 +161,7 @@ class TensorArray:
         first = control.while_loop(lambda i: (i < size) & ~self._items.has(i), lambda i: i + 1, 0)
         return xp.zeros_like(self._items.get(xp.where(first < size, first, unwritten)))
 
+    @exposed
     @recordable
     def stack(self) -> Tensor:
         """All the elements, along a new first axis."""
@@ -166,6 +170,7 @@ class TensorArray:
             return require(False, self._placeholder()[None], message)
         return control.map_fn(self._read, positions(self._size()))
 
+    @exposed
     @recordable
     def gather(self, indices: Any) -> Tensor:
         """The elements at `indices`, along a new first axis."""
@@ -196,6 +201,7 @@ class TensorArray:
 
         return self._with(control.fori_loop(0, count, put, self._no_items()), count)
 
+    @exposed
     @recordable
     def concat(self) -> Tensor:
         """All the elements, joined along their first axis."""

@@ -2,19 +2,21 @@
 
 from __future__ import annotations
 
-import weakref
+import inspect
 from collections.abc import Iterator
 from typing import Any, NoReturn
 
 import numpy as np
 
 from anabranch import arrays as xp
+from anabranch.arrays import operators  # noqa: F401  (the methods that are exposed below)
 from anabranch.arrays.arguments import may_be_equal, with_sizes
+from anabranch.arrays.host import exposed, on_host
 from anabranch.tracing.cells import Cell, Exclusive
 from anabranch.tracing.operators import Operators
 from anabranch.tracing.promotion import of_dtype, promoted_type
 from anabranch.tracing.recording import recordable, recording
-from anabranch.tracing.scopes import context, is_tracing
+from anabranch.tracing.scopes import is_tracing
 from anabranch.tracing.shapes import sizes
 from anabranch.tracing.tensor import Tensor, to_tensor
 
@@ -35,12 +37,10 @@ class Variable(Operators):
     def __init__(self, value: Any, name: str | None = None) -> None:
         self.name = name
         self._cell = Cell(xp.constant(value), f"the variable {name!r}" if name else "a variable")
-        if context.scope is not None:
-            context.scope.root.variables.append(weakref.ref(self))
 
     @property
     def shape(self) -> tuple[int | None, ...]:
-        return self._shown(self._cell.content.tensor_type.known_shape)
+        return self._cell.content.tensor_type.known_shape
 
     @property
     def dtype(self) -> np.dtype[Any]:
@@ -95,7 +95,7 @@ class Variable(Operators):
         return of_dtype(delta, self.dtype, f"a value for {self._cell.name}") if is_list else delta
 
     def __iter__(self) -> Iterator[Tensor]:
-        return iter(self.read_value())
+        return iter(on_host(self._cell.read()))
 
     def __setitem__(self, key: Any, value: Any) -> None:
         raise TypeError("a variable is assigned whole. Write v.assign(v.at[index].set(value)).")
@@ -122,3 +122,14 @@ class Variable(Operators):
 
     def __reduce__(self) -> tuple[Any, ...]:
         return Variable, (self._as_tensor(), self.name)
+
+
+def cell_of(variable: Variable) -> Cell:
+    return variable._cell
+
+
+for _name, _member in {**vars(Operators), **vars(Variable)}.items():
+    if _name in ("T", "mT"):
+        setattr(Variable, _name, property(exposed(_member.fget)))
+    elif inspect.isfunction(_member) and (_name[0] != "_" or _name[1] == "_"):
+        setattr(Variable, _name, exposed(_member))

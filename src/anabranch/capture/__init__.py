@@ -1,21 +1,19 @@
-"""Plain Python control flow on tensors.
+"""Plain Python and NumPy, traced by interpreting their syntax trees.
 
-A function's syntax tree is rewritten so that each branch and loop body is a nested function, and
-each `if`, loop and call goes through `runtime`. On plain values that does what Python does. On a
-symbolic tensor it traces the pieces and stages a case or a loop. In reading order:
+The rule throughout: the result is what Python would give, or a refusal that names the line.
 
-    source, syntax, expressions, statements   the rewrite, done once for each code object
-    sizes, updates                            where the text looks for None, and what `+=` means
-    entry, calls                              which functions get rewritten, as they are called
-    state, activity, aliases                  finding, and undoing, what traced code changed
-    merging, branches, matching               joining the paths through a function
-    iterables, loops, carrying                unrolling a loop or compiling it
-    exactness, growth                         Python's integers, in a loop that has only 64 bits
-    substitutes, containers, text, exceptions built-in functions, indexing, printing, raising
-
-The rule throughout: the result is what Python would give, or a `Refusal` that names the line.
+    source, syntax, frames                      a function's tree, its names and its variables
+    expressions, statements, patterns,          the interpreter
+      generators, sourceless, calls
+    heap, objects, values, views, elements      objects and arrays, with a journal of writes
+    operators, attributes, containers,          what Python's operations do to them
+      protocols, methods, iterables
+    layout, branches, carrying, loops,          how paths meet, and which objects are then one
+      aliasing, forms
+    outside, overlays, guards                   what the call reads from outside, and assumes of it
+    recipes, outcome                            what it returns, and leaves there
+    libraries, library_calls, numpy_calls,      calls of code that is not the user's
+      substitutes, enclosures
+    effects, text, raising, errors, tracebacks  prints, strings and errors
+    constants, session                          tracing again with more known
 """
-
-from anabranch.capture.entry import capture, shorten_traceback
-
-__all__ = ["capture", "shorten_traceback"]

@@ -1,309 +1,256 @@
-"""Branches: each is traced from the same Python state, and what they changed is merged.
+"""Branches: each is traced from the same state of the heap, and what they changed is merged.
 
 A jump is a flag among a case's results (see `Exit`), and what follows it is staged under that
-flag. Flags and variables that nothing reads later are removed with the other dead code.
+flag. Flags and values that nothing reads later are removed with the other dead code.
 """
 
 from __future__ import annotations
 
 import functools
-import operator
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass, replace
-from typing import Any
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass
+from typing import Any, NamedTuple
 
-from anabranch.capture import merging
-from anabranch.capture.activity import Refusal, current_scope, is_symbolic, staging
-from anabranch.capture.aliases import note_copy
-from anabranch.capture.exceptions import Unreachable, stage_raise
-from anabranch.capture.merging import ONWARD, Exit, Layout, Mismatch, Unusable, Way
-from anabranch.capture.state import ABSENT, RESIZED, Frame, Place, Snapshot
+from anabranch.capture.errors import Refusal, Unreachable
+from anabranch.capture.heap import ABSENT, Place, Store, Unusable, active
+from anabranch.capture.layout import Layout, Mismatch, Path, widened
+from anabranch.capture.raising import stage_raise
+from anabranch.capture.syntax import Live, Way
 from anabranch.ir.types import BOOL
 from anabranch.primitives import elementwise
-from anabranch.tracing.scopes import UNSET, Scope, bind, current_origin, unwrap
-from anabranch.tracing.shapes import reshape_to
-from anabranch.tracing.staging import kind_of, meet, stage_case, to_operand
-from anabranch.tracing.tensor import Tensor, to_tensor, with_weakness
+from anabranch.tracing.scopes import UNSET, Scope, bind, context, current_origin
+from anabranch.tracing.staging import stage_case, to_operand
+from anabranch.tracing.tensor import NeedsValue, Tensor, value_of, with_weakness
+
+
+@dataclass(frozen=True)
+class Exit:
+    """The ways that control may have taken, each with True or the tensor that tells if it did."""
+
+    flags: dict[Way, Any]
+    value: Any = None  # what is returned, on the way RETURN
+
+
+class Liveness(NamedTuple):
+    """Which variables of a frame may be read after each way out."""
+
+    frame: Any
+    live: Live
+
+    def wants(self, place: Place, ways: Iterable[Way]) -> bool:
+        store, name = place
+        if store is not self.frame or name in self.frame.names.shared:
+            return True
+        return any(way not in self.live or name in self.live[way] for way in ways)
+
 
 Block = Callable[[], Exit | None]
-BROKE = Exit({Way.BREAK: True})
-CONTINUED = Exit({Way.CONTINUE: True})
+ONWARD = Exit({Way.ON: True})
+ALL_LIVE = Liveness(None, {})
+RETURNED: Place = Store({}), None
+NEW_KEY = (
+    "a compiled loop or branch cannot add the key {!r} to a dict that was made outside it. Give the"
+    " dict that key beforehand."
+)
 
 
 def returned(value: Any) -> Exit:
     return Exit({Way.RETURN: True}, value)
 
 
-def result(outcome: Exit) -> Any:
-    return outcome.value
+def negated(flag: Any) -> Any:
+    if isinstance(flag, bool):
+        return not flag
+    return with_weakness(bind(elementwise.equal, flag, False), True)
 
 
-def truth(value: Any) -> Any:
-    """A Python bool, or a symbolic scalar one."""
-    if not is_symbolic(value):
-        return bool(value)
-    tensor = to_tensor(value)
-    if any(size not in (1, None) for size in tensor.shape):
-        raise ValueError(
-            f"the truth of a tensor of shape {tensor.shape} is ambiguous. Reduce it to a scalar"
-            " with ab.any or ab.all, or choose element by element with ab.where."
-        )
-    tensor = reshape_to(tensor, ()) if tensor.ndim else tensor
-    return tensor if tensor.dtype == BOOL else tensor != 0
-
-
-def not_(value: Any) -> Any:
-    holds = truth(value)
-    if isinstance(holds, bool):
-        return not holds
-    return with_weakness(bind(elementwise.equal, holds, False), True)
-
-
-def either(flags: Sequence[Any]) -> Any:
+def either(flags: Iterable[Any]) -> Any:
     return functools.reduce(lambda a, b: bind(elementwise.bitwise_or, a, b), flags)
 
 
-def if_(frame: Frame | None, test: Any, body: Block, orelse: Block | None) -> Exit | None:
-    holds = truth(test)
-    if isinstance(holds, bool):
-        return body() if holds else orelse() if orelse else None
-    return branch(frame, holds, [orelse or _nothing, body], [body, orelse])
-
-
-def _nothing() -> None:
+def nothing() -> None:
     return None
 
 
-def then(frame: Frame | None, outcome: Exit | None, rest: Block, *roots: Any) -> Exit:
-    """Runs `rest` where control went on. `roots` are the user's code in it, if it is ours."""
-    flags = (outcome or ONWARD).flags
-    if outcome is None or list(flags) == [Way.ON]:
+def if_(holds: Any, body: Block, orelse: Block, liveness: Liveness = ALL_LIVE) -> Exit | None:
+    """`holds` is a Python bool or a symbolic one."""
+    if isinstance(holds, bool):
+        return body() if holds else orelse()
+    return branch(holds, [orelse, body], liveness)
+
+
+def choose(holds: Any, if_true: Callable[[], Any], if_false: Callable[[], Any]) -> Any:
+    if isinstance(holds, bool):
+        return if_true() if holds else if_false()
+    return pick(holds, [if_false, if_true])
+
+
+def pick(index: Tensor, choices: Sequence[Callable[[], Any]]) -> Any:
+    """The value of the choice at `index`, or of the last if that is out of range."""
+    blocks = [functools.partial(lambda choice: returned(choice()), each) for each in choices]
+    return branch(index, blocks, what="this expression").value
+
+
+def then(outcome: Exit | None, rest: Block, liveness: Liveness = ALL_LIVE) -> Exit:
+    """Runs `rest` where control went on."""
+    if outcome is None or list(outcome.flags) == [Way.ON]:
         return rest() or ONWARD
-    if Way.ON not in flags:
+    if Way.ON not in outcome.flags:
         return outcome
-
-    def skip() -> Exit:
-        others: dict[Way, Any] = {way: flag for way, flag in flags.items() if way is not Way.ON}
-        merging.narrow(frame, others)
-        return Exit(others if len(others) > 1 else dict.fromkeys(others, True), outcome.value)
-
-    def go_on() -> Exit | None:
-        merging.narrow(frame, [Way.ON])
-        return rest()
-
-    return branch(frame, flags[Way.ON], [skip, go_on], roots or [rest])
+    others: dict[Way, Any] = {way: f for way, f in outcome.flags.items() if way is not Way.ON}
+    skipped = Exit(others if len(others) > 1 else dict.fromkeys(others, True), outcome.value)
+    return branch(outcome.flags[Way.ON], [lambda: skipped, rest], liveness)
 
 
-def rename(frame: Frame, outcome: Exit | None, old: Way, new: Way) -> Exit:
+def rename(outcome: Exit | None, old: Way, new: Way) -> Exit:
     """Counts the way `old` as `new`: to a loop, say, `continue` is the end of its body."""
     if outcome is None or old not in outcome.flags:
         return outcome or ONWARD
     flags = dict(outcome.flags)
     joined = [flags.pop(way) for way in (old, new) if way in flags]
     flags[new] = either(joined) if flags else True
-    for place in frame.places.values():
-        value = place.get()
-        if isinstance(value, Unusable) and value.ways is not None:
-            ways = frozenset(new if way is old else way for way in value.ways)
-            place.set(replace(value, ways=ways).given(flags))
     return Exit(flags, outcome.value)
 
 
-def choose(frame: Frame | None, test: Any, if_true: Any, if_false: Any, *roots: Any) -> Any:
-    """`if_true() if test else if_false()`."""
-    holds = truth(test)
-    if isinstance(holds, bool):
-        return if_true() if holds else if_false()
-    blocks = [lambda: returned(if_false()), lambda: returned(if_true())]
-    return branch(frame, holds, blocks, roots or [if_true, if_false], "this expression").value
+def is_new_key(place: Place) -> bool:
+    store, key = place
+    return isinstance(store.subject, dict) and store.get(key) is ABSENT and not _is_mark(key)
 
 
-def _as_decided(value: Any, holds: bool) -> Any:
-    """A bool that has been tested is a constant in each branch."""
-    is_flag = is_symbolic(value) and value.dtype == BOOL and value.ndim == 0
-    return with_weakness(to_tensor(holds), to_tensor(value)._weak) if is_flag else value
-
-
-def and_(frame: Frame | None, first: Any, second: Any, *roots: Any) -> Any:
-    return choose(frame, first, second, lambda: _as_decided(first, False), *roots or [second])
-
-
-def or_(frame: Frame | None, first: Any, second: Any, *roots: Any) -> Any:
-    return choose(frame, first, lambda: _as_decided(first, True), second, *roots or [second])
-
-
-@dataclass
-class _Path:
-    outcome: Exit
-    changes: dict[Place, Any]
+def _is_mark(key: Any) -> bool:
+    return type(key) is type(ABSENT)
 
 
 def branch(
-    frame: Frame | None,
     index: Tensor,
     blocks: Sequence[Block],
-    roots: Sequence[Any],
+    liveness: Liveness = ALL_LIVE,
     what: str = "the returned value",
 ) -> Exit:
-    """Stages one case. `roots` are the user's functions that the blocks run."""
-    before = Snapshot(frame, roots)
-    merger = _Merger(before, index, what)
+    """Stages one case."""
+    heap, origin = active.heap, current_origin()
+    since = heap.checkpoint()
+    merger = _Merger(index, liveness, what, origin)
 
-    def trace(block: Block) -> _Path | None:
-        before.restore()
+    def trace(block: Block) -> tuple[Exit, Path] | None:
         try:
-            return _Path(block() or ONWARD, before.changes())
+            with heap.region(since):
+                return block() or ONWARD, Path(since.time, merger.outer, heap.changes(since))
         except BaseException as error:
             if not stage_raise(error):
                 raise
             return None
+        finally:
+            context.origin = origin
 
     traces: list[Any] = [functools.partial(trace, block) for block in blocks]
-    with staging(roots[0].__code__, before):
-        outputs = stage_case(index, traces, reconcile=merger.reconcile)
-    return merger.deliver(outputs)
+    try:
+        return merger.deliver(stage_case(index, traces, reconcile=merger.reconcile))
+    except (Refusal, NeedsValue) as refusal:
+        refusal.needs.append(value_of(index))
+        raise
 
 
-Build = Callable[[Sequence[Any]], Any]
+class _End(NamedTuple):
+    number: int
+    scope: Scope
+    outcome: Exit
+    path: Path
+    values: dict[Place, Any]
 
 
 class _Merger:
-    """Chooses a case's results. A path that always raises is None, and gives nothing."""
+    """Chooses a case's results. A path that always raises gives nothing."""
 
-    def __init__(self, before: Snapshot, index: Tensor, what: str) -> None:
-        self.before = before
-        self.index = index
-        self.what = what
-        self.outer = current_scope()
-        self.copies: list[tuple[Any, list[Any], str]] = []
-        self.columns: list[list[Any]] = []
-        self.places: dict[Place, Build] = {}
-        self.flags: dict[Way, Build] = {}
-        self.value: Build = lambda outputs: None
+    def __init__(self, index: Tensor, liveness: Liveness, what: str, origin: str) -> None:
+        assert context.scope is not None
+        self.index, self.liveness, self.what, self.origin = index, liveness, what, origin
+        self.outer = context.scope
+        self.layout = Layout()
 
-    def reconcile(self, scopes: list[Scope], paths: list[_Path | None]) -> list[Any]:
-        self.scopes, self.paths = scopes, paths
-        live = [path for path in paths if path]
-        ways = dict.fromkeys(way for path in live for way in path.outcome.flags)
-        for way in ways:
-            self.flags[way] = self.flag(way) if len(ways) > 1 else lambda outputs: True
-        if Way.RETURN in ways:
-            self.value = self.returned_value()
-        for place in dict.fromkeys(place for path in live for place in path.changes):
-            old = self.before.values[place]
-            values = [path.changes.get(place, old) if path else ABSENT for path in paths]
-            if place in self.before.locals:
-                self.places[place] = self.variable(place.label, values, list(ways))
-            else:
-                self.places[place] = self.lasting(place.label, values)
-        return [[column[number] for column in self.columns] for number in range(len(paths))]
+    def reconcile(self, scopes: list[Scope], found: list[Any]) -> list[Any]:
+        ends = [_End(at, scopes[at], *each, {}) for at, each in enumerate(found) if each]
+        self.ways = list(dict.fromkeys(way for end in ends for way in end.outcome.flags))
+        self.check_new_keys(ends)
+        for place in [
+            *dict.fromkeys(place for end in ends for place in end.path.changes),
+            RETURNED,
+        ]:
+            for end in ends:
+                if place is RETURNED and Way.RETURN in end.outcome.flags:
+                    end.values[place] = end.outcome.value
+                elif place is not RETURNED and self.liveness.wants(place, end.outcome.flags):
+                    end.values[place] = end.path.get(*place)
+            if wanting := [end for end in ends if place in end.values]:
+                self.layout.templates[place] = self.template(place, wanting)
+        rows, sources = [], []
+        for end in ends:
+            with end.scope:
+                operands, stores = self.layout.split(end.values, end.path)
+            self.layout.note_links(stores, end.path)
+            rows.append(operands)
+            sources.append(stores)
+        for end, row, stores in zip(ends, rows, sources, strict=True):
+            row += self.layout.flags(stores)
+            row += [end.outcome.flags.get(way, False) for way in self.ways if len(self.ways) > 1]
+        return self.columns(len(scopes), ends, rows)
 
-    def deliver(self, outputs: Sequence[Any]) -> Exit:
-        if not self.flags:
+    def check_new_keys(self, ends: list[_End]) -> None:
+        added = [list(filter(is_new_key, end.path.changes)) for end in ends]
+        for keys in added:
+            if keys != added[0]:
+                raise Refusal(NEW_KEY.format((keys or added[0])[-1][1]))
+
+    def template(self, place: Place, ends: list[_End]) -> Any:
+        template = before = None
+        try:
+            while template is None or template is not before:
+                before = template
+                for end in ends:
+                    with end.scope:
+                        template = widened(template, end.values[place], end.path)
+        except Mismatch as mismatch:
+            label = self.what if place is RETURNED else place[0].label(place[1])
+            template = Unusable(
+                f"{label} differs between the paths of the branch at {self.origin}{mismatch}. Give"
+                " it one structure, dtype and rank on all of them.",
+                (value_of(self.index),),
+            )
+        if place is RETURNED and isinstance(template, Unusable):
+            raise template.refusal()
+        return template
+
+    def columns(self, count: int, ends: list[_End], rows: list[list[Any]]) -> list[Any]:
+        """A flag that each path knows follows from the index, and needs no result."""
+        results: list[list[Any]] = [[] for _ in range(count)]
+        self.known: list[dict[int, bool] | None] = []
+        self.count = count
+        for column in zip(*rows, strict=True):
+            given = {end.number: item for end, item in zip(ends, column, strict=True)}
+            is_known = all(isinstance(item, bool) for item in column)
+            self.known.append(given if is_known else None)
+            for number, result in enumerate(() if is_known else results):
+                result.append(to_operand(given.get(number, UNSET)))
+        return results
+
+    def flag(self, known: dict[int, bool]) -> Any:
+        if len(set(known.values())) == 1:
+            return next(iter(known.values()))
+        if self.index.dtype == BOOL:
+            return self.index if known[1] else negated(self.index)
+        last = known.get(self.count - 1, False)
+        differs = either(self.index == number for number in known if known[number] != last)
+        return negated(differs) if last else differs
+
+    def deliver(self, outputs: list[Any]) -> Exit:
+        if not self.ways:
             raise Unreachable(self.outer)
-        for place, build in self.places.items():
-            place.set(build(outputs))
-        flags = {way: build(outputs) for way, build in self.flags.items()}
-        outcome = Exit(flags, self.value(outputs))
-        for copy, sources, label in self.copies:
-            note_copy(copy, sources, f"`{label}`" if label else self.what, self.before)
-        return outcome
-
-    def flag(self, way: Way) -> Build:
-        values = [path.outcome.flags.get(way, False) if path else ABSENT for path in self.paths]
-        if self.index.dtype == BOOL and all(isinstance(value, bool) for value in values):
-            return lambda outputs: self.index if values[1] else not_(self.index)
-        return self.merge(values, "")
-
-    def returned_value(self) -> Build:
-        values = [
-            path.outcome.value if path and Way.RETURN in path.outcome.flags else ABSENT
-            for path in self.paths
-        ]
-        try:
-            return self.merge(values, "")
-        except Mismatch as mismatch:
-            raise Refusal(
-                f"{self.what} differs between the paths of this branch{mismatch}. Give it one"
-                " structure, dtype and rank on all of them."
-            ) from None
-
-    def lasting(self, label: str, values: list[Any]) -> Build:
-        """An item, an attribute or another function's variable, which anything may read."""
-        if any(path and value is ABSENT for path, value in zip(self.paths, values, strict=True)):
-            raise Refusal(RESIZED.format(f"what holds `{label}`"))
-        try:
-            return self.merge([merging.read(value) for value in values], label)
-        except Mismatch as mismatch:
-            raise Refusal(_differs(label, mismatch)) from None
-
-    def variable(self, label: str, values: list[Any], ways: list[Way]) -> Build:
-        reasons = [value.reason for value in values if isinstance(value, Unusable)]
-        bad: set[Way] = set()
-        usable = []
-        for path, value in zip(self.paths, values, strict=True):
-            taken = list(path.outcome.flags) if path else []
-            # Past a `return`, only a `finally` could read a variable. It is not worth a result.
-            part, missing = merging.usable_part(ABSENT if taken == [Way.RETURN] else value, taken)
-            usable.append(part)
-            bad |= missing
-        reason = reasons[0] if reasons else merging.unset_on_some_path(label)
-        if bad.issuperset(ways):
-            return lambda outputs: Unusable(reason)
-        try:
-            build = self.merge(merging.guard_alike(usable), label)
-        except Mismatch as mismatch:
-            reason = _differs(label, mismatch)
-            return lambda outputs: Unusable(reason)
-        return (lambda outputs: Unusable(reason, frozenset(bad), build(outputs))) if bad else build
-
-    def merge(self, values: list[Any], label: str) -> Build:
-        """Adds the results that one value needs. Paths on which it is ABSENT will not read it."""
-        given = [value for value in values if value is not ABSENT]
-        layout = Layout(given[0])
-        rows = [None if value is ABSENT else layout.split(value) for value in values]
-        getters: list[Build] = []
-        columns: list[list[Any]] = []
-        for at, path in enumerate(layout.paths):
-            leaves = [UNSET if row is None else row[at] for row in rows]
-            first, *others = (leaf for leaf in leaves if leaf is not UNSET)
-            if all(merging.is_same(first, other) for other in others) and self.is_outside(first):
-                getters.append(functools.partial(lambda leaf, outputs: leaf, first))
-            else:
-                getters.append(operator.itemgetter(len(self.columns) + len(columns)))
-                columns.append(self.column(leaves, path))
-        if not columns and all(value is given[0] for value in given):
-            return lambda outputs: given[0]
-        self.columns += columns
-
-        def build(outputs: Sequence[Any]) -> Any:
-            value = layout.build(getter(outputs) for getter in getters)
-            self.copies.append((value, given, label))
-            return value
-
-        return build
-
-    def is_outside(self, leaf: Any) -> bool:
-        value = getattr(leaf, "_value", None)
-        return value is None or value.constant is not None or self.outer.sees(value.scope)
-
-    def column(self, leaves: list[Any], path: str) -> list[Any]:
-        operands = []
-        for scope, leaf in zip(self.scopes, leaves, strict=True):
-            with scope:  # a Variable is read where its branch ends
-                operands.append(to_operand(leaf))
-        kind = kind_of(operands[0])
-        for operand in operands[1:]:
-            met = meet(kind, kind_of(operand))
-            if met is None:
-                where = f" at {path}" if path else ""
-                raise Mismatch(f"{where}: {kind} against {unwrap(operand).type}")
-            kind = met
-        return operands
-
-
-def _differs(label: str, mismatch: Mismatch) -> str:
-    return (
-        f"`{label}` differs between the paths of the branch at {current_origin()}{mismatch}. Give"
-        " it one structure, dtype and rank on all of them, or use it inside the branch."
-    )
+        remaining = iter(outputs)
+        operands = iter([next(remaining) if k is None else self.flag(k) for k in self.known])
+        values = self.layout.build(operands)
+        result = values.pop(RETURNED, None)
+        for place, value in values.items():
+            active.heap.write(*place, value)
+        if isinstance(result, Unusable):
+            raise result.refusal()
+        return Exit({way: next(operands, True) for way in self.ways}, result)

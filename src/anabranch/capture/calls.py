@@ -1,212 +1,218 @@
-"""Decides, as each call is made under a trace, what runs in place of the callee."""
+"""Decides what each call under a trace does. The user's functions are interpreted."""
 
 from __future__ import annotations
 
-import contextlib
+import ast
 import functools
 import inspect
-import random
 import weakref
-from collections import deque
 from collections.abc import Callable
-from types import BuiltinFunctionType, CellType, CodeType, FunctionType, MethodType, SimpleNamespace
+from types import CodeType, FunctionType, MethodType, MethodWrapperType, SimpleNamespace
 from typing import Any
 
-import numpy as np
-
-from anabranch.arrays import control, devices, effects
-from anabranch.arrays.open_shapes import LiveShape
-from anabranch.arrays.variables import Variable
-from anabranch.capture import source, text
-from anabranch.capture.activity import about_to_change
-from anabranch.capture.containers import overwritten
-from anabranch.capture.exceptions import Suppressing
-from anabranch.capture.iterables import IN_HEADER
-from anabranch.capture.state import ARRAY_WRITE, RESIZED, cells_of, is_library
-from anabranch.capture.statements import rewrite
-from anabranch.capture.substitutes import SUBSTITUTES
-from anabranch.capture.syntax import RUNTIME
-from anabranch.support import tree
-from anabranch.tracing.scopes import context
-from anabranch.tracing.shapes import sizes
-from anabranch.tracing.tensor import Tensor
-
-Function = Callable[..., Any]
-_SUSPENDS = inspect.CO_COROUTINE | inspect.CO_ASYNC_GENERATOR
-_RESIZING = {"append", "appendleft", "extend", "extendleft", "insert", "pop", "popleft", "remove"}
-_WRITING = {"fill", "sort", "put", "partition", "resize"}
-_RANDOM_DRAW = (
-    "this draws random numbers in Python, while tracing, and not each time that the compiled loop"
-    " or branch runs. Use ab.random with a key."
+from anabranch.arrays.numpy_random.streams import Draws
+from anabranch.capture import effects, source
+from anabranch.capture.branches import returned, then
+from anabranch.capture.errors import Refusal, TooLong, as_python
+from anabranch.capture.expressions import evaluate
+from anabranch.capture.forms import call_ours
+from anabranch.capture.frames import Closure, Frame, bound_arguments
+from anabranch.capture.generators import generate
+from anabranch.capture.heap import active
+from anabranch.capture.libraries import (
+    is_installed,
+    is_ours,
+    is_plain_class,
+    is_traced,
+    module_of,
 )
+from anabranch.capture.library_calls import call_library, draw
+from anabranch.capture.objects import blank_instance, born, contents, store_of, target_of
+from anabranch.capture.operators import key_of
+from anabranch.capture.protocols import class_member, special_method
+from anabranch.capture.sourceless import call_without_source
+from anabranch.capture.statements import run_block
+from anabranch.capture.substitutes import SUBSTITUTES
+from anabranch.capture.syntax import prepare
+from anabranch.capture.tracebacks import note_frame
+from anabranch.tracing.scopes import context
+from anabranch.tracing.tensor import NeedsValue
 
+_DEEPEST_RECURSION = 100
+_SUSPENDS = inspect.CO_COROUTINE | inspect.CO_ASYNC_GENERATOR
 # By identity, since code objects from different files can be equal. None is for "no source".
-_rewritten: dict[int, tuple[Any, CodeType | bool | None]] = {}
+_definitions: dict[int, tuple[Any, Any]] = {}
+# For a function of ours, what takes the trace's own values in its place. None if it does itself.
+TAKE_TRACED_VALUES = weakref.WeakKeyDictionary[Any, Callable[..., Any] | None]()
 
 
-def callee(fn: Any) -> Any:
-    if context.scope is None:
-        return fn
+class TakesTracedValues:
+    """The base of callables of ours that are given the trace's own arrays and objects."""
+
+    def _call_in_trace(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+        raise NotImplementedError
+
+
+def call(fn: Any, args: tuple[Any, ...], kwargs: dict[str, Any], is_used: bool = True) -> Any:
+    fn = target_of(fn)
     kind = type(fn)
-    if fn is contextlib.suppress:
-        return Suppressing
-    if kind is FunctionType:
-        return SUBSTITUTES.get(fn) or _SPECIAL.get(fn) or _rewritten_function(fn)
-    if kind is type and fn.__new__ is object.__new__ and not is_library(fn.__module__):
-        return functools.partial(_construct, fn)
-    if kind is BuiltinFunctionType or kind is type or kind is _NUMPY_FUNCTION:
-        return SUBSTITUTES.get(fn) or _SPECIAL.get(fn) or _library_method(fn)
-    if kind is MethodType and not _is_generator(fn.__self__):
-        return MethodType(callee(fn.__func__), fn.__self__)
-    if kind is functools.partial:
-        return functools.partial(callee(fn.func), *fn.args, **fn.keywords)
-    if not is_library(kind.__module__) and isinstance(kind.__call__, FunctionType):
-        is_static = isinstance(inspect.getattr_static(kind, "__call__"), staticmethod)
-        return fn if is_static else MethodType(callee(kind.__call__), fn)
-    return _library_method(fn)
+    if kind is Closure:
+        frame = Frame(fn.definition, fn.frame.globals, fn.frame)
+        return _run(frame, functools.partial(getattr, fn), args, kwargs)
+    if kind.__hash__ is not None and not is_plain_class(kind) and fn in SUBSTITUTES:
+        return _naming(SUBSTITUTES[fn], args, kwargs)
+    own = (
+        vars(fn).get("implementation", fn)
+        if kind is FunctionType and is_ours(module_of(fn))
+        else fn
+    )
+    if kind is FunctionType and own in TAKE_TRACED_VALUES:
+        return _naming(TAKE_TRACED_VALUES[own] or own, args, kwargs)
+    if kind is functools.partial and not module_of(fn.func).startswith("anabranch.capture"):
+        return call(fn.func, (*fn.args, *args), fn.keywords | kwargs, is_used)
+    if kind is MethodType and isinstance(fn.__self__, Draws):
+        method = lambda name, *a, **k: getattr(fn.__self__, name)(*a, **k)  # noqa: E731
+        return _naming(draw, (method, fn.__name__, args, kwargs), {})
+    if isinstance(fn, TakesTracedValues):
+        return fn._call_in_trace(args, kwargs)
+    if kind is effects.RemoteMethod:
+        return fn.call(args, kwargs, is_used)
+    module = module_of(fn.func if kind is functools.partial else fn)
+    if kind is MethodType and (is_traced(module) or not isinstance(fn.__func__, FunctionType)):
+        return call(fn.__func__, (fn.__self__, *args), kwargs, is_used)
+    if kind is MethodWrapperType and is_plain_class(type(fn.__self__)):
+        return call(getattr(fn.__objclass__, fn.__name__), (fn.__self__, *args), kwargs, is_used)
+    if module.startswith("anabranch.capture"):
+        return _naming(fn, args, kwargs)
+    if is_ours(module):
+        return _naming(call_ours, (fn, args, kwargs), {})
+    if hasattr(fn, "cache_info") and hasattr(fn, "__wrapped__"):
+        return _call_cached(fn, args, kwargs)
+    if module.startswith("numba") and (plain := getattr(fn, "py_func", None)):
+        return call(plain, args, kwargs, is_used)
+    if module.startswith("numba") and getattr(fn, "__name__", "") == "prange":
+        return call(range, args, kwargs)
+    if is_traced(module) and (is_used or not is_installed(module)):
+        result = _call_traced(fn, args, kwargs, is_used)
+        if result is not NotImplemented or kind is FunctionType:
+            return result
+    return _naming(call_library, (fn, args, kwargs, is_used), {})
 
 
-def _construct(kind: type, /, *args: Any, **kwargs: Any) -> Any:
-    instance: Any = object.__new__(kind)
-    callee(instance.__init__)(*args, **kwargs)
+def _naming(fn: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+    """A refusal for want of a value says which call wanted it."""
+    try:
+        return fn(*args, **kwargs)
+    except NeedsValue as error:
+        if not error.is_named and active.trace.call_node is not None:
+            error.name(active.trace.call_text(""))
+        raise
+
+
+def _call_traced(fn: Any, args: tuple[Any, ...], kwargs: dict[str, Any], is_used: bool) -> Any:
+    """NotImplemented if Python itself has to run it."""
+    if type(fn) is FunctionType:
+        return _call_function(fn, args, kwargs)
+    if isinstance(fn, type):
+        return _construct(fn, args, kwargs)
+    if method := special_method(fn, "__call__"):
+        return call(method, args, kwargs, is_used)
+    if not callable(fn):
+        return as_python(fn)
+    return NotImplemented
+
+
+def _call_cached(fn: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+    """What `lru_cache` has once given, it gives again. So Python may call it now."""
+    if isinstance(fn.__wrapped__, Closure):
+        return fn(*map(key_of, args), **kwargs)
+    named = {name: key_of(value) for name, value in kwargs.items()}
+    scope, context.scope = context.scope, None
+    try:
+        result = fn(*map(key_of, args), **named)
+    finally:
+        context.scope = scope
+    return active.trace.outside.pin(result)
+
+
+def _construct(kind: type, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+    if issubclass(kind, tuple) and hasattr(kind, "_fields") and type(kind) is type:
+        base = next(base for base in kind.__mro__ if "__new__" in vars(base))
+        if "_fields" in vars(base):
+            return as_python(kind, *args, **kwargs)
+    if not is_plain_class(kind):
+        return NotImplemented
+    if type(kind).__call__ is not type.__call__:
+        raise Refusal(f"the metaclass of {kind.__name__} is not compiled. Make it before the call.")
+    new = class_member(kind.__mro__, "__new__")
+    if isinstance(new, staticmethod):
+        instance = call(new.__func__, (kind, *args), kwargs)
+    else:
+        instance = born(as_python(blank_instance, kind))
+    if isinstance(instance, kind) and (initialise := special_method(instance, "__init__")):
+        call(initialise, args, kwargs)
+    elif isinstance(instance, SimpleNamespace):
+        for name, value in kwargs.items():
+            store_of(instance).put(name, value)
+    elif args or kwargs:
+        as_python(kind, *args, **kwargs)  # for its error
     return instance
 
 
-def header_callee(fn: Any) -> Any:
-    """`callee` for a call in the header of a `for`."""
-    return IN_HEADER[fn] if context.scope and type(fn) is type and fn in IN_HEADER else callee(fn)
+def _definition_of(fn: FunctionType) -> Any:
+    code: CodeType = fn.__code__
+    if id(code) not in _definitions:
+        found = source.find_definition(code, fn.__globals__)
+        found = found and prepare(found, code.co_filename, source.enclosing_class(code))
+        watch = weakref.ref(code, functools.partial(_definitions.pop, id(code)))
+        _definitions[id(code)] = watch, found
+    return _definitions[id(code)][1]
 
 
-def with_property(owner: Any, name: str) -> Any:
-    """What to read `name` from in place of `owner`, for shapes and for the user's properties."""
-    kind = type(owner)
-    if context.scope is None:
-        return owner
-    if name == "shape" and isinstance(owner, Tensor | Variable) and None in owner.shape:
-        return SimpleNamespace(shape=LiveShape.of(sizes(owner)))
-    if is_library(kind.__module__):
-        return owner
-    member = next((vars(base)[name] for base in kind.__mro__ if name in vars(base)), None)
-    intercepts = isinstance(kind.__getattribute__, FunctionType) or hasattr(kind, "__getattr__")
-    if type(member) is not property or member.fget is None or intercepts:
-        return owner
-    return SimpleNamespace(**{name: callee(member.fget)(owner)})
+def _call_function(fn: FunctionType, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+    if fn.__code__.co_flags & _SUSPENDS:
+        raise Refusal(f"{fn.__name__} is `async`, which is not compiled.")
+    definition = _definition_of(fn)
+    if definition is None or type(fn.__globals__) is not dict:
+        return call_without_source(fn, args, kwargs)
+    read = active.trace.outside.guard_function(fn)
+
+    def attribute(name: str) -> Any:
+        value = read(name)
+        return contents(value) if type(value) is dict else value
+
+    cells = dict(zip(fn.__code__.co_freevars, fn.__closure__ or (), strict=True))
+    return _run(Frame(definition, fn.__globals__, None, cells), attribute, args, kwargs)
 
 
-def _is_generator(value: Any) -> bool:
-    return isinstance(value, random.Random) or type(value).__module__.startswith("numpy.random")
+def _run(frame: Frame, attribute: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+    definition, trace = frame.definition, active.trace
+    frame.data.update(as_python(bound_arguments, definition, attribute, args, kwargs))
+    for gathered in filter(None, [definition.args.kwarg]):
+        born(frame.data[gathered.arg])
+    if frame.names.is_generator:
+        return born(generate(frame))
+    trace.count_step()
+    if len(active.heap.regions) >= _DEEPEST_RECURSION:
+        _refuse_recursion(definition)
+    origin, call_node = context.origin, trace.call_node
+    trace.frames.append(frame)
+    context.origin, trace.call_node = definition.origin, None
+    try:
+        if isinstance(definition, ast.Lambda):
+            return evaluate(frame, definition.body)
+        return then(run_block(frame, definition.body), lambda: returned(None)).value
+    except Exception as error:
+        note_frame(error, frame)
+        raise
+    finally:
+        trace.frames.pop()
+        context.origin, trace.call_node = origin, call_node
 
 
-def _library_method(fn: Any) -> Any:
-    """Watches the methods that change their object where a snapshot would not tell the line."""
-    owner, name = getattr(fn, "__self__", None), getattr(fn, "__name__", "")
-    if isinstance(owner, str) and name in ("format", "join"):
-        return text.formatting(fn)
-    if isinstance(owner, list | deque) and name in _RESIZING:
-        about_to_change(owner, RESIZED.format(f"with `{name}`, this list"), undoable=True)
-    elif isinstance(owner, np.ndarray) and name in _WRITING:
-        about_to_change(owner, ARRAY_WRITE)
-    elif isinstance(owner, np.ufunc) and name == "at":
-        return _writing_first(fn)
-    elif isinstance(fn, np.ufunc):
-        return lambda *args, **kwargs: fn(*args[: fn.nin], *overwritten(args[fn.nin :]), **kwargs)
-    elif _is_generator(owner):
-        about_to_change(owner, _RANDOM_DRAW)
-    return fn
-
-
-def _rewritten_function(fn: FunctionType) -> Function:
-    original = fn.__code__
-    if RUNTIME in original.co_freevars or is_library(fn.__globals__.get("__name__")):
-        return fn
-    key = id(original)
-    if key not in _rewritten:
-        watch = weakref.ref(original, functools.partial(_rewritten.pop, key))
-        _rewritten[key] = watch, _rewritten_code(fn)
-    code = _rewritten[key][1]
-    if not isinstance(code, CodeType):
-        return fn
-    cells = {**dict(cells_of(fn)), RUNTIME: _runtime_cell()}
-    closure = tuple(cells[name] for name in code.co_freevars)
-    function = FunctionType(code, fn.__globals__, fn.__name__, fn.__defaults__, closure)
-    function.__kwdefaults__ = fn.__kwdefaults__
-    return function
-
-
-def lacks_source(code: CodeType) -> bool | None:
-    """Whether that is why a function ran as it is. None if traced code never called it itself."""
-    return _rewritten[id(code)][1] is None if id(code) in _rewritten else None
-
-
-def _rewritten_code(fn: FunctionType) -> CodeType | bool | None:
-    """False if it needs no rewrite, and None if it cannot have one."""
-    original = fn.__code__
-    if original.co_flags & _SUSPENDS:
-        return False
-    definition = source.find_definition(original, fn.__globals__)
-    if definition is None:
-        return None
-    if not rewrite(definition):
-        return False
-    code = source.compile_like(original, definition)
-    return source.with_own_names(code, original.co_name, original.co_qualname)
-
-
-@functools.cache
-def _runtime_cell() -> CellType:
-    from anabranch.capture import runtime  # which imports this module
-
-    return CellType(runtime)
-
-
-def _with_callees(function: Function) -> Function:
-    """For a library function that calls the functions which it is given."""
-
-    def rewritten(value: Any) -> Any:
-        if type(value) in (list, tuple):
-            return type(value)(map(rewritten, value))
-        if type(value) is dict:
-            return {key: rewritten(item) for key, item in value.items()}
-        return callee(value) if callable(value) else value
-
-    def call(*args: Any, **kwargs: Any) -> Any:
-        names = _FUNCTION_PARAMETERS[function]
-        args = tuple(rewritten(arg) if at in names else arg for at, arg in enumerate(args))
-        return function(*args, **{k: rewritten(v) if k in names else v for k, v in kwargs.items()})
-
-    return call
-
-
-def _writing_first(function: Function) -> Function:
-    return lambda first, *args, **kwargs: function(overwritten(first), *args, **kwargs)
-
-
-# The positions and names of the arguments that hold functions.
-_FUNCTION_PARAMETERS: dict[Any, set[int | str]] = {
-    control.cond: {1, 2, "true_fn", "false_fn"},
-    control.switch_case: {1, 2, "branch_fns", "default"},
-    control.case: {0, 1, "pred_fn_pairs", "default"},
-    control.while_loop: {0, 1, "cond", "body"},
-    control.fori_loop: {2, "body"},
-    control.scan: {0, "f"},
-    control.map_fn: {0, "fn"},
-    devices.execute_fn_for_device: {0, 1, "device_branch_fns", "default_fn"},
-    tree.map: {0, "fn"},
-    map: {0},
-    functools.reduce: {0},
-}
-_NUMPY_FUNCTION = type(np.copyto)
-_NUMPY_WRITERS: list[Any] = [
-    np.copyto,
-    np.put,
-    np.place,
-    np.putmask,
-    np.fill_diagonal,
-    np.put_along_axis,
-]
-_SPECIAL: dict[Any, Function] = {
-    **{function: _with_callees(function) for function in _FUNCTION_PARAMETERS},
-    **{function: _writing_first(function) for function in _NUMPY_WRITERS},
-    effects.print: text.stage_print,
-    effects.check: text.stage_check,
-}
+def _refuse_recursion(definition: Any) -> None:
+    if sum(frame.definition is definition for frame in active.trace.frames) >= _DEEPEST_RECURSION:
+        raise TooLong(
+            "this recursion ends on a run-time test, so tracing it would never end. Write it as a"
+            " while loop."
+        )

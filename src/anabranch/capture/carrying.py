@@ -1,308 +1,185 @@
-"""Stages one loop, and works out which Python values it carries.
+"""Works out which places a loop carries from trip to trip.
 
-The first guess is every variable that the body assigns. Tracing the body may prove it wrong: an
-attribute changes too, a temporary changes type, or a `return` shows what its value looks like.
-Then the guess is corrected and the loop is traced again. A variable that has no value before the
-loop is only a result: it is carried if the code after the loop mentions it.
+The first guess is the variables that the body assigns. Tracing the body may prove it wrong: an
+array or an attribute is written, a number takes a dtype, or two names come to share an array.
+Then the guess is widened, and the loop is traced again.
 """
 
 from __future__ import annotations
 
-import itertools
-import operator
-from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
-from typing import Any, NamedTuple
+from collections import Counter
+from collections.abc import Hashable, Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from typing import Any
 
-from anabranch.capture import merging
-from anabranch.capture.activity import Refusal, activity, current_scope, staging
-from anabranch.capture.aliases import note_copy
-from anabranch.capture.branches import either, not_
-from anabranch.capture.exactness import first_overflow
-from anabranch.capture.exceptions import Unreachable, stage_raise
-from anabranch.capture.growth import checked_integers
-from anabranch.capture.merging import Exit, Guarded, Layout, Mismatch, Unusable, Way
-from anabranch.capture.state import ABSENT, RESIZED, Frame, Place, Snapshot
-from anabranch.ir.regions import UNBOUNDED
-from anabranch.ir.types import INDEX
-from anabranch.tracing.scopes import UNSET, current_origin
-from anabranch.tracing.staging import Kind, kind_of, meet, stage_loop, to_operand
-from anabranch.tracing.tensor import Tensor, value_of
-
-_RETURNED = Place.of({}, None, "the returned value")
-_JUMPS = (Way.BREAK, Way.RETURN)
-
-
-class Facts(NamedTuple):
-    """What the text of a loop says."""
-
-    assigned: tuple[str, ...]
-    kept: tuple[str, ...]  # those that are also read outside the loop
-    targets: tuple[str, ...]  # those that a `for` sets
-    may_leave: bool  # whether it has a `break` or a `return`
-
-
-class _GuessAgain(BaseException):
-    pass
+from anabranch.capture.aliasing import pass_on
+from anabranch.capture.branches import NEW_KEY, RETURNED, is_new_key
+from anabranch.capture.errors import Retrace
+from anabranch.capture.heap import Checkpoint, LoopRecord, Place, Store, Unusable, active
+from anabranch.capture.layout import Layout, Leaf, Mismatch, Node, Path, Template, opened, widened
+from anabranch.tracing.scopes import Scope, current_origin
 
 
 @dataclass
-class CompiledLoop:
-    """`trip(index)` traces one trip, whose way out is ON if the loop goes on, count allowing."""
+class Memory:
+    """What a loop settled on, so that tracing the loop round it again costs one trace, not two."""
 
-    frame: Frame
-    facts: Facts
-    roots: Sequence[Any]
-    trip: Callable[[Tensor], Exit]
-    count: Any
-    go: Any = None  # the first test of a `while`
+    templates: dict[Hashable, Template] = field(default_factory=dict)
+    inner: dict[Hashable, Memory] = field(default_factory=dict)
+    visits: Counter[Hashable] = field(default_factory=Counter)
 
-    def stage(self) -> Exit:
-        """Gives the ways DONE, BREAK and RETURN, and leaves the variables as the loop does."""
-        self.site = self.roots[0].__code__
-        self.before = Snapshot(self.frame, self.roots)
-        self.is_tested = self.go is not None or self.facts.may_leave
-        self.makes_a_trip = isinstance(self.count, int) if self.go is None else self.go is True
-        self.carried: dict[Place, Layout] = {}
-        self.dropped: dict[Place, str] = {}
-        self.changed_in_place: set[Place] = set()
-        # Results are remembered by name, so that tracing the loop around this one again is quick.
-        self.results: dict[str, Layout] = activity.lessons.setdefault((self.site, "results"), {})
-        self.corrections: dict[str, int] = {}
-        for name in self.facts.assigned:
-            if name in self.frame.places:
-                self.carry(self.frame.places[name])
-        scope = current_scope()
-        mark = scope.mark()
-        with staging(self.site, self.before):
-            while True:
-                try:
-                    outputs = self.attempt()
-                    break
-                except _GuessAgain:
-                    scope.rewind(mark)
-        return self.deliver(iter(outputs))
+    def of(self, site: Hashable) -> Memory:
+        self.visits[site] += 1
+        return self.inner.setdefault((site, self.visits[site]), Memory())
 
-    def is_target(self, place: Place) -> bool:
-        return place in self.before.locals and place.label in self.facts.targets
 
-    def carry(self, place: Place) -> bool:
-        value = self.before.values[place]
-        if self.is_target(place) and (self.makes_a_trip or place.label not in self.facts.kept):
-            return False
-        if value is not ABSENT and not isinstance(value, Unusable | Guarded):
-            self.carried[place] = Layout(value)
-        return place in self.carried
+def _weak_kinds(template: Template) -> list[Any]:
+    if isinstance(template, Node):
+        return [kind for child in template.children for kind in _weak_kinds(child)]
+    is_weak = isinstance(template, Leaf) and template.kind is not None and template.kind.weak
+    return [template.kind] if is_weak else []  # type: ignore[union-attr]
 
-    def attempt(self) -> list[Any]:
-        self.before.restore()
-        initial = [True if self.go is None else self.go] * self.is_tested
-        initial += [False, False] * self.facts.may_leave
-        labels = [""] * len(initial)
-        for place, layout in self.carried.items():
-            initial += layout.split(self.before.values[place])
-            labels += [f"`{place.label}{path}`" for path in layout.paths]
-        for name, layout in self.results.items():
-            initial += [UNSET] * len(layout.paths)
-            labels += [f"`{name}{path}`" for path in layout.paths]
-        return stage_loop(
-            self.count,
-            initial,
-            self.body,
-            tested=self.is_tested,
-            describe=labels.__getitem__,
-            site=self.site,
-        )
 
-    def body(self, index: Tensor, params: list[Any]) -> list[Any]:
-        self.before.restore()
-        operands = itertools.islice(params, self.is_tested + 2 * self.facts.may_leave, None)
-        self.params = {
-            place: [next(operands) for _ in layout.paths] for place, layout in self.carried.items()
-        }
-        self.entered = {p: layout.build(iter(self.params[p])) for p, layout in self.carried.items()}
-        for place, value in self.entered.items():
-            place.set(value)
-        for place, reason in self.dropped.items():
-            place.set(Unusable(reason))
-        for place, value in self.before.locals.items():
-            if value is ABSENT and place.label in self.facts.assigned:
-                place.set(Unusable(merging.unset_on_some_path(place.label)))
+class Carrier:
+    """`frame` holds the loop's own variables. Those in `results` have no value before it."""
+
+    def __init__(self, site: Hashable, since: Checkpoint, outer: Scope, frame: Any = None) -> None:
+        self.frame, self.origin, self.since = frame, current_origin(), since
+        self.path = Path(since.time, outer)
+        self.layout = Layout()
+        self.results: set[Place] = {RETURNED}
+        self.record = LoopRecord(self.since.time, set())
+        self.memory = active.trace.memories[-1].of(site)
+        self.guesses: dict[Place, Template] = {}
+        self.is_recalled = False
+        self.deferred: dict[tuple[Store | None, Store, Any], None] = {}
+
+    def expect(self, place: Place) -> None:
+        """Guesses that the place will hold another value of the same structure."""
         try:
-            self.outcome = self.trip(index)
-        except BaseException as error:
-            if not stage_raise(error):
-                raise
-            self.outcome = Exit({})
-            self.after = dict(self.entered)
-            return params
-        self.after = self.before.changes() | {place: place.get() for place in self.carried}
-        flags = self.outcome.flags
-        nexts = [flags.get(Way.ON, False)] * self.is_tested
-        nexts += [flags.get(way, False) for way in _JUMPS] * self.facts.may_leave
-        guess = self.guess()
-        nexts += self.next_carried(index)
-        nexts += self.next_results()
-        if self.guess() != guess:
-            raise _GuessAgain
-        return nexts
+            self.guesses[place] = opened(active.heap.read(*place), self.path)
+        except Mismatch:
+            return
+        self.layout.templates[place] = self.guesses[place]
 
-    def guess(self) -> tuple[Any, ...]:
-        return list(self.carried), list(self.dropped), dict(self.results)
+    def _key(self, place: Place) -> Hashable:
+        return place[1] if place[0] is self.frame else place
 
-    def next_carried(self, index: Tensor) -> list[Any]:
-        nexts: dict[Place, list[Any]] = {}
-        for place, value in self.after.items():
-            if place in self.carried:
-                nexts[place] = self.next_value(place, value)
-            elif place in self.changed_in_place:
-                self.drop(place, "it is both changed in place and replaced")
-            elif not (place in self.dropped or self.carry(place) or place in self.before.locals):
-                raise Refusal(RESIZED.format(f"what holds `{place.label}`"))
-        pairs = [
-            (place, path, kind_of(old), kind_of(new))
-            for place, layout in self.carried.items()
-            if place in nexts
-            for path, old, new in zip(layout.paths, self.params[place], nexts[place], strict=True)
-        ]
-        # As in staging: what was computed from a weak value that has yet to settle means nothing.
-        settled = all(not old.weak or meet(old, new) in (None, old) for _, _, old, new in pairs)
-        for place, path, old, new in pairs:
-            if meet(old, new) is None and (settled or old.weak) and place in self.carried:
-                where = f" at {path}" if path else ""
-                self.drop(place, f"it enters{where} as {old} and comes back as {new}")
-        if settled:
-            self.check_growth(index, nexts)
-        return [item for place in self.carried for item in nexts.get(place, ())]
+    def recall(self) -> None:
+        for key, template in self.memory.templates.items():
+            place: Any = (self.frame, key) if isinstance(key, str) else key
+            if place is RETURNED or self.path.is_outside(place[0].get(place[1])):
+                self.layout.templates[place] = template
+                self.is_recalled = True
 
-    def check_growth(self, index: Tensor, nexts: dict[Place, list[Any]]) -> None:
-        """For the variables that start as Python ints, and meet nothing that is not one."""
-        integers = {
-            place: (self.params[place][0], found[0])
-            for place, found in nexts.items()
-            if place in self.carried
-            and type(self.before.values[place]) is int
-            and kind_of(self.params[place][0]) == kind_of(found[0]) == Kind(INDEX, weak=True)
-        }
-        if activity.prefers_exact and isinstance(self.count, int):
-            carried = {
-                value_of(old): (self.before.values[place], value_of(new))
-                for place, (old, new) in integers.items()
-            }
-            if node := first_overflow(current_scope().nodes, value_of(index), self.count, carried):
-                raise Refusal("an integer outgrows an int64. Compute it in floats.", node.origin)
-        for place, checked in checked_integers(integers).items():
-            if activity.prefers_exact and not self.is_tested and isinstance(self.count, int):
-                raise Refusal(f"`{place.label}` may outgrow an int64. Start it as a float.")
-            nexts[place] = [checked]
-
-    def next_value(self, place: Place, value: Any) -> list[Any]:
-        entered = self.entered[place]
-        part, missing = merging.usable_part(value, self.outcome.flags)
-        if part is ABSENT and missing == {Way.RETURN}:
-            part = entered
-        if part is ABSENT or Way.ON in missing:
-            self.drop(place, "", getattr(value, "reason", merging.unset_on_some_path(place.label)))
-            return []
+    def _widened(self, place: Place, value: Any) -> Template:
         try:
-            leaves = self.carried[place].split(part)
+            return widened(self.layout.templates.get(place), value, self.path)
         except Mismatch as mismatch:
-            self.drop(place, f"it changes{mismatch}")
-            return []
-        if part is entered and any(map(operator.is_not, leaves, self.params[place])):
-            # Its items are carried instead, so that other names for the container see them.
-            del self.carried[place]
-            self.changed_in_place.add(place)
-        return [to_operand(leaf) for leaf in leaves]
+            label = "the returned value" if place is RETURNED else place[0].label(place[1])
+            return _Failed(
+                f"{label} cannot be carried round the compiled loop at {self.origin}{mismatch}."
+                " Start it with the structure, dtype and rank that it ends with.",
+                is_from_a_loop=True,
+            )
 
-    def drop(self, place: Place, how: str, reason: str = "") -> None:
-        reason = reason or (
-            f"`{place.label}` cannot be carried round the compiled loop at {current_origin()}:"
-            f" {how}. Start it with the structure, dtype and rank that it ends with. To collect"
-            " values, use ab.scan or an ab.TensorArray."
-        )
-        if place not in self.before.locals:
-            raise Refusal(reason)
-        self.carried.pop(place, None)
-        self.changed_in_place.discard(place)
-        self.dropped[place] = reason
+    def _accept(self, templates: dict[Place, Template]) -> None:
+        for place, template in templates.items():
+            if isinstance(template, _Failed) and self.is_recalled:
+                self.layout.templates, self.is_recalled = dict(self.guesses), False
+                raise Retrace(self)
+            is_shared = place[0] is self.frame and place[1] in self.frame.names.shared
+            if isinstance(template, _Failed) and not is_shared:
+                raise template.refusal()
+        self.layout.templates |= templates
 
-    def missing_after(self, place: Place) -> frozenset[Way]:
-        """The ways out of the loop on which a variable has no value."""
-        _, missing = merging.usable_part(self.after.get(place, ABSENT), self.outcome.flags)
-        if self.go is None and Way.ON in missing:
-            missing |= {Way.DONE}
-        if not (self.makes_a_trip or place in self.carried or self.is_target(place)):
-            missing |= {Way.DONE}
-        return missing - {Way.ON}
+    def initial(self) -> list[Any]:
+        """The operands before the loop."""
+        places = [place for place in self.layout.templates if place not in self.results]
+        for place in filter(is_new_key, places):
+            raise Unusable(NEW_KEY.format(place[1]), is_from_a_loop=True).refusal()
+        return self.operands({place: active.heap.read(*place) for place in places})
 
-    def ways_out(self) -> list[Way]:
-        flags = self.outcome.flags
-        runs_out = Way.DONE in flags or (Way.ON in flags and self.count is not UNBOUNDED)
-        ways = [way for way in _JUMPS if way in flags]
-        # An endless loop has no way out, but what follows it is traced all the same.
-        return [Way.DONE, *ways] if runs_out or not self.makes_a_trip or not ways else ways
+    def operands(self, values: dict[Place, Any]) -> list[Any]:
+        """Widens the layout to fit these values, and takes them apart."""
+        while changed := self._changes(values):
+            self._accept(changed)
+        operands, sources = self.layout.split(values, self.path)
+        self.layout.note_links(sources, self.path)
+        return operands + self.layout.flags(sources)
 
-    def next_results(self) -> list[Any]:
-        wanted = {}
-        if Way.RETURN in self.outcome.flags:
-            wanted[_RETURNED.label] = self.outcome.value
-        for name in self.facts.kept:
-            place = self.frame.places.get(name)
-            if place in self.after and place not in self.carried:
-                useful = set(self.ways_out()) - self.missing_after(place) - {Way.RETURN}
-                part, _ = merging.usable_part(self.after[place], ())
-                if useful and part is not ABSENT and self.corrections.get(name, 0) < 3:
-                    wanted[name] = part
-        for name in self.results.keys() - wanted.keys():
-            del self.results[name]
-        nexts = []
-        for name in dict.fromkeys([*self.results, *wanted]):
+    def _changes(self, values: dict[Place, Any]) -> dict[Place, Template]:
+        found = {place: self._widened(place, value) for place, value in values.items()}
+        return {p: new for p, new in found.items() if new is not self.layout.templates.get(p)}
+
+    @contextmanager
+    def trip(self, operands: Sequence[Any]) -> Iterator[None]:
+        """Encloses one trace of the body, which ends by calling `following`."""
+        heap, memories = active.heap, active.trace.memories
+        self.record = LoopRecord(self.since.time, self.record.awake)
+        self.memory.visits.clear()
+        with heap.region(self.since):
+            for place, value in self.layout.build(iter(operands)).items():
+                if place not in self.results:
+                    heap.write(*place, value)
+            heap.loops.append(self.record)
+            memories.append(self.memory)
             try:
-                nexts += self.results[name].split(wanted[name])
-            except (KeyError, Mismatch):
-                # An object made in the body is another one in each trace, and never settles.
-                self.corrections[name] = self.corrections.get(name, 0) + 1
-                if self.corrections[name] > 3:
-                    raise Refusal(
-                        "a compiled loop can return only numbers and tensors, and tuples, lists,"
-                        " dicts and dataclasses of them."
-                    ) from None
-                self.results[name] = Layout(wanted[name])
-        return nexts
+                yield
+            finally:
+                heap.loops.pop()
+                memories.pop()
 
-    def deliver(self, outputs: Iterator[Any]) -> Exit:
-        if not self.outcome.flags and self.makes_a_trip:
-            raise Unreachable(current_scope())
-        if self.is_tested:
-            next(outputs)
-        jumps = {way: next(outputs) for way in _JUMPS * self.facts.may_leave}
-        values = {place: layout.build(outputs) for place, layout in self.carried.items()}
-        results = {name: layout.build(outputs) for name, layout in self.results.items()}
-        ways = self.ways_out()
-        for place in dict.fromkeys([*self.after, *self.dropped]):
-            last = self.after.get(place)
-            if place in self.carried and last is self.entered[place]:
-                continue  # it was not assigned after all
-            value = values.get(place, results.get(place.label, ABSENT))
-            place.set(self.final_value(place, value, ways))
-            note_copy(value, [last], f"`{place.label}`", self.before)
-        flags = {way: jumps[way] for way in ways if way in jumps}
-        if len(ways) == 1:
-            flags = {ways[0]: True}
-        elif Way.DONE in ways:
-            flags[Way.DONE] = not_(either(list(flags.values())))
-        return Exit(flags, results.get(_RETURNED.label))
+    def following(self, values: dict[Place, Any]) -> list[Any]:
+        """The operands for the next trip, given what the places that matter hold now."""
+        templates = self.layout.templates
+        if changed := self._changes(values):
+            # Weak numbers settle first: what was computed from their passing dtypes means nothing.
+            settling = {
+                place: new
+                for place, new in changed.items()
+                if not isinstance(new, Unusable)
+                and len(old := _weak_kinds(templates.get(place))) > 0
+                and old != _weak_kinds(new)
+            }
+            self._accept(settling or changed)
+            raise Retrace(self)
+        operands, sources = self.layout.split(values, self.path)
+        has_new_links = self.layout.note_links(sources, self.path)
+        kept = {store for store, is_view in sources.values() if not is_view}
+        if self._wakes_a_store(kept) or has_new_links:
+            raise Retrace(self)
+        return operands + self.layout.flags(sources)
 
-    def final_value(self, place: Place, value: Any, ways: list[Way]) -> Any:
-        reason = getattr(self.after.get(place), "reason", None) or self.dropped.get(place)
-        if value is ABSENT:
-            return Unusable(reason or merging.unset_on_some_path(place.label))
-        missing = self.missing_after(place)
-        if self.is_target(place) and not self.makes_a_trip and place not in self.carried:
-            no_trip = f"`{place.label}` has no value, since its loop made no trip"
-            value = Guarded(no_trip, value, self.count > 0)
-        if missing.intersection(ways):
-            reason = reason or merging.unset_on_some_path(place.label)
-            return Unusable(reason, missing, value).given(ways)
-        return value
+    def _wakes_a_store(self, kept: set[Store]) -> bool:
+        """A write can wait for the loop's end only if the array that has it lasts until then."""
+        record, entered = self.record, list(self.layout.made.values())
+        woken = set()
+        for store, other, key in record.deferred:
+            is_older = store.born < self.since.time
+            lasts = store in entered and all(s in kept for s in entered if other in s.links)
+            if other in record.accessed or not (is_older or lasts):
+                woken.add(other)
+            self.deferred[store if is_older else None, other, key] = None
+        record.awake |= woken
+        return bool(woken)
+
+    def finish(self, outputs: Sequence[Any]) -> Any:
+        """Leaves the places as the loop does, and gives the value that it returned, if any."""
+        self.memory.templates = {self._key(p): each for p, each in self.layout.templates.items()}
+        values = self.layout.build(iter(outputs))
+        result = values.pop(RETURNED, None)
+        for place, value in values.items():
+            active.heap.write(*place, value)
+        for store, other, key in self.deferred:
+            for source in [store] if store else list(self.layout.made.values()):
+                if other in source.links and other not in self.record.awake:
+                    pass_on(source, other, key)
+        if isinstance(result, Unusable):
+            raise result.refusal()
+        return result
+
+
+class _Failed(Unusable):
+    """The template of a place whose values do not fit each other."""

@@ -1,220 +1,251 @@
-"""Indexing, `in`, and changes in place, where Python's containers meet symbolic tensors."""
+"""Subscripts, and the methods of Python's containers."""
 
 from __future__ import annotations
 
+import functools
 import operator
-from collections.abc import Callable, Iterable
+from collections import Counter, defaultdict, deque
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 
-from anabranch import arrays
-from anabranch.arrays.open_shapes import OpenShape, with_real_sizes
-from anabranch.capture.activity import Refusal, about_to_change, is_older_than_region, is_symbolic
-from anabranch.capture.branches import and_, either, not_
-from anabranch.capture.iterables import stacked
-from anabranch.capture.state import ARRAY_WRITE, RESIZED, Frame, cells_of, is_opaque
+from anabranch import arrays as xp
+from anabranch.arrays.effects import check_as
+from anabranch.arrays.gathering import position
+from anabranch.arrays.numpy.table import subscript_of
+from anabranch.capture import aliasing, elements
+from anabranch.capture.branches import choose, if_, nothing, pick
+from anabranch.capture.constants import dependencies
+from anabranch.capture.errors import Refusal, as_python, genuine
+from anabranch.capture.heap import ABSENT, active, usable
+from anabranch.capture.iterables import iterate, table_of
+from anabranch.capture.libraries import (
+    CONSTANTS,
+    CONTAINERS,
+    MAPPINGS,
+    is_numeric,
+    is_ours,
+)
+from anabranch.capture.numpy_calls import on_known_values
+from anabranch.capture.objects import born, contents, is_opaque, lift, lower, store_of
+from anabranch.capture.operators import contains, key_of
+from anabranch.capture.protocols import special_method, truth
+from anabranch.capture.values import Array, Scalar, is_symbolic
 from anabranch.ir.types import BOOL, INT64
-from anabranch.support import tree
+from anabranch.support.errors import UnsupportedError
 from anabranch.tracing.operators import Operators
-from anabranch.tracing.scopes import context
-from anabranch.tracing.tensor import Tensor, to_tensor, with_weakness
+from anabranch.tracing.tensor import Tensor, to_tensor, value_of
 
-_NUMBERS = (int, float, np.number, np.bool_, Operators)
-
-
-def holds_symbolic(value: Any) -> bool:
-    if isinstance(value, slice):
-        value = value.start, value.stop, value.step
-    if isinstance(value, tuple | list):
-        return isinstance(value, OpenShape) or any(map(holds_symbolic, value))
-    return is_symbolic(value)
+_MOST_CHOICES = 2_000
 
 
-class _Items:
-    """Stands for a container in one subscript."""
-
-    __slots__ = ("container",)
-
-    def __init__(self, container: Any) -> None:
-        self.container = container
-
-    def __getitem__(self, index: Any) -> Any:
-        container = self.container
-        if not holds_symbolic(index):
-            return container[index]
-        if isinstance(container, np.ndarray):
-            return to_tensor(container)[index]
-        is_lookup = is_symbolic(index) and index.ndim == 0 and not isinstance(container, dict)
-        row_at = stacked(container) if is_lookup else None
-        if row_at is None:
-            raise Refusal(
-                f"this Python {type(container).__name__} cannot be indexed by a tensor: that takes"
-                " a list or tuple whose items have one structure, dtype and shape. Choose with"
-                " `match`, or among functions with ab.switch_case."
-            )
-        return row_at(arrays.astype(index, INT64) if index.dtype == BOOL else index)
-
-
-class _AssignableItems(_Items):
-    def __getitem__(self, index: Any) -> Any:
-        """The first half of `x[i] += v`."""
-        self._check(index)
-        return overwritten(self.container[index])
-
-    def __setitem__(self, index: Any, value: Any) -> None:
-        self._check(index)
-        if isinstance(self.container, np.ndarray) and holds_symbolic(value):
-            raise Refusal(ARRAY_WRITE)
-        self.container[index] = value
-
-    def __delitem__(self, index: Any) -> None:
-        self._check(index)
-        del self.container[index]
-
-    def _check(self, index: Any) -> None:
-        overwritten(self.container)
-        if isinstance(self.container, Tensor) or holds_symbolic(index):
-            raise Refusal(
-                "compiled code cannot assign to `x[i]` where x or i is a tensor. Tensors are"
-                " immutable: write `x = x.at[i].set(v)`, or `x = x.at[i].add(v)` for `+=`."
-            )
-
-
-def indexable(container: Any) -> Any:
-    is_python = isinstance(container, np.ndarray | list | tuple | dict | range)
-    return _Items(container) if is_python else container
-
-
-def assignable(container: Any) -> Any:
-    if context.scope is None:
-        return container
-    if isinstance(container, np.ndarray | list | dict | Tensor):
-        return _AssignableItems(container)
-    if is_opaque(type(container)) and not isinstance(container, Operators):
-        reason = (
-            f"a compiled loop or branch cannot change the items of this {type(container).__name__}."
-            " Use a list or a dict, or a tensor and `x = x.at[i].set(v)`."
+def get_item(container: Any, key: Any) -> Any:
+    kind = type(container)
+    if isinstance(container, Array):
+        return elements.get_item(container, key)
+    if isinstance(container, Operators):
+        return lift(xp.getitem(container, lower(key)))
+    if method := special_method(container, "__getitem__"):
+        return active.call(method, (key,), {})
+    if kind in MAPPINGS:
+        return _look_up(container, key)
+    if isinstance(container, list | tuple | deque | range):
+        items = _loaded(container)
+        if isinstance(key, Scalar) and is_symbolic(key):
+            return _choice(items, _position(key, len(items)))
+        if isinstance(key, slice) and kind is list:
+            return born(as_python(operator.getitem, contents(items), key))
+        return usable(as_python(operator.getitem, items, key))
+    if ours := subscript_of(container):
+        return lift(ours(lower(key)), None)
+    if is_ours(kind.__module__):
+        return container[key]
+    if isinstance(container, (*CONSTANTS, type)) or kind.__module__ in ("typing", "types"):
+        return as_python(operator.getitem, container, key)
+    if is_numeric(kind.__module__):
+        return (
+            key if container is np.s_ else on_known_values(operator.getitem, (container, key), {})
         )
-        about_to_change(container, reason)
-    return container
+    if not hasattr(kind, "__getitem__"):
+        raise genuine(TypeError(f"{kind.__name__!r} object is not subscriptable"))
+    if is_opaque(container) and isinstance(key, CONSTANTS):
+        value = active.trace.outside.peek(container, _item_reader(key))
+        return as_python(operator.getitem, container, key) if value is ABSENT else value
+    raise Refusal(f"the items of a {kind.__name__} cannot be read here. Use a dict or an array.")
 
 
-def overwritten(value: Any) -> Any:
-    """`value`, which is about to be changed in place if it is a NumPy array."""
-    for item in value if isinstance(value, tuple) else [value]:
-        if isinstance(item, np.ndarray):
-            about_to_change(item, ARRAY_WRITE)
-    return value
+def _item_reader(key: Any) -> Any:
+    def read(container: Any) -> Any:
+        try:
+            return container[key]
+        except LookupError:
+            return ABSENT
+
+    return read
 
 
-class Attributes:
-    """Stands for `x` in `x.name += v`."""
-
-    def __init__(self, target: Any) -> None:
-        object.__setattr__(self, "target", target)
-
-    def __getattribute__(self, name: str) -> Any:
-        return overwritten(getattr(object.__getattribute__(self, "target"), name))
-
-    def __setattr__(self, name: str, value: Any) -> None:
-        setattr(object.__getattribute__(self, "target"), name, value)
+def _loaded(sequence: Any) -> Any:
+    if type(sequence) in CONTAINERS:
+        store_of(sequence).load()
+    return sequence
 
 
-_ARITHMETIC = {
-    **{"Add": "add", "Sub": "sub", "Mult": "mul", "Div": "truediv", "FloorDiv": "floordiv"},
-    **{"Mod": "mod", "Pow": "pow", "MatMult": "matmul", "LShift": "lshift", "RShift": "rshift"},
-    **{"BitAnd": "and", "BitOr": "or", "BitXor": "xor"},
-}
-
-
-def augment(current: Any, value: Any, op: str, is_unshared: bool) -> Any:
-    """`name += value`. An array that only this name holds may be replaced by a tensor."""
-    name = _ARITHMETIC[op]
-    if isinstance(current, np.ndarray) and context.scope:
-        is_own = is_unshared and current.base is None
-        if is_own and (isinstance(value, Operators) or is_older_than_region(current)):
-            if not isinstance(value, Operators):
-                return getattr(operator, f"__i{name}__")(current.copy(), value)
-            result = getattr(operator, f"__{name}__")(to_tensor(current), value)
-            if np.can_cast(result.dtype, current.dtype, "same_kind"):
-                return arrays.astype(result, current.dtype)
-        if is_symbolic(value):
-            raise Refusal(ARRAY_WRITE)
-        overwritten(current)
-    elif isinstance(current, list):
-        about_to_change(current, RESIZED.format("this list"), undoable=True)
-    return getattr(operator, f"__i{name}__")(current, value)
-
-
-def unread(updated: Any, name: str) -> Any:
-    """The result of `name += value`, which nothing reads by that name."""
-    if isinstance(updated, Tensor) and updated.ndim and context.scope:
+def _position(index: Scalar, count: int) -> Tensor:
+    tensor = xp.astype(index.tensor, INT64) if index.dtype == BOOL else index.tensor
+    if count > _MOST_CHOICES or not count:
         raise Refusal(
-            f"this changes `{name}` alone, and nothing reads that afterwards: a tensor is never"
-            " changed in place. Return the new value, or write `x = x.at[i].set(v)`."
+            f"a list of {count:,} items cannot be indexed by a run-time value. Use an array.",
+            needs=[value_of(tensor)],
         )
-    return updated
+    return to_tensor(position(tensor, count))
 
 
-def assign(mention: Any, value: Any) -> Any:
-    """`name := value`, from inside a lambda. `mention` is `lambda: name`."""
-    for _, cell in cells_of(mention):
-        cell.cell_contents = value
-    for name in mention.__code__.co_names:
-        mention.__globals__[name] = value
+def _prefer_unrolling(index: Tensor) -> None:
+    """A short loop is better unrolled than made to choose among Python's objects."""
+    if not dependencies(value_of(index)).parameters.isdisjoint(active.trace.short_indices):
+        raise Refusal("its index chooses among the items of a Python list.")
+
+
+def _choice(items: Sequence[Any], index: Tensor) -> Any:
+    if item_at := table_of(items):
+        return item_at(index)
+    _prefer_unrolling(index)
+    return pick(index, [functools.partial(usable, item) for item in items])
+
+
+def _key_position(mapping: Any, key: Scalar) -> tuple[list[Any], Tensor]:
+    """The keys that are numbers, and the place of `key` among them, or their count."""
+    keys = [each for each in contents(mapping) if isinstance(each, int | float | np.number)]
+    index = to_tensor(len(keys))
+    for at, each in enumerate(keys):
+        index = xp.where(key.tensor == each, at, index)
+    return keys, index
+
+
+def _present(mapping: Any, key: Scalar) -> tuple[list[Any], Tensor]:
+    if type(mapping) in (defaultdict, Counter) or not contents(mapping):
+        raise Refusal(
+            "a key that is known only at run time cannot be added to a dict. Use an array.",
+            needs=[value_of(key.tensor)],
+        )
+    return _key_position(mapping, key)
+
+
+def _look_up(mapping: Any, key: Any) -> Any:
+    if isinstance(key, Scalar) and is_symbolic(key):
+        keys, index = _present(mapping, key)
+        check_as(KeyError, index < len(keys), "the dict has no key {}", key.tensor)
+        return _choice([mapping[each] for each in keys], index)
+    key = key_of(key)
+    value = as_python(store_of(mapping).item, key)
+    if value is not ABSENT:
+        return usable(value)
+    if type(mapping) is Counter:
+        return 0
+    if getattr(mapping, "default_factory", None) is None:
+        raise genuine(KeyError(key))
+    value = active.call(mapping.default_factory, (), {})
+    set_item(mapping, key, value)
     return value
 
 
-def is_among(item: Any, candidates: Iterable[Any]) -> Any:
-    tests = [item == each for each in candidates if isinstance(each, _NUMBERS)]
-    if any(
-        np.ndim(test) if isinstance(test, np.ndarray) else to_tensor(test).ndim for test in tests
-    ):
-        raise Refusal("`in` compares scalars here. For arrays, use ab.any and ab.all with ==.")
-    return with_weakness(to_tensor(either(tests)), True) if tests else False
+def get(mapping: Any, key: Any, default: Any = None) -> Any:
+    if isinstance(key, Scalar) and is_symbolic(key):
+        keys, index = _key_position(mapping, key)
+        return _choice([*(mapping[each] for each in keys), default], index)
+    value = as_python(store_of(mapping).item, key_of(key))
+    return default if value is ABSENT else usable(value)
 
 
-def _contains(item: Any, container: Any) -> Any:
-    if item is not None:
-        container = with_real_sizes(container)
-    if is_symbolic(container) or (is_symbolic(item) and isinstance(container, np.ndarray)):
-        return with_weakness(arrays.any(to_tensor(container) == item), True)
-    if is_symbolic(item) and isinstance(container, range):
-        first, last = sorted((container[0], container[-1])) if container else (1, 0)
-        is_a_step = (item - first) % abs(container.step) == 0
-        return with_weakness((first <= item) & (item <= last) & is_a_step, True)
-    if isinstance(item, _NUMBERS) and (is_symbolic(item) or holds_symbolic(container)):
-        return is_among(item, container)
-    if isinstance(item, OpenShape):
-        tests = [item == each for each in container]
-        unknown = [test for test in tests if not isinstance(test, bool)]
-        return any(test is True for test in tests) or (either(unknown) if unknown else False)
-    if any(map(is_symbolic, tree.leaves(item))):
-        raise Refusal("`in` cannot look for a structure that holds tensors. Compare with ==.")
-    return item in container
+def set_item(container: Any, key: Any, value: Any) -> None:
+    kind = type(container)
+    if isinstance(container, Array):
+        elements.set_item(container, key, value)
+    elif method := special_method(container, "__setitem__"):
+        active.call(method, (key, value), {})
+    elif kind in (list, deque):
+        _set_in_sequence(_loaded(container), key, value)
+    elif kind in MAPPINGS and isinstance(key, Scalar) and is_symbolic(key):
+        keys, index = _present(container, key)
+        message = "a key that is known only at run time, here {}, cannot be added to a dict"
+        check_as(UnsupportedError, index < len(keys), message, key.tensor)
+        _set_one_of(container, keys, index, value)
+    elif kind in MAPPINGS:
+        store, key = store_of(container), key_of(key)
+        if store.links and as_python(store.item, key) is ABSENT:
+            aliasing.restructure(store, "add a key to")
+            active.heap.write(store, key, value)
+        else:
+            aliasing.write(store, key, value)
+    elif is_ours(kind.__module__):
+        container[key] = value
+    elif hasattr(kind, "__setitem__"):
+        raise Refusal(
+            f"the items of this {kind.__name__} cannot be changed here. Use a list, a dict or an"
+            " array of numbers."
+        )
+    else:
+        raise genuine(TypeError(f"{kind.__name__!r} object does not support item assignment"))
 
 
-def _is(first: Any, second: Any) -> bool:
-    for one, other in (first, second), (second, first):
-        if isinstance(other, int) and is_symbolic(one):
-            raise Refusal("`is` cannot compare a tensor with a number or a bool. Use ==.")
-    return first is second
+def _set_in_sequence(items: Any, key: Any, value: Any) -> None:
+    store, places = store_of(items), range(len(items))
+    if isinstance(key, Scalar) and is_symbolic(key):
+        _set_one_of(items, places, _position(key, len(items)), value)
+    elif not isinstance(key, slice):
+        aliasing.write(store, as_python(places.__getitem__, key), value)
+    elif len(values := list(iterate(value))) == len(places[key]):
+        for at, each in zip(places[key], values, strict=True):
+            aliasing.write(store, at, each)
+    else:
+        aliasing.restructure(store, "change the size of")
+        as_python(items.__setitem__, key, values)
 
 
-_COMPARISONS: dict[str, Callable[[Any, Any], Any]] = {
-    **{"Eq": operator.eq, "NotEq": operator.ne, "Lt": operator.lt, "LtE": operator.le},
-    **{"Gt": operator.gt, "GtE": operator.ge, "Is": _is, "In": _contains},
-    "IsNot": lambda first, second: not _is(first, second),
-    "NotIn": lambda item, container: not_(_contains(item, container)),
-}
+def _set_one_of(container: Any, keys: Sequence[Any], index: Tensor, value: Any) -> None:
+    _prefer_unrolling(index)
+    store = store_of(container)
+    for at, key in enumerate(keys):
+        if_(index == at, functools.partial(aliasing.write, store, key, value), nothing)
 
 
-def compare(frame: Frame | None, left: Any, *links: tuple[str, Callable[[], Any]]) -> Any:
-    """`left op right op ...`. Each operand is evaluated once, and only if all before it held."""
-    (op, operand), *rest = links
-    right = operand()
-    holds = _COMPARISONS[op](left, right)
-    if not rest:
-        return holds
-    return and_(frame, holds, lambda: compare(frame, right, *rest), *(each for _, each in rest))
+def delete_item(container: Any, key: Any) -> None:
+    if method := special_method(container, "__delitem__"):
+        active.call(method, (key,), {})
+    elif type(container) in CONTAINERS:
+        aliasing.restructure(store_of(container), "delete from")
+        as_python(operator.delitem, container, key_of(key))
+    else:
+        raise Refusal(f"nothing can be deleted from a {type(container).__name__} here.")
+
+
+def setdefault(mapping: Any, key: Any, default: Any = None) -> Any:
+    if get(mapping, key_of(key), ABSENT) is ABSENT:
+        set_item(mapping, key, default)
+    return get(mapping, key)
+
+
+def update(mapping: Any, other: Any = (), /, **named: Any) -> None:
+    pairs = contents(other).items() if type(other) in MAPPINGS else iterate(other)
+    for key, value in [*pairs, *named.items()]:
+        set_item(mapping, key, value)
+
+
+def search(items: Any, name: str, wanted: Any) -> Any:
+    """`count` or `index` of a list or a tuple."""
+    flags: list[Any] = []
+    for item in iterate(items):
+        flags.append(contains((item,), wanted))
+        if name == "index" and flags[-1] is True:
+            break
+    if name == "count":
+        return sum(flags)
+    is_found = truth(sum(flags))
+    if is_found is False:
+        raise genuine(ValueError(f"the value is not in the {type(items).__name__}"))
+    check_as(ValueError, is_found, f"the value is not in the {type(items).__name__}")
+    found = len(flags) - 1
+    for at, flag in reversed(list(enumerate(flags[:-1]))):
+        found = choose(truth(flag), functools.partial(int, at), lambda later=found: later)  # type: ignore[misc]
+    return found

@@ -1,152 +1,326 @@
-"""Rewrites the expressions of one function into calls of the runtime."""
+"""Evaluates expressions, and assigns to targets."""
 
 from __future__ import annotations
 
 import ast
+import itertools
+import operator
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
-from anabranch.capture.sizes import is_marked
-from anabranch.capture.syntax import FRAME, at, call, load, thunk, tuple_of, walk_scope
+from anabranch.capture import aliasing, attributes, containers, operators
+from anabranch.capture.branches import choose, negated
+from anabranch.capture.errors import Refusal, as_python, genuine
+from anabranch.capture.frames import Closure, Frame
+from anabranch.capture.heap import ABSENT, active
+from anabranch.capture.iterables import iterate, iterate_exactly
+from anabranch.capture.libraries import MAPPINGS
+from anabranch.capture.objects import born, contents
+from anabranch.capture.operators import flag_value, key_of
+from anabranch.capture.protocols import truth
+from anabranch.capture.syntax import ScopeNames, bound_names
+from anabranch.capture.text import formatted, joined
+from anabranch.capture.values import Scalar
+from anabranch.ir.types import BOOL
+from anabranch.tracing.scopes import context
+from anabranch.tracing.tensor import is_weak, value_of
 
-_IDENTITY_AND_MEMBERSHIP = (ast.Is, ast.IsNot, ast.In, ast.NotIn)
+_o = operator
+OPERATORS: dict[type, Callable[..., Any]] = {
+    **{ast.Add: _o.add, ast.Sub: _o.sub, ast.Mult: _o.mul, ast.Div: _o.truediv, ast.Mod: _o.mod},
+    **{ast.FloorDiv: _o.floordiv, ast.Pow: _o.pow, ast.MatMult: _o.matmul, ast.BitOr: _o.or_},
+    **{ast.LShift: _o.lshift, ast.RShift: _o.rshift, ast.BitAnd: _o.and_, ast.BitXor: _o.xor},
+    **{ast.Eq: _o.eq, ast.NotEq: _o.ne, ast.Lt: _o.lt, ast.LtE: _o.le, ast.Gt: _o.gt},
+    **{ast.GtE: _o.ge, ast.USub: _o.neg, ast.UAdd: _o.pos, ast.Invert: _o.invert},
+}
+_CONVERSIONS = {ord("s"): str, ord("r"): repr, ord("a"): ascii}
 
 
-def _suspends(node: ast.AST) -> bool:
-    """A `yield` cannot move into a nested function."""
-    return any(isinstance(n, ast.Yield | ast.YieldFrom | ast.Await) for n in walk_scope([node]))
+def evaluate(frame: Frame, node: Any) -> Any:
+    rule = _RULES.get(type(node))
+    if rule is None:
+        raise Refusal(f"`{ast.unparse(node)}` is not compiled where it stands.", node.origin)
+    return rule(frame, node)
 
 
-class ExpressionRewriter(ast.NodeTransformer):
-    """Each method returns what takes the place of its node."""
+def test(frame: Frame, node: Any) -> Any:
+    """The truth of an expression. Its operands then need not have one type."""
+    if isinstance(node, ast.BoolOp):
+        return _boolean(
+            node, [lambda each=each: flag_value(test(frame, each)) for each in node.values], truth
+        )  # type: ignore[misc]
+    if isinstance(node, ast.UnaryOp) and isinstance(node.op, ast.Not):
+        return negated(test(frame, node.operand))
+    value = evaluate(frame, node)
+    context.origin = node.origin
+    return truth(value)
 
-    checked: set[str]  # the variables that may be unusable after a staged branch or loop
-    has_frame: bool
-    is_generator: bool
-    instance: str | None  # the first parameter, which `super()` means
 
-    def visit(self, node: ast.AST) -> Any:
-        rewritten = super().visit(node)
-        return call("as_declared", node, rewritten) if is_marked(node) else rewritten
+def _boolean(node: Any, operands: Sequence[Callable[[], Any]], finish: Any = None) -> Any:
+    """`and` or `or`, for operands that are evaluated when called."""
+    goes_on_if = not isinstance(getattr(node, "op", None), ast.Or)
 
-    def frame(self) -> ast.expr:
-        return load(FRAME) if self.has_frame else ast.Constant(None)
+    def rest(at: int) -> Any:
+        value = operands[at]()
+        if at == len(operands) - 1:
+            return value
+        context.origin = node.origin
+        choices = [lambda: rest(at + 1), lambda: _as_decided(value, not goes_on_if)]
+        return choose(truth(value), *(choices if goes_on_if else reversed(choices)))
 
-    def test(self, node: ast.expr) -> ast.expr:
-        """An expression of which only the truth is wanted, so its operands may differ in type."""
-        if isinstance(node, ast.BoolOp) and not self.stays(node):
-            operands = [call("truth", value, self.test(value)) for value in node.values]
-            return self.short_circuit(node, operands)
-        return self.visit(node)
+    return finish(rest(0)) if finish else rest(0)
 
-    def stays(self, node: ast.AST) -> bool:
-        return self.is_generator and _suspends(node)
 
-    def short_circuit(self, node: ast.BoolOp, operands: list[Any]) -> ast.expr:
-        name = "and_" if isinstance(node.op, ast.And) else "or_"
-        result = operands[-1]
-        for operand in reversed(operands[:-1]):
-            result = call(name, node, self.frame(), operand, thunk(result))
-        return result
+def _as_decided(value: Any, holds: bool) -> Any:
+    """A bool that has been tested is a constant in each branch."""
+    if isinstance(value, Scalar) and value.dtype == BOOL:
+        return holds if is_weak(value.tensor) else BOOL.type(holds)
+    return value
 
-    def visit_BoolOp(self, node: ast.BoolOp) -> ast.AST:
-        if self.stays(node):
-            return self.generic_visit(node)
-        return self.short_circuit(node, [self.visit(value) for value in node.values])
 
-    def visit_UnaryOp(self, node: ast.UnaryOp) -> ast.AST:
-        if isinstance(node.op, ast.Not):
-            return call("not_", node, self.test(node.operand))
-        return self.generic_visit(node)
+def _name(frame: Frame, node: Any) -> Any:
+    context.origin = node.origin
+    return frame.variable(node.id)
 
-    def visit_IfExp(self, node: ast.IfExp) -> ast.AST:
-        if self.stays(node):
-            return self.generic_visit(node)
-        choices = thunk(self.visit(node.body)), thunk(self.visit(node.orelse))
-        return call("choose", node, self.frame(), self.test(node.test), *choices)
 
-    def visit_Compare(self, node: ast.Compare) -> ast.AST:
-        is_plain = len(node.ops) == 1 and not isinstance(node.ops[0], _IDENTITY_AND_MEMBERSHIP)
-        if is_plain or self.stays(node):
-            return self.generic_visit(node)
-        links = [
-            tuple_of([ast.Constant(type(op).__name__), thunk(self.visit(operand))])
-            for op, operand in zip(node.ops, node.comparators, strict=True)
-        ]
-        return call("compare", node, self.frame(), self.visit(node.left), *links)
+def _operands(frame: Frame, node: Any, *parts: Any) -> list[Any]:
+    values = [evaluate(frame, part) for part in parts]
+    context.origin = node.origin
+    return values
 
-    def visit_NamedExpr(self, node: ast.NamedExpr) -> ast.AST:
-        return call("assign", node, thunk(load(node.target.id)), self.visit(node.value))
 
-    def visit_Name(self, node: ast.Name) -> ast.AST:
-        if isinstance(node.ctx, ast.Load) and node.id in self.checked:
-            return call("read", node, node)
-        return node
+def _binary(frame: Frame, node: Any) -> Any:
+    return operators.binary(
+        OPERATORS[type(node.op)], *_operands(frame, node, node.left, node.right)
+    )
 
-    def visit_Call(self, node: ast.Call) -> ast.AST:
-        if isinstance(node.func, ast.Name) and node.func.id == "super":
-            if not node.args and self.instance:
-                node.args = [load("__class__"), load(self.instance)]
-            return node
-        self.generic_visit(node)
-        for keyword in node.keywords:
-            if keyword.arg == "out":
-                keyword.value = call("overwritten", keyword.value, keyword.value)
-        node.func = call("callee", node, node.func)
-        return node
 
-    def iterable(self, node: ast.expr) -> ast.expr:
-        """What a `for` goes over. Here `zip` and its kin keep their length and their tensors."""
-        function = getattr(node, "func", None)
-        name = getattr(function, "id", None) or getattr(function, "attr", None)
-        if not isinstance(node, ast.Call) or name not in ("count", "enumerate", "reversed", "zip"):
-            return self.visit(node)
-        node.args = [self.iterable(arg) for arg in node.args]
-        node.keywords = [self.visit(keyword) for keyword in node.keywords]
-        node.func = call("header_callee", node, self.visit(node.func))
-        return node
+def _unary(frame: Frame, node: Any) -> Any:
+    if isinstance(node.op, ast.Not):
+        return flag_value(test(frame, node))
+    return operators.unary(OPERATORS[type(node.op)], *_operands(frame, node, node.operand))
 
-    def visit_comprehension(self, node: ast.comprehension) -> ast.AST:
-        self.generic_visit(node)
-        node.ifs = [call("filter_", test, test) for test in node.ifs]
-        return node
 
-    def visit_Attribute(self, node: ast.Attribute) -> ast.AST:
-        self.generic_visit(node)
-        if isinstance(node.ctx, ast.Load):
-            node.value = call("with_property", node, node.value, ast.Constant(node.attr))
-        return node
+def _compared(op: Any, left: Any, right: Any) -> Any:
+    if isinstance(op, ast.Is | ast.IsNot):
+        holds = operators.identical(left, right)
+    elif isinstance(op, ast.In | ast.NotIn):
+        holds = operators.contains(right, left)
+    else:
+        return operators.binary(OPERATORS[type(op)], left, right)
+    return holds if isinstance(op, ast.Is | ast.In) else flag_value(negated(truth(holds)))
 
-    def visit_Subscript(self, node: ast.Subscript) -> ast.AST:
-        self.generic_visit(node)
-        name = "indexable" if isinstance(node.ctx, ast.Load) else "assignable"
-        node.value = call(name, node, node.value)
-        return node
 
-    def visit_BinOp(self, node: ast.BinOp) -> ast.AST:
-        self.generic_visit(node)
-        if isinstance(node.op, ast.Mod) and isinstance(getattr(node.left, "value", None), str):
-            node.right = call("shown", node, node.right)
-            return call("sealed", node, node)
-        if isinstance(node.op, ast.Pow) and not isinstance(node.right, ast.Constant):
-            return call("power", node, node.left, node.right)
-        return node
+def _compare(frame: Frame, node: Any) -> Any:
+    """Each operand is evaluated once, and only if all the comparisons before it held."""
+    values = [evaluate(frame, node.left)]
 
-    def visit_JoinedStr(self, node: ast.JoinedStr) -> ast.AST:
-        return call("sealed", node, self.generic_visit(node))  # type: ignore[arg-type]
+    def link(op: Any, operand: Any) -> Any:
+        values.extend(_operands(frame, node, operand))
+        return _compared(op, *values[-2:])
 
-    def visit_FormattedValue(self, node: ast.FormattedValue) -> ast.AST:
-        node.value = call("shown", node.value, self.visit(node.value))
-        if node.format_spec:
-            self.generic_visit(node.format_spec)
-        return node
+    pairs = zip(node.ops, node.comparators, strict=True)
+    return _boolean(node, [lambda pair=pair: link(*pair) for pair in pairs])  # type: ignore[misc]
 
-    def visit_ClassDef(self, node: ast.ClassDef) -> ast.AST:
-        return node  # its methods are rewritten when they are called
 
-    def visit_AsyncFunctionDef(self, node: ast.AsyncFunctionDef) -> ast.AST:
-        return node
+def _conditional(frame: Frame, node: Any) -> Any:
+    holds = test(frame, node.test)
+    return choose(holds, lambda: evaluate(frame, node.body), lambda: evaluate(frame, node.orelse))
 
-    def visit_AnnAssign(self, node: ast.AnnAssign) -> ast.AST:
-        if node.value is None:
-            return at(ast.Pass(), node)
-        return self.visit(at(ast.Assign([node.target], node.value), node))
+
+def items(frame: Frame, nodes: Sequence[Any]) -> list[Any]:
+    found: list[Any] = []
+    for node in nodes:
+        is_starred = isinstance(node, ast.Starred)
+        found += iterate(evaluate(frame, node.value)) if is_starred else [evaluate(frame, node)]
+    return found
+
+
+def _entries(frame: Frame, keys: Sequence[Any], values: Sequence[Any]) -> list[tuple[Any, Any]]:
+    """For a dict or a call. A key of None is `**`."""
+    found: list[tuple[Any, Any]] = []
+    for key, node in zip(keys, values, strict=True):
+        if key is not None:
+            found.append(
+                (key if type(key) is str else key_of(evaluate(frame, key)), evaluate(frame, node))
+            )
+        elif type(mapping := evaluate(frame, node)) in MAPPINGS:
+            found += contents(mapping).items()
+        else:
+            raise Refusal(f"`**` is compiled for a dict, and not for a {type(mapping).__name__}.")
+    return found
+
+
+def call(frame: Frame, node: Any, is_used: bool = True) -> Any:
+    fn = evaluate(frame, node.func)
+    args = items(frame, node.args)
+    named = _entries(frame, [k.arg for k in node.keywords], [k.value for k in node.keywords])
+    context.origin, trace = node.origin, active.trace
+    if len(dict(named)) < len(named):
+        raise genuine(TypeError("a keyword argument is given twice"))
+    outer, trace.call_node = trace.call_node, node
+    try:
+        return active.call(fn, tuple(args), dict(named), is_used)
+    finally:
+        context.origin, trace.call_node = node.origin, outer
+
+
+def _slice(frame: Frame, node: Any) -> slice:
+    return slice(*(part and evaluate(frame, part) for part in (node.lower, node.upper, node.step)))
+
+
+def _formatted(frame: Frame, node: Any) -> Any:
+    value = evaluate(frame, node.value)
+    spec = evaluate(frame, node.format_spec) if node.format_spec else ""
+    if node.conversion in _CONVERSIONS:
+        value = formatted(_CONVERSIONS[node.conversion], value)
+    return formatted(format, value, spec)
+
+
+def _walrus(frame: Frame, node: Any) -> Any:
+    value = evaluate(frame, node.value)
+    assign(frame, node.target, value)
+    return value
+
+
+def closure(frame: Frame, node: Any) -> Closure:
+    given = node.args
+    pairs = zip(given.kwonlyargs, given.kw_defaults, strict=True)
+    defaults = items(frame, given.defaults)
+    return Closure(node, frame, defaults, {a.arg: evaluate(frame, d) for a, d in pairs if d})
+
+
+class Comprehension:
+    """A generator expression. `sum` and its kin may compile it as a loop, if it is unused."""
+
+    def __init__(self, frame: Frame, node: Any) -> None:
+        if not hasattr(node, "names"):
+            targets = bound_names(each.target for each in node.generators)
+            node.names = ScopeNames(targets, frozenset(), targets, frozenset(), False, False)
+        self.node, self.outer = node, frame
+        self.frame = Frame(node, frame.globals, frame)
+        self.frame.is_suspended = True
+        self.first = evaluate(frame, node.generators[0].iter)
+        self.iterator: Iterator[Any] | None = None
+        born(self)
+
+    def __iter__(self) -> Comprehension:
+        return self
+
+    def __next__(self) -> Any:
+        self.iterator = self.iterator or self.rounds(0)
+        return next(self.iterator)
+
+    def rounds(self, depth: int) -> Iterator[Any]:
+        frame, node = self.frame, self.node
+        if depth == len(node.generators):
+            is_dict = isinstance(node, ast.DictComp)
+            yield items(frame, [node.key, node.value]) if is_dict else evaluate(frame, node.elt)
+            return
+        clause = node.generators[depth]
+        context.origin = node.origin
+        for item in iterate(evaluate(frame, clause.iter) if depth else self.first):
+            active.trace.count_step()
+            assign(frame, clause.target, item)
+            if all(self.passes(each) for each in clause.ifs):
+                yield from self.rounds(depth + 1)
+
+    def passes(self, condition: Any) -> bool:
+        holds = test(self.frame, condition)
+        if not isinstance(holds, bool):
+            raise Refusal(
+                "a comprehension cannot filter on a run-time value, since its length must be known"
+                " when compiling. Write `a if test else b` or a `for` statement, or use a mask.",
+                needs=[value_of(holds)],
+            )
+        return holds
+
+
+def _collected(frame: Frame, node: Any) -> Any:
+    found = list(Comprehension(frame, node))
+    if isinstance(node, ast.DictComp):
+        return born({key_of(key): value for key, value in found})
+    return born(found if isinstance(node, ast.ListComp) else as_python(set, map(key_of, found)))
+
+
+_RULES: dict[type, Callable[[Frame, Any], Any]] = {
+    ast.Constant: lambda frame, node: node.value,
+    ast.Name: _name,
+    ast.Attribute: lambda f, n: attributes.get_attribute(*_operands(f, n, n.value), n.attr),
+    ast.Subscript: lambda f, n: containers.get_item(*_operands(f, n, n.value, n.slice)),
+    ast.Slice: _slice,
+    ast.BinOp: _binary,
+    ast.UnaryOp: _unary,
+    ast.BoolOp: lambda f, n: _boolean(n, [lambda e=e: evaluate(f, e) for e in n.values]),  # type: ignore[misc]
+    ast.Compare: _compare,
+    ast.IfExp: _conditional,
+    ast.Call: call,
+    ast.Tuple: lambda frame, node: tuple(items(frame, node.elts)),
+    ast.List: lambda frame, node: born(items(frame, node.elts)),
+    ast.Set: lambda frame, node: born(set(map(key_of, items(frame, node.elts)))),
+    ast.Dict: lambda frame, node: born(dict(_entries(frame, node.keys, node.values))),
+    ast.JoinedStr: lambda frame, node: joined(items(frame, node.values)),
+    ast.FormattedValue: _formatted,
+    ast.NamedExpr: _walrus,
+    ast.Lambda: closure,
+    ast.GeneratorExp: Comprehension,
+    **dict.fromkeys([ast.ListComp, ast.SetComp, ast.DictComp], _collected),
+}
+
+
+def set_name(frame: Frame, name: str, value: Any) -> None:
+    aliasing.write(*frame.place(name), value)
+
+
+def assign(frame: Frame, target: Any, value: Any) -> None:
+    """ABSENT deletes the target."""
+    if isinstance(target, ast.Name):
+        set_name(frame, target.id, value)
+    elif isinstance(target, ast.Attribute):
+        attributes.set_attribute(*_operands(frame, target, target.value), target.attr, value)
+    elif isinstance(target, ast.Subscript):
+        container, key = _operands(frame, target, target.value, target.slice)
+        if value is ABSENT:
+            containers.delete_item(container, key)
+        else:
+            containers.set_item(container, key, value)
+    else:
+        values = [ABSENT] * len(target.elts) if value is ABSENT else _unpacked(target.elts, value)
+        for part, item in zip(target.elts, values, strict=True):
+            assign(frame, part.value if isinstance(part, ast.Starred) else part, item)
+
+
+def _unpacked(targets: Sequence[Any], value: Any) -> list[Any]:
+    count = len(targets)
+    star = next((at for at, each in enumerate(targets) if isinstance(each, ast.Starred)), None)
+    source = (
+        value if type(value) is tuple else iterate_exactly(value, count if star is None else None)
+    )
+    found = list(source if star is not None else itertools.islice(source, count + 1))
+    if star is not None and len(found) >= count - 1:
+        end = len(found) - (count - 1 - star)
+        return [*found[:star], born(found[star:end]), *found[end:]]
+    if len(found) != count:
+        many = "too many" if len(found) > count else "not enough"
+        raise genuine(ValueError(f"{many} values to unpack (expected {count})"))
+    return found
+
+
+def augment(frame: Frame, node: Any) -> None:
+    target = node.target
+    if isinstance(target, ast.Name):
+        owner, current = (), evaluate(frame, target)
+    elif isinstance(target, ast.Attribute):
+        owner = evaluate(frame, target.value), target.attr  # type: ignore[assignment]
+        current = attributes.get_attribute(*owner)
+    else:
+        owner = _operands(frame, target, target.value, target.slice)  # type: ignore[assignment]
+        current = containers.get_item(*owner)
+    (value,) = _operands(frame, node, node.value)
+    result = operators.in_place(OPERATORS[type(node.op)], current, value)
+    if isinstance(target, ast.Subscript):
+        containers.set_item(*owner, result)  # type: ignore[call-arg]
+    elif isinstance(target, ast.Attribute):
+        attributes.set_attribute(*owner, result)  # type: ignore[call-arg]
+    elif result is not current:
+        set_name(frame, target.id, result)

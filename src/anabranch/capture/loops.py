@@ -1,79 +1,92 @@
 """`while` and `for`: which trips run in Python, and which become a compiled loop.
 
-A loop that depends on a tensor is compiled. Any other starts in Python, on trial. If it turns out
-to stage ops for more than `LONGEST_UNROLLED` trips, or a `while` comes to depend on a tensor, the
-trips so far are undone and the whole loop is compiled. If that fails, the first trips stay
-unrolled and the rest is compiled, which lets `total = 0` become a vector or `best = None` a
-tensor. If that fails too, a loop over plain values unrolls with a warning.
+A loop is compiled wherever it can be. One whose header is known starts in Python, on trial, and
+stays there only if it is over within a small budget of ops and trips. If compiling fails, the
+first trip is traced apart, which lets `total = 0` become a vector or `best = None` an array. If
+that fails too, a loop whose header is known is unrolled.
 """
 
 from __future__ import annotations
 
 import functools
+import itertools
 import warnings
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
 from typing import Any
 
-from anabranch.capture.activity import (
-    ITERATOR_USE,
-    EndlessRecursion,
-    Refusal,
-    about_to_change,
-    activity,
-    current_scope,
+from anabranch.capture.branches import (
+    ONWARD,
+    RETURNED,
+    Block,
+    Exit,
+    Liveness,
+    either,
+    if_,
+    negated,
+    rename,
+    then,
 )
-from anabranch.capture.branches import Block, not_, rename, then, truth
-from anabranch.capture.carrying import CompiledLoop, Facts
-from anabranch.capture.iterables import items_of
-from anabranch.capture.merging import ONWARD, Exit, Way
-from anabranch.capture.state import Frame, Snapshot
+from anabranch.capture.carrying import Carrier
+from anabranch.capture.constants import overflows_by_itself
+from anabranch.capture.errors import Refusal, Retrace, TooLong, Unreachable
+from anabranch.capture.frames import Frame
+from anabranch.capture.heap import ABSENT, Unusable, active
+from anabranch.capture.iterables import items_of, iterate, table_of
+from anabranch.capture.objects import is_mutable, store_of
+from anabranch.capture.raising import stage_raise
+from anabranch.capture.syntax import Way
+from anabranch.capture.values import Array, Scalar
+from anabranch.ir.graph import Region
 from anabranch.ir.regions import UNBOUNDED
-from anabranch.tracing.scopes import context, current_origin
-from anabranch.tracing.tensor import Tensor
+from anabranch.tracing.scopes import Scope, context, unwrap
+from anabranch.tracing.staging import stage_loop
+from anabranch.tracing.tensor import NeedsValue, Tensor
 
-LONGEST_UNROLLED = 32
-_MOST_GUARDED_TRIPS = 10_000
-_CHEAP_TRIPS = 1_100  # 2**k is a finite float for no more than these
+SHORT = 32  # trips, of a loop that may be unrolled without a warning
+_SHORT_LOOP_OPS = 128
+_PLAIN_TRIPS = 1_100  # 2**k is a finite float for no more than these
+_MOST_UNROLLED = 10_000
 _DONE = Exit({Way.DONE: True})
+_JUMPS = (Way.BREAK, Way.RETURN)
 
 
-def while_(frame: Frame, facts: Any, test: Any, body: Block, orelse: Block | None) -> Exit:
-    return _While(frame, Facts(*facts), body, test).run(orelse)
-
-
-def for_(frame: Frame, facts: Any, iterable: Any, body: Any, orelse: Block | None) -> Exit:
-    return _For(frame, Facts(*facts), body, iterable).run(orelse)
+def _scope() -> Scope:
+    assert context.scope is not None
+    return context.scope
 
 
 class _Trial:
-    """A point in the trace and in Python's state that can be gone back to."""
+    """A point in the trace and in the heap that can be gone back to."""
 
-    def __init__(self, frame: Frame, roots: list[Any]) -> None:
-        self.before = Snapshot(frame, roots)
-        self.before.is_spoilt = self.before.names_an_iterator
-        self.mark = current_scope().mark()
+    def __init__(self) -> None:
+        self.mark, self.since = _scope().mark(), active.heap.checkpoint()
+        self.advanced, self.trips = len(active.heap.irreversible), active.trace.trips
+        self.counted, self.ops = self.mark[0], 0
+
+    def staged(self) -> int:
+        nodes = _scope().nodes
+        self.ops += sum(1 for _ in Region((), nodes[self.counted :], ()).walk())
+        self.counted = len(nodes)
+        return self.ops
+
+    def can_undo(self) -> bool:
+        return all(born > self.since.time for born in active.heap.irreversible[self.advanced :])
 
     def undo(self) -> None:
-        self.before.restore()
-        current_scope().rewind(self.mark)
+        active.heap.undo(self.since)
+        _scope().rewind(self.mark)
 
 
 class _Loop:
-    has_tensors = False
+    length: Any = None  # of a `for`
 
-    def __init__(self, frame: Frame, facts: Facts, roots: list[Any]) -> None:
-        self.frame, self.facts, self.roots = frame, facts, roots
-        self.site = roots[0].__code__
+    def __init__(self, frame: Frame, node: Any, body: Callable[..., Exit | None]) -> None:
+        self.frame, self.node, self.body = frame, node, body
+        self.liveness = Liveness(frame, node.trip_live)
         self.trips = 0
-        self.has_staged = False
-        self.failure: Exception | None = None
 
     def start(self) -> Exit:
         raise NotImplementedError
-
-    def rewind(self) -> None:
-        self.trips = 0
 
     def trip(self, state: Exit) -> Exit:
         """Runs the next trip in Python."""
@@ -83,227 +96,334 @@ class _Loop:
         """Stages all the trips that are left."""
         raise NotImplementedError
 
-    def must_compile(self, state: Exit) -> bool:
+    def can_unroll(self, state: Exit) -> bool:
         raise NotImplementedError
 
-    def is_long(self) -> bool:
-        raise NotImplementedError
-
-    def may_be_long(self) -> bool:
-        return True
+    def restart(self, trial: _Trial) -> None:
+        trial.undo()
+        self.trips, context.origin = 0, self.node.origin
 
     def run(self, orelse: Block | None) -> Exit:
-        activity.loops += 1
-        try:
-            outcome = self.drive(self.start())
-        finally:
-            activity.loops -= 1
-            if not activity.loops:
-                activity.lessons.clear()
-        outcome = rename(self.frame, outcome, Way.BREAK, Way.LEFT)
-        outcome = rename(self.frame, outcome, Way.DONE, Way.ON)
+        outcome = self.drive(self.start())
+        self.finish(outcome.flags.get(Way.DONE, False))
+        outcome = rename(rename(outcome, Way.BREAK, Way.LEFT), Way.DONE, Way.ON)
         if orelse:
-            outcome = then(self.frame, outcome, orelse)
-        return rename(self.frame, outcome, Way.LEFT, Way.ON)
+            live = self.node.live | {Way.LEFT: self.node.live[Way.ON]}
+            outcome = then(outcome, orelse, Liveness(self.frame, live))
+        return rename(outcome, Way.LEFT, Way.ON)
+
+    def finish(self, ran_out: Any) -> None:
+        pass
+
+    def quiet_trips(self) -> int:
+        """How many may be unrolled without a warning."""
+        return SHORT
 
     def drive(self, first: Exit) -> Exit:
         if Way.ON not in first.flags:
             return first
-        if context.scope is None or not self.may_be_long():
-            return self.unroll(first, lambda state: False)
-        if self.must_compile(first) and not self.has_tensors:
-            return self.compile(first)
-        lesson = "compiles" if self.has_tensors else activity.lessons.get(self.site)
-        state = first
-        if lesson != "plain":
-            trial = _Trial(self.frame, self.roots)
-            if lesson != "compiles":
-                with _on_trial(trial):
-                    state = self.unroll(first, self.wants_compiling)
-            if Way.ON in state.flags and not (self.trips and trial.before.is_spoilt):
-                if self.trips:
-                    trial.undo()
-                    self.rewind()
-                if outcome := self.try_compiling(first, trial):
-                    activity.lessons[self.site] = "compiles"
-                    return outcome
-                state = first
-        state = self.unroll(state, self.wants_compiling)
-        if Way.ON not in state.flags:
-            activity.lessons[self.site] = None if self.has_staged else "plain"
-            return state
-        if not self.must_compile(state):
-            if outcome := self.try_compiling(state, _Trial(self.frame, self.roots)):
-                return outcome
-            state = self.unroll(state, self.must_compile)
-            self.warn()
-        return self.compile(state) if Way.ON in state.flags else state
+        trace, state = active.trace, first
+        plan = self.node, self.length if isinstance(self.length, int) else None
+        if self.can_unroll(first):
+            if self.node in trace.outside.lessons.fixed:
+                return self.unroll_all(first, None)
+            if plan not in trace.compiled_loops and (plan[1] or 0) <= _PLAIN_TRIPS:
+                trial = _Trial()
+                state = self.unroll(first, lambda state: self.is_over_budget(state, trial))
+                if Way.ON not in state.flags:
+                    return state
+                if trial.can_undo():
+                    self.restart(trial)
+                    state = first
+        outcome = self.compile_somehow(state)
+        if self.trips <= 1:
+            trace.compiled_loops.add(plan)
+        return outcome
 
-    def wants_compiling(self, state: Exit) -> bool:
-        return self.trips > 0 and (self.must_compile(state) or (self.has_staged and self.is_long()))
+    def is_over_budget(self, state: Exit, trial: _Trial) -> bool:
+        if not self.can_unroll(state) or active.trace.trips - trial.trips > 2 * _PLAIN_TRIPS:
+            return True
+        if not (ops := trial.staged()):
+            return self.trips > _PLAIN_TRIPS
+        total = max(self.trips, self.length or 0)
+        return total > SHORT or (total > 1 and ops * total > _SHORT_LOOP_OPS * self.trips)
+
+    def compile_somehow(self, state: Exit) -> Exit:
+        start, trial = self.trips, _Trial()
+        failure: Any = None
+        for peeled in range(3):
+            try:
+                return self.peel(state, peeled)
+            except TooLong:
+                raise
+            except Exception as error:
+                if not trial.can_undo():
+                    raise
+                failure = error
+                self.rewind(trial, start)
+                if not getattr(error, "may_peel", False):
+                    break
+        if not self.can_unroll(state):
+            if isinstance(failure, Refusal | NeedsValue):
+                failure.needs += self.needs(state)
+            raise failure
+        # If Python itself would raise that, it now will.
+        return self.unroll_all(state, failure)
+
+    def rewind(self, trial: _Trial, trips: int) -> None:
+        self.restart(trial)
+        self.trips = trips
+
+    def peel(self, state: Exit, count: int) -> Exit:
+        if not count or Way.ON not in state.flags:
+            return self.compile(state) if Way.ON in state.flags else state
+        return then(state, lambda: self.peel(self.trip(ONWARD), count - 1), self.liveness)
+
+    def needs(self, state: Exit) -> list[Any]:
+        """What would have to be known for it to be unrolled."""
+        flag = state.flags[Way.ON] if self.length is None else self.length
+        return [unwrap(flag)] if isinstance(flag, Tensor) else []
 
     def unroll(self, state: Exit, stop: Callable[[Exit], bool]) -> Exit:
-        progress = _progress()
         while Way.ON in state.flags and not stop(state):
             state = self.trip(state)
-            self.trips += 1
-            self.has_staged = self.has_staged or _progress() != progress or self.folds()
+            active.trace.trips += 1
         return state
 
-    def folds(self) -> bool:
-        """Ops on small constants add no node, but they count as staged."""
-        places = filter(None, map(self.frame.places.get, self.facts.assigned))
-        return any(
-            isinstance(value := p.get(), Tensor) and value._array is not None for p in places
-        )
+    def unroll_all(self, state: Exit, failure: Exception | None) -> Exit:
+        trial, cause = _Trial(), f" The cause: {failure}" if failure else ""
 
-    def try_compiling(self, state: Exit, trial: _Trial) -> Exit | None:
-        outer, activity.prefers_exact = activity.prefers_exact, self.is_cheap_to_unroll()
-        try:
-            return self.compile(state)
-        except Exception as error:
-            if isinstance(error, EndlessRecursion) or not self.can_unroll():
-                raise
-            self.failure = error  # if Python itself would raise it, it will again
-            trial.undo()
-            return None
-        finally:
-            activity.prefers_exact = outer
+        def stop(state: Exit) -> bool:
+            if self.trips > _MOST_UNROLLED and trial.staged():
+                raise TooLong(
+                    f"this loop cannot be compiled, and is too long to unroll.{cause}",
+                    self.node.origin,
+                )
+            return not self.can_unroll(state)
 
-    def can_unroll(self) -> bool:
-        return True
-
-    def is_cheap_to_unroll(self) -> bool:
-        return False
-
-    def warn(self) -> None:
-        filename, _, line = current_origin().rpartition(":")
-        message = (
-            f"this loop could not be compiled, so {self.trips:,} trips were unrolled, which is slow"
-            f" to compile. The cause: {self.failure}"
-        )
-        warnings.warn_explicit(message, UserWarning, filename, int(line) if line.isdigit() else 0)
+        state = self.unroll(state, stop)
+        if failure and self.trips > self.quiet_trips() and trial.staged():
+            filename, _, line = self.node.origin.rpartition(":")
+            message = f"this loop could not be compiled, so {self.trips:,} trips were unrolled,"
+            message += f" which is slow to compile.{cause}"
+            active.trace.warn(
+                lambda: warnings.warn_explicit(message, UserWarning, filename, int(line))
+            )
+        return self.compile(state) if Way.ON in state.flags else state
 
 
-@contextmanager
-def _on_trial(trial: _Trial) -> Iterator[None]:
-    activity.trials.append(trial.before)
-    try:
-        yield
-    finally:
-        activity.trials.pop()
-
-
-def _progress() -> Any:
-    scope = context.scope
-    return scope and (len(scope.nodes), list(scope.cells.values()))
-
-
-class _While(_Loop):
-    def __init__(self, frame: Frame, facts: Facts, body: Block, test: Callable[[], Any]) -> None:
-        super().__init__(frame, facts, [body, test])
-        self.body, self.test = body, test
+class While(_Loop):
+    def __init__(self, frame: Frame, node: Any, body: Block, test: Callable[[], Any]) -> None:
+        super().__init__(frame, node, body)
+        self.test = test
 
     def start(self) -> Exit:
-        holds = truth(self.test())
+        holds = self.test()
         if isinstance(holds, bool):
             return ONWARD if holds else _DONE
-        return Exit({Way.ON: holds, Way.DONE: not_(holds)})
+        return Exit({Way.ON: holds, Way.DONE: negated(holds)})
 
     def trip(self, state: Any) -> Exit:
-        outcome = rename(self.frame, self.body(), Way.CONTINUE, Way.ON)
-        return then(self.frame, outcome, self.start, self.test)
+        self.trips += 1
+        return self.step()
+
+    def step(self, index: Any = None) -> Exit:
+        return then(rename(self.body(), Way.CONTINUE, Way.ON), self.start, self.liveness)
 
     def compile(self, state: Exit) -> Exit:
-        def stage(go: Any) -> Exit:
-            return CompiledLoop(
-                self.frame, self.facts, self.roots, self.trip, UNBOUNDED, go
-            ).stage()
+        if state.flags.keys() <= {Way.ON, Way.DONE}:
+            return _Staged(self, self.step, UNBOUNDED, state.flags[Way.ON]).stage()
+        return then(state, _Staged(self, self.step, UNBOUNDED, True).stage, self.liveness)
 
-        if self.trips == 0:
-            return stage(state.flags[Way.ON])
-        return then(self.frame, state, lambda: stage(True), *self.roots)
-
-    def must_compile(self, state: Exit) -> bool:
-        return len(state.flags) > 1
-
-    def is_long(self) -> bool:
-        return self.trips >= LONGEST_UNROLLED
+    def can_unroll(self, state: Exit) -> bool:
+        return len(state.flags) == 1
 
 
-class _For(_Loop):
-    def __init__(self, frame: Frame, facts: Facts, body: Any, iterable: Any) -> None:
-        super().__init__(frame, facts, [body])
-        self.body = body
-        self.items = items_of(iterable) if context.scope else None
-        self.iterable = self.items or iterable
+class For(_Loop):
+    def __init__(self, frame: Frame, node: Any, body: Any, iterable: Any) -> None:
+        super().__init__(frame, node, body)
+        self.items, self.iterable = items_of(iterable), iterable
+        self.length = self.items and self.items.length
         self.iterator: Iterator[Any] | None = None
-        self.has_tensors = self.items is not None and self.items.has_tensors
-        if self.items is None and isinstance(iterable, Iterator):
-            about_to_change(iterable, ITERATOR_USE)
 
     def start(self) -> Exit:
-        is_empty = self.items and isinstance(self.items.length, int) and self.items.length == 0
-        return _DONE if is_empty else ONWARD
+        return _DONE if isinstance(self.length, int) and self.length == 0 else ONWARD
 
-    def rewind(self) -> None:
-        self.trips, self.iterator = 0, None
+    def finish(self, ran_out: Any) -> None:
+        if self.items and self.items.finish:
+            self.items.finish(ran_out)
+
+    def quiet_trips(self) -> int:
+        """Nothing else could be done with a list of Python's objects."""
+        lists = self.items.lists if self.items else ()
+        return _PLAIN_TRIPS if any(x and table_of(x) is None for x in lists) else SHORT
+
+    def drive(self, first: Exit) -> Exit:
+        if self.items is not None:
+            return super().drive(first)
+        kind = type(self.iterable).__name__
+        return self.unroll_all(first, TypeError(f"it goes over a {kind}, not a range or an array"))
+
+    def restart(self, trial: _Trial) -> None:
+        super().restart(trial)
+        self.iterator = None
 
     def run_body(self, item: Any) -> Exit:
-        return rename(self.frame, self.body(item), Way.CONTINUE, Way.ON)
+        return rename(self.body(item), Way.CONTINUE, Way.ON)
 
     def trip(self, state: Exit) -> Exit:
+        if not isinstance(self.length, int | None):
+            return self.trip_if_any()
         if self.iterator is None:
-            self.iterator = iter(self.iterable)
-        for item in self.iterator:
-            if len(state.flags) > 1 and self.trips > _MOST_GUARDED_TRIPS:
-                raise Refusal(
-                    "a tensor decides when this loop ends, but it cannot be compiled. Write it as"
-                    f" a while loop, or over a range. {self.failure or ''}"
-                )
-            return then(self.frame, state, functools.partial(self.run_body, item), self.body)
-        self.trips -= 1
-        return rename(self.frame, state, Way.ON, Way.DONE)
+            self.iterator = self.items.iterate() if self.items else iterate(self.iterable)
+            for _ in range(self.trips):
+                next(self.iterator)
+        if self.items and not self.items.lists and self.trips == self.length:
+            return rename(state, Way.ON, Way.DONE)
+        for item in self.next_item(state):
+            self.trips += 1
+            return then(state, functools.partial(self.run_body, item), self.liveness)
+        return rename(state, Way.ON, Way.DONE)
+
+    def next_item(self, state: Exit) -> list[Any]:
+        """The item is taken on all paths, so after a `break` on some, that must change nothing."""
+        assert self.iterator is not None
+        trial, is_guarded = _Trial() if len(state.flags) > 1 else None, self.items is None
+        found = list(itertools.islice(self.iterator, 1))
+        if trial and is_guarded:
+            has_effects = any(node.has_effects for node in _scope().nodes[trial.mark[0] :])
+            places = active.heap.changes(trial.since)
+            if has_effects or any(not getattr(store, "is_suspended", False) for store, _ in places):
+                raise Refusal("a loop that a run-time test ends cannot go over this generator.")
+            store_of(self.iterator).spoilt = Unusable(
+                "a loop that a run-time test ends has used this iterator. Use a list and an index."
+            )
+        return found
+
+    def trip_if_any(self) -> Exit:
+        assert self.items is not None
+        index, item_at = self.trips, self.items.prepare()
+        self.trips += 1
+        body = lambda: self.run_body(item_at(index))  # noqa: E731
+        return if_(self.length > index, body, lambda: _DONE, self.liveness) or ONWARD
 
     def compile(self, state: Exit) -> Exit:
         assert self.items is not None
-        first = self.trips
-        count = self.items.length
+        items, first, count = self.items, self.trips, self.length
         if first and count is not UNBOUNDED:
-            count -= first
+            count = count - first
         if isinstance(count, int) and count <= 0:
-            return rename(self.frame, state, Way.ON, Way.DONE)
-        item_at = self.items.prepare()
+            return rename(state, Way.ON, Way.DONE)
 
-        def trip(index: Tensor) -> Exit:
-            return self.run_body(item_at(index + first if first else index))
+        def stage() -> Exit:
+            item_at = items.prepare()
 
-        loop = CompiledLoop(self.frame, self.facts, self.roots, trip, count)
-        lists = Snapshot(None, self.items.lists)
-        outcome = then(self.frame, state, loop.stage, self.body)
-        if lists.changes():
-            raise Refusal("a compiled loop cannot change the list that it goes over. Use a copy.")
-        return outcome
+            def step(index: Tensor) -> Exit:
+                since = active.heap.checkpoint()
+                outcome = self.run_body(item_at(index + first if first else index))
+                stores = [store_of(each) for each in items.lists]
+                if stores and any(store in stores for store, _ in active.heap.changes(since)):
+                    raise Refusal("a compiled loop cannot change the list that it goes over.")
+                return outcome
 
-    def drive(self, first: Exit) -> Exit:
-        outcome = super().drive(first)
-        if self.items is None and self.has_staged and self.trips > LONGEST_UNROLLED:
-            kind = type(self.iterable).__name__
-            self.failure = TypeError(f"it goes over a {kind}, not a range, a list or an array")
-            self.warn()
-        return outcome
+            is_safe = isinstance(count, int) or not first
+            return _Staged(self, step, count if is_safe else count * (count > 0), None).stage()
 
-    def must_compile(self, state: Exit) -> bool:
-        return self.has_tensors
+        return then(state, stage, self.liveness)
 
-    def may_be_long(self) -> bool:
-        return self.items is not None and (self.has_tensors or self.is_long())
+    def can_unroll(self, state: Exit) -> bool:
+        return isinstance(self.length, int | None) and (
+            self.length is not UNBOUNDED or len(state.flags) == 1
+        )
 
-    def is_long(self) -> bool:
-        return self.items is not None and self.items.length > LONGEST_UNROLLED
 
-    def can_unroll(self) -> bool:
-        return self.items is not None and isinstance(self.items.length, int)
+class _Staged:
+    """`step(index)` traces one trip, whose way out is ON if the loop goes on, count allowing."""
 
-    def is_cheap_to_unroll(self) -> bool:
-        return self.items is not None and not self.has_tensors and self.items.length <= _CHEAP_TRIPS
+    def __init__(self, loop: _Loop, step: Callable[[Tensor], Exit], count: Any, go: Any) -> None:
+        self.frame, self.node, self.liveness = loop.frame, loop.node, loop.liveness
+        self.step, self.count, self.go = step, count, go
+        self.is_tested = go is not None or self.node.may_leave
+        self.makes_a_trip = isinstance(count, int) if go is None else go is True
+        self.own = self.is_tested + 2 * self.node.may_leave
+
+    def stage(self) -> Exit:
+        """Gives the ways DONE, BREAK and RETURN, and leaves the heap as the loop does."""
+        context.origin = self.node.origin
+        self.carrier = carrier = Carrier(self.node, active.heap.checkpoint(), _scope(), self.frame)
+        self.guess()
+        mark = _scope().mark()
+        while True:
+            try:
+                flags = [True if self.go is None else self.go] * self.is_tested
+                initial = [*flags, *[False, False] * self.node.may_leave, *carrier.initial()]
+                outputs = stage_loop(
+                    self.count, initial, self.body, tested=self.is_tested, site=self.node
+                )
+                break
+            except Retrace as retrace:
+                if retrace.owner is not carrier:
+                    raise
+                _scope().rewind(mark)
+                context.origin = self.node.origin
+        loop = next(node for node in reversed(_scope().nodes) if node.regions)
+        active.trace.loop_sites[loop] = self.node
+        is_short = isinstance(self.count, int) and self.count <= _PLAIN_TRIPS
+        if is_short and not self.is_tested and overflows_by_itself(loop):
+            raise Refusal("one of its integers outgrows 64 bits. Compute it in floats.")
+        return self.deliver(outputs)
+
+    def guess(self) -> None:
+        frame, node, carrier = self.frame, self.node, self.carrier
+        after = self.liveness.live
+        for name in sorted(node.assigned & frame.names.locals):
+            place, value = (frame, name), frame.get(name)
+            is_read_first = name in node.body_live or name in frame.names.shared
+            if not is_read_first and (self.makes_a_trip or name not in after[Way.DONE]):
+                carrier.results.add(place)
+            elif value is ABSENT or isinstance(value, Unusable):
+                continue
+            elif (
+                name in node.rebound
+                or isinstance(value, int | float | Scalar)
+                or not (isinstance(value, Array) or is_mutable(value))
+            ):
+                carrier.expect(place)
+        carrier.recall()
+
+    def body(self, index: Tensor, params: list[Any]) -> list[Any]:
+        carrier, heap, trace = self.carrier, active.heap, active.trace
+        is_short = isinstance(self.count, int) and self.count <= SHORT
+        trace.short_indices += [unwrap(index)] * is_short
+        with carrier.trip(params[self.own :]):
+            try:
+                self.outcome = self.step(index)
+            except BaseException as error:
+                if not stage_raise(error):
+                    raise
+                self.outcome = Exit({})
+                return params
+            finally:
+                context.origin = self.node.origin
+            flags = self.outcome.flags
+            places = [*heap.changes(carrier.since), *carrier.layout.templates]
+            wanted = [p for p in places if p is not RETURNED and self.liveness.wants(p, flags)]
+            values = {place: heap.read(*place) for place in wanted}
+            if Way.RETURN in flags:
+                values[RETURNED] = self.outcome.value
+            nexts = [flags.get(Way.ON, False)] * self.is_tested
+            nexts += [flags.get(way, False) for way in _JUMPS] * self.node.may_leave
+            return nexts + carrier.following(values)
+
+    def deliver(self, outputs: list[Any]) -> Exit:
+        found = self.outcome.flags
+        if not found and self.makes_a_trip:
+            raise Unreachable(_scope())
+        jumps = dict(zip(_JUMPS, outputs[self.is_tested : self.own], strict=False))
+        result = self.carrier.finish(outputs[self.own :])
+        flags: dict[Way, Any] = {way: jumps[way] for way in _JUMPS if way in found}
+        runs_out = Way.DONE in found or (Way.ON in found and self.count is not UNBOUNDED)
+        # An endless loop has no way out, but what follows it is traced all the same.
+        if runs_out or not self.makes_a_trip or not flags:
+            flags[Way.DONE] = negated(either(flags.values())) if flags else True
+        return Exit(flags if len(flags) > 1 else dict.fromkeys(flags, True), result)

@@ -1,48 +1,92 @@
-"""Questions about Python syntax trees, and short ways to build them."""
+"""Prepares a function's syntax tree for the interpreter: its names, and where they are live.
+
+Each node gets `origin`, the text of its file and line. Each definition gets `names`. Each
+statement gets `live`: for each way of leaving it, the variables that may be read afterwards. Only
+those are merged where paths meet. A loop also gets `trip_live`, which holds between its trips,
+`body_live`, for the start of its body, `assigned`, and `rebound`, which leaves out `x += v`.
+"""
 
 from __future__ import annotations
 
 import ast
+import enum
 from collections.abc import Iterable, Iterator, Sequence
-from typing import Any, TypeVar
+from typing import Any, NamedTuple
 
-# The names that rewritten code adds.
-PREFIX = "_ab_"
-RUNTIME = "_ab_runtime"
-FRAME = "_ab_frame"
-BLOCK = "_ab_block"
-
-N = TypeVar("N", bound=ast.AST)
-_LEAF_FIELDS = {"ctx", "lineno", "col_offset", "end_lineno", "end_col_offset", "id", "attr"}
+Names = frozenset[str]
 SCOPES = (ast.FunctionDef, ast.AsyncFunctionDef, ast.Lambda, ast.ClassDef)
+COMPREHENSIONS = (ast.ListComp, ast.SetComp, ast.DictComp, ast.GeneratorExp)
 
 
-def children(node: ast.AST) -> list[ast.AST]:
-    """Several times as quick as `ast.iter_child_nodes`, which shows in the time to compile."""
-    found = []
-    for name, value in vars(node).items():
-        if type(value) is list:
-            found += [item for item in value if isinstance(item, ast.AST)]
-        elif name not in _LEAF_FIELDS and isinstance(value, ast.AST):
-            found.append(value)
-    return found
+class Way(enum.Enum):
+    """How control leaves a block."""
+
+    ON = "on to the next statement"
+    BREAK = "break"
+    CONTINUE = "continue"
+    RETURN = "return"
+    DONE = "a loop has run out"
+    LEFT = "a loop was left by break, and its else is yet to be skipped"
 
 
-def walk(nodes: Iterable[ast.AST]) -> list[ast.AST]:
-    """Every node, each before those inside it."""
-    found = list(nodes)
-    for node in found:
-        found += children(node)
-    return found
+Live = dict[Way, Names]
 
 
-def fill_positions(root: ast.AST) -> None:
-    """Gives each new node the position of the one around it."""
-    pending = [(root, root)]
-    for node, outer in pending:
-        if "lineno" in node._attributes:
-            outer = node if "lineno" in vars(node) else at(node, outer)
-        pending += [(child, outer) for child in children(node)]
+class ScopeNames(NamedTuple):
+    locals: Names
+    globals: Names
+    shared: Names  # the locals that other functions may read at any time
+    free: Names  # what it and the functions inside it take from further out
+    writes_outside: bool
+    is_generator: bool
+
+
+def prepare(definition: Any, filename: str, owner: str | None) -> Any:
+    """`owner` is the class that private names are mangled for."""
+    for node in ast.walk(definition):
+        vars(node)["origin"] = f"{filename}:{getattr(node, 'lineno', definition.lineno)}"
+    _mangle(definition, owner)
+    for node in ast.walk(definition):
+        if isinstance(node, SCOPES):
+            analyse(node)
+    return definition
+
+
+def analyse(definition: Any) -> None:
+    is_lambda = isinstance(definition, ast.Lambda)
+    body = [definition.body] if is_lambda else definition.body
+    nodes = list(walk_scope(body))
+    outside = [node for node in nodes if isinstance(node, ast.Global | ast.Nonlocal)]
+    declared = {name for node in outside for name in node.names}
+    parameters = parameter_names(definition.args) if hasattr(definition, "args") else []
+    own = frozenset({*parameters, *stored_names(body)} - declared)
+    inner = [node for node in nodes if isinstance(node, (*SCOPES, ast.GeneratorExp))]
+    definition.names = ScopeNames(
+        own,
+        frozenset(name for node in outside if isinstance(node, ast.Global) for name in node.names),
+        own if "eval" in _mentioned(body) else own & _mentioned(inner),
+        _mentioned(body) - own,
+        any(isinstance(node, ast.Nonlocal) and not own >= {*node.names} for node in _walk(body)),
+        any(isinstance(node, ast.Yield | ast.YieldFrom) for node in nodes),
+    )
+    if not is_lambda:
+        _move_into_branches(definition)
+        nothing: Names = frozenset()
+        _Liveness().block(definition.body, {Way.ON: nothing, Way.RETURN: nothing})
+
+
+def _mangle(node: Any, owner: str | None) -> None:
+    for attribute in "id", "attr", "arg", "name":
+        name = getattr(node, attribute, None)
+        is_private = isinstance(name, str) and name.startswith("__") and not name.endswith("__")
+        if is_private and owner and not isinstance(node, ast.keyword):
+            setattr(node, attribute, f"_{owner.lstrip('_')}{name}")
+    for child in ast.iter_child_nodes(node):
+        _mangle(child, node.name if isinstance(node, ast.ClassDef) else owner)
+
+
+def _walk(nodes: Iterable[ast.AST]) -> Iterator[ast.AST]:
+    return (inner for node in nodes for inner in ast.walk(node))
 
 
 def walk_scope(nodes: Iterable[ast.AST]) -> Iterator[ast.AST]:
@@ -54,10 +98,10 @@ def walk_scope(nodes: Iterable[ast.AST]) -> Iterator[ast.AST]:
         if isinstance(node, ast.comprehension):
             pending += [node.iter, *node.ifs]
         elif not isinstance(node, SCOPES):
-            pending += children(node)
+            pending += ast.iter_child_nodes(node)
 
 
-def stored_names(nodes: Iterable[ast.AST]) -> set[str]:
+def stored_names(nodes: Iterable[ast.AST]) -> Names:
     names: set[str | None] = set()
     for node in walk_scope(nodes):
         match node:
@@ -71,18 +115,27 @@ def stored_names(nodes: Iterable[ast.AST]) -> set[str]:
                 names.add(node.name)
             case ast.ExceptHandler() | ast.MatchAs() | ast.MatchStar():
                 names.add(node.name)
-    return {name for name in names if name}
+    return frozenset(name for name in names if name)
 
 
-def read_names(nodes: Iterable[ast.AST]) -> list[str]:
-    """Each read of a name, in nested functions too."""
-    names = []
-    for node in walk(nodes):
-        if isinstance(node, ast.Name) and isinstance(node.ctx, ast.Load):
-            names.append(node.id)
+def _mentioned(nodes: Iterable[ast.AST]) -> Names:
+    return frozenset(node.id for node in _walk(nodes) if isinstance(node, ast.Name))
+
+
+def _read(nodes: Iterable[ast.AST]) -> Names:
+    names = set()
+    for node in _walk(nodes):
+        if isinstance(node, ast.Name) and not isinstance(node.ctx, ast.Store):
+            names.add(node.id)
         elif isinstance(node, ast.AugAssign) and isinstance(node.target, ast.Name):
-            names.append(node.target.id)
-    return names
+            names.add(node.target.id)
+    return frozenset(names)
+
+
+def bound_names(targets: Iterable[ast.AST]) -> Names:
+    """The names that assigning to these surely sets."""
+    names = (node for node in _walk(targets) if isinstance(node, ast.Name))
+    return frozenset(node.id for node in names if isinstance(node.ctx, ast.Store))
 
 
 def parameter_names(arguments: ast.arguments) -> list[str]:
@@ -99,50 +152,98 @@ def jumps(statements: Sequence[ast.AST]) -> set[type]:
         elif isinstance(node, ast.For | ast.While):
             found |= (jumps(node.body) & {ast.Return}) | jumps(node.orelse)
         elif not isinstance(node, (*SCOPES, ast.expr)):
-            found |= jumps(children(node))
+            found |= jumps(list(ast.iter_child_nodes(node)))
     return found
 
 
-def always_jumps(statements: Sequence[ast.stmt]) -> bool:
+def _always_jumps(statements: Sequence[ast.stmt]) -> bool:
     last = statements[-1] if statements else None
     if isinstance(last, ast.If):
-        return always_jumps(last.body) and always_jumps(last.orelse)
+        return _always_jumps(last.body) and _always_jumps(last.orelse)
     return isinstance(last, ast.Return | ast.Break | ast.Continue)
 
 
-def load(name: str) -> ast.Name:
-    return ast.Name(name, ast.Load())
+def _move_into_branches(node: Any) -> None:
+    """If one branch always jumps, what follows belongs to the other and needs no second test."""
+    for part in "body", "orelse", "finalbody", "handlers", "cases":
+        block = getattr(node, part, [])
+        for at, inner in enumerate(block):
+            if isinstance(inner, ast.If):
+                for jumping, other in (inner.body, inner.orelse), (inner.orelse, inner.body):
+                    if _always_jumps(jumping):
+                        other += block[at + 1 :]
+                        del block[at + 1 :]
+            if not isinstance(inner, SCOPES):
+                _move_into_branches(inner)
 
 
-def at(node: N, where: ast.AST) -> N:
-    return ast.copy_location(node, where)
+class _Liveness:
+    """Goes backwards through the statements. `always` is what a handler or a `finally` reads."""
 
+    def __init__(self) -> None:
+        self.always: Names = frozenset()
+        self.reads: dict[ast.AST, Names] = {}
 
-def runtime(name: str) -> ast.expr:
-    return ast.Attribute(load(RUNTIME), name, ast.Load())
+    def read(self, node: ast.AST) -> Names:
+        if node not in self.reads:
+            self.reads[node] = _read([node])
+        return self.reads[node]
 
+    def block(self, statements: Sequence[Any], after: Live) -> Names:
+        after = {way: names | self.always for way, names in after.items()}
+        for node in reversed(statements):
+            node.live = after
+            after = after | {Way.ON: self.statement(node, after) | self.always}
+        return after[Way.ON]
 
-def call(name: str, where: Any, *args: ast.expr) -> ast.Call:
-    """A call of the runtime. It stands on the first line of `where`, which errors will name."""
-    node = at(ast.Call(runtime(name), list(args), []), where)
-    if where.end_lineno != where.lineno:
-        node.end_lineno, node.end_col_offset = where.lineno, where.col_offset + 1
-    return node
+    def statement(self, node: Any, after: Live) -> Names:
+        onward = after[Way.ON]
+        match node:
+            case ast.If():
+                branches = self.block(node.body, after) | self.block(node.orelse, after)
+                return self.read(node.test) | branches
+            case ast.For() | ast.While():
+                return self.loop(node, after)
+            case ast.Return():
+                return self.read(node) | after[Way.RETURN]
+            case ast.Break() | ast.Continue():
+                return after[Way.BREAK if isinstance(node, ast.Break) else Way.CONTINUE]
+            case ast.Assign():
+                return (onward - bound_names(node.targets)) | self.read(node)
+            case ast.With():
+                return _read(node.items) | self.block(node.body, after) | onward
+            case ast.Match():
+                bodies = [self.block(case.body, after) for case in node.cases]
+                heads = [part for c in node.cases for part in (c.pattern, c.guard) if part]
+                return onward.union(*bodies, _read([node.subject, *heads]))
+            case ast.Try():
+                outer = self.always
+                self.always |= onward | _read([*node.handlers, *node.orelse, *node.finalbody])
+                for part in (node.orelse, node.finalbody, *(each.body for each in node.handlers)):
+                    self.block(part, after)
+                found, self.always = self.block(node.body, after), outer
+                return found
+        return onward | self.read(node)
 
-
-def _arguments(names: Sequence[str]) -> ast.arguments:
-    return ast.arguments([], [ast.arg(name) for name in names], None, [], [], None, [])
-
-
-def thunk(value: ast.expr) -> ast.Lambda:
-    return ast.Lambda(_arguments([]), value)
-
-
-def tuple_of(items: Iterable[ast.expr]) -> ast.Tuple:
-    return ast.Tuple(list(items), ast.Load())
-
-
-def define(name: str, params: Sequence[str], body: list[ast.stmt], where: ast.AST) -> ast.stmt:
-    node: Any = ast.parse("def f(): pass").body[0]  # its fields differ between Python versions
-    node.name, node.args, node.body = name, _arguments(params), body
-    return at(node, where)
+    def loop(self, node: Any, after: Live) -> Names:
+        is_for = isinstance(node, ast.For)
+        is_endless = not is_for and isinstance(node.test, ast.Constant) and bool(node.test.value)
+        done = frozenset() if is_endless else self.block(node.orelse, after)
+        header = self.read(node.target if is_for else node.test)
+        target = bound_names([node.target]) if is_for else frozenset()
+        # What an earlier visit found still holds, which saves nested loops a second round.
+        head = done | header | getattr(node, "trip_live", {}).get(Way.ON, frozenset())
+        while True:
+            ways = after | {Way.ON: head, Way.CONTINUE: head, Way.BREAK: after[Way.ON]}
+            node.body_live = (self.block(node.body, ways) - target) | header
+            if node.body_live <= head:
+                break
+            head |= node.body_live
+        node.trip_live = ways | {Way.DONE: done}
+        node.assigned = stored_names([node.target if is_for else node.test, *node.body])
+        inside = list(walk_scope(node.body))
+        updated = {each.target for each in inside if isinstance(each, ast.AugAssign)}
+        names = (each for each in inside if isinstance(each, ast.Name) and each not in updated)
+        node.rebound = bound_names(names) | target
+        node.may_leave = bool(jumps(node.body) - {ast.Continue})
+        return head | self.read(node.iter) if is_for else head

@@ -1,122 +1,125 @@
-"""Symbolic tensors in strings, and `print`.
-
-Formatting a symbolic tensor leaves a numbered marker in an ordinary string. Markers survive
-joining and concatenation, and `print` and `raise` turn them into fields filled at run time.
-"""
+"""Strings made from values that are known only at run time. They can be shown, and not examined."""
 
 from __future__ import annotations
 
-import re
-import sys
-from collections.abc import Callable
-from typing import Any
+import functools
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass
+from typing import Any, NamedTuple, NoReturn
 
-from anabranch.arrays import effects
-from anabranch.capture.activity import Refusal, activity, is_symbolic
-from anabranch.support import tree
+import numpy as np
+
+from anabranch.arrays.effects import escape
+from anabranch.capture.errors import Refusal, as_python
+from anabranch.capture.heap import Store, active
+from anabranch.capture.libraries import CONSTANTS
+from anabranch.capture.recipes import Late, Packer, Recipe, Run, Use
+from anabranch.capture.values import is_symbolic
+from anabranch.ir.types import FLOAT64, is_float
 from anabranch.tracing.operators import Operators
-from anabranch.tracing.scopes import context
-from anabranch.tracing.tensor import Tensor, to_tensor
+from anabranch.tracing.tensor import Tensor, is_weak, known_value, to_tensor, value_of
 
-_MARKER = re.compile(r"<symbolic tensor #(\d+)>")
-
-
-class _Field:
-    def __init__(self, tensor: Tensor) -> None:
-        self.tensor = tensor
-
-    def __format__(self, spec: str) -> str:
-        activity.fields.append((self.tensor, spec))
-        return f"<symbolic tensor #{len(activity.fields) - 1}>"
-
-    def __repr__(self) -> str:
-        return _Unfinished(format(self))
-
-    def __index__(self) -> int:
-        raise Refusal("% cannot format a symbolic tensor as a number. Use an f-string.")
+_GIVE_TEXT = {"center", "ljust", "lower", "lstrip", "replace", "rjust", "rstrip", "strip", "upper"}
 
 
-class _Unfinished(str):
-    """A string with markers. Its true text is unknown, so it cannot be compared or looked up."""
+class _Field(NamedTuple):
+    """Native code can format this by itself."""
 
-    def _refuse(self, *others: Any, **options: Any) -> Any:
-        raise Refusal("a string made from a tensor can only be printed or raised.")
-
-    __eq__ = __ne__ = __hash__ = __len__ = __contains__ = __getitem__ = __iter__ = _refuse
-
-    def __bool__(self) -> bool:
-        return True
-
-    def __format__(self, spec: str) -> str:
-        return self._refuse() if spec else self
-
-    def __add__(self, other: str) -> str:
-        return sealed("".join([self, other]))
-
-    def __radd__(self, other: str) -> str:
-        return sealed("".join([other, self]))
+    tensor: Tensor
+    spec: str
 
 
-for _method in ["__lt__", "__le__", "__gt__", "__ge__", *(n for n in vars(str) if n[0] != "_")]:
-    if _method not in ("format", "join", "strip", "lstrip", "rstrip"):
-        setattr(_Unfinished, _method, _Unfinished._refuse)
+@dataclass(frozen=True)
+class _Call:
+    recipe: Recipe
+    operands: list[Tensor]
 
 
-def sealed(text: str) -> str:
-    return _Unfinished(text) if has_markers(text) else text
+class Text(Late):
+    def __init__(self, parts: list[str | _Field | _Call]) -> None:
+        self.parts = parts
+        active.heap.register(Store({}, self))
+
+    def tensors(self) -> list[Tensor]:
+        late = [part for part in self.parts if not isinstance(part, str)]
+        return [x for p in late for x in (p.operands if isinstance(p, _Call) else [p.tensor])]
+
+    def template(self) -> tuple[str, list[Tensor]] | None:
+        """A format string and the tensors for its fields, if it needs no Python."""
+        if any(isinstance(part, _Call) for part in self.parts):
+            return None
+        fields = (f"{{:{p.spec}}}" if isinstance(p, _Field) else escape(str(p)) for p in self.parts)
+        return "".join(fields).replace("{:}", "{}"), self.tensors()
+
+    def recipe(self, packer: Packer) -> Recipe:
+        places = [packer.output(tensor) for tensor in self.tensors()]
+
+        def render(run: Run) -> str:
+            arrays = (np.asarray(run.outputs[at]) for at in places)
+            return "".join(_rendered(part, arrays) for part in self.parts)
+
+        return render
+
+    def refuse(self, *others: Any) -> NoReturn:
+        raise Refusal(
+            "a string made from a run-time value can only be printed, logged, raised or returned.",
+            needs=map(value_of, self.tensors()),
+        )
+
+    __eq__ = __ne__ = __lt__ = __gt__ = __hash__ = __len__ = __str__ = __format__ = refuse
+    __contains__ = __getitem__ = __iter__ = __bool__ = refuse
+
+    def __getattr__(self, name: str) -> Any:
+        if name.startswith("_") or not hasattr(str, name):
+            raise AttributeError(name)
+        if name not in _GIVE_TEXT:
+            self.refuse()
+        return functools.partial(formatted, getattr(str, name), self)
 
 
-def shown(value: Any) -> Any:
-    """What to format in place of `value`."""
-    if not any(map(is_symbolic, tree.leaves(value))):
+def _rendered(part: Any, arrays: Any) -> str:
+    if isinstance(part, _Field):
+        return format(next(arrays), part.spec)
+    if isinstance(part, _Call):
+        return part.recipe(Run([next(arrays) for _ in part.operands]))
+    return part
+
+
+def joined(pieces: Iterable[Any]) -> Any:
+    parts = [part for piece in pieces for part in (piece.parts if type(piece) is Text else [piece])]
+    return Text(parts) if any(isinstance(p, _Field | _Call) for p in parts) else "".join(parts)
+
+
+def formatted(fn: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
+    """`fn(*args, **kwargs)`, for a pure function that gives a string."""
+    if all(isinstance(arg, CONSTANTS) for arg in (*args, *kwargs.values())):
+        return as_python(fn, *args, **kwargs)
+    if fn in (str, format) and not kwargs and (simple := _simply(fn, *args)) is not None:
+        return simple
+    packer = Packer(Use.SHOWN)
+    packed = packer.pack((args, tuple(kwargs.items())))
+
+    def recipe(run: Run) -> Any:
+        given, named = packed(run)
+        return fn(*given, **dict(named))
+
+    known = [known_value(tensor) for tensor in packer.outputs]
+    if all(array is not None for array in known):
+        return as_python(recipe, Run(known))
+    return Text([_Call(recipe, packer.outputs)])
+
+
+def _simply(fn: Any, value: Any, spec: Any = "", *others: Any) -> Text | None:
+    if others or type(spec) is not str or "{" in spec or "}" in spec:
+        return None
+    if type(value) is Text and not spec:
         return value
-    return tree.map(lambda leaf: _Field(to_tensor(leaf)) if is_symbolic(leaf) else leaf, value)
-
-
-def formatting(function: Callable[..., str]) -> Callable[..., str]:
-    """`str`, `format` or the like, for symbolic arguments too."""
-    return lambda *args, **kwargs: sealed(function(*map(shown, args), **shown(kwargs)))
-
-
-def has_markers(value: Any) -> bool:
-    return isinstance(value, str) and _MARKER.search(value) is not None
-
-
-def template_of(text: str) -> tuple[str, list[Tensor]]:
-    """A format string, and the tensors for its fields."""
-    tensors = []
-
-    def field(marker: re.Match[str]) -> str:
-        tensor, spec = activity.fields[int(marker[1])]
-        tensors.append(tensor)
-        return f"{{:{spec}}}" if spec else "{}"
-
-    return _MARKER.sub(field, effects.escape(text)), tensors
-
-
-def stage_print(*values: Any, sep: str | None = None, end: str | None = None) -> None:
-    line = (" " if sep is None else sep).join(str(shown(value)) for value in values)
-    template, tensors = template_of(line + ("\n" if end is None else end))
-    effects.print_formatted(template if tensors else template.format(), *tensors)
-
-
-def stage_check(pred: Any, message: str, *values: Any) -> None:
-    if has_markers(message) and not values:
-        message, tensors = template_of(message)
-        values = tuple(tensors)
-    effects.check(pred, message, *values)
-
-
-def print_(*values: Any, file: Any = None, flush: bool = False, **options: Any) -> None:
-    """Compiled if it shows a tensor or stands in a branch or loop that is; otherwise Python's."""
-    assert context.scope is not None
-    leaves = tree.leaves(values)
-    has_tensors = any(isinstance(leaf, Operators) for leaf in leaves)
-    if not (has_tensors or context.scope.parent or any(map(has_markers, values))):
-        for trial in activity.trials:
-            trial.is_spoilt = True
-        print(*values, file=file, flush=flush, **options)
-    elif file is None or file is sys.stdout:
-        stage_print(*values, **options)
-    else:
-        raise Refusal("a compiled print writes to standard output only. Leave out `file=`.")
+    if not (isinstance(value, Operators) and is_symbolic(value)):
+        return None
+    tensor = to_tensor(value)
+    # str and format disagree on a float32.
+    if fn is format and not spec and is_float(tensor.dtype) and tensor.dtype != FLOAT64:
+        return None
+    example = np.zeros((1,) * tensor.ndim, tensor.dtype)
+    as_python(format, example.item() if is_weak(tensor) else example, spec)  # fail now, if ever
+    return Text([_Field(tensor, spec)])

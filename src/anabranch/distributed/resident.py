@@ -37,3 +37,7 @@ def on_host(buffer: Any) -> np.ndarray[Any, Any]:
 
 def result_tensor(buffer: Any, weak: bool) -> Tensor:
     return from_array(buffer, weak) if isinstance(buffer, np.ndarray) else Resident(buffer, weak)
+
+
+def buffer_of(tensor: Resident) -> Any:
+    return tensor._buffer

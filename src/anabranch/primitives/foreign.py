@@ -17,7 +17,7 @@ from anabranch.primitives.rules import common_dtype
 from anabranch.primitives.special import special
 from anabranch.tracing.promotion import weak_fits
 from anabranch.tracing.recording import calls_user_code
-from anabranch.tracing.tensor import is_masked
+from anabranch.tracing.tensor import has_rules_of_its_own
 
 Array = np.ndarray[Any, Any]
 Keep = Callable[[Any], None]
@@ -62,7 +62,7 @@ class PythonFunction:
             raise _TOO_LARGE(self.name, type_) from None
         except ValueError as error:
             raise _WRONG_KIND(self.name, type_, f"{_describe(item)}: {error}") from None
-        if array.dtype != type_.dtype or is_masked(item):
+        if array.dtype != type_.dtype or has_rules_of_its_own(item):
             raise _WRONG_KIND(self.name, type_, _describe(item))
         if array.shape != type_.shape and (
             array.ndim != type_.rank

@@ -33,6 +33,9 @@ class LruCache(Generic[T]):
                 self._entries.pop(oldest, None)
         return value
 
+    def values(self) -> list[T]:
+        return list(self._entries.copy().values())
+
     def discard(self, is_stale: Callable[[Any], bool] = lambda _: True) -> None:
         """Drops entries by their keys. It takes no lock, as a finalizer may call it at any time."""
         for key in filter(is_stale, self._entries.copy()):

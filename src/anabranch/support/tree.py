@@ -83,13 +83,17 @@ def _is_static(item: Any) -> bool:
     return isinstance(item, _STATIC_CLASSES) or callable(item)
 
 
-def _is_container(kind: type) -> bool:
+def is_container(kind: type) -> bool:
     return (
         kind in (tuple, list, dict, OrderedDict, defaultdict)
         or kind in _registered
         or (issubclass(kind, tuple) and hasattr(kind, "_fields"))
         or (dataclasses.is_dataclass(kind) and kind not in _leaf_classes)
     )
+
+
+def is_registered(kind: type) -> bool:
+    return kind in _registered
 
 
 def _attributes(instance: Any) -> tuple[str, ...]:
@@ -147,7 +151,7 @@ def join(kind: Any, detail: Any, children: list[Any]) -> Any:
 
 
 def _flatten(tree: Any, found: list[Any]) -> Structure:
-    if _is_container(type(tree)):
+    if is_container(type(tree)):
         children, detail = split(tree)
         return Structure(type(tree), detail, tuple([_flatten(child, found) for child in children]))
     if _is_static(tree):

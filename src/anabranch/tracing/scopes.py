@@ -9,7 +9,7 @@ from __future__ import annotations
 
 import sys
 import threading
-from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
+from collections.abc import Hashable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from pathlib import Path
 from types import MappingProxyType
@@ -84,7 +84,6 @@ class Scope:
         self.assumes_a_cpu = False  # a program's: it asked for the device's type, unplaced
         self.cells: dict[Any, Any] = {}  # what this scope wrote to each cell
         self.cell_inputs: dict[Any, Any] = {}  # a program's parameters for lasting cells
-        self.variables: list[Callable[[], Any]] = []  # weakly, those that a program has made
         self.known_nodes: dict[Hashable, Sequence[Value]] = parent.known_nodes if parent else {}
         self.count: Value | None = None  # of the loop whose body this is
         self.integers: dict[Value, Any] = {}  # what is known of its values that are Python's ints
@@ -205,7 +204,7 @@ def scope_for(operands: Sequence[Any]) -> AbstractContextManager[Scope | None]:
     if context.scope is None:
         for operand in operands:
             value = operand if isinstance(operand, Value) else getattr(operand, "_value", None)
-            if value is not None and value.constant is None:
+            if isinstance(value, Value) and value.constant is None:
                 if value.scope.parent is not None or value.scope.finished:
                     raise _escaped(value)
                 return value.scope

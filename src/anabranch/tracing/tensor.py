@@ -8,14 +8,51 @@ import numpy as np
 
 from anabranch.ir.graph import Value
 from anabranch.ir.types import BOOL, DTYPES, FLOAT64, INT64, TensorType
+from anabranch.support.errors import UnsupportedError
 from anabranch.tracing.operators import Operators
 
 _SUPPORTED = {dtype: dtype for dtype in DTYPES}
 DEVICE = "cpu"
+_OWN_RULES = "__array_ufunc__", "__array_function__"
 
 
-class Tensor(Operators):
-    """An immutable array: concrete, or symbolic while a function is being traced."""
+class AnyTensor:
+    """An array of anabranch's: a NumPy array if it is concrete, or symbolic under a trace."""
+
+    __slots__ = ()
+    __module__, __qualname__ = "anabranch", "Tensor"
+
+    def __init__(self, *args: Any, **kwargs: Any) -> None:
+        if type(self) is AnyTensor:
+            raise TypeError("make a tensor with ab.constant or ab.asarray")
+
+
+AnyTensor.__name__ = "Tensor"
+
+
+class NeedsValue(UnsupportedError, TypeError):
+    """Python asked for a value that is known only at run time. `needs` starts with that."""
+
+    def __init__(self, value: Value, purpose: str) -> None:
+        super().__init__(
+            f"this {value.type} has no value until the compiled function runs, so Python cannot"
+            f" {purpose}. Compute it before the call, or use ab.callback."
+        )
+        self.needs, self.is_named = [value], False
+
+    def name(self, call: str) -> None:
+        self.args = (f"{call} is not compiled for these arguments: {self}",)
+        self.is_named = True
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return UnsupportedError, self.args
+
+
+class Tensor(Operators, AnyTensor):
+    """The package's own tensor, which users never hold outside a Builder or a graph.
+
+    It is an immutable array: concrete, or symbolic while a function is being traced.
+    """
 
     # Native code fills these slots itself when it returns a result.
     __slots__ = ("_array", "_value", "_weak")
@@ -33,7 +70,7 @@ class Tensor(Operators):
         """The sizes, with None for one known only at run time."""
         if self._array is not None:
             return self._array.shape
-        return self._shown(type_of(self).known_shape)
+        return type_of(self).known_shape
 
     @property
     def dtype(self) -> np.dtype[Any]:
@@ -50,11 +87,7 @@ class Tensor(Operators):
 
     def _concrete(self, purpose: str) -> np.ndarray[Any, Any]:
         if self._array is None:
-            raise TypeError(
-                f"this {type_of(self)} tensor has no value until the compiled function runs, so"
-                f" Python cannot {purpose}. Use ab functions on it, and ab.cond or ab.while_loop"
-                " to branch on it."
-            )
+            raise NeedsValue(value_of(self), purpose)
         return self._array
 
     def _as_tensor(self) -> Tensor:
@@ -124,6 +157,13 @@ def with_weakness(tensor: Tensor, weak: bool) -> Tensor:
     return tensor if tensor._weak == weak else from_value(value_of(tensor), weak)
 
 
+def is_weak(x: Any) -> bool:
+    """Whether `x` is a Python number, or a scalar that stands for one."""
+    if isinstance(x, int | float):
+        return not isinstance(x, np.generic)
+    return getattr(x, "_weak", False) and not x.ndim
+
+
 def is_symbolic_tensor(x: Any) -> bool:
     return isinstance(x, Tensor) and x._array is None
 
@@ -142,6 +182,10 @@ def to_dtype(dtype: Any) -> np.dtype[Any]:
     return supported
 
 
+class _OtherRules(UnsupportedError, TypeError):
+    pass
+
+
 def check_device(device: Any) -> None:
     if device is not None and device != DEVICE:
         raise ValueError(
@@ -149,9 +193,12 @@ def check_device(device: Any) -> None:
         )
 
 
-def is_masked(x: Any) -> bool:
-    """Naming the class imports `numpy.ma`, which takes as long as tracing a small function."""
-    return type(x) is not np.ndarray and isinstance(x, np.ndarray) and np.ma.isMaskedArray(x)
+def has_rules_of_its_own(x: Any) -> bool:
+    """Whether it is an array whose operations are not NumPy's, as a matrix's or a table's."""
+    kind = type(x)
+    if kind is np.ndarray or isinstance(x, Operators | AnyTensor | np.memmap | np.generic):
+        return False
+    return isinstance(x, np.ndarray) or any(getattr(kind, name, None) for name in _OWN_RULES)
 
 
 def to_tensor(x: Any) -> Tensor:
@@ -163,15 +210,17 @@ def to_tensor(x: Any) -> Tensor:
     if isinstance(x, list | tuple) and holds_tensor(x):
         return Operators._stack([to_tensor(item) for item in x])
     if x is None:
-        raise TypeError(
-            "expected a tensor, an array or a number, found None. For a size that x.shape gives as"
-            " None, use ab.shape(x)."
+        raise TypeError("expected a tensor, an array or a number, found None")
+    if has_rules_of_its_own(x):
+        raise _OtherRules(
+            f"a {type(x).__name__} has rules of its own, which are not compiled. Pass a plain"
+            " array, from .to_numpy() or np.asarray."
         )
-    is_refused = isinstance(x, str | bytes | dict) or is_masked(x) or callable(x)
+    is_refused = isinstance(x, str | bytes | dict) or callable(x)
     array = None if is_refused else np.asarray(x)
     if array is None or (array.dtype == object and array.ndim == 0):
         raise TypeError(f"expected a tensor, an array or a number, found {type(x).__name__}")
-    return from_array(np.array(array, to_dtype(array.dtype), order="C"))
+    return from_array(np.array(array, to_dtype(array.dtype), order="C"), is_weak(x))
 
 
 def _python_number(x: bool | int | float) -> np.ndarray[Any, Any]:

@@ -73,8 +73,7 @@ def _write_program(graph: Body, computation: Computation, arguments: list[Edge])
     """Returns the results. What else must run before they are fetched is `graph.last_effect`."""
     program = computation._program
     handles: dict[Cell, Edge] = {}
-    if not computation._fits_variables():
-        raise ValueError(f"a variable of {computation.name} has changed its shape: trace it again")
+    computation._expect_to_stand_alone()
     for cell in program.reads:
         value = cell.content.constant
         if cell not in program.writes:

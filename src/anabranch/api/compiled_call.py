@@ -1,0 +1,92 @@
+"""A program that serves every call of a function for which its guards hold."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from anabranch.api.computation import Computation
+from anabranch.api.tracing import Traced
+from anabranch.arrays.host import as_numpy, host_tensor, is_foreign_array, is_host_array
+from anabranch.capture.guards import run_guards
+from anabranch.distributed.resident import Resident, buffer_of
+from anabranch.support import tree
+from anabranch.tracing.tensor import NeedsValue, known_value, to_dtype, to_tensor, value_of
+
+Array = np.ndarray[Any, Any]
+
+
+def engine_array(leaf: Any) -> Array:
+    """An argument as engines take it. It is the caller's own memory wherever that can be."""
+    if isinstance(leaf, Resident):
+        return buffer_of(leaf)
+    leaf = as_numpy(leaf) if is_foreign_array(leaf) else leaf
+    if not isinstance(leaf, np.ndarray) or not is_host_array(leaf):
+        tensor = to_tensor(leaf)
+        leaf = known_value(tensor)
+        if leaf is None:
+            raise NeedsValue(value_of(tensor), "run a function on it")
+    return np.require(leaf, to_dtype(leaf.dtype), ["C", "A", "E"])
+
+
+class CompiledCall:
+    def __init__(self, name: str, traced: Traced, engine: str, fastmath: bool) -> None:
+        self.guards, self.outcome = traced.guards, traced.outcome
+        self.written = [(each.register, each.parameter) for each in traced.written]
+        count = len(traced.weak_results) - len(self.written)
+        self.in_place = {p: at for at, (_, p) in enumerate(self.written, count) if p is not None}
+        # A written constant has no argument to be left in, so it is returned after the others.
+        self.weak_results = traced.weak_results[: len(traced.weak_results) - len(self.in_place)]
+        self.weak_parameters = traced.weak_parameters
+        self.computation = Computation(
+            name,
+            traced.program,
+            (),
+            tree.LEAF,
+            self.weak_results,
+            engine,
+            fastmath=fastmath,
+            in_place=self.in_place,
+        )
+        self.watches: list[Any] = []  # on the Variables that it was traced for
+        self.repeat: Any = None  # the short way into it, once there is one
+
+    def matches(self, arguments: Sequence[Any]) -> tuple[list[Any], list[Any]] | None:
+        """The registers and what is fed, if it serves these arguments."""
+        return run_guards(self.guards, arguments) if self.computation._fits_variables() else None
+
+    def run(self, arrays: list[Array], registers: list[Any], fed: list[Any]) -> Any:
+        """`arrays` are the arguments' tensors. What the function captures follows them in `fed`."""
+        arrays = arrays + [engine_array(each) for each in fed[len(arrays) :]]
+        targets = [registers[register] for register, _ in self.written]
+        for target, (_, parameter) in zip(targets, self.written, strict=True):
+            if isinstance(target, np.ndarray) and not target.flags.writeable:
+                raise ValueError("assignment destination is read-only")
+            if parameter is not None:
+                _set_apart(arrays, parameter, target)
+        results = self.computation._results(arrays)
+        copies = iter(results[len(results) - len(self.written) + len(self.in_place) :])
+        for target, (_, parameter) in zip(targets, self.written, strict=True):
+            final = next(copies) if parameter is None else arrays[parameter]
+            if isinstance(target, np.ndarray) and not np.may_share_memory(target, final):
+                target[...] = final
+        return self.outcome(list(map(_as_result, results, self.weak_results)), registers)
+
+
+def _set_apart(arrays: list[Array], parameter: int, target: Any) -> None:
+    """An engine writes only to memory that no other argument has, and no immutable tensor."""
+    if not (isinstance(target, np.ndarray) and np.may_share_memory(target, arrays[parameter])):
+        arrays[parameter] = np.array(arrays[parameter], order="C")
+    for at, other in enumerate(arrays):
+        if (
+            at != parameter
+            and isinstance(other, np.ndarray)
+            and np.may_share_memory(other, arrays[parameter])
+        ):
+            arrays[at] = other.copy()
+
+
+def _as_result(buffer: Any, weak: bool) -> Any:
+    return host_tensor(buffer, weak) if isinstance(buffer, np.ndarray) else Resident(buffer, weak)

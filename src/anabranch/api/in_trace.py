@@ -1,0 +1,73 @@
+"""The public functions that look at the trace's own values, where others get immutable tensors."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from anabranch import arrays
+from anabranch.api import callbacks
+from anabranch.arrays import effects
+from anabranch.capture import effects as traced_effects
+from anabranch.capture.calls import TAKE_TRACED_VALUES
+from anabranch.capture.enclosures import Enclosure
+from anabranch.capture.forms import call_ours
+from anabranch.capture.heap import active
+from anabranch.capture.objects import born, inside, lift, lower, rebuilt
+from anabranch.capture.text import Text
+from anabranch.capture.values import Array, as_python_number
+from anabranch.distributed.placement import device
+from anabranch.support import tree
+
+
+def _print(*values: Any, **options: Any) -> None:
+    if Text in map(type, inside(values)):
+        return traced_effects.print_(*values, **options)
+    return effects.print(*lower(values), **options)
+
+
+def _asarray(obj: Any, /, dtype: Any = None, **options: Any) -> Any:
+    if options.get("copy") is False and isinstance(obj, Array) and dtype in (None, obj.dtype):
+        return obj
+    return call_ours(arrays.asarray, (obj, dtype), options)
+
+
+def _callback(fn: Any, *args: Any, result: Any = None) -> Any:
+    """A function that traced code defined becomes a real one on each run."""
+    call, operands = traced_effects.enclosing(fn)
+    count = len(operands)
+
+    def run(*given: Any) -> Any:
+        return call(given[:count], given[count:])
+
+    run.__name__ = getattr(fn, "__name__", type(fn).__name__)
+    chosen = run if callable(fn) else fn
+    return lift(callbacks.callback(chosen, *operands, *lower(args), result=lower(result)))
+
+
+def _copied(structure: Any) -> Any:
+    return rebuilt(structure, lambda leaf: leaf)
+
+
+def _tree_map(fn: Any, structure: Any, *rest: Any) -> Any:
+    results: list[Any] = []
+
+    def numbered(*leaves: Any) -> int:
+        results.append(active.call(fn, leaves, {}))
+        return len(results) - 1
+
+    places = tree.map(numbered, *map(_copied, (structure, *rest)))
+    return rebuilt(places, lambda at: results[at] if type(at) is int else at, is_ours=True)
+
+
+TAKE_TRACED_VALUES.update(
+    {
+        effects.print: _print,
+        effects.check: traced_effects.check,
+        arrays.asarray: _asarray,
+        arrays.shape: lambda x: tuple(map(as_python_number, arrays.shape(lower(x)))),
+        callbacks.callback: _callback,
+        device: lambda *args, **kwargs: Enclosure(device(*args, **kwargs)),
+        tree.map: _tree_map,
+        tree.leaves: lambda structure: born(tree.leaves(_copied(structure))),
+    }
+)

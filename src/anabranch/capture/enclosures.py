@@ -1,0 +1,73 @@
+"""The libraries' context managers that a `with` may hold in compiled code."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from anabranch.capture.errors import Refusal, raised_here
+from anabranch.capture.heap import active
+from anabranch.capture.raising import Watch
+from anabranch.tracing.scopes import context
+
+Body = Callable[[Any], Any]  # takes what `as` names, and gives the block's exit
+
+
+class Enclosure:
+    """One that has its effect on tracing, as `ab.device` does."""
+
+    def __init__(self, manager: Any = None) -> None:
+        self.manager = manager
+
+    def enclose(self, body: Body) -> Any:
+        with self.manager as value:
+            return body(value)
+
+
+def errstate(**options: Any) -> Enclosure:
+    if {"raise", "call", "log"} & {each for each in options.values() if isinstance(each, str)}:
+        raise Refusal("compiled code never raises NumPy's floating-point errors. Use np.isfinite.")
+    return Enclosure(np.errstate(**options))
+
+
+class Suppressing(Enclosure):
+    """`contextlib.suppress`, under the rules of a `try`."""
+
+    def __init__(self, *classes: type[BaseException]) -> None:
+        super().__init__()
+        self.classes = classes
+
+    def enclose(self, body: Body) -> Any:
+        watch, origin, outcome = Watch(), context.origin, None
+        try:
+            outcome = body(None)
+        except self.classes as error:
+            if not raised_here(error):
+                raise
+        context.origin = origin
+        watch.refuse_to_catch(self.classes)
+        return outcome
+
+
+class CatchingWarnings(Enclosure):
+    """Compiled arithmetic warns of nothing, so there is nothing for the filters inside to do."""
+
+    def __init__(self, *, record: bool = False, action: str = "ignore", **options: Any) -> None:
+        super().__init__()
+        if record:
+            raise Refusal("warnings cannot be recorded in compiled code. Do it round the call.")
+        set_filter(action, is_inside=True)
+
+    def enclose(self, body: Body) -> Any:
+        active.trace.catches_warnings += 1
+        try:
+            return body(None)
+        finally:
+            active.trace.catches_warnings -= 1
+
+
+def set_filter(action: str, *args: Any, is_inside: bool = False, **kwargs: Any) -> None:
+    if action == "error" or not (is_inside or active.trace.catches_warnings):
+        raise Refusal("this filter of warnings is not compiled. Set it before the call.")

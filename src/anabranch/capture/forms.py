@@ -1,0 +1,131 @@
+"""Calls of our own library from traced Python, and its calls back, as of `cond` and `grad`.
+
+The library stages regions round the user's functions, and knows nothing of Python's heap. What
+those functions change is therefore carried in cells, as a Variable is.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any
+
+from anabranch.arrays.host import with_callbacks
+from anabranch.capture.branches import RETURNED
+from anabranch.capture.carrying import Carrier
+from anabranch.capture.errors import Refusal, Retrace
+from anabranch.capture.heap import active
+from anabranch.capture.objects import lift, lower
+from anabranch.tracing.cells import Cell
+from anabranch.tracing.scopes import UNSET, context, unwrap
+from anabranch.tracing.staging import as_operand, kind_of, to_operand
+
+
+class Form:
+    """One call of the library."""
+
+    def __init__(self) -> None:
+        assert context.scope is not None
+        self.scope = context.scope
+        self.since = active.heap.checkpoint()
+        self.carrier: Carrier | None = None
+        self.cells: list[Cell] = []
+        self.weak: list[bool] = []
+
+    def hold(self, operands: list[Any]) -> None:
+        operands = list(map(to_operand, operands))
+        self.weak = [kind_of(operand).weak for operand in operands]
+        self.cells = [Cell(operand, "a Python object") for operand in operands]
+        for cell in self.cells:
+            cell.home = self.scope
+
+    def held(self) -> list[Any]:
+        values = [unwrap(cell.read()) for cell in self.cells]
+        return list(map(as_operand, values, self.weak))
+
+    def call_back(self, run: Callable[[], Any], is_once: bool) -> Any:
+        """Runs one of the user's functions. One that `is_once` is sure to run, and only then."""
+        if context.scope is self.scope and not self.cells:
+            return run()
+        if self.carrier is None:
+            self.carrier = Carrier(None, self.since, self.scope)
+        carrier, heap = self.carrier, active.heap
+        if is_once and not self.cells:
+            return self.call_once(carrier, run)
+        if heap.changes(self.since):  # by a call that was not inside a region, so must be undone
+            for place in heap.changes(self.since):
+                carrier.layout.templates.setdefault(place, None)
+            raise Retrace(carrier)
+        before = self.held()
+        with carrier.trip(before):
+            result = run()
+            after = carrier.following(heap.changes(self.since))
+        for cell, old, new in zip(self.cells, before, map(to_operand, after), strict=True):
+            if unwrap(new) is not unwrap(old):
+                cell.write(new)
+        return result
+
+    def call_once(self, carrier: Carrier, run: Callable[[], Any]) -> Any:
+        with active.heap.region(self.since):
+            result = run()
+            after = carrier.operands(active.heap.changes(self.since))
+        self.hold(after)
+        for cell, operand in zip(self.cells, after, strict=True):
+            cell.content = unwrap(UNSET)
+            cell.write(to_operand(operand))
+        return result
+
+
+def call_ours(fn: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+    forms, form = active.trace.forms, Form()
+    args, kwargs = with_callbacks(fn, lower(args), lower(kwargs), _captured)
+    mark = form.scope.mark()
+    forms.append(form)
+    try:
+        while True:
+            try:
+                result = fn(*args, **kwargs)
+                break
+            except Retrace as retrace:
+                if retrace.owner is not form.carrier or form.carrier is None:
+                    raise
+                active.heap.undo(form.since)
+                form.scope.rewind(mark)
+                form.hold(form.carrier.initial())
+    finally:
+        forms.pop()
+    if form.carrier is not None and form.carrier.layout.templates.keys() - {RETURNED}:
+        form.carrier.finish(form.held())
+    return lift(result)
+
+
+def _captured(fn: Any) -> Any:
+    return lambda *args, **kwargs: call_back(fn, args, kwargs)
+
+
+def call_back(fn: Any, args: Any, kwargs: dict[str, Any], is_once: bool = False) -> Any:
+    """Calls one of the user's functions with the library's tensors, and gives it tensors."""
+    forms, origin = active.trace.forms, context.origin
+
+    def run() -> Any:
+        # Inside the user's function, the library's own calls are new ones.
+        active.trace.forms = []
+        try:
+            return lower(active.call(fn, lift(args), lift(kwargs)))
+        finally:
+            active.trace.forms, context.origin = forms, origin
+
+    return forms[-1].call_back(run, is_once) if forms else run()
+
+
+def call_element(element: Callable[[Any], Any], index: Any) -> Any:
+    """For the body of a `vmap`, which may write to nothing that the elements share."""
+    heap = active.heap
+    since = heap.checkpoint()
+    with heap.region(since):
+        result = element(index)
+        for store, key in heap.changes(since):
+            raise Refusal(
+                f"{store.label(key)} is shared by the elements of a vmap, which run in no fixed"
+                " order, so they cannot write to it. Return the values and combine them afterwards."
+            )
+    return result

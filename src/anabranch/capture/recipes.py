@@ -1,0 +1,353 @@
+"""How to build, from the arrays that a run gives, the Python value that the trace holds.
+
+It serves the result of a call, what the call stores in the caller's objects, and the arguments of
+callbacks. What is one object in the trace is one object afterwards.
+"""
+
+from __future__ import annotations
+
+import enum
+import functools
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, field
+from types import MethodType
+from typing import Any
+
+import numpy as np
+
+from anabranch.arrays.host import as_host_tensor
+from anabranch.arrays.numpy_random.streams import Draws
+from anabranch.arrays.packing import pack_lists
+from anabranch.arrays.tensor_array import TensorArray
+from anabranch.arrays.variables import Variable, cell_of
+from anabranch.capture import views
+from anabranch.capture.errors import Refusal
+from anabranch.capture.frames import Closure
+from anabranch.capture.heap import (
+    ABSENT,
+    OUTSIDE,
+    PARTLY,
+    Store,
+    active,
+    refill,
+    set_own_attribute,
+    usable,
+)
+from anabranch.capture.libraries import CONTAINERS
+from anabranch.capture.objects import (
+    attributes_of,
+    blank_instance,
+    contents,
+    empty_like,
+    is_mutable,
+    is_tuple,
+    store_of,
+    target_of,
+    tuple_like,
+)
+from anabranch.capture.values import ELEMENTS, Array, Buffer, Scalar
+from anabranch.ir.types import DTYPES
+from anabranch.support import tree
+from anabranch.tracing.operators import Operators
+from anabranch.tracing.shapes import sizes
+from anabranch.tracing.tensor import Tensor, from_array, is_weak, to_tensor
+
+
+@dataclass
+class Run:
+    outputs: Any
+    registers: Any = ()
+    made: dict[Any, Any] = field(default_factory=dict)
+
+
+Recipe = Callable[[Run], Any]
+
+
+class Use(enum.Enum):
+    RESULT = "numbers come back as tensors"
+    STORED = "it is left in one of the caller's objects"
+    SHOWN = "a callback gets copies"
+    ENCLOSED = "a callback's function gets the caller's own objects"
+
+
+class Late:
+    """A value that exists only while the program runs, such as a string made from an array."""
+
+    def recipe(self, packer: Packer) -> Recipe:
+        raise NotImplementedError
+
+
+@dataclass(frozen=True)
+class Output:
+    """One output as it is, or else the first of `aliases`, a flag and a register, that holds."""
+
+    at: int
+    aliases: tuple[tuple[int, int], ...] = ()
+
+    def __call__(self, run: Run) -> Any:
+        for flag, register in self.aliases:
+            if run.outputs[flag]:
+                return as_host_tensor(run.registers[register])
+        return run.outputs[self.at]
+
+
+@dataclass(frozen=True)
+class Constant:
+    value: Any
+
+    def __call__(self, run: Run) -> Any:
+        return self.value
+
+
+@dataclass(frozen=True)
+class Items:
+    """A tuple of any class."""
+
+    kind: type
+    parts: tuple[Recipe, ...]
+
+    def __call__(self, run: Run) -> Any:
+        return tuple_like(self.kind, [part(run) for part in self.parts])
+
+
+class Packer:
+    """`shared` holds the buffers that an earlier try met through more than one view."""
+
+    def __init__(self, use: Use, shared: set[Buffer] | None = None) -> None:
+        self.use = use
+        self.outputs: list[Tensor] = []
+        self.shared = set() if shared is None else shared
+        self._recipes: dict[int, tuple[Any, Recipe]] = {}
+        self._packed: dict[Store, Recipe | None] = {}  # None where only a view of it was needed
+
+    @property
+    def is_for_a_callback(self) -> bool:
+        return self.use in (Use.SHOWN, Use.ENCLOSED)
+
+    def start(self, use: Use) -> None:
+        """Goes on to values of another use. What has been packed stays as it is."""
+        self.use = use
+
+    def output(self, value: Any) -> int:
+        self.outputs.append(to_tensor(value))
+        return len(self.outputs) - 1
+
+    def pack(self, value: Any) -> Recipe:
+        value = usable(target_of(value))
+        if isinstance(value, Scalar | Tensor) or (self.use is Use.RESULT and _is_number(value)):
+            return self._number(to_tensor(value))
+        if is_tuple(value):
+            return Items(type(value), tuple(map(self.pack, value)))
+        if id(value) not in self._recipes:
+            key = id(value)
+            self._recipes[key] = value, lambda run: run.made[key]  # for what contains itself
+            self._recipes[key] = value, self._object(value)
+        return self._recipes[id(value)][1]
+
+    def _number(self, tensor: Tensor) -> Recipe:
+        at = self.output(tensor)
+        if self.use is Use.RESULT or tensor.ndim:
+            return Output(at)
+        if is_weak(tensor):
+            return lambda run: run.outputs[at].item()
+        return lambda run: np.asarray(run.outputs[at])[()]
+
+    def _object(self, value: Any) -> Recipe:
+        if isinstance(value, Array):
+            return self._array(value)
+        if isinstance(value, Late):
+            return value.recipe(self)
+        if isinstance(value, Variable):
+            return self._variable(value)
+        if isinstance(value, TensorArray):
+            leaves, structure = tree.flatten(pack_lists(value))
+            places = list(map(self.output, leaves))
+            return lambda run: tree.unflatten(
+                structure, [from_array(np.array(run.outputs[at])) for at in places]
+            )
+        if is_mutable(value):
+            return self._mutable(value)
+        if isinstance(value, Closure):
+            parts = {name: self.pack(each) for name, each in value.environment().items()}
+            return lambda run: value.as_function({name: part(run) for name, part in parts.items()})
+        if isinstance(value, MethodType):
+            fn, owner = self.pack(value.__func__), self.pack(value.__self__)
+            return lambda run: MethodType(fn(run), owner(run))
+        if isinstance(value, functools.partial):
+            whole = self.pack((value.func, value.args, tuple(value.keywords.items())))
+            return lambda run: _partial(*whole(run))
+        if isinstance(value, slice):
+            bounds = self.pack((value.start, value.stop, value.step))
+            return lambda run: slice(*bounds(run))
+        store = active.heap.stores.get(id(value))
+        is_new = store is not None and store.born != OUTSIDE
+        if isinstance(value, Draws | Operators) or (is_new and not self.is_for_a_callback):
+            kind = "iterator" if isinstance(value, Iterator) else type(value).__name__
+            raise Refusal(
+                f"this {kind} cannot outlast the compiled call. Keep its arrays and numbers, or"
+                " make it before the call."
+            )
+        return Constant(value)
+
+    def _variable(self, variable: Variable) -> Recipe:
+        if self.use in (Use.RESULT, Use.SHOWN):
+            return self._number(to_tensor(variable))
+        if cell_of(variable).home is not None:
+            raise Refusal(
+                "this variable was made inside a compiled function, and exists only there. Make it"
+                " outside to keep it."
+            )
+        return Constant(variable)
+
+    def _callers(self, store: Store) -> Recipe:
+        outside = active.trace.outside
+        source = outside.stores[store]
+        if not self.is_for_a_callback:
+            return lambda run: run.registers[source.register]
+        outside.enclosed.append(store)
+        return Constant(outside.expect_identity(source))
+
+    def _mutable(self, value: Any) -> Recipe:
+        store, key, kind = store_of(value), id(value), type(value)
+        if store.born == OUTSIDE and self.use is not Use.SHOWN:
+            return self._callers(store)
+        aliases = self._aliases(store, lambda other: self.pack(other.subject))
+        parts: Any
+        if kind not in CONTAINERS:
+            parts = {name: self.pack(each) for name, each in attributes_of(value).items()}
+        elif isinstance(value, dict):
+            parts = {name: self.pack(each) for name, each in contents(value).items()}
+        elif isinstance(value, set):
+            parts = list(map(Constant, contents(value)))
+        else:
+            parts = list(map(self.pack, contents(value)))
+        model = empty_like(value) if kind in CONTAINERS else None
+
+        def build(run: Run) -> Any:
+            if key in run.made:
+                return run.made[key]
+            for flag, other in aliases:
+                if run.outputs[flag]:
+                    return other(run)
+            made = run.made[key] = blank_instance(kind) if model is None else empty_like(model)
+            if model is None:
+                for name, part in parts.items():
+                    set_own_attribute(made, name, part(run))
+            elif isinstance(parts, dict):
+                refill(made, {name: part(run) for name, part in parts.items()})
+            else:
+                refill(made, [part(run) for part in parts])
+            return made
+
+        self._packed[store] = build
+        return build
+
+    def _aliases(self, store: Store, recipe_of: Callable[[Any], Recipe]) -> list[Any]:
+        """For each store that this may be, and that outlasts the call, a flag and its recipe."""
+        found = []
+        for other, flag in () if self.is_for_a_callback else store.links.items():
+            if other.subject is None or not (other.born == OUTSIDE or other in self._packed):
+                continue
+            if flag is not PARTLY:
+                found.append((self.output(flag), self._packed.get(other) or recipe_of(other)))
+            elif self.use is Use.STORED:
+                raise Refusal(
+                    "this array is kept after the call, and may share memory with another in a way"
+                    " that depends on its layout or on the path taken. Keep a .copy()."
+                )
+        return found
+
+    def _array(self, array: Array) -> Recipe:
+        buffer, key = array.buffer, id(array)
+        is_alone = buffer.born != OUTSIDE and buffer not in self.shared
+        is_alone &= all(flag is PARTLY for flag in buffer.links.values())
+        if self.is_for_a_callback:
+            return Output(self.output(array))
+        if array.steps and is_alone:
+            if buffer in self._packed:
+                self.shared.add(buffer)
+            self._aliases(buffer, self._memory)  # for its refusal
+            self._packed.setdefault(buffer, None)
+            return Output(self.output(array))
+        memory = self._memory(buffer)
+        if not array.steps:
+            return memory
+        steps, shape = [], sizes(buffer.model)
+        for step in array.steps:
+            steps.append(self._step(step, shape))
+            shape = step.shape
+
+        def build(run: Run) -> Any:
+            if key not in run.made:
+                view = np.asarray(memory(run))
+                for step in steps:
+                    view = step(run, view)
+                run.made[key] = as_host_tensor(view)
+            return run.made[key]
+
+        return build
+
+    def _step(self, step: views.Step, before: views.Shape) -> Callable[[Run, Any], Any]:
+        if isinstance(step, views.Rearrangement):
+            at = self.output(step.read(views.positions_in(before)))
+            return lambda run, x: views.view_at(x, np.asarray(run.outputs[at]))
+        integers = [self._size(size) for size in step.parts()[1]]
+        return lambda run, x: step.with_integers([each(run) for each in integers]).on_host(x)
+
+    def _size(self, size: Any) -> Recipe:
+        if isinstance(size, int):
+            return Constant(size)
+        at = self.output(size)
+        return lambda run: int(run.outputs[at])
+
+    def _register(self, buffer: Any) -> int | None:
+        arrays = active.trace.outside.arrays
+        return next((each.source.register for each in arrays if each.buffer is buffer), None)
+
+    def _memory(self, buffer: Buffer) -> Recipe:
+        if self._packed.get(buffer, ABSENT) is None:
+            self.shared.add(buffer)
+        if found := self._packed.get(buffer):
+            return found
+        register = self._register(buffer)
+        recipe: Recipe
+        if register is not None and self.use is Use.STORED:
+            recipe = functools.partial(_in_register, register)
+        elif register is not None:
+            recipe = Output(-1, ((self.output(True), register),))
+        else:
+            recipe = self._new_memory(buffer)
+        self._packed[buffer] = recipe
+        return recipe
+
+    def _new_memory(self, buffer: Buffer) -> Recipe:
+        aliases = self._aliases(buffer, self._memory_or_register)
+        at = self.output(usable(active.heap.read(buffer, ELEMENTS)))
+        if all(isinstance(other, int) for _, other in aliases):
+            return Output(at, tuple(aliases))
+
+        def build(run: Run) -> Any:
+            for flag, other in aliases:
+                if run.outputs[flag]:
+                    return run.registers[other] if isinstance(other, int) else other(run)
+            return run.outputs[at]
+
+        return build
+
+    def _memory_or_register(self, buffer: Any) -> Any:
+        register = self._register(buffer)
+        return self._memory(buffer) if register is None else register
+
+
+def _in_register(register: int, run: Run) -> Any:
+    return run.registers[register]
+
+
+def _partial(fn: Any, args: Any, keywords: Any) -> Any:
+    return functools.partial(fn, *args, **dict(keywords))
+
+
+def _is_number(value: Any) -> bool:
+    if isinstance(value, np.generic):
+        return value.dtype in DTYPES
+    return isinstance(value, int | float)

@@ -1,0 +1,193 @@
+"""One trace of a call: from the caller's arguments to a program, its guards and its outcome."""
+
+from __future__ import annotations
+
+import ast
+import contextlib
+from collections.abc import Callable, Hashable, Iterator, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from anabranch.arrays.variables import cell_of
+from anabranch.capture import calls
+from anabranch.capture.carrying import Memory
+from anabranch.capture.constants import Lessons, dependencies
+from anabranch.capture.errors import Refusal, Retrace, TooLong, Unreachable, raised_here
+from anabranch.capture.forms import Form, call_back
+from anabranch.capture.frames import Frame
+from anabranch.capture.heap import OUTSIDE, Heap, Store, active
+from anabranch.capture.outside import Outside
+from anabranch.capture.raising import stage_raise
+from anabranch.capture.tracebacks import shorten_traceback
+from anabranch.capture.values import ELEMENTS
+from anabranch.ir.graph import Node, Value
+from anabranch.tracing.scopes import context
+from anabranch.tracing.tensor import NeedsValue
+
+_MOST_STEPS_WHEN_SPECIALISED = 200_000
+
+
+class Trace:
+    """What the parts of the interpreter share while one call is traced."""
+
+    def __init__(self, outside: Outside, is_specialised: bool = False) -> None:
+        self.outside, self.is_specialised = outside, is_specialised
+        self.frames: list[Frame] = []
+        self.forms: list[Form] = []
+        self.call_node: Any = None  # the call that is being made
+        self.memories = [Memory()]
+        self.compiled_loops: set[Hashable] = set()
+        self.loop_sites: dict[Node, Any] = {}
+        self.short_indices: list[Value] = []  # of the loops that would gladly be unrolled
+        self.trips = self.steps = self.catches_warnings = 0
+        self.warnings: list[Callable[[], None]] = []
+        self.proxies: dict[int, Any] = {}
+        self.snapshots: list[Any] = []  # the Variables that were read where paths met
+        self.changed_objects: dict[int, Any] = {}  # the opaque ones that callbacks may change
+        # Stands for the arrays in the caller's lists, at `appended`, that callbacks append to.
+        self.escaped, self.appended = Store({ELEMENTS: None}), list[Hashable]()
+        self.escaped.born = OUTSIDE
+
+    def warn(self, issue: Callable[[], None]) -> None:
+        """A warning waits for the end, since the trace may yet be discarded."""
+        self.warnings.append(issue)
+
+    def call_text(self, otherwise: str) -> str:
+        return f"`{ast.unparse(self.call_node.func) if self.call_node else otherwise}`"
+
+    def count_step(self) -> None:
+        self.steps += 1
+        if self.is_specialised and self.steps > _MOST_STEPS_WHEN_SPECIALISED:
+            raise TooLong(
+                "this takes too many calls or items to be worked through while compiling. Write it"
+                " as a loop over an array."
+            )
+
+    def check(self) -> None:
+        """What can be judged only once the whole call has been traced."""
+        if self.escaped.get(ELEMENTS) is not None:
+            self.outside.lessons.fixed.update(self.appended)
+            raise Retrace(self.outside)
+        for key in self.outside.peeked.keys() & self.changed_objects.keys():
+            raise Refusal(
+                f"this call both changes a {type(self.changed_objects[key]).__name__} and reads"
+                " it, which is not compiled. Read it in an ab.callback."
+            )
+        assert context.scope is not None
+        for variable in self.snapshots:
+            if cell_of(variable) in context.scope.cells:
+                raise Refusal(
+                    "a Variable that is assigned cannot be chosen at run time. Choose its"
+                    " .read_value(), or assign inside the branches."
+                )
+        for store in self.outside.enclosed:
+            if store.changes():  # type: ignore[attr-defined]
+                raise Refusal(
+                    f"a callback holds a {type(store.subject).__name__} that compiled code changes,"
+                    " and would not see that. Pass it the values as arguments."
+                )
+
+    def fixes_for(self, needs: Sequence[Value]) -> set[Hashable]:
+        """What to specialise on or unroll, so that one of `needs` becomes known."""
+        outside = self.outside
+        for need in needs:
+            found = dependencies(need)
+            loops = [node for node in found.nodes if "tested" in node.attrs]
+            if any(node.primitive.effect for node in found.nodes):
+                continue
+            fixes = {outside.fixable.get(each) for each in found.parameters}
+            if None not in fixes and not fixes:
+                fixes = {self.loop_sites.get(node) for node in loops}
+            if None not in fixes and fixes - outside.lessons.fixed:
+                return fixes
+        return set()
+
+
+@contextlib.contextmanager
+def _activated(trace: Trace) -> Iterator[None]:
+    outer = active.heap, active.trace, context.origin
+    active.heap, active.trace, active.call = Heap(), trace, calls.call
+    try:
+        yield
+    finally:
+        active.heap, active.trace, context.origin = outer
+
+
+@dataclass
+class Attempt:
+    """Traces a call again, with more of it fixed, for as long as that may help."""
+
+    lessons: Lessons
+    arguments: list[Any]
+    is_frozen: bool
+    trace: Trace | None = None
+
+    def repeat(self, trace_once: Callable[[], Any]) -> Any:
+        before, first = set(self.lessons.fixed), None
+        while True:
+            try:
+                result = trace_once()
+                break
+            except Retrace:
+                continue
+            except Exception as error:
+                is_refusal = isinstance(error, Refusal | NeedsValue) and self.trace is not None
+                fixes = self.trace.fixes_for(error.needs) if is_refusal else set()  # type: ignore[union-attr, attr-defined]
+                if not fixes:
+                    self.lessons.fixed = before
+                    raise (
+                        first if first and isinstance(error, TooLong) else error
+                    ) from error.__cause__
+                self.lessons.fixed |= fixes
+                first = first or error
+        for issue in self.trace.warnings if self.trace else ():
+            issue()
+        return result
+
+    @contextlib.contextmanager
+    def tracing(self) -> Iterator[Outside]:
+        assert context.scope is not None
+        outside = Outside(context.scope.root, self.arguments, self.lessons, self.is_frozen)
+        self.trace = Trace(outside, is_specialised=bool(self.lessons.fixed))
+        with _activated(self.trace):
+            yield outside
+
+
+def call_traced(fn: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+    """The call that is being compiled. If every run of it fails, nothing looks at the result."""
+    scope = context.scope
+    assert scope is not None
+    try:
+        return calls.call(fn, args, kwargs)
+    except Unreachable:
+        return None
+    except Exception as error:
+        # What came before must happen first, as it would in Python.
+        is_later = raised_here(error) and any(node.has_effects for node in scope.nodes)
+        if is_later and stage_raise(error):
+            return None
+        raise
+
+
+def capture(fn: Any, *, is_once: bool = False) -> Callable[..., Any]:
+    """For our library to call one of the user's functions under a trace, with tensors.
+
+    With `is_once`, it is called exactly once, in a region that is sure to run.
+    """
+
+    def captured(*args: Any, **kwargs: Any) -> Any:
+        if active.trace is not None:
+            return call_back(active.trace.outside.held(fn), args, kwargs, is_once)
+        with Attempt(Lessons(), [], is_frozen=True).tracing() as outside:
+            try:
+                result = call_back(outside.held(fn), args, kwargs)
+            except Exception as error:
+                shorten_traceback(error)
+                raise
+            if outside.is_changed():
+                raise Refusal(
+                    "this function changes what it captures, which takes a call under ab.function."
+                )
+            return result
+
+    return captured
