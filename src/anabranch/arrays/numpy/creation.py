@@ -8,6 +8,7 @@ import numpy as np
 from anabranch import arrays as xp
 from anabranch.arrays.arguments import as_shape, demand, most
 from anabranch.arrays.creation import positions
+from anabranch.arrays.effects import check_as
 from anabranch.arrays.numpy.common import (
     array,
     at_least,
@@ -67,7 +68,8 @@ def _contiguous(a: Any, dtype: Any = None, *, like: Any = None) -> Tensor:
 @implements(np.asarray_chkfinite)
 def _checked_finite(a: Any, dtype: Any = None, order: Any = None) -> Tensor:
     a = _asarray(a, dtype, order)
-    return demand(xp.isfinite(a), a, "array must not contain infs or NaNs")
+    check_as(ValueError, xp.isfinite(a), "array must not contain infs or NaNs")  # even if unused
+    return a
 
 
 @implements(np.require)
