@@ -5,8 +5,9 @@ A transposed convolution with stride s is an ordinary one of stride 1 that makes
 position, from every s-th tap of the filter, so that no zeros are inserted and multiplied.
 """
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from functools import partial
 
 from anabranch.arrays import reductions
 from anabranch.arrays.arguments import ensure_sizes, interleave, most, product
@@ -17,7 +18,8 @@ from anabranch.primitives import layout
 from anabranch.support.errors import UnsupportedError
 from anabranch.tracing.scopes import bind
 from anabranch.tracing.shapes import SizeLike, same_size, sizes
-from anabranch.tracing.tensor import Tensor
+from anabranch.tracing.staging import stage_call
+from anabranch.tracing.tensor import Tensor, is_symbolic_tensor
 
 
 @dataclass(frozen=True)
@@ -30,6 +32,7 @@ class Window:
     dilation: int
     before: SizeLike
     after: SizeLike
+    is_same: bool = False  # made by `same`
 
     @property
     def span(self) -> int:
@@ -48,7 +51,30 @@ class Window:
         """Padded to give a window for every `stride` elements. An odd one out goes after."""
         last_step = 1 if stride == 1 else (size - 1) % stride + 1
         total = most((width - 1) * dilation + 1 - last_step, 0)
-        return cls(size, width, stride, dilation, total // 2, total - total // 2)
+        return cls(size, width, stride, dilation, total // 2, total - total // 2, True)
+
+
+@dataclass(frozen=True)
+class Layer:
+    """The attribute `layer` of a call, which tells an exporter that has such an op what it is.
+
+    The simplifier inlines the call. A size that is unknown when compiling is None here.
+    """
+
+    kind: str  # the name of the function, such as "correlate", "max_pool" or "relu"
+    operands: int
+    axes: tuple[Window, ...]
+
+
+def as_layer(kind: str, axes: list[Window], compute: Callable[..., Tensor], *xs: Tensor) -> Tensor:
+    if not is_symbolic_tensor(xs[0]):
+        return compute(*xs)
+
+    def known(axis: Window) -> Window:
+        return Window(*(x if isinstance(x, int) else None for x in vars(axis).values()))  # type: ignore[arg-type]
+
+    layer = Layer(kind, len(xs), tuple(map(known, axes)))
+    return stage_call(xs, lambda params: [compute(*params)], layer=layer)[0]
 
 
 def patches(x: Tensor, axes: list[Window], fill: float = 0) -> Tensor:
@@ -67,6 +93,10 @@ def window_axes(axes: list[Window]) -> tuple[int, ...]:
 
 def correlate(x: Tensor, filter: Tensor, axes: list[Window]) -> Tensor:
     """`filter` has the shape (*window, input channels of a group, output channels)."""
+    return as_layer("correlate", axes, partial(_correlate, axes=axes), x, filter)
+
+
+def _correlate(x: Tensor, filter: Tensor, axes: list[Window]) -> Tensor:
     *widths, depth, outputs = _filter_shape(filter)
     groups = _groups(sizes(x)[-1], depth, outputs)
     shape = (sizes(x)[0], *(axis.count for axis in axes), outputs)
@@ -86,6 +116,13 @@ def correlate_transposed(
     dy: Tensor, filter: Tensor, axes: list[Window], channels: SizeLike
 ) -> Tensor:
     """The adjoint of `correlate` with respect to its input."""
+    compute = partial(_correlate_transposed, axes=axes, channels=channels)
+    return as_layer("correlate_transposed", axes, compute, dy, filter)
+
+
+def _correlate_transposed(
+    dy: Tensor, filter: Tensor, axes: list[Window], channels: SizeLike
+) -> Tensor:
     *_, depth, outputs = _filter_shape(filter)
     rank, groups, batch = len(axes), _groups(channels, depth, outputs), sizes(dy)[0]
     dy = ensure_sizes(dy, (batch, *(axis.count for axis in axes), outputs), "the gradient")

@@ -3,7 +3,7 @@
 from typing import Any
 
 from anabranch.arrays import arithmetic, reductions
-from anabranch.arrays.convolution import Window, patches, window_axes
+from anabranch.arrays.convolution import Window, as_layer, patches, window_axes
 from anabranch.arrays.creation import ones, positions
 from anabranch.arrays.dtypes import astype
 from anabranch.arrays.gathering import take
@@ -15,12 +15,21 @@ from anabranch.tracing.tensor import Tensor
 
 
 def max_pool(x: Tensor, axes: list[Window]) -> Tensor:
-    return reductions.max(patches(x, axes, identity("max", x.dtype)), axis=window_axes(axes))
+    """What a NaN does is left open, since exported pools differ in that."""
+
+    def pool(x: Tensor) -> Tensor:
+        return reductions.max(patches(x, axes, identity("max", x.dtype)), axis=window_axes(axes))
+
+    return as_layer("max_pool", axes, pool, x)
 
 
 def average_pool(x: Tensor, axes: list[Window]) -> Tensor:
     """Padding does not count toward an average. The windows may not be dilated."""
-    return reductions.sum(patches(x, axes), axis=window_axes(axes)) / _covered(axes, x.dtype)
+
+    def pool(x: Tensor) -> Tensor:
+        return reductions.sum(patches(x, axes), axis=window_axes(axes)) / _covered(axes, x.dtype)
+
+    return as_layer("average_pool", axes, pool, x)
 
 
 def average_pool_transposed(dy: Tensor, axes: list[Window]) -> Tensor:

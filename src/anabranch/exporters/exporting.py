@@ -74,9 +74,13 @@ def write_computation(
         program, _, inputs, outputs = computation._for_export(inputs, outputs)
         write_library(program, Path(path), inputs, outputs, target, computation._fastmath)
     elif suffix == ".onnx":
+        from anabranch.exporters.onnx.layers import has_layers, with_layers
         from anabranch.exporters.onnx.model import onnx_bytes, warn_of_effects
 
-        content = onnx_bytes(*computation._for_export(inputs, outputs))
+        region, name, inputs, outputs = computation._for_export(inputs, outputs)
+        if has_layers(computation._program):
+            region = with_layers(computation._program)
+        content = onnx_bytes(region, name, inputs, outputs)
         warn_of_effects(computation._program.region)
         write_whole(path, content)
     elif suffix == ".mlir":

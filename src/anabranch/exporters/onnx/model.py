@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 from onnx import helper
 
-from anabranch.exporters.onnx.writer import OnnxWriter, value_info
+from anabranch.exporters.onnx.writer import OnnxWriter, names_read, needed_nodes, value_info
 from anabranch.ir.graph import Node, Region, Value
 from anabranch.ir.primitive import Fault
 from anabranch.ir.regions import UNBOUNDED
@@ -51,12 +51,13 @@ def onnx_bytes(program: Region, name: str, inputs: Sequence[str], outputs: Seque
     for label, result in zip(outputs, results, strict=True):
         if label not in inputs:
             writer.nodes.append(helper.make_node("Identity", [result.name], [label]))
-    if sum(len(tensor.raw_data) for tensor in writer.initializers) > _LARGEST_FILE:
+    nodes = needed_nodes(writer.nodes, outputs)
+    read = names_read(nodes)
+    initializers = [tensor for tensor in writer.initializers if tensor.name in read]
+    if sum(len(tensor.raw_data) for tensor in initializers) > _LARGEST_FILE:
         raise UnsupportedError("an ONNX file holds at most 2 GiB. Pass large weights as arguments.")
 
-    graph = helper.make_graph(
-        writer.nodes, name, *_signature(lowered, inputs, outputs), writer.initializers
-    )
+    graph = helper.make_graph(nodes, name, *_signature(lowered, inputs, outputs), initializers)
     opsets = [helper.make_opsetid("", writer.opset)]
     version = helper.find_min_ir_version_for(opsets)
     model = helper.make_model(

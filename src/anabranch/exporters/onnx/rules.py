@@ -9,11 +9,12 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from anabranch.ir.graph import Node, Region
+from anabranch.ir.graph import Node, Region, Value
 from anabranch.ir.regions import UNBOUNDED
 from anabranch.ir.types import BOOL, INT64, is_exact, is_float, is_integer
 from anabranch.passes.legalise.reports import message_of
 from anabranch.passes.legalise.terms import Term, where
+from anabranch.primitives.layout import broadcast
 from anabranch.primitives.reductions import identity
 
 if TYPE_CHECKING:
@@ -28,6 +29,11 @@ def widened(x: Term) -> Term:
     if is_float(x.dtype) or x.dtype == np.int32:
         return x
     return x.cast(np.int32 if x.dtype.itemsize < 4 else INT64)
+
+
+def unbroadcast(value: Value) -> Value:
+    """What `value` is a broadcast of, if anything."""
+    return value.node.inputs[0] if value.node and value.node.primitive is broadcast else value
 
 
 def _ordered(x: Term) -> Term:
@@ -128,6 +134,13 @@ def _update_slice(writer: Writer, node: Node, x: Term, update: Term, *starts: Te
     axes = _partial_axes(node, node.inputs[1], starts)
     if not axes:
         return update
+    fill = unbroadcast(node.inputs[0])
+    if not fill.tensor_type.rank and is_float(x.dtype) and set(node.attrs["steps"]) == {1}:
+        wholes = [writer.read(size) for size in node.inputs[0].node.inputs[1:]]  # type: ignore[union-attr]
+        afters: list[Any] = [0] * len(starts)  # ONNX Runtime's optimiser misreads Pad's `axes`
+        for a in axes:
+            afters[a] = _sum(wholes[a], _sum(starts[a], _size(writer, update, a), 1, 0), -1, 0)
+        return writer.op("Pad", update, _vector(writer, [*starts, *afters]), writer.read(fill))
     rank = axes[-1] + 1
     counts = [_size(writer, update, axis) for axis in range(rank)]
     coordinates = []
@@ -254,6 +267,11 @@ def _argsort(writer: Writer, node: Node, x: Term) -> Term:
     return writer.op("GatherElements", by_value, order(nans), axis=-1)
 
 
+def _own_op(writer: Writer, node: Node, x: Term, *others: Term) -> Term:
+    operands = others[: len(others) - len(x.shape)]
+    return writer.op(node.attrs["op"], x, *operands, **dict(node.attrs["options"]))
+
+
 def _case(writer: Writer, node: Node, index: Term) -> list[Term]:
     def choose(branches: Sequence[Region], first: int) -> list[Term]:
         if len(branches) == 1:
@@ -305,6 +323,7 @@ RULES: dict[str, Callable[..., Any]] = {
     "cumulate": lambda writer, node, x: _running(writer, x, node.attrs["axis"], node.attrs["kind"]),
     "argsort": _argsort,
     "matmul": lambda writer, node, a, b: writer.op("MatMul", widened(a), widened(b)).cast(a.dtype),
+    "onnx_op": _own_op,
     "case": _case,
     "loop": _loop,
     "map": _loop,

@@ -13,10 +13,12 @@ from typing import Any
 import numpy as np
 from onnx import helper, numpy_helper
 
-from anabranch.exporters.onnx.rules import RULES, widened
+from anabranch.exporters.onnx.rules import RULES, unbroadcast, widened
+from anabranch.ir.graph import Node
 from anabranch.ir.types import BOOL, INT64, is_exact, is_float
 from anabranch.passes.legalise.formulas import FORMULAS
 from anabranch.passes.legalise.terms import Shape, Term, Writer
+from anabranch.primitives import elementwise
 from anabranch.support.errors import UnsupportedError
 
 OPSET = 18
@@ -32,6 +34,7 @@ _FLOAT32_NAMES = "Tan Asin Acos Atan Sinh Cosh Asinh Acosh Atanh Erf"
 _FLOAT64_OPS = _ARITHMETIC | {op.lower(): op for op in _FLOAT64_NAMES.split()}
 _FLOAT64_OPS |= {"divide": "Div", "negative": "Neg", "maximum": "Max", "minimum": "Min"}
 _FLOAT32_OPS = _FLOAT64_OPS | {op.lower(): op for op in _FLOAT32_NAMES.split()}
+_BROADCASTING = (elementwise.add, elementwise.subtract, elementwise.multiply, elementwise.divide)
 
 
 def element_type(dtype: np.dtype[Any]) -> int:
@@ -40,6 +43,23 @@ def element_type(dtype: np.dtype[Any]) -> int:
 
 def value_info(name: str, dtype: np.dtype[Any], shape: Sequence[int | str | None]) -> Any:
     return helper.make_tensor_value_info(name, element_type(dtype), list(shape))
+
+
+def names_read(nodes: Iterable[Any]) -> set[str]:
+    """Those that these nodes read, and the nodes of their subgraphs."""
+    found: set[str] = set()
+    for node in nodes:
+        found.update(node.input, *(names_read(attr.g.node) for attr in node.attribute))
+    return found
+
+
+def needed_nodes(nodes: Sequence[Any], outputs: Iterable[str]) -> list[Any]:
+    needed, kept = set(outputs), []
+    for node in reversed(nodes):
+        if not needed.isdisjoint(node.output):
+            needed |= names_read([node])
+            kept.append(node)
+    return kept[::-1]
 
 
 class OnnxWriter(Writer):
@@ -106,7 +126,16 @@ class OnnxWriter(Writer):
             [value_info(term.name, term.dtype, term.shape) for term in group]
             for group in (params, results)
         )
+        inner = needed_nodes(inner, (result.name for result in results))
         return helper.make_graph(inner, f"graph{next(self._numbers)}", inputs, outputs)
+
+    def node(self, node: Node, inputs: list[Term]) -> Term | Sequence[Term]:
+        """ONNX's arithmetic broadcasts by itself, and a runtime fuses only what is left to it."""
+        if node.primitive in _BROADCASTING:
+            shape, sources = node.outputs[0].tensor_type.shape, [*map(unbroadcast, node.inputs)]
+            if any(source.tensor_type.shape == shape for source in sources):
+                inputs = [*map(self.read, sources)]
+        return super().node(node, inputs)
 
     def elementwise(self, name: str, operands: list[Term], **attrs: Any) -> Term | None:
         x, rank = operands[-1], max(len(operand.shape) for operand in operands)

@@ -1,9 +1,11 @@
 """Activations, biases, losses, and their gradients."""
 
 from collections.abc import Callable
+from functools import partial
 
 from anabranch import arrays as xp
 from anabranch.arrays.arguments import ensure_sizes
+from anabranch.arrays.convolution import as_layer
 from anabranch.arrays.creation import positions
 from anabranch.importers.tensorflow.ops.common import ensure, expect, expect_rank
 from anabranch.importers.tensorflow.ops.layout import Layout
@@ -37,10 +39,10 @@ def _elu(x: Tensor, floor: float, slope: float) -> Tensor:
     return xp.where(negative, floor * xp.expm1(xp.where(negative, x, 0)), slope * x)
 
 
-_activation("Relu", relu, lambda dy, x: xp.where(x > 0, dy, 0))
+_activation("Relu", partial(as_layer, "relu", [], relu), lambda dy, x: xp.where(x > 0, dy, 0))
 _activation(
     "Relu6",
-    lambda x: xp.where(x >= 6, 6, relu(x)),
+    partial(as_layer, "relu6", [], lambda x: xp.where(x >= 6, 6, relu(x))),
     lambda dy, x: xp.where((x > 0) & (x < 6), dy, 0),
 )
 _activation(

@@ -1,0 +1,124 @@
+"""Convolutions, pools and their activations as ONNX's own ops, which runtimes fuse.
+
+This works on the program as it was traced, where each is still a call with the attribute `layer`.
+One that ONNX's op cannot express is inlined as usual. ONNX has the channels first; ONNX Runtime
+cancels the transposes between one layer and the next.
+"""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from anabranch.arrays.convolution import Layer
+from anabranch.arrays.effects import check
+from anabranch.arrays.manipulation import moveaxis, permute_dims
+from anabranch.arrays.slices import slice_axis
+from anabranch.ir.graph import Node, Region, Value
+from anabranch.ir.primitive import Primitive
+from anabranch.ir.types import TensorType
+from anabranch.passes.pipeline import simplify
+from anabranch.primitives.rules import shape_from
+from anabranch.tracing.replay import Replay
+from anabranch.tracing.scopes import bind, wrap
+from anabranch.tracing.shapes import reshape_to, sizes
+from anabranch.tracing.staging import Program, trace_program
+from anabranch.tracing.tensor import Tensor, known_value
+
+_NAMES = {
+    "correlate": "Conv",
+    "correlate_transposed": "ConvTranspose",
+    "max_pool": "MaxPool",
+    "average_pool": "AveragePool",
+    "relu": "Relu",
+    "relu6": "Clip",
+}
+
+
+class _OnnxOp(Primitive):
+    """No engine or other exporter ever sees it."""
+
+
+def _type(x: Value, *others: Value, **_: Any) -> TensorType:
+    """The last operands are the sizes of the result."""
+    return TensorType(x.tensor_type.dtype, shape_from(others[len(others) - x.tensor_type.rank :]))
+
+
+def _evaluate(*_: Any, op: str, **__: Any) -> Any:
+    raise AssertionError(f"{op} is staged only for an operand that is not a constant")
+
+
+onnx_op = _OnnxOp("onnx_op", _type, _evaluate)
+
+
+def has_layers(program: Program) -> bool:
+    return any("layer" in node.attrs for node in program.region.walk())
+
+
+def with_layers(program: Program) -> Region:
+    """The simplified program, with its variables as constants."""
+    values = [cell.content for cell in program.reads]
+    types = [x.type for x in program.region.params[: len(program.region.params) - len(values)]]
+    traced = trace_program(lambda own: _Layers().region(program.region, [*own, *values]), types)
+    return simplify(traced.region)
+
+
+class _Layers(Replay):
+    def call(self, node: Node, inputs: list[Value]) -> Sequence[Any]:
+        results, layer = self.region(node.regions[0], inputs), node.attrs.get("layer")
+        # Forward mode adds tangents to a call, and leaves its attributes.
+        if layer is None or (len(inputs), len(results)) != (layer.operands, 1):
+            return results
+        found = _staged(layer, wrap(results[0]), *map(wrap, inputs))
+        return results if found is None else [found]
+
+
+def _staged(layer: Layer, like: Tensor, x: Tensor, *filters: Tensor) -> Tensor | None:
+    """`like` is the result by the general formula, of which only the sizes are used."""
+    if x.dtype != np.float32 or known_value(x) is not None or 0 in (*x.shape, *like.shape):
+        return None
+    if layer.kind in ("relu", "relu6"):
+        limits = [np.float32(0), np.float32(6)] * (layer.kind == "relu6")
+        return bind(onnx_op, x, *limits, *sizes(x), op=_NAMES[layer.kind], options=())
+    axes, shape = layer.axes, sizes(like)
+    options: dict[str, Any] = {
+        "kernel_shape": tuple(axis.width for axis in axes),
+        "strides": tuple(axis.stride for axis in axes),
+    }
+    pads = (*(axis.before for axis in axes), *(axis.after for axis in axes))
+    is_transposed = layer.kind == "correlate_transposed"
+    if is_transposed:
+        # It gives all that any input size could need, and is cut to size afterwards.
+        if None in pads[: len(axes)]:
+            return None
+        options["output_padding"] = tuple(axis.stride - 1 for axis in axes)
+        pairs = zip(sizes(x)[1:-1], axes, strict=True)
+        shape = (shape[0], *(n * a.stride + a.span - 1 for n, a in pairs), shape[-1])
+    elif None not in pads:
+        options["pads"] = pads
+        if not filters and any(max(a.before, a.after) >= a.width for a in axes):
+            return None
+    elif all(axis.is_same and axis.dilation == 1 and axis.stride <= axis.width for axis in axes):
+        options["auto_pad"] = "SAME_UPPER"
+    else:
+        return None
+    for axis, count in zip(axes if "pads" in options else (), shape[1:-1], strict=False):
+        if not isinstance(count, int):  # ONNX Runtime would round no windows up to one
+            check(count > 0, f"the input is too small for a window of {axis.span}")
+    weights = [permute_dims(w, (w.ndim - 1, w.ndim - 2, *range(w.ndim - 2))) for w in filters]
+    if filters:
+        channels, depth = (like if is_transposed else x).shape[-1], filters[0].shape[-2]
+        options["dilations"] = tuple(axis.dilation for axis in axes)
+        options["group"] = channels // depth if channels and depth else 1
+    y = bind(
+        onnx_op,
+        moveaxis(x, -1, 1),
+        *weights,
+        *(shape[0], shape[-1], *shape[1:-1]),
+        op=_NAMES[layer.kind],
+        options=tuple(options.items()),
+    )
+    y = moveaxis(y, 1, -1)
+    for position, axis in enumerate(axes if is_transposed else (), start=1):
+        y = slice_axis(y, position, axis.before, sizes(like)[position])
+    return reshape_to(y, sizes(like))
