@@ -5,7 +5,6 @@ Nothing here traps or fails: the rules check divisors and exponents beforehand.
 
 from __future__ import annotations
 
-import math
 import operator
 from collections.abc import Callable
 from functools import partial
@@ -13,7 +12,7 @@ from typing import Any
 
 import numpy as np
 
-from anabranch.backends.llvm.emit.emitter import F64, Function, Type, Val
+from anabranch.backends.llvm.emit.emitter import Function, Type, Val
 from anabranch.backends.llvm.kernels.math import MATH
 from anabranch.passes.legalise.formulas import FORMULAS
 from anabranch.passes.legalise.terms import Term, Writer
@@ -23,12 +22,6 @@ _DTYPE_CODES = {"bool": "b", "signed": "i", "unsigned": "u", "float": "f"}
 
 def _intrinsic(name: str) -> Callable[..., Val]:
     return lambda *operands: operands[0].function.intrinsic(name, *operands)
-
-
-def _sign(x: Val) -> Val:
-    f = x.function
-    one = f.const(x.type, 1)
-    return f.select(x > 0, one, f.select(x < 0, -one, f.select(x == 0, f.const(x.type, 0), x)))
 
 
 def _power_of_two(y: Val) -> int | None:
@@ -108,46 +101,6 @@ def _shift(left: bool, x: Val, y: Val) -> Val:
     return f.select(amount <= last, x << limited if left else x >> limited, 0)
 
 
-def _polygamma(x: Val, order: int) -> Val:
-    """Steps up to where the asymptotic series is exact, reflecting a negative argument first."""
-    bernoulli = (1 / 6, -1 / 30, 1 / 42, -1 / 30, 5 / 66, -691 / 2730, 7 / 6)
-    sign, factorial = (-1.0) ** (order + 1), math.factorial
-
-    def build(f: Function, argument: Val) -> Val:
-        reflects = argument < 0
-        z = f.variable(argument.type, f.select(reflects, 1 - argument, argument))
-        total = f.variable(argument.type, 0)
-        with f.loop(0, 12 + order):
-            total.set(total.get() + factorial(order) * MATH["pow"](z.get(), -order - 1.0))
-            z.set(z.get() + 1)
-        inverse = 1 / z.get()
-        series = f.const(argument.type, 0)
-        for k, number in reversed(list(enumerate(bernoulli, 1))):
-            term = number * factorial(2 * k + order - 1) / factorial(2 * k)
-            series = (series + term) * inverse * inverse
-        series = series + inverse * (factorial(order) / 2)
-        if order:
-            series = (series + factorial(order - 1)) * MATH["pow"](inverse, float(order))
-        else:
-            series = series - MATH["log"](z.get())
-        value = sign * (total.get() + series)
-        # The derivatives of cot are polynomials in cot.
-        polynomial = np.polynomial.Polynomial([0, 1])
-        for _ in range(order):
-            polynomial = -polynomial.deriv() * np.polynomial.Polynomial([1, 0, 1])
-        fraction = argument - f.intrinsic("roundeven", argument)
-        cotangent, derivative = 1 / MATH["tan"](math.pi * fraction), f.const(argument.type, 0)
-        for coefficient in reversed(polynomial.coef):
-            derivative = derivative * cotangent + float(coefficient)
-        reflected = -sign * value - math.pi ** (order + 1) * derivative
-        at_pole = f.const(argument.type, sign * math.inf if order else math.nan)
-        return f.select(reflects, f.select(fraction == 0, at_pole, reflected), value)
-
-    f, wide = x.function, F64.vector(x.type.lanes)
-    helper = f.module.helper(("polygamma", order, wide), wide, [wide], build)
-    return f.cast(f.call(helper, f.cast(x, wide)), x.type)
-
-
 def maximum(x: Val, y: Val) -> Val:
     return x | y if x.type.kind == "bool" else x.function.maximum(x, y)
 
@@ -170,8 +123,6 @@ OPERATIONS: dict[str, Callable[..., Val]] = {
     "round": _intrinsic("roundeven"),
     "negative": operator.neg,
     "abs": operator.abs,
-    "sign": _sign,
-    "polygamma": _polygamma,
     "add": operator.add,
     "subtract": operator.sub,
     "multiply": operator.mul,
@@ -191,7 +142,6 @@ OPERATIONS: dict[str, Callable[..., Val]] = {
     "not_equal": operator.ne,
     "less": operator.lt,
     "less_equal": operator.le,
-    "stop_gradient": lambda x: x,
     "select": select,
     "convert": convert,
     "cast": convert,

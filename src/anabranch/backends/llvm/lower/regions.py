@@ -15,7 +15,6 @@ from anabranch.backends.llvm.lower.expressions import (
     Handle,
     cost,
     cuts,
-    is_interleaved,
     static_count,
 )
 from anabranch.backends.llvm.lower.frame import Frame
@@ -74,7 +73,7 @@ def lower_nodes(frame: Frame, region: Region) -> list[Handle]:
             if value in last:
                 frame.bind(value, handle)
                 if isinstance(handle, Apply | Concat) and _needs_memory(handle, value in shared):
-                    frame.bind(value, _stored(frame, value, handle))
+                    frame.bind(value, frame.copy(handle, [value]))
                 elif isinstance(handle, Apply) and value in shared:
                     handle.is_repeated |= is_float(handle.dtype)
         frame.sweep()
@@ -102,11 +101,6 @@ def _is_as_cheap_as_memory(expression: Expression) -> bool:
     is_large = guessed_count(expression.shape) > 64
     is_cheap = len(whole) <= 1 and cost(expression) <= (4 if whole else 6)
     return is_large and is_cheap and not cuts(expression)
-
-
-def _stored(frame: Frame, value: Value, source: Expression) -> Expression:
-    is_planar = is_interleaved(source) and all(a.strides[-1].known != 1 for a in source.arrays())
-    return frame.planar_copy(source) if is_planar else frame.copy(source, [value])
 
 
 def _needs_memory(expression: Expression, is_shared: bool) -> bool:
