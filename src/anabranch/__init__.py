@@ -11,6 +11,7 @@ from anabranch.api import public as _api
 from anabranch.api.public import *
 from anabranch.arrays import operators as _operators  # noqa: F401  (gives tensors their methods)
 from anabranch.arrays import public as _arrays
+from anabranch.arrays.dtypes import __array_api_version__, __array_namespace_info__
 from anabranch.arrays.public import *
 from anabranch.exporters.exporting import export
 from anabranch.importers.tensorflow.loading import load
@@ -19,7 +20,8 @@ __version__ = "0.1.0"
 
 __all__ = ["collective", "dataflow", "export", "linalg", "load", "random", "tree"]
 __all__ += _api.__all__
-__all__ += _arrays.__all__
+__all__ += ["__array_api_version__", "__array_namespace_info__"]
+__all__ += [name for name in dir(_arrays) if not name.startswith("_")]
 
 
 def __dir__() -> list[str]:

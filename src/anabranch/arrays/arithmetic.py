@@ -25,6 +25,15 @@ from anabranch.tracing.scopes import bind
 from anabranch.tracing.shapes import broadcast_operands
 from anabranch.tracing.tensor import Tensor, to_tensor, with_weakness
 
+__all__ = [
+    "abs", "acos", "acosh", "add", "asin", "asinh", "atan", "atan2", "atanh", "bitwise_and",
+    "bitwise_invert", "bitwise_left_shift", "bitwise_or", "bitwise_right_shift", "bitwise_xor",
+    "ceil", "clip", "conj", "copysign", "cos", "cosh", "divide", "erf", "erfc", "exp", "expm1",
+    "floor", "floor_divide", "hypot", "lgamma", "log", "log1p", "log2", "log10", "maximum",
+    "minimum", "multiply", "negative", "positive", "pow", "real", "reciprocal", "remainder",
+    "round", "sign", "sin", "sinh", "sqrt", "square", "subtract", "tan", "tanh", "trunc",
+]  # fmt: skip
+
 Unary = Callable[[Any], Tensor]
 Binary = Callable[[Any, Any], Tensor]
 

@@ -27,6 +27,11 @@ from anabranch.tracing.tensor import (
     with_weakness,
 )
 
+__all__ = [
+    "arange", "asarray", "constant", "empty", "empty_like", "eye", "from_dlpack", "full",
+    "full_like", "imag", "linspace", "ones", "ones_like", "tril", "triu", "zeros", "zeros_like",
+]  # fmt: skip
+
 
 @recordable
 def constant(value: Any, dtype: Any = None) -> Tensor:

@@ -23,6 +23,12 @@ from anabranch.tracing.tensor import (
     with_weakness,
 )
 
+__all__ = [
+    "astype", "bool", "can_cast", "e", "finfo", "float32", "float64", "iinfo", "inf", "int8",
+    "int16", "int32", "int64", "isdtype", "nan", "newaxis", "pi", "result_type", "uint8", "uint16",
+    "uint32", "uint64",
+]  # fmt: skip
+
 __array_api_version__ = "2025.12"
 API_VERSIONS = ("2021.12", "2022.12", "2023.12", "2024.12", __array_api_version__)
 

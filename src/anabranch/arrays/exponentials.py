@@ -10,6 +10,8 @@ from anabranch.tracing.recording import recordable
 from anabranch.tracing.shapes import reshape_to, sizes
 from anabranch.tracing.tensor import Tensor
 
+__all__ = ["log_softmax", "logaddexp", "logsumexp", "sigmoid", "softmax"]
+
 
 @recordable
 def sigmoid(x: Any, /) -> Tensor:

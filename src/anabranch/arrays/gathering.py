@@ -24,6 +24,8 @@ from anabranch.tracing.shapes import (
 )
 from anabranch.tracing.tensor import Tensor, to_tensor
 
+__all__ = ["nonzero", "take", "take_along_axis"]
+
 
 def as_indices(indices: Any) -> Tensor:
     if isinstance(indices, list | tuple) and not indices:

@@ -17,6 +17,12 @@ from anabranch.tracing.scopes import bind
 from anabranch.tracing.shapes import broadcast_operands, filled, sizes
 from anabranch.tracing.tensor import Tensor, to_tensor, with_weakness
 
+__all__ = [
+    "equal", "greater", "greater_equal", "isfinite", "isinf", "isnan", "less", "less_equal",
+    "logical_and", "logical_not", "logical_or", "logical_xor", "nextafter", "not_equal", "signbit",
+    "where",
+]  # fmt: skip
+
 _UINT64 = np.dtype(np.uint64)
 
 

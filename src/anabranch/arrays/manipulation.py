@@ -26,6 +26,12 @@ from anabranch.tracing.scopes import bind
 from anabranch.tracing.shapes import SizeLike, as_size, reshape_to, same_size, sizes
 from anabranch.tracing.tensor import Tensor, to_tensor, with_weakness
 
+__all__ = [
+    "broadcast_arrays", "broadcast_shapes", "broadcast_to", "concat", "expand_dims", "flip",
+    "matrix_transpose", "meshgrid", "moveaxis", "permute_dims", "reshape", "roll", "shape",
+    "squeeze", "stack", "tile", "unstack",
+]  # fmt: skip
+
 
 @recordable
 def shape(x: Any, /) -> tuple[SizeLike, ...]:

@@ -15,6 +15,8 @@ from anabranch.tracing.scopes import bind
 from anabranch.tracing.shapes import broadcast_shapes, broadcast_to, reshape_to, sizes
 from anabranch.tracing.tensor import Tensor, to_tensor
 
+__all__ = ["matmul", "tensordot", "vecdot"]
+
 _MISMATCH = "cannot multiply along axes of sizes {} and {}"
 
 

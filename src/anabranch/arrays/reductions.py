@@ -27,6 +27,11 @@ from anabranch.tracing.scopes import bind
 from anabranch.tracing.shapes import SizeLike, broadcast_to, filled, reshape_to, sizes
 from anabranch.tracing.tensor import Tensor, to_tensor
 
+__all__ = [
+    "all", "any", "argmax", "argmin", "count_nonzero", "cumulative_prod", "cumulative_sum", "diff",
+    "max", "mean", "min", "prod", "std", "sum", "var",
+]  # fmt: skip
+
 
 def _kept(result: Tensor, x: Tensor, axes: tuple[int, ...]) -> Tensor:
     return reshape_to(result, [1 if at in axes else size for at, size in enumerate(sizes(x))])

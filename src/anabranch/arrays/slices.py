@@ -14,6 +14,8 @@ from anabranch.tracing.scopes import bind
 from anabranch.tracing.shapes import SizeLike, as_size, broadcast_to, same_size, sizes
 from anabranch.tracing.tensor import Tensor, to_tensor, type_of
 
+__all__ = ["dynamic_slice", "dynamic_update_slice"]
+
 
 def box(
     x: Tensor, starts: Sequence[Any], counts: Sequence[Any], steps: Sequence[int] | None = None

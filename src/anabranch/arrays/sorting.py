@@ -26,6 +26,11 @@ from anabranch.tracing.scopes import bind
 from anabranch.tracing.shapes import SizeLike, as_size, broadcast_to, filled, reshape_to, sizes
 from anabranch.tracing.tensor import Tensor, to_tensor
 
+__all__ = [
+    "argsort", "isin", "repeat", "searchsorted", "sort", "top_k", "unique_all", "unique_counts",
+    "unique_inverse", "unique_values",
+]  # fmt: skip
+
 _BLOCK = 16
 _SHORT_TABLE = 32  # which is quicker to compare with whole than to bisect
 

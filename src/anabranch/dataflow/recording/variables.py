@@ -26,6 +26,8 @@ from anabranch.dataflow.values import Reference, fit_shape
 from anabranch.tracing.promotion import weak_fits
 from anabranch.tracing.tensor import Tensor
 
+__all__ = ["assign", "assign_add", "assign_sub", "global_variables_initializer"]
+
 
 def _change(type_: str, combine: Callable[[Reference, Tensor], None]) -> Operation:
     def function(_: Any, __: Node, inputs: list[Any]) -> list[Any]:

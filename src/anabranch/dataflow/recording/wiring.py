@@ -22,6 +22,11 @@ from anabranch.tracing.promotion import adopt, weak_fits
 from anabranch.tracing.recording import recording, unrecorded
 from anabranch.tracing.tensor import to_dtype, to_tensor
 
+__all__ = [
+    "control_dependencies", "control_trigger", "enter", "exit", "group", "identity", "loop_cond",
+    "merge", "next_iteration", "placeholder", "switch", "with_dependencies",
+]  # fmt: skip
+
 
 def recorder_for(*operands: Any) -> Recorder:
     if isinstance(recording.recorder, Recorder):
