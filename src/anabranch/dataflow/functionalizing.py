@@ -13,25 +13,13 @@ from dataclasses import replace
 from functools import reduce
 from operator import and_, or_
 
+from anabranch.dataflow import nodes
 from anabranch.dataflow.frames import Frame, analyse, dead_message, sort_topologically
 from anabranch.dataflow.guards import NEVER, Guard, Predicate
 from anabranch.dataflow.iterations import Loop, leaves, loop_for, may_have_effects
 from anabranch.dataflow.liveness import Statements, UnstructuredError
 from anabranch.dataflow.nesting import nest
-from anabranch.dataflow.nodes import (
-    IDENTITY,
-    NO_OP,
-    ROUTING,
-    Kind,
-    Names,
-    Node,
-    Operation,
-    Output,
-    Subgraph,
-    all_subgraphs,
-    node_like,
-    without_record,
-)
+from anabranch.dataflow.nodes import ROUTING, Kind, Names, Node, Operation, Output, Subgraph
 from anabranch.dataflow.pruning import copy_whole
 from anabranch.dataflow.references import reference_tensors
 from anabranch.dataflow.timeout import check_while_compiling
@@ -46,10 +34,10 @@ def functionalize(subgraph: Subgraph, whole: bool = False) -> Subgraph:
     top = copy_whole(subgraph)
     changed: set[Subgraph] = set()
     with deep_recursion():
-        for part in all_subgraphs(top):
+        for part in nodes.all_subgraphs(top):
             for node in part.nodes:
                 if not changed.isdisjoint(node.bodies):
-                    node.operation = without_record(node.operation)
+                    node.operation = nodes.without_record(node.operation)
                     changed.add(part)
             if any(node.kind in ROUTING for node in part.nodes):
                 new = Converter(part).convert(whole and part is top)
@@ -167,14 +155,14 @@ class Converter:
         guard = statements.guards[tensors[0]]
         reason = "it can never be live" if guard is NEVER else f"it is live only when {guard}"
         attrs = {"message": dead_message(tensors[0].name, reason)}
-        node = node_like(name, Operation(Kind.REQUIRE, "Require", attrs), (), tensors)
+        node = nodes.node_like(name, Operation(Kind.REQUIRE, "Require", attrs), (), tensors)
         node.origin = tensors[0].node.origin
         inputs = [statements.flag([guard]), *(statements.variables[x] for x in tensors)]
         statements.run(node, statements.always, inputs)
         return node
 
     def _target(self, statements: Statements, target: Node, name: str) -> Node:
-        node = Node(name, NO_OP)
+        node = Node(name, nodes.NO_OP)
         statements.run(node, statements.always, [], statements.finished[target])
         return node
 
@@ -225,7 +213,7 @@ class Converter:
         params = [carried.param for carried in loop.carried]
         attrs = {"parallel_iterations": frame.parallel_iterations}
         operation = Operation(Kind.WHILE, "While", attrs, forwards_reference=True, lazy_inputs=True)
-        node = node_like(self.names.unique(frame.name or "while"), operation, (), params)
+        node = nodes.node_like(self.names.unique(frame.name or "while"), operation, (), params)
         node.bodies = loop.bodies
         final = dict(zip(params, statements.run(node, guard, inputs), strict=True))
 
@@ -239,7 +227,7 @@ class Converter:
                 subject = f"{frame} ends {{}} a live value for the Exit {exit_.name!r}"
                 phrases = subject.replace("{}", "without", 1), subject.replace("{}", "with", 1)
                 where = guard.given((Predicate(final[reached], phrases), True))
-            statements.run(exit_.copy(operation=IDENTITY), where, [final[value]], (), exit_)
+            statements.run(exit_.copy(operation=nodes.IDENTITY), where, [final[value]], (), exit_)
 
     def _guard_of_loop(self, frame: Frame, guards: list[Guard], always: Guard) -> Guard:
         """What must hold for the frame to give a result, have an effect or go round."""

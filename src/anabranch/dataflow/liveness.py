@@ -15,25 +15,10 @@ from collections.abc import Iterable, Sequence
 
 import numpy as np
 
+from anabranch.dataflow import nodes
 from anabranch.dataflow.guards import NEVER, Guard, Predicate, either
 from anabranch.dataflow.nesting import Statement, Variable
-from anabranch.dataflow.nodes import (
-    BOOL,
-    IDENTITY,
-    IDENTITY_N,
-    INT32,
-    NO_OP,
-    PARAMETER,
-    PREDICATE,
-    SNAPSHOT,
-    Kind,
-    Names,
-    Node,
-    Operation,
-    Output,
-    constant_node,
-    node_like,
-)
+from anabranch.dataflow.nodes import BOOL, INT32, Kind, Names, Node, Operation, Output
 from anabranch.support.errors import UnsupportedError
 
 
@@ -141,13 +126,13 @@ class Statements:
         if isinstance(value, Output):
             self.items.append(Statement(guard, None, [value], [variable]))
         else:
-            node = constant_node(self.names.unique("flag"), value)
+            node = nodes.constant_node(self.names.unique("flag"), value)
             self.items.append(Statement(guard, node, [], [variable]))
 
     def new_variable(self, like: Output | np.dtype) -> Output:
         if isinstance(like, Output):
-            return node_like("", PARAMETER, (), [like]).outputs[0]
-        variable = Node("", PARAMETER, (), [like]).outputs[0]
+            return nodes.node_like("", nodes.PARAMETER, (), [like]).outputs[0]
+        variable = Node("", nodes.PARAMETER, (), [like]).outputs[0]
         variable.shape = ()
         return variable
 
@@ -171,7 +156,8 @@ class Statements:
         return tensor in self._references and not node.operation.forwards_reference
 
     def copy_of(self, node: Node, data: Output, guard: Guard, after: Sequence[Variable]) -> Output:
-        twin = node_like(self.names.unique(f"{node.name}/data"), _identity_for(node), (), [data])
+        name = self.names.unique(f"{node.name}/data")
+        twin = nodes.node_like(name, _identity_for(node), (), [data])
         twin.origin = node.origin
         return self.run(twin, guard, [data], after)[0]
 
@@ -190,7 +176,7 @@ class Statements:
         if guard is NEVER:
             self.rule_out(node)
         else:
-            self.run(node.copy(operation=NO_OP), guard, [], self.after(node), node)
+            self.run(node.copy(operation=nodes.NO_OP), guard, [], self.after(node), node)
 
     def _add_switch(self, node: Node) -> None:
         data, tensor = node.inputs
@@ -216,7 +202,7 @@ class Statements:
     def _new_predicate(
         self, switch: Node, tensor: Output, guard: Guard, after: Sequence[Variable]
     ) -> Predicate:
-        check = Node(self.names.unique(f"{switch.name}/predicate"), PREDICATE, (), [BOOL])
+        check = Node(self.names.unique(f"{switch.name}/predicate"), nodes.PREDICATE, (), [BOOL])
         check.origin, check.outputs[0].shape = switch.origin, ()
         [variable] = self.run(check, guard, [self.variables[tensor]], after)
         subject = f"the predicate {switch.inputs[1].name!r} of the Switch {switch.name!r}"
@@ -243,9 +229,9 @@ class Statements:
             position = self.new_variable(INT32)
             self.assign(where, position, np.array(number, INT32))
             self.items.append(Statement(where, None, [source, position], [value, index]))
-        twin = node.copy(operation=IDENTITY_N)
+        twin = node.copy(operation=nodes.IDENTITY_N)
         self.run(twin, guard, [value, index], self.after(node), node)
 
 
 def _identity_for(node: Node) -> Operation:
-    return IDENTITY if node.operation.forwards_reference else SNAPSHOT
+    return nodes.IDENTITY if node.operation.forwards_reference else nodes.SNAPSHOT

@@ -3,6 +3,4 @@
 Operands whose sizes must agree may have different unknown sizes: the engines compare them.
 """
 
-from anabranch.primitives import effects, elementwise, indexing, layout, lists, reductions
-
-__all__ = ["effects", "elementwise", "indexing", "layout", "lists", "reductions"]
+from anabranch.primitives import effects, elementwise, indexing, layout, lists, reductions  # noqa: F401

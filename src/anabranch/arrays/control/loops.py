@@ -52,6 +52,9 @@ class _Carry:
     def advance(self, before: Sequence[Operand], result: Any) -> list[Operand]:
         """The variables after one trip that ran at once, under the rules of a staged loop."""
         check_deadline()
+        return self.conformed(before, result)
+
+    def conformed(self, before: Sequence[Operand], result: Any) -> list[Operand]:
         after = self.flatten(result)
         for at, item in enumerate(after):
             kind = meet(kind_of(before[at]), kind_of(item))
@@ -115,12 +118,8 @@ def while_loop(
         return repack(call(body, leaves), loop_vars)
 
     def staged_step(_: Tensor, carried: list[Operand]) -> list[Operand]:
-        after = carry.flatten(step(carried[1:]))
-        for at, (before, item) in enumerate(zip(carried[1:], after, strict=True)):
-            kind = meet(kind_of(before), kind_of(item))
-            if kind is None:  # said here, before cond can trip over it
-                raise changed_type(carry.describe(at), kind_of(before), item)
-            after[at] = conform(item, kind)
+        # A changed type is reported here, before cond can trip over it.
+        after = carry.conformed(carried[1:], step(carried[1:]))
         return [test(after), *after]
 
     leaves = carry.initial

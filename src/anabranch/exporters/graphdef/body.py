@@ -214,6 +214,14 @@ class Body:
     def identity(self, x: Edge, after: Sequence[str]) -> Edge:
         return self.output(self.add("Identity", [x], {"T": x.dtype}, after), 0, "output:0", x.dtype)
 
+    def forward(self, name: str, edges: Sequence[Edge], after: Sequence[str] = ()) -> None:
+        """Adds a node of this reserved name, whose outputs are `edges`."""
+        types = [edge.dtype for edge in edges]
+        op, attrs = ("IdentityN", {"T": types}) if edges else ("NoOp", {})
+        if len(edges) == 1:
+            op, attrs = "Identity", {"T": types[0]}
+        self.add(op, edges, attrs, after, name)
+
     def where(self, condition: Any, if_true: Any, if_false: Any) -> Any:
         if not isinstance(condition, Edge):
             return if_true if condition else if_false

@@ -123,13 +123,13 @@ class _Writer:
             body.anchors, body.last_effect = [self.names[source] for source in node.after], []
             slot = node.operation.slot
             if node.kind is Kind.PARAMETER:
-                self._forward(name, [arguments[node]])
+                body.forward(name, [arguments[node]])
             elif node.kind is Kind.REQUIRE:
                 self._anchor_to(inputs[:1])
                 body.last_effect = body.check(
                     inputs[0], Fault(escape(node.operation.attrs["message"]))
                 )
-                self._forward(name, inputs[1:])
+                body.forward(name, inputs[1:], body.last_effect)
             elif node.operation.pure:
                 self._call(node, name, inputs)
             elif node.kind is Kind.VARIABLE and slot and slot.initial and body.parent is None:
@@ -146,13 +146,6 @@ class _Writer:
         self._body.anchors = self._body.anchors + [copy.node for copy in copies]
         return copies
 
-    def _forward(self, name: str, edges: Sequence[Edge]) -> None:
-        types = [edge.dtype for edge in edges]
-        op, attrs = ("IdentityN", {"T": types}) if edges else ("NoOp", {})
-        if len(edges) == 1:
-            op, attrs = "Identity", {"T": types[0]}
-        self._body.add(op, edges, attrs, self._body.last_effect, name)
-
     def _call(self, node: Node, name: str, inputs: Sequence[Edge]) -> None:
         body = self._body
         if self._has_routing or self._references.intersection(node.inputs):
@@ -161,7 +154,7 @@ class _Writer:
         results = write_call(body, node, inputs)
         read = {text for record in body.nodes[first:] for text in record.inputs}
         self._anchor_to([x for x in inputs if x.text not in read and x not in results])
-        self._forward(name, results)
+        body.forward(name, results, body.last_effect)
 
     def _broadcast(self, edge: Edge, value: Output, variable: Output) -> Edge:
         if value.shape == variable.shape and is_complete(value.shape):

@@ -64,7 +64,7 @@ def write_graphdef(
     graph.after = graph.last_effect
     _give_names(graph, fetched)
     if not fetched:
-        graph.add("NoOp", [], {}, name=graph.names.unique("effects"))
+        graph.forward(graph.names.unique("effects"), [])
     model = Model(tuple(graph.nodes), file.functions, producer=PRODUCER)
     write_model(model, path, as_text=Path(path).suffix.lower() == ".pbtxt")
 
@@ -120,6 +120,4 @@ def _give_names(graph: Body, edges: dict[tuple[str, int], Edge]) -> None:
         groups.setdefault(node, {})[position] = edge
     for node, group in groups.items():
         parts = [group.get(at) or graph.edge(0, np.int32) for at in range(max(group) + 1)]
-        types = [part.dtype for part in parts]
-        op, attrs = ("IdentityN", {"T": types}) if len(parts) > 1 else ("Identity", {"T": types[0]})
-        graph.add(op, parts, attrs, name=node)
+        graph.forward(node, parts)

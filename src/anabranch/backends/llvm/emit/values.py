@@ -58,9 +58,6 @@ class Val:
     def __add__(self, other: Operand) -> Val:
         return _arithmetic("add", self, other)
 
-    def __radd__(self, other: Operand) -> Val:
-        return _arithmetic("add", self, other)
-
     def __sub__(self, other: Operand) -> Val:
         return _arithmetic("sub", self, other)
 
@@ -68,9 +65,6 @@ class Val:
         return _arithmetic("sub", other, self)
 
     def __mul__(self, other: Operand) -> Val:
-        return _arithmetic("mul", self, other)
-
-    def __rmul__(self, other: Operand) -> Val:
         return _arithmetic("mul", self, other)
 
     def __truediv__(self, other: Operand) -> Val:
@@ -104,20 +98,13 @@ class Val:
     def __and__(self, other: Operand) -> Val:
         return _bitwise("and", self, other)
 
-    def __rand__(self, other: Operand) -> Val:
-        return _bitwise("and", self, other)
-
     def __or__(self, other: Operand) -> Val:
-        return _bitwise("or", self, other)
-
-    def __ror__(self, other: Operand) -> Val:
         return _bitwise("or", self, other)
 
     def __xor__(self, other: Operand) -> Val:
         return _bitwise("xor", self, other)
 
-    def __rxor__(self, other: Operand) -> Val:
-        return _bitwise("xor", self, other)
+    __radd__, __rmul__, __rand__, __ror__, __rxor__ = __add__, __mul__, __and__, __or__, __xor__
 
     def __invert__(self) -> Val:
         return _bitwise("xor", self, -1)

@@ -3,7 +3,7 @@
 import math
 from collections.abc import Callable, Sequence
 from functools import reduce
-from typing import Literal
+from typing import Any, Literal
 
 from anabranch import arrays as xp
 from anabranch.arrays.arguments import ensure_sizes
@@ -202,6 +202,7 @@ _KERNELS: dict[str, Callable[[Tensor], Tensor]] = {
     "keyscubic": lambda d: _cubic(d, (1.5, -2.5, 0, 1), (-0.5, 2.5, -4, 2)),
     "mitchellcubic": lambda d: _cubic(d, (7 / 6, -2, 0, 8 / 9), (-7 / 18, 2, -10 / 3, 16 / 9)),
 }
+KernelName: Any = Literal[tuple(_KERNELS)]
 
 
 @op(
@@ -214,16 +215,7 @@ def scale_and_translate(
     scales: Tensor,
     shifts: Tensor,
     *,
-    kernel_type: Literal[
-        "lanczos1",
-        "lanczos3",
-        "lanczos5",
-        "gaussian",
-        "box",
-        "triangle",
-        "keyscubic",
-        "mitchellcubic",
-    ] = "lanczos3",
+    kernel_type: KernelName = "lanczos3",
     antialias: bool = True,
 ) -> Tensor:
     scales = ensure(xp.all(scales > 0), scales, "the scales must be positive, found {}", scales)

@@ -1,6 +1,6 @@
 """Batch normalization and local response normalization."""
 
-from typing import Literal
+from typing import Any, Literal
 
 from anabranch import arrays as xp
 from anabranch.arrays.arguments import ensure_sizes, most, product
@@ -128,19 +128,14 @@ def local_response_norm(
     return x * (bias + alpha * _sum_nearby(x * x, depth_radius)) ** -beta
 
 
-@op("LRNGrad", "input_grads: T=float32, input_image: T, output_image: T -> output: T")
-def local_response_gradient(
-    dy: Tensor,
-    x: Tensor,
-    y: Tensor,
-    *,
-    depth_radius: int = 5,
-    bias: float = 1.0,
-    alpha: float = 1.0,
-    beta: float = 0.5,
-) -> Tensor:
-    norm = bias + alpha * _sum_nearby(x * x, depth_radius)
-    return dy * norm**-beta - 2 * alpha * beta * x * _sum_nearby(dy * y / norm, depth_radius)
+_LRN_GRADIENT = "input_grads: T=float32, input_image: T, output_image: T -> output: T"
+
+
+@op("LRNGrad", _LRN_GRADIENT, like=local_response_norm)
+def local_response_gradient(dy: Tensor, x: Tensor, y: Tensor, **attrs: Any) -> Tensor:
+    radius, alpha, beta = attrs["depth_radius"], attrs["alpha"], attrs["beta"]
+    norm = attrs["bias"] + alpha * _sum_nearby(x * x, radius)
+    return dy * norm**-beta - 2 * alpha * beta * x * _sum_nearby(dy * y / norm, radius)
 
 
 def _sum_nearby(x: Tensor, radius: int) -> Tensor:

@@ -160,20 +160,11 @@ def max_pool_gradient(x: Tensor, pooled: Tensor, dy: Tensor, **attrs: Any) -> Te
     "MaxPoolGradV2",
     "orig_input: T=float32, orig_output: T, grad: T, ksize: known int32, strides: known int32"
     " -> output: T",
+    like=max_pool_by_inputs,
 )
-def max_pool_gradient_by_inputs(
-    x: Tensor,
-    pooled: Tensor,
-    dy: Tensor,
-    ksize: list[int],
-    strides: list[int],
-    *,
-    padding: Padding,
-    data_format: Layout = "NHWC",
-) -> Tensor:
-    return max_pool_gradient(
-        x, pooled, dy, ksize=ksize, strides=strides, padding=padding, data_format=data_format
-    )
+def max_pool_gradient_by_inputs(*inputs: Any, **attrs: Any) -> Tensor:
+    *tensors, ksize, strides = inputs
+    return max_pool_gradient(*tensors, ksize=ksize, strides=strides, **attrs)
 
 
 @op(

@@ -16,6 +16,7 @@ from anabranch.importers.tensorflow.ops.common import (
     entries,
     expect,
     is_size_vector,
+    passing_over_nan,
 )
 from anabranch.importers.tensorflow.ops.registry import UnknownInputError, op
 from anabranch.ir.types import is_float, is_unsigned
@@ -86,23 +87,15 @@ def mean(x: Tensor, axes: tuple[int, ...], keep: bool) -> Tensor:
 
 
 @_reduction("Max")
+@_reduction("Any", _LOGICAL)
 def largest(x: Tensor, axes: tuple[int, ...], keep: bool) -> Tensor:
     return xp.reduce(x, "max", axes, keep)
 
 
 @_reduction("Min")
+@_reduction("All", _LOGICAL)
 def smallest(x: Tensor, axes: tuple[int, ...], keep: bool) -> Tensor:
     return xp.reduce(x, "min", axes, keep)
-
-
-@_reduction("All", _LOGICAL)
-def all_true(x: Tensor, axes: tuple[int, ...], keep: bool) -> Tensor:
-    return xp.all(x, axis=axes, keepdims=keep)
-
-
-@_reduction("Any", _LOGICAL)
-def any_true(x: Tensor, axes: tuple[int, ...], keep: bool) -> Tensor:
-    return xp.any(x, axis=axes, keepdims=keep)
 
 
 @op("EuclideanNorm", _REDUCTION.replace("Tidx", "known Tidx"))
@@ -111,21 +104,17 @@ def euclidean_norm(x: Tensor, axes: int | list[int], *, keep_dims: bool = False)
     return xp.astype(xp.sqrt(total(x * x, chosen, keep_dims)), x.dtype)
 
 
+# NaN never wins a search in TensorFlow, and always does in NumPy.
 @op("ArgMax", _SEARCH)
 def argmax(x: Tensor, axis: int, *, output_type: Any = xp.int64) -> Tensor:
-    x = _without_nan(x, -math.inf)
+    x = passing_over_nan(x, "max")
     return xp.astype(xp.argmax(x, axis=axis_of(axis, x.ndim)), output_type)
 
 
 @op("ArgMin", _SEARCH)
 def argmin(x: Tensor, axis: int, *, output_type: Any = xp.int64) -> Tensor:
-    x = _without_nan(x, math.inf)
+    x = passing_over_nan(x, "min")
     return xp.astype(xp.argmin(x, axis=axis_of(axis, x.ndim)), output_type)
-
-
-def _without_nan(x: Tensor, loser: float) -> Tensor:
-    """NaN never wins a search in TensorFlow, and always does in NumPy."""
-    return xp.where(xp.isnan(x), loser, x) if is_float(x.dtype) else x
 
 
 def _running(name: str, accumulate: Callable[[Tensor, int], Tensor], start: float) -> None:

@@ -36,11 +36,6 @@ def copy(x: Tensor) -> Tensor:
     return x
 
 
-@op("StopGradient", "input: T -> output: T")
-def stop_gradient(x: Tensor) -> Tensor:
-    return xp.stop_gradient(x)
-
-
 @op("EnsureShape", "input: T -> output: T")
 def ensure_shape(x: Tensor, *, shape: tuple[int | None, ...] | None) -> Tensor:
     if shape is None:
@@ -184,14 +179,9 @@ def empty(shape: Tensor, *, dtype: Any) -> Tensor:
     return xp.zeros(tuple(entries(shape)), dtype=dtype)
 
 
-@op("ZerosLike", "x: T -> y: T")
-def zeros_like(x: Tensor) -> Tensor:
-    return xp.zeros_like(x)
-
-
-@op("OnesLike", "x: T -> y: T")
-def ones_like(x: Tensor) -> Tensor:
-    return xp.ones_like(x)
+op("ZerosLike", "x: T -> y: T")(lambda x: xp.zeros_like(x))
+op("OnesLike", "x: T -> y: T")(lambda x: xp.ones_like(x))
+op("StopGradient", "input: T -> output: T")(lambda x: xp.stop_gradient(x))
 
 
 def range_length(start: Tensor, limit: Tensor, delta: Tensor) -> Tensor:

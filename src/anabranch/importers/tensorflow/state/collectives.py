@@ -108,11 +108,9 @@ def reduce(
 ) -> Tensor:
     how = _REDUCTIONS[merge_op]
     total = collectives.all_reduce(x, group_size, group_key, instance_key, how, timeout_seconds)
-    return (
-        OPS["Div"].function(total, to_tensor(x.dtype.type(group_size)))
-        if final_op == "Div"
-        else total
-    )
+    if final_op == "Div":
+        return OPS["Div"].function(total, to_tensor(x.dtype.type(group_size)))
+    return total
 
 
 @state_op("CollectiveReduceV2", f"input: T, {_KEYS}, {_TOKENS} -> data: T", **_MEETS)

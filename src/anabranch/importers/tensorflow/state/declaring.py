@@ -2,13 +2,11 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any, TypeVar
+from typing import Any
 
 from anabranch.dataflow.evaluation import Run
 from anabranch.dataflow.nodes import Node
-from anabranch.importers.tensorflow.ops.registry import op
-
-Function = TypeVar("Function", bound=Callable[..., Any])
+from anabranch.importers.tensorflow.ops.registry import Function, op
 
 # For each op declared here, its fields of `Operation`. These ops may take more than numbers.
 # A `slot` is given as a function of the node's name and attributes.

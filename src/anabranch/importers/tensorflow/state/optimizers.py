@@ -49,29 +49,15 @@ def gradient_descent(var: Tensor, rate: Tensor, grad: Tensor) -> Sequence[Tensor
 
 
 @_optimizer("Momentum", "var accum", "lr grad momentum")
-def momentum(
-    var: Tensor,
-    total: Tensor,
-    rate: Tensor,
-    grad: Tensor,
-    decay: Tensor,
-    *,
-    use_nesterov: bool = False,
-) -> Sequence[Tensor]:
+def momentum(*operands: Tensor, use_nesterov: bool = False) -> Sequence[Tensor]:
+    var, total, rate, grad, decay = operands
     total = total * decay + grad
     return var - rate * (grad + decay * total if use_nesterov else total), total
 
 
 @_optimizer("KerasMomentum", "var accum", "lr grad momentum", has_ref_form=False)
-def keras_momentum(
-    var: Tensor,
-    total: Tensor,
-    rate: Tensor,
-    grad: Tensor,
-    decay: Tensor,
-    *,
-    use_nesterov: bool = False,
-) -> Sequence[Tensor]:
+def keras_momentum(*operands: Tensor, use_nesterov: bool = False) -> Sequence[Tensor]:
+    var, total, rate, grad, decay = operands
     total = total * decay - rate * grad
     return var + (total * decay - rate * grad if use_nesterov else total), total
 
@@ -85,15 +71,8 @@ def adagrad(
 
 
 @_optimizer("AdagradV2", "var accum", "lr epsilon grad")
-def adagrad_with_epsilon(
-    var: Tensor,
-    total: Tensor,
-    rate: Tensor,
-    epsilon: Tensor,
-    grad: Tensor,
-    *,
-    update_slots: bool = True,
-) -> Sequence[Tensor]:
+def adagrad_with_epsilon(*operands: Tensor, update_slots: bool = True) -> Sequence[Tensor]:
+    var, total, rate, epsilon, grad = operands
     total = total + grad * grad if update_slots else total
     return var - rate * grad / (xp.sqrt(total) + epsilon), total
 

@@ -23,13 +23,6 @@ _WRITES_RESOURCE: dict[str, Any] = WRITES | {"reference_inputs": 1}
 _WRITES_REFERENCE: dict[str, Any] = _WRITES_RESOURCE | {"forwards_reference": True}
 
 
-def _value_of(variable: Reference, dtype: Any) -> Tensor:
-    value = variable.read()
-    if value.dtype != dtype:
-        raise ValueError(f"the variable holds {value.dtype}, not {dtype}")
-    return value
-
-
 def _store(variable: Reference, value: Tensor, validate_shape: bool) -> None:
     def write(store: Store) -> None:
         if value.dtype != store.slot.dtype:
@@ -41,7 +34,10 @@ def _store(variable: Reference, value: Tensor, validate_shape: bool) -> None:
 
 @state_op("ReadVariableOp", "resource: resource -> value: dtype", **READS)
 def read_variable(variable: Reference, *, dtype: Any) -> Tensor:
-    return _value_of(variable, dtype)
+    value = variable.read()
+    if value.dtype != dtype:
+        raise ValueError(f"the variable holds {value.dtype}, not {dtype}")
+    return value
 
 
 @state_op("IsVariableInitialized", "ref: ref dtype -> is_initialized: bool", **READS)
@@ -63,12 +59,13 @@ def disable_copy_on_read(variable: Reference) -> None:
 @state_op("ResourceGather", "resource: resource, indices: Tindices -> output: dtype", **READS)
 def gather(variable: Reference, indices: Tensor, *, dtype: Any, batch_dims: int = 0) -> Tensor:
     axis = batch_dims + indices.ndim if batch_dims < 0 else batch_dims
-    return indexing.gather_along(_value_of(variable, dtype), indices, axis, batch_dims=batch_dims)
+    value = read_variable(variable, dtype=dtype)
+    return indexing.gather_along(value, indices, axis, batch_dims=batch_dims)
 
 
 @state_op("ResourceGatherNd", "resource: resource, indices: Tindices -> output: dtype", **READS)
 def gather_nd(variable: Reference, indices: Tensor, *, dtype: Any) -> Tensor:
-    return indexing.gather_nd(_value_of(variable, dtype), indices)
+    return indexing.gather_nd(read_variable(variable, dtype=dtype), indices)
 
 
 @state_op("Assign", "ref: ref T, value: T -> output_ref: ref T", **_WRITES_REFERENCE)

@@ -32,18 +32,6 @@ from anabranch.backends.llvm.kernels.matmul.tiny import emit_tiny, is_tiny
 from anabranch.backends.llvm.kernels.matmul.unfolding import refolded
 from anabranch.backends.llvm.targets.target import Target
 
-__all__ = [
-    "Matrix",
-    "Packed",
-    "Unfolded",
-    "emit_matmul",
-    "pack",
-    "pack_array",
-    "packed_size",
-    "packing_pays",
-    "panel_shape",
-]
-
 
 def emit_matmul(
     f: Function,

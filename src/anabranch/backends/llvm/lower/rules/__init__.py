@@ -1,6 +1,6 @@
 """One rule for each primitive, by family. Importing a family declares its rules."""
 
-from anabranch.backends.llvm.lower.rules import (
+from anabranch.backends.llvm.lower.rules import (  # noqa: F401
     communication,
     control,
     effects,
@@ -14,8 +14,3 @@ from anabranch.backends.llvm.lower.rules import (
     reductions,
     sorting,
 )
-
-__all__ = [
-    "communication", "control", "effects", "elementwise", "gathering", "indexing", "layout",
-    "lists", "loops", "products", "reductions", "sorting",
-]  # fmt: skip
