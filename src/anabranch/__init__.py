@@ -11,6 +11,7 @@ from anabranch.api import public as _api
 from anabranch.api.public import *
 from anabranch.arrays import operators as _operators  # noqa: F401  (gives tensors their methods)
 from anabranch.arrays import public as _arrays
+from anabranch.arrays.dtypes import __array_api_version__, __array_namespace_info__
 from anabranch.arrays.host import expose_functions as _expose
 from anabranch.arrays.public import *
 from anabranch.exporters.exporting import export
@@ -20,8 +21,10 @@ __version__ = "0.1.0"
 
 __all__ = ["collective", "dataflow", "export", "linalg", "load", "random", "tree"]
 __all__ += _api.__all__
-__all__ += _arrays.__all__
-_expose(globals(), [*_arrays.__all__, "callback", "implicit", "stop_gradient"])
+_ARRAY_NAMES = [name for name in dir(_arrays) if not name.startswith("_")]
+__all__ += ["__array_api_version__", "__array_namespace_info__"]
+__all__ += _ARRAY_NAMES
+_expose(globals(), [*_ARRAY_NAMES, "callback", "implicit", "stop_gradient"])
 _expose(globals(), _api.CONTROL_FLOW, calls_back=True)
 
 

@@ -24,6 +24,8 @@ from anabranch.tracing.shapes import (
 )
 from anabranch.tracing.tensor import Tensor
 
+__all__ = ["einsum"]
+
 # An axis under `...` is labelled by its distance from the last of them.
 Label = str | int
 

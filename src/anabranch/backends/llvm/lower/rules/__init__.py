@@ -1,6 +1,6 @@
 """One rule for each primitive, by family. Importing a family declares its rules."""
 
-from anabranch.backends.llvm.lower.rules import (
+from anabranch.backends.llvm.lower.rules import (  # noqa: F401
     communication,
     control,
     effects,
@@ -16,8 +16,3 @@ from anabranch.backends.llvm.lower.rules import (
     reductions,
     sorting,
 )
-
-__all__ = [
-    "communication", "control", "effects", "elementwise", "foreign", "gathering", "indexing",
-    "layout", "lists", "loops", "multiply_add", "products", "reductions", "sorting",
-]  # fmt: skip
