@@ -3,6 +3,7 @@
 import io
 import traceback
 from contextlib import contextmanager, nullcontext, redirect_stdout
+from types import CellType, FunctionType
 from typing import NamedTuple
 
 import numpy as np
@@ -10,6 +11,9 @@ import numpy as np
 import anabranch as ab
 from anabranch import dataflow as df
 from anabranch.backends.reference import interpret
+from anabranch.capture.calls import TakesTracedValues
+from anabranch.capture.heap import active
+from anabranch.capture.objects import lower
 from anabranch.tracing.recording import recording
 from fuzz.memory import fenced, full_stack, guarded_heap, references_left
 from fuzz.syntax import all_statements
@@ -48,6 +52,27 @@ def outcome(engine, run):
     return Outcome(results, None, sorted(printed.getvalue().splitlines()))
 
 
+class Rebound(TakesTracedValues):
+    """Traces a copy of `compute` that has the arguments in place of some cells of its closure."""
+
+    def __init__(self, compute, cells):
+        self.compute, self.cells = compute, cells
+
+    def __call__(self, *tensors):
+        raise AssertionError("this runs only under a trace")
+
+    def _call_in_trace(self, args, kwargs):
+        given = dict(zip(map(id, self.cells), lower(args), strict=True))
+
+        def copy(function):
+            cells = function.__closure__ or ()
+            held = [given[id(c)] if id(c) in given else copy(c.cell_contents) for c in cells]
+            closure = tuple(map(CellType, held))
+            return FunctionType(function.__code__, function.__globals__, closure=closure)
+
+        return active.call(copy(self.compute), (), {})
+
+
 def as_one_node(compute):
     """A graph holds no transforms, so one becomes a function of the tensors that it closes over."""
     if recording.recorder is None:
@@ -60,17 +85,8 @@ def as_one_node(compute):
             else:
                 functions.append(cell.cell_contents)
 
-    def closed(*tensors):
-        for cell, tensor in zip(cells.values(), tensors, strict=True):
-            cell.cell_contents = tensor
-        try:
-            return compute()
-        finally:
-            for cell, tensor in zip(cells.values(), outer, strict=True):
-                cell.cell_contents = tensor
-
     outer = [cell.cell_contents for cell in cells.values()]
-    return ab.function(closed, engine="reference")(*outer)
+    return ab.function(Rebound(compute, list(cells.values())), engine="reference")(*outer)
 
 
 def on_the_dataflow_executor(generator, inputs):

@@ -7,6 +7,7 @@ kept near [-1, 1], never steers anything, and is what gradients flow through.
 A transform is written `whole(lambda: ...)`, which lets a dataflow graph make it one node.
 """
 
+import linecache
 import math
 import random
 from dataclasses import replace
@@ -54,7 +55,11 @@ class Generator(Idioms):
 
     def program(self, whole=lambda compute: compute()):
         namespace = {"ab": ab, "windows": windows, "whole": whole, **HELPERS}
-        exec(compile(self.source(), f"<program {self.seed}>", "exec"), namespace)
+        source, name = self.source(), f"<program {self.seed}>"
+        # Odd seeds have their source at hand, and are interpreted. Python runs the others.
+        if self.seed % 2:
+            linecache.cache[name] = len(source), None, source.splitlines(keepends=True), name
+        exec(compile(source, name, "exec"), namespace)
         return namespace["program"]
 
     def specs(self):
