@@ -6,6 +6,7 @@ import sys
 import tomllib
 from pathlib import Path
 
+import numpy as np
 import pytest
 
 import anabranch as ab
@@ -31,7 +32,8 @@ MODULES = {
         matrix_transpose max maximum mean meshgrid min minimum moveaxis multiply nan negative
         newaxis nextafter nonzero not_equal ones ones_like permute_dims pi positive pow print prod
         random real reciprocal remainder repeat reshape result_type roll round scan searchsorted
-        shape sigmoid sign signbit sin sinh softmax sort sqrt square squeeze stack std stop_gradient
+        shape sigmoid sign signbit sin sinh softmax sort sqrt square squeeze stack static_shape std
+        stop_gradient
         subtract sum switch_case take take_along_axis tan tanh tensordot tile top_k tree tril triu
         trunc uint16 uint32 uint64 uint8 unique_all unique_counts unique_inverse unique_values
         unstack value_and_grad var vecdot vjp vmap where while_loop zeros zeros_like
@@ -68,7 +70,7 @@ def instances():
     with df.Graph() as graph:
         tensor, variable = df.placeholder(ab.float32), ab.Variable(0)
     return [
-        (ab.constant(0), ARRAY + "device to_device"),
+        (ab.constant(0), "at numpy " + " ".join(public(np.zeros(())))),
         (ab.constant([0]).at[0], "add get max min multiply set"),
         (ab.Variable(0), ARRAY + "assign assign_add assign_sub name read_value"),
         (
@@ -118,7 +120,8 @@ def test_an_object_has_its_attributes_and_no_others():
 def test_the_manual_lists_every_name():
     code = " ".join(re.findall(r"`([^`\n]+)`", (ROOT / "docs/api.md").read_text()))
     names = " ".join([*MODULES.values(), *(names for _, names in instances())])
-    assert set(names.split()) - set(re.findall(r"\w+", code)) == set()
+    numpys_own = public(np.zeros(())) - set(ARRAY.split())
+    assert set(names.split()) - numpys_own - set(re.findall(r"\w+", code)) == set()
 
 
 def test_the_version_is_that_of_the_package():

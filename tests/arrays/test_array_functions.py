@@ -203,13 +203,14 @@ def test_numpy_functions_trace(engine):
     ],
 )
 def test_known_sizes_stay_known(source, shape):
-    shapes = []
-
+    @ab.function(
+        engine="reference",
+        input_signature=[ab.TensorSpec((None, 6, 4), float), ab.TensorSpec((), int)],
+    )
     def look(x, n):
-        shapes.append(evaluate(source, ab, {"x": x, "n": n}).shape)
+        return ab.static_shape(evaluate(source, ab, {"x": x, "n": n}))
 
-    ab.function(look).trace(ab.TensorSpec((None, 6, 4), float), 1)
-    assert shapes == [shape]
+    assert look(np.ones((5, 6, 4)), -1) == shape
 
 
 MISUSES = [
@@ -220,8 +221,8 @@ MISUSES = [
     ("xp.reshape(x, (5, -1))", ValueError, "cannot reshape"),
     ("xp.reshape(x, (-1, -1))", ValueError, "only one size"),
     ("xp.squeeze(x, axis=0)", ValueError, "whose size is 2"),
-    ("x + v", ValueError, "broadcast|sizes 7 and 4"),
-    ("x @ m", ValueError, "cannot multiply|do not match"),
+    ("xp.add(x, v)", ValueError, "broadcast|sizes 7 and 4"),
+    ("xp.matmul(x, m)", ValueError, "cannot multiply|do not match"),
     ("xp.vecdot(m, m[:, :1])", ValueError, "sizes 1 and 4"),
     ("xp.stack([m, m.T])", ValueError, "cannot stack|cannot join|do not match"),
     ("xp.concat([])", ValueError, "at least one"),
@@ -233,7 +234,7 @@ MISUSES = [
     ("xp.top_k(m, 5)", ValueError, "between 0 and 4"),
     ("xp.repeat(m[0], [1, -1, 1, 1])", ValueError, "negative"),
     ("xp.take(m, 12)", IndexError, "12 is out of bounds"),
-    ("x & x", TypeError, "not defined for float64"),
+    ("xp.bitwise_and(x, x)", TypeError, "not defined for float64"),
     ("xp.sin('1')", TypeError, "found str"),
     ("xp.constant(300, xp.uint8)", OverflowError, "300"),
 ]
@@ -245,6 +246,16 @@ def test_a_misuse_is_refused_with_its_line(run, source, error, message):
         run(lambda inputs: evaluate(source, ab, inputs), INPUTS)
 
 
+@pytest.mark.parametrize(
+    ("source", "error"), [("x + v", ValueError), ("x @ m", ValueError), ("x & x", TypeError)]
+)
+def test_a_misused_operator_raises_as_in_numpy_with_its_line(compiled, source, error):
+    with pytest.raises(error):
+        evaluate(source, np, INPUTS)
+    with pytest.raises(error, match="at <string>:1"):
+        compiled(lambda inputs: evaluate(source, ab, inputs))(INPUTS)
+
+
 def test_top_k_of_long_lines_keeps_ties_in_order_and_nan_first(jit):
     x = np.random.default_rng(3).integers(0, 3, (2, 3001)).astype(np.float32)
     x[0, [2900, 70]], x[1] = np.nan, -np.inf
@@ -252,9 +263,12 @@ def test_top_k_of_long_lines_keeps_ties_in_order_and_nan_first(jit):
     assert_same(jit(lambda x: ab.top_k(x, 4))(x), (np.take_along_axis(x, expected, 1), expected))
 
 
-def test_an_axis_must_be_static():
+def test_an_axis_must_be_known_when_compiling():
+    x, total = np.arange(6.0).reshape(2, 3), ab.function(ab.sum, engine="reference")
+    for axis in 0, 1, 0:
+        assert_same(total(x, axis), x.sum(axis))
     with pytest.raises(TypeError, match="no value until the compiled function runs"):
-        ab.function(ab.sum).trace(np.ones(3), 0)
+        ab.function(lambda x: ab.sum(x, ab.argmax(x[:, 0])))(x)
 
 
 def test_dynamic_slices_clamp_their_starts(run):

@@ -86,12 +86,12 @@ def test_a_known_index_or_predicate_calls_only_the_chosen_function(jit):
     assert_same(jit(compute)(np.array([0, 1, 7]), 2), (np.array([1, 2, 8]), 7, 17, 3))
 
 
-def test_every_branch_is_traced_once_and_only_the_chosen_one_runs(engine, capsys):
-    traced = []
+def test_every_branch_is_staged_once_and_only_the_chosen_one_runs(engine, capsys):
+    ran = []
 
     def branch(number):
         def run():
-            traced.append(number)
+            ran.append(number)
             ab.print("branch", number)
             return 1.0
 
@@ -99,7 +99,8 @@ def test_every_branch_is_traced_once_and_only_the_chosen_one_runs(engine, capsys
 
     pick = ab.function(lambda x: ab.switch_case(x[0], [*map(branch, range(10))]), engine=engine)
     assert pick(np.array([3, 0], np.int32)) == pick(np.array([8, 0], np.int32)) == 1.0
-    assert traced == list(range(10))
+    assert ran == [3, 8]
+    assert str(pick.trace(np.zeros(2, np.int32))).count("print(") == 10
     assert capsys.readouterr().out == "branch 3\nbranch 8\n"
 
 
@@ -197,5 +198,5 @@ def test_a_tensor_cannot_leave_its_branch():
         ab.cond(x > 0, lambda: kept.append(x + 1), lambda: None)
         return kept[0] * 2
 
-    with pytest.raises(ab.GraphError, match="used outside the function, loop body or branch"):
+    with pytest.raises(ab.UnsupportedError, match="branch cannot call `append` on a list"):
         ab.function(leak).trace(1)

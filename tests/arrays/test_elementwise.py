@@ -146,7 +146,7 @@ def test_functions_of_exponentials_have_derivatives_everywhere():
 
 def test_a_float_that_an_integer_cannot_hold_saturates(run):
     x = np.array([np.nan, -1e30, -1.9, 1.9, 1e30])
-    found = run(lambda x: (x.astype(ab.int8), x.astype(ab.uint8), x.astype(ab.bool)), x)
+    found = run(lambda x: [ab.astype(x, dtype) for dtype in (ab.int8, ab.uint8, ab.bool)], x)
     assert [each.tolist() for each in found] == [
         [0, -128, -1, 1, 127],
         [0, 0, 0, 1, 255],

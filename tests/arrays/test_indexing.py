@@ -114,14 +114,18 @@ def test_any_basic_index_with_unknown_sizes(data):
         ("x.at[rows * 2].add(1)", "index 4 is out of bounds"),
         ("x[mask.T]", "a mask of size 4 does not match an axis of size 3"),
         ("x.at[mask[:1]].set(0)", "a mask of size 1"),
-        ("x[0, 0, 0, 0]", "found 4 indices"),
+        ("x[0, 0, 0, 0]", "found 4 indices|too many indices"),
         ("x[..., ...]", "one ellipsis"),
         ("x[1.0]", "must be an integer"),
     ],
 )
-def test_a_bad_index_raises(run, source, message):
+def test_a_bad_index_raises(compiled, source, message):
     with pytest.raises(IndexError, match=message):
-        run(lambda inputs: evaluate(source, ab, inputs), INPUTS)
+        compiled(lambda inputs: evaluate(source, ab, inputs))(INPUTS)
+    # Outside a compiled function, plain indexing is NumPy's own.
+    eager = source if ".at[" in source else f"x.at{source[1:]}.get()"
+    with pytest.raises(IndexError, match=message):
+        evaluate(eager, ab, {name: ab.asarray(value) for name, value in INPUTS.items()})
 
 
 def test_a_bad_constant_index_fails_only_where_control_reaches_it(engine):

@@ -102,14 +102,12 @@ def test_shape_invariants_loosen_and_check_shapes():
     def loop(invariants):
         def fn(x):
             (result,) = ab.while_loop(lambda x: x[0, 0] < 1, lambda x: x + 1, [x], invariants)
-            shapes.append(result.shape)
+            return ab.static_shape(result)
 
-        ab.function(fn).trace(np.zeros((2, 3)))
+        return ab.function(fn, engine="reference")(np.zeros((2, 3)))
 
-    shapes = []
-    loop([(None, 3)])
-    loop([ab.TensorSpec((2, None), float)])
-    assert shapes == [(None, 3), (2, None)]
+    assert loop([(None, 3)]) == (None, 3)
+    assert loop([ab.TensorSpec((2, None), float)]) == (2, None)
     with pytest.raises(ValueError, match="does not fit its shape invariant"):
         loop([(None, 4)])
 

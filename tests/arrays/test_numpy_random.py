@@ -39,56 +39,39 @@ STANDARD = """random(); uniform(x, 4); gauss(); gauss(x, 2); normalvariate(1, x)
 ARGUMENTS = 1.5, np.array([0.2, 0.3, 0.5]), 6
 
 
-class Forward:
-    def __init__(self, call, owner=None):
-        self.call, self.owner = call, owner
-
-    def __getattr__(self, name):
-        return lambda *args, **kwargs: self.call(self.owner, name, *args, **kwargs)
-
-
-def compare(compiled, calls, theirs, make_ours, handle=0):
+def compare(compiled, calls, ours, theirs):
     calls = [call.strip() for call in calls.replace("\n", ";").split(";")]
-    weak = []
 
     def draw(rng, x, v, n):
         names = {"np": np, "rng": rng, "x": x, "v": v, "n": n}
         return [eval(f"rng.{call}", names) for call in calls]
 
-    @compiled
-    def ours(handle, *args):
-        found = draw(make_ours(handle), *args)
-        weak.extend(map(is_weak, found))
-        return found
-
+    draw_ours = compiled(lambda *args: draw(ours, *args))
     for _ in range(2):
-        rows = zip(calls, ours(handle, *ARGUMENTS), draw(theirs, *ARGUMENTS), weak, strict=True)
-        for call, found, expected, found_weak in rows:
+        rows = zip(calls, draw_ours(*ARGUMENTS), draw(theirs, *ARGUMENTS), strict=True)
+        for call, found, expected in rows:
             np.testing.assert_array_equal(found, np.asarray(expected)[()], call)
-            assert found_weak == (type(expected) in (int, float, bool)), call
-            assert found_weak or found.dtype == expected.dtype, call
+            assert is_weak(found) == (type(expected) in (int, float, bool)), call
+            assert is_weak(found) or found.dtype == expected.dtype, call
             assert found.shape == np.shape(expected), call
 
 
 def test_a_generator(compiled):
-    rng = np.random.default_rng(3)
-    compare(compiled, f"{COMMON};{MODERN}", np.random.default_rng(3), nr.Stream, nr.handle_of(rng))
+    compare(compiled, f"{COMMON};{MODERN}", np.random.default_rng(3), np.random.default_rng(3))
 
 
 def test_the_functions_of_the_module(compiled):
     np.random.seed(4)
-    compare(compiled, f"{COMMON};{LEGACY}", np.random.RandomState(4), lambda _: Forward(nr.legacy))
+    compare(compiled, f"{COMMON};{LEGACY}", np.random, np.random.RandomState(4))
 
 
 def test_a_random_state(compiled):
-    state, twin = np.random.RandomState(5), np.random.RandomState(5)
-    compare(compiled, LEGACY, twin, lambda handle: Forward(nr.legacy, handle), nr.handle_of(state))
-    compare(compiled, "rand(); randn()", twin, lambda _: Forward(nr.legacy, state))
+    compare(compiled, LEGACY, np.random.RandomState(5), np.random.RandomState(5))
 
 
 def test_pythons_own_module(compiled):
     random.seed(6)
-    compare(compiled, STANDARD, random.Random(6), lambda _: Forward(nr.standard))
+    compare(compiled, STANDARD, random, random.Random(6))
 
 
 def test_seeding_and_shuffling(compiled):

@@ -15,34 +15,43 @@ def test_a_concrete_tensor_converts_to_python():
     assert (len(x), x.size, x.ndim, [row.tolist() for row in x]) == (2, 4, 2, [[1.5, 2], [3, 4]])
     assert (f"{x[0, 0]:.2f}", f"{two}", repr(two)) == ("1.50", "2", "Tensor(2, dtype=int64)")
     assert (round(x[0, 0]), 3 in x, 5 in x, two == "2") == (2, True, False, False)
-    for use in len, iter, hash:
+    assert hash(two) == hash(2)
+    with pytest.raises(TypeError, match="unhashable"):
+        hash(x)
+    for use in len, iter:
         with pytest.raises(TypeError):
             use(two)
 
 
-def test_a_tensor_never_changes():
-    source = np.arange(3)
-    x = ab.asarray(source)
+def test_a_tensor_is_written_as_a_numpy_array_is():
+    source = np.arange(4)
+    x = ab.constant(source)
     source[0] = 9
-    np.array(x)[1] = 9
-    with pytest.raises(ValueError, match="read-only"):
-        x.numpy()[2] = 9
-    with pytest.raises(TypeError, match=r"x.at\[index\].set"):
-        x[2] = 9
-    with pytest.raises(TypeError, match="never changes"):
-        np.add.at(x, 0, 9)
-    with pytest.raises(ValueError, match="read-only"):
-        np.add(source, 1, out=x)
+    np.array(x)[0] = 9
+    x.numpy()[1] = 5
+    x[2] = 6
+    np.add.at(x, 3, 4)
     alias = x
     alias += 1
-    assert x.tolist() == [0, 1, 2]
+    assert x.at[0].set(9).tolist() == [9, 6, 7, 8]
+    assert x.tolist() == [1, 6, 7, 8]
+    np.add(source, 1, out=x)
+    assert x.tolist() == [10, 2, 3, 4]
+
+
+def test_a_tensor_of_rank_zero_is_a_number():
+    x = ab.arange(3)
+    first = alias = x[0]
+    alias += 1
+    x[0] = 9
+    assert (first, alias) == (0, 1)
 
 
 def test_copies_pickles_and_dlpack_keep_the_values():
     x = ab.arange(6, dtype=ab.float32).reshape(2, 3).T
     for other in copy.deepcopy(x), pickle.loads(pickle.dumps(x)), ab.from_dlpack(np.from_dlpack(x)):
         assert_same(other, x.numpy())
-    assert not np.from_dlpack(x).flags.writeable
+    assert np.shares_memory(np.from_dlpack(x), x)
     assert x.__array_namespace__() is ab
 
 
@@ -75,16 +84,23 @@ def test_scipy_minimises_a_compiled_function(engine):
 @pytest.mark.parametrize(
     ("use", "message"),
     [
-        (np.roots, "numpy.roots cannot take a symbolic tensor"),
-        (lambda x: x.numpy(), "has no value until the compiled function runs"),
-        (lambda x: np.add(x, 1, out=np.zeros(3)), "in place of a [+]= b"),
-        (lambda x: x.tolist(), "has no value"),
-        (lambda x: x[x > 0].__len__(), r"ab.shape\(x\)\[0\]"),
+        (np.roots, "`use` is not compiled.*ab.callback"),
+        (lambda x: "abc".center(x[0].astype(int)), "has no value until the compiled function runs"),
+        (lambda x: x[x > 0].tolist(), "has no value"),
+        (lambda x: x[x > 0].__len__(), "cannot take its length"),
     ],
 )
 def test_a_symbolic_tensor_says_why_it_has_no_value(use, message):
     with pytest.raises(TypeError, match=message):
         ab.function(lambda x: use(x)).trace(np.ones(3))
+
+
+def test_a_symbolic_tensor_has_the_methods_of_a_concrete_one(engine):
+    def use(x):
+        return x.numpy()[0], x.tolist(), np.add(x, 1, out=np.zeros(3))[2], len(x[x > 0])
+
+    x = ab.constant([1.0, -2.0, 3.0])
+    assert ab.function(use, engine=engine)(x) == use(x) == (1, [1, -2, 3], 4, 2)
 
 
 def test_dtypes_can_be_inspected():

@@ -76,14 +76,11 @@ def test_the_gradients_of_repeated_reads_add_up(engine):
 
 
 def test_a_fixed_size_stays_known_round_a_loop():
-    shapes = []
-
     def fill(x):
         array = ab.fori_loop(0, 4, lambda i, a: a.write(i, x[i]), ab.TensorArray(x.dtype, size=4))
-        shapes.append(array.stack().shape)
+        return ab.static_shape(array.stack())
 
-    ab.function(fill).trace(ROWS)
-    assert shapes == [(4, 2)]
+    assert ab.function(fill, engine="reference")(ROWS) == (4, 2)
 
 
 def test_an_array_is_an_argument_and_a_result(engine):
