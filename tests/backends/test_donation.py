@@ -24,7 +24,7 @@ def compiled(fn, in_place, *examples):
 
 
 def entry(executable, parameters, results):
-    return executable.entry([None] * parameters, [False] * results)
+    return executable.entry([None] * parameters, [np.ndarray] * results)
 
 
 def overwrite(x, new):

@@ -10,7 +10,7 @@ import numpy as np
 
 from anabranch.backends.llvm.emit.emitter import I8, I32, I64, PTR
 from anabranch.backends.llvm.lower import code
-from anabranch.backends.llvm.runtime import entry, heap
+from anabranch.backends.llvm.runtime import entry, heap, plans
 from anabranch.backends.llvm.runtime.layout import Block, Context, call_c
 from anabranch.backends.llvm.targets import jit
 
@@ -67,7 +67,7 @@ def guarded_heap(lists_too=False):
         yield
         return
     if not lists_too:
-        jit.symbol_address(entry.enter.name)
+        jit.symbol_address(plans.enter.name)
     recycle = heap.release
 
     def allocate(context, size):

@@ -14,7 +14,6 @@ from typing import Any, overload
 from anabranch.api.arguments import Arguments, Parameters, binder
 from anabranch.api.compiled_call import CompiledCall, engine_array
 from anabranch.api.computation import Computation, Source, TensorSpec, check_engine
-from anabranch.api.dispatch import repeater
 from anabranch.api.keys import Identity
 from anabranch.api.tracing import Kind, trace_alone, trace_for_running
 from anabranch.arrays.devices import ANY_XLA_DEVICE, placed_on
@@ -108,7 +107,7 @@ class Function(TakesTracedValues):
     def _start_afresh(self) -> None:
         self._programs = LruCache[_Programs](_CACHED_KINDS_OF_CALL)
         self._computations = LruCache[tuple[Computation, list[Any]]](_CACHED_KINDS_OF_CALL)
-        # By the number of positional arguments, or by that and the names of the others.
+        # By the number of positional arguments, or by that and a tuple of the names of the others.
         self._repeats: dict[Any, tuple[Callable[..., Any], ...]] = {}
 
     def __set_name__(self, owner: type, name: str) -> None:
@@ -117,15 +116,10 @@ class Function(TakesTracedValues):
     def __get__(self, instance: Any, owner: type | None = None) -> Any:
         return self if instance is None else _BoundFunction(self, instance)
 
-    def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
+    def _call_anew(self, /, *args: Any, **kwargs: Any) -> Any:
+        """A call that none of the `_repeats` serves."""
         if recording.recorder is not None:
             return recording.recorder.record(self, args, kwargs)
-        if context.scope is None and context.device is None:
-            form = (len(args), *kwargs) if kwargs else len(args)
-            for repeat in self._repeats.get(form, ()):
-                result = repeat(*args, *kwargs.values())
-                if result is not NotImplemented:
-                    return result
         try:
             if context.scope is not None:
                 return capture(self)(*args, **kwargs)
@@ -140,6 +134,8 @@ class Function(TakesTracedValues):
             if context.scope is None:
                 shorten_traceback(error)
             raise
+
+    __call__ = _call_anew  # until `_remember` puts native code before it
 
     def _call_in_trace(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         if self._parameters.specs is not None:
@@ -175,12 +171,16 @@ class Function(TakesTracedValues):
             self._programs.put(key, programs)
         is_in_order = [part.label for part in parts[count:]] == list(kwargs)
         if is_in_order and self._engine == "native" and context.device is None:
-            self._remember(compiled, (count, *kwargs) if kwargs else count)
+            self._remember(compiled, call, (count, tuple(kwargs)) if kwargs else count)
         return compiled.run(arrays, *found)
 
-    def _remember(self, compiled: CompiledCall, form: Any) -> None:
+    def _remember(self, compiled: CompiledCall, call: Arguments, form: Any) -> None:
         """Lets the next call like this one go straight to native code."""
-        compiled.repeat = compiled.repeat or repeater(compiled)
+        from anabranch.api.dispatch import repeater, try_repeats_first  # which loads LLVM
+
+        if compiled.repeat is None:
+            compiled.repeat = repeater(compiled, len(call.parts()), len(call.specs or ()))
+            try_repeats_first(Function, Function._call_anew)
         if compiled.repeat is not None:
             others = (each for each in self._repeats.get(form, ()) if each is not compiled.repeat)
             self._repeats[form] = (compiled.repeat, *others)[:_REPEATED_CALLS]
@@ -331,11 +331,21 @@ def _checked_specs(input_signature: Any) -> tuple[Any, ...]:
 class _BoundFunction(TakesTracedValues):
     """A Function that is a method, with its instance."""
 
+    # Python finds `__call__` in the slot, so no Python code runs on the way to the Function.
+    __slots__ = ("__call__",)
+
     def __init__(self, function: Function, instance: Any) -> None:
         function._parameters.is_method = True
-        self._function = function
-        self._instance = instance
+        self.__call__: Any = types.MethodType(function, instance)
         self.__doc__ = function.__doc__
+
+    @property
+    def _function(self) -> Function:
+        return self.__call__.__func__
+
+    @property
+    def _instance(self) -> Any:
+        return self.__call__.__self__
 
     @property
     def __wrapped__(self) -> Callable[..., Any]:
@@ -344,9 +354,6 @@ class _BoundFunction(TakesTracedValues):
     @property
     def __name__(self) -> str:
         return self._function._parameters.name
-
-    def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
-        return self._function(self._instance, *args, **kwargs)
 
     def _call_in_trace(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         instance = active.trace.outside.held(types.MethodType(len, self._instance)).__self__
@@ -367,6 +374,9 @@ class _BoundFunction(TakesTracedValues):
 
     def __eq__(self, other: object) -> bool:
         return isinstance(other, _BoundFunction) and other.__wrapped__ == self.__wrapped__
+
+    def __reduce__(self) -> Any:
+        return _BoundFunction, (self._function, self._instance)
 
     def __hash__(self) -> int:
         return hash((self._function._fn, id(self._instance)))

@@ -9,7 +9,8 @@ from __future__ import annotations
 
 import enum
 import itertools
-from collections.abc import Callable, Sequence
+import operator
+from collections.abc import Callable, Container, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -51,11 +52,13 @@ class Guard(NamedTuple):
     register: int
     operand: Any = None
 
-    def is_implied(self) -> bool:
-        """Whether the native entry's own checks of what it is fed make this one needless."""
+    def is_implied(self, fed: Container[int]) -> bool:
+        """Whether the native entry's own checks of the registers `fed` make this one needless."""
         if self.op is Op.OVERLAPS:
-            return self.operand[1] is not None and not self.operand[2]
-        return self.op is Op.KIND or (self.op is Op.ORDER and self.operand is None)
+            places, written, expected = self.operand
+            return written is not None and not expected and all(at in fed for at in places)
+        is_of_layout = self.op is Op.KIND or (self.op is Op.ORDER and self.operand is None)
+        return is_of_layout and self.register in fed
 
 
 def _cell(cell: Any, _: Any) -> Any:
@@ -108,39 +111,42 @@ def overlaps(arrays: Sequence[Any], written: Sequence[int] | None) -> dict[tuple
 LOADS: dict[Op, Callable[[Any, Any], Any]] = {
     Op.CONSTANT: lambda _, constant: constant,
     Op.KEY: lambda mapping, key: mapping.get(key, ABSENT),
-    Op.INDEX: lambda sequence, index: sequence[index],
+    Op.INDEX: operator.getitem,
     Op.ATTRIBUTE: own_attribute,
     Op.GETATTR: getattr,
     Op.KEYS: lambda mapping, _: tuple(mapping),
     Op.CELL: _cell,
     Op.APPLY: lambda value, fn: fn(value),
 }
+CHECKS: dict[Op, Callable[[Any, Any], bool]] = {
+    Op.IS: operator.is_,
+    Op.IS_REFERENT: lambda value, reference: value is reference() is not None,
+    Op.TYPE: lambda value, kind: type(value) is kind,
+    Op.NOT_TYPE: lambda value, kind: type(value) is not kind,
+    Op.LENGTH: lambda value, length: len(value) == length,
+    Op.EQUAL: is_equal,
+    Op.KIND: lambda value, kind: array_kind(value) == kind,
+    Op.ORDER: lambda value, strides: strides_of(value) == strides,
+}
+
+
+def are_distinct(values: Sequence[Any]) -> bool:
+    return len(set(map(id, values))) == len(values)
+
+
+def has_overlaps(arrays: Sequence[Any], written: Sequence[int] | None, expected: Any) -> bool:
+    return overlaps(arrays, written) == expected
 
 
 def _holds(op: Op, value: Any, operand: Any, registers: list[Any]) -> bool:
     match op:
-        case Op.IS:
-            return value is operand
-        case Op.IS_REFERENT:
-            return value is operand() is not None
         case Op.SAME:
             return value is registers[operand]
-        case Op.TYPE:
-            return type(value) is operand
-        case Op.NOT_TYPE:
-            return type(value) is not operand
-        case Op.LENGTH:
-            return len(value) == operand
-        case Op.EQUAL:
-            return is_equal(value, operand)
         case Op.DISTINCT:
-            return len({id(registers[at]) for at in operand}) == len(operand)
-        case Op.KIND:
-            return array_kind(value) == operand
-        case Op.ORDER:
-            return strides_of(value) == operand
-    places, written, expected = operand
-    return overlaps([registers[at] for at in places], written) == expected
+            return are_distinct([registers[at] for at in operand])
+        case Op.OVERLAPS:
+            return has_overlaps([registers[at] for at in operand[0]], *operand[1:])
+    return CHECKS[op](value, operand)
 
 
 def run_guards(

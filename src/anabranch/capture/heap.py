@@ -149,7 +149,7 @@ class InstanceStore(Store):
         return f"the attribute `{key}`"
 
 
-def _slots(kind: type) -> dict[str, MemberDescriptorType]:
+def slots_of(kind: type) -> dict[str, MemberDescriptorType]:
     return {
         name: member
         for base in reversed(kind.__mro__)
@@ -166,7 +166,7 @@ def _instance_dict(instance: Any) -> dict[str, Any]:
 def own_attribute(instance: Any, name: str) -> Any:
     """What the instance itself holds, in its dict or a slot."""
     found = _instance_dict(instance).get(name, ABSENT)
-    if found is ABSENT and (slot := _slots(type(instance)).get(name)):
+    if found is ABSENT and (slot := slots_of(type(instance)).get(name)):
         try:
             return slot.__get__(instance)
         except AttributeError:
@@ -175,11 +175,11 @@ def own_attribute(instance: Any, name: str) -> Any:
 
 
 def can_hold(instance: Any, name: str) -> bool:
-    return bool(type(instance).__dictoffset__) or name in _slots(type(instance))
+    return bool(type(instance).__dictoffset__) or name in slots_of(type(instance))
 
 
 def set_own_attribute(instance: Any, name: str, value: Any) -> None:
-    slot = _slots(type(instance)).get(name)
+    slot = slots_of(type(instance)).get(name)
     if value is not ABSENT and slot:
         slot.__set__(instance, value)
     elif value is not ABSENT:
@@ -191,7 +191,9 @@ def set_own_attribute(instance: Any, name: str, value: Any) -> None:
 
 
 def own_attributes(instance: Any) -> list[str]:
-    slots = [name for name in _slots(type(instance)) if own_attribute(instance, name) is not ABSENT]
+    slots = [
+        name for name in slots_of(type(instance)) if own_attribute(instance, name) is not ABSENT
+    ]
     return [*slots, *_instance_dict(instance)]
 
 

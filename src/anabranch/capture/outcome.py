@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 from anabranch.capture.heap import ABSENT, SPOILT, Maybe, active, refill, usable
-from anabranch.capture.overlays import Copy
+from anabranch.capture.overlays import Copy, Setter
 from anabranch.capture.recipes import Constant, Packer, Recipe, Run, Use
 from anabranch.capture.values import ELEMENTS, Buffer
 from anabranch.tracing.tensor import Tensor
@@ -21,6 +21,21 @@ class Written(NamedTuple):
     register: int
     parameter: int | None
     final: Tensor
+
+
+@dataclass(frozen=True)
+class Setting:
+    """The change of one item or attribute of the caller's object in a register."""
+
+    register: int
+    setter: Setter
+    key: Any
+    part: Recipe
+    is_set: Recipe | None  # if only some paths leave it set
+
+    def __call__(self, run: Run) -> Callable[[], None]:
+        new = self.part(run) if self.is_set is None or self.is_set(run) else ABSENT
+        return lambda: self.setter(run.registers[self.register], self.key, new)
 
 
 @dataclass
@@ -81,13 +96,8 @@ def _refilling(register: int, store: Copy, packer: Packer) -> Change:
 
 
 def _setting(register: int, setter: Any, key: Any, value: Any, packer: Packer) -> Change:
-    is_set: Recipe = Constant(True)
+    is_set = None
     if isinstance(value, Maybe):
         is_set, value = packer.pack(value.is_set), value.value
     part = Constant(ABSENT) if value is ABSENT else packer.pack(value)
-
-    def change(run: Run) -> Callable[[], None]:
-        new = part(run) if is_set(run) else ABSENT
-        return lambda: setter(run.registers[register], key, new)
-
-    return change
+    return Setting(register, setter, key, part, is_set)

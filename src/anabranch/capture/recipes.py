@@ -92,6 +92,28 @@ class Output:
 
 
 @dataclass(frozen=True)
+class Number:
+    """An output as a Python number, or else as a NumPy scalar."""
+
+    at: int
+    is_weak: bool
+
+    def __call__(self, run: Run) -> Any:
+        output = run.outputs[self.at]
+        return output.item() if self.is_weak else np.asarray(output)[()]
+
+
+@dataclass(frozen=True)
+class Register:
+    """One of the caller's own objects."""
+
+    at: int
+
+    def __call__(self, run: Run) -> Any:
+        return run.registers[self.at]
+
+
+@dataclass(frozen=True)
 class Constant:
     value: Any
 
@@ -148,9 +170,7 @@ class Packer:
         at = self.output(tensor)
         if self.use is Use.RESULT or tensor.ndim:
             return Output(at)
-        if is_weak(tensor):
-            return lambda run: run.outputs[at].item()
-        return lambda run: np.asarray(run.outputs[at])[()]
+        return Number(at, is_weak(tensor))
 
     def _object(self, value: Any) -> Recipe:
         if isinstance(value, Array):
@@ -203,7 +223,7 @@ class Packer:
         outside = active.trace.outside
         source = outside.stores[store]
         if not self.is_for_a_callback:
-            return lambda run: run.registers[source.register]
+            return Register(source.register)
         outside.enclosed.append(store)
         return Constant(outside.expect_identity(source))
 
@@ -312,7 +332,7 @@ class Packer:
         register = self._register(buffer)
         recipe: Recipe
         if register is not None and self.use is Use.STORED:
-            recipe = functools.partial(_in_register, register)
+            recipe = Register(register)
         elif register is not None:
             recipe = Output(-1, ((self.output(True), register),))
         else:
@@ -337,10 +357,6 @@ class Packer:
     def _memory_or_register(self, buffer: Any) -> Any:
         register = self._register(buffer)
         return self._memory(buffer) if register is None else register
-
-
-def _in_register(register: int, run: Run) -> Any:
-    return run.registers[register]
 
 
 def _partial(fn: Any, args: Any, keywords: Any) -> Any:

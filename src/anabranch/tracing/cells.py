@@ -77,7 +77,7 @@ class Cell:
 # Each of these is one call of C code, which neither Ctrl-C nor another thread can split.
 def contents_of(cells: Iterable[Cell]) -> list[Any]:
     """The arrays that lasting cells hold, all at one moment."""
-    return list(map(_ARRAY, cells))
+    return list(map(ARRAY_OF, cells))
 
 
 class Counter(Cell):
@@ -93,7 +93,7 @@ def store_all(cells: Iterable[Cell], arrays: Iterable[Any]) -> None:
     list(map(setattr, cells, itertools.repeat("content"), values))
 
 
-_ARRAY = operator.attrgetter("content.constant")
+ARRAY_OF = operator.attrgetter("content.constant")
 _locks: weakref.WeakKeyDictionary[Cell, threading.RLock] = weakref.WeakKeyDictionary()
 
 

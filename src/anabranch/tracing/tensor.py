@@ -54,7 +54,6 @@ class Tensor(Operators, AnyTensor):
     It is an immutable array: concrete, or symbolic while a function is being traced.
     """
 
-    # Native code fills these slots itself when it returns a result.
     __slots__ = ("_array", "_value", "_weak")
     _array: np.ndarray[Any, Any] | None
     _value: Value | None

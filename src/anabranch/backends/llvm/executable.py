@@ -2,18 +2,16 @@
 
 from __future__ import annotations
 
-import array
-import ctypes
 from collections.abc import Callable, Mapping, Sequence
-from ctypes import c_char_p, c_int, c_void_p, py_object
-from functools import cache, partial
+from functools import partial
 from typing import Any
 
 import numpy as np
 
 from anabranch.backends.llvm.options import Options
 from anabranch.backends.llvm.program_cache import Lowered, cached
-from anabranch.backends.llvm.runtime.entry import PARAMETER_WORDS, RESULT_SIZES, enter
+from anabranch.backends.llvm.runtime.entry import PARAMETER_WORDS, RESULT_SIZES
+from anabranch.backends.llvm.runtime.plans import Plan, Step
 from anabranch.backends.llvm.targets import jit
 from anabranch.backends.llvm.targets.target import Target, host
 from anabranch.ir.graph import Region
@@ -23,7 +21,6 @@ from anabranch.tracing.tensor import to_dtype
 
 _PYTHON_CLASSES = {BOOL: bool, INT64: int, FLOAT64: float}
 _BRIEF_WORK = 2000
-_METH_FASTCALL = 0x80
 
 
 class Executable:
@@ -58,19 +55,26 @@ class Executable:
         self._keeps_gil = unit.keeps_gil and not may_wait
         self._constants = [_aligned(constant) for constant in unit.constants]
         self._constant_table = np.array([c.ctypes.data for c in self._constants], np.uint64)
-        self._plain = self.entry([None] * len(self._parameters), [False] * len(self._results))
+        self._plain = self.entry([None] * len(self._parameters), [np.ndarray] * len(self._results))
 
-    def entry(
+    def entry(self, weak: Sequence[bool | None], classes: Sequence[type]) -> Callable[..., Any]:
+        """A native callable from arrays and numbers to a tuple of arrays. See `run_in`."""
+        plan = Plan(len(weak))
+        results = self.run_in(plan, range(len(weak)), weak, classes)
+        return plan.returning(plan.make(Step.TUPLE, *results))
+
+    def run_in(
         self,
-        weak_parameters: Sequence[bool | None],
-        weak_results: Sequence[bool],
-        bare: bool = False,
-    ) -> Callable[..., Any]:
-        """A native callable from tensors, arrays and numbers to a tuple of tensors.
+        plan: Plan,
+        arguments: Sequence[int],
+        weak: Sequence[bool | None],
+        classes: Sequence[type],
+    ) -> Sequence[int]:
+        """Adds a run to a plan. Gives the registers of the results, which are of these `classes`.
 
-        It returns NotImplemented for arguments that are not exactly what it was compiled for, and
-        for a written one that is read-only or overlaps another. A parameter's weakness may be
-        None, for either. With `bare`, the one returned result has no tuple.
+        The plan gives up on arguments that are not exactly what this was compiled for, and on a
+        written one that is read-only or overlaps another. A parameter's weakness may be None,
+        for either.
         """
         frame_words = PARAMETER_WORDS * len(self._parameters) + sum(
             RESULT_SIZES.word + type_.rank for type_ in self._results
@@ -83,15 +87,16 @@ class Executable:
             len(self._results),
             frame_words,
             self._keeps_gil,
-            bare,
             self._target.threads,
             bool(self._in_place),
         ]
-        types, weakness = [*self._parameters, *self._results], [*weak_parameters, *weak_results]
-        for at, (type_, weak) in enumerate(zip(types, weakness, strict=True)):
-            words += _port(type_, weak, at in self._in_place)
-        kept_alive = self._library, self._reporter, self._constants, self._constant_table
-        return _native_callable((array.array("q", words).tobytes(), kept_alive))
+        for at, (type_, is_weak) in enumerate(zip(self._parameters, weak, strict=True)):
+            words += _port(type_, -1 if is_weak is None else is_weak, at in self._in_place)
+        for type_, kind in zip(self._results, classes, strict=True):
+            words += _port(type_, id(kind), False)
+        # The plan keeps alive what the words point to.
+        plan.constant((self._library, self._reporter, self._constants, self._constant_table))
+        return plan.run(words, arguments)
 
     def run(self, arrays: Sequence[np.ndarray[Any, Any]]) -> list[np.ndarray[Any, Any]]:
         """Runs on arrays of the parameters' types, in any layout."""
@@ -105,7 +110,7 @@ class Executable:
             for at in self._in_place:
                 if dense[at] is not arrays[at]:
                     arrays[at][...] = dense[at]
-        return [tensor._array for tensor in results]
+        return list(results)
 
     def _check_written(self, arrays: Sequence[np.ndarray[Any, Any]]) -> None:
         for at in self._in_place:
@@ -144,15 +149,15 @@ def _lower(simplified: Callable[[], Region], target: Target, options: Options) -
     return Lowered(unit.module.text(), unit.constants, unit.reporter, keeps_gil)
 
 
-def _port(type_: TensorType, weak: bool | None, is_written: bool) -> list[int]:
-    """The words of a `Port`."""
+def _port(type_: TensorType, form: int, is_written: bool) -> list[int]:
+    """The words of a `Port`. `form` is its WEAK or its ARRAY_CLASS."""
     dtype, is_scalar = to_dtype(type_.dtype), type_.rank == 0 and not is_written
-    python_class = _PYTHON_CLASSES.get(dtype) if is_scalar and weak is not False else None
+    python_class = _PYTHON_CLASSES.get(dtype) if is_scalar and form else None
     return [
         id(dtype),
         id(dtype.type) if is_scalar else 0,
         id(python_class) if python_class else 0,
-        0 if weak is None else id(weak),
+        form,
         dtype.itemsize,
         type_.rank,
         is_written,
@@ -167,20 +172,3 @@ def _aligned(constant: np.ndarray[Any, Any]) -> np.ndarray[Any, Any]:
     copy = room[start : start + constant.nbytes].view(constant.dtype).reshape(constant.shape)
     copy[...] = constant
     return copy
-
-
-class _PyMethodDef(ctypes.Structure):
-    _fields_ = (("name", c_char_p), ("function", c_void_p), ("flags", c_int), ("doc", c_char_p))
-
-
-@cache
-def _definition() -> _PyMethodDef:
-    address = jit.symbol_address(enter.name)
-    definition = _PyMethodDef(b"compiled", address, _METH_FASTCALL, None)
-    ctypes.pythonapi.Py_IncRef(py_object(definition))  # callables outlive us at exit
-    return definition
-
-
-def _native_callable(this: tuple[Any, ...]) -> Callable[..., Any]:
-    make = jit.c_api("PyCFunction_NewEx", py_object, c_void_p, py_object, c_void_p)
-    return make(ctypes.addressof(_definition()), this, None)

@@ -89,17 +89,17 @@ class Descriptor:
     PARAMETERS, RESULTS = Field(3), Field(4)
     FRAME_WORDS = Field(5)
     KEEPS_GIL = Field(6)  # for a program so brief that releasing it would cost more
-    IS_BARE = Field(7)  # whether the one result is returned without a tuple round it
-    THREADS = Field(8)
-    WRITES_ARGUMENTS = Field(9)
-    WORDS = 10
+    THREADS = Field(7)
+    WRITES_ARGUMENTS = Field(8)
+    WORDS = 9
 
 
 class Port:
     """A parameter or a result in a descriptor."""
 
     DTYPE, SCALAR_CLASS, PYTHON_CLASS = Field(0, PTR), Field(1, PTR), Field(2, PTR)
-    WEAK = Field(3, PTR)  # True or False; null in a parameter that takes both
+    WEAK = Field(3)  # of a parameter: 1 or 0, or -1 if it takes both
+    ARRAY_CLASS = Field(3, PTR)  # of a result
     ITEMSIZE, RANK = Field(4), Field(5)
     IS_WRITTEN = Field(6)
     SIZES = Field(7)  # -1 where unknown
