@@ -6,6 +6,7 @@ import pickle
 import sys
 import threading
 import types
+import warnings
 import weakref
 from unittest import mock
 
@@ -16,6 +17,7 @@ import anabranch as ab
 from anabranch.api.dispatch import Translation
 from anabranch.api.function import Function
 from anabranch.arrays.host import HostArray, WeakScalar
+from anabranch.backends.llvm.runtime import host_arrays
 from anabranch.backends.llvm.runtime.plans import Step
 from anabranch.capture.guards import Guard, Op, run_guards
 
@@ -295,3 +297,52 @@ def test_threads_share_plans_while_captures_change():
     for thread in threads:
         thread.join()
     assert not failures and calls.numpy() == 800
+
+
+def operands():
+    """Fresh ones, as some are written."""
+    numbers = [2.5, -0.0, float("inf"), 3, 0, 2**40, 2**62, True]
+    dtypes = ["f8", "f4", "i8", "u1", "?", ">f8", "O"]
+    found = [*numbers, 2**70, np.float64(1.5), np.int8(100), np.array([1.0, 0.0]), [1, 2], None]
+    found += [np.array(number).view(kind) for number in numbers for kind in (HostArray, WeakScalar)]
+    found += [np.array(x, dtype).view(HostArray) for dtype in dtypes for x in (200, [200, 0])]
+    return [*found, np.ones(2).view(WeakScalar), np.ma.ones(2)]
+
+
+def described(method, own, other):
+    with warnings.catch_warnings(record=True) as caught:
+        warnings.simplefilter("always")
+        try:
+            result = method(own, other)
+        except Exception as error:
+            return type(error)
+    contents = [(np.asarray(x).dtype, repr(np.asarray(x).tolist())) for x in (result, own)]
+    return type(result), result is own, contents, [each.category for each in caught]
+
+
+@pytest.mark.parametrize("kind, name", host_arrays.GENERAL)
+def test_the_native_methods_of_results_do_what_the_python_ones_do(kind, name):
+    host_arrays.install()
+    others = operands()
+    if name == "__getitem__":
+        others += [(), ..., -1, slice(1), (0, 0), "field", ab.Variable(1)]
+    counts = [sys.getrefcount(x) for x in others if isinstance(x, np.ndarray)]
+    for own in (x for x in operands() if isinstance(x, kind)):
+        if type(own) is not kind and (type(own), name) in host_arrays.GENERAL:
+            continue
+        for at in range(len(others)):
+            found = described(getattr(kind, name), mine := own.copy(), others[at])
+            expected = described(host_arrays.GENERAL[kind, name], own.copy(), others[at])
+            assert found == expected, (own, others[at])
+            assert sys.getrefcount(mine) == 2
+    assert counts == [sys.getrefcount(x) for x in others if isinstance(x, np.ndarray)]
+
+
+def test_a_program_for_a_numpy_scalar_does_not_serve_an_array_that_it_would_write():
+    @ab.function
+    def bump(x):
+        x += 1
+
+    bump(np.float64(1))
+    bump(x := np.array(1.0))
+    assert x == 2

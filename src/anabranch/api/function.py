@@ -114,7 +114,12 @@ class Function(TakesTracedValues):
         self._parameters.is_method = True
 
     def __get__(self, instance: Any, owner: type | None = None) -> Any:
-        return self if instance is None else _BoundFunction(self, instance)
+        if instance is None:
+            return self
+        self._parameters.is_method = True
+        bound = _BoundFunction()
+        bound.__call__ = types.MethodType(self, instance)
+        return bound
 
     def _call_anew(self, /, *args: Any, **kwargs: Any) -> Any:
         """A call that none of the `_repeats` serves."""
@@ -329,15 +334,14 @@ def _checked_specs(input_signature: Any) -> tuple[Any, ...]:
 
 
 class _BoundFunction(TakesTracedValues):
-    """A Function that is a method, with its instance."""
-
+    # A Function that is a method, with its instance.
     # Python finds `__call__` in the slot, so no Python code runs on the way to the Function.
-    __slots__ = ("__call__",)
+    __slots__ = ("__call__", "__weakref__")
+    __call__: Any
 
-    def __init__(self, function: Function, instance: Any) -> None:
-        function._parameters.is_method = True
-        self.__call__: Any = types.MethodType(function, instance)
-        self.__doc__ = function.__doc__
+    @property
+    def __doc__(self) -> str | None:  # type: ignore[override]
+        return self._function.__doc__
 
     @property
     def _function(self) -> Function:
@@ -367,7 +371,7 @@ class _BoundFunction(TakesTracedValues):
         vars(computation).update(vars(traced))
         computation._source = source._replace(
             bind=functools.partial(source.bind, self._instance),
-            function=_BoundFunction(source.function, self._instance),  # type: ignore[arg-type]
+            function=Function.__get__(source.function, self._instance),  # type: ignore[arg-type]
             remade=lambda: (_traced_again, (self, args, kwargs)),
         )
         return computation
@@ -376,7 +380,7 @@ class _BoundFunction(TakesTracedValues):
         return isinstance(other, _BoundFunction) and other.__wrapped__ == self.__wrapped__
 
     def __reduce__(self) -> Any:
-        return _BoundFunction, (self._function, self._instance)
+        return Function.__get__, (self._function, self._instance)
 
     def __hash__(self) -> int:
         return hash((self._function._fn, id(self._instance)))

@@ -49,6 +49,8 @@ TAKE_TRACED_VALUES = weakref.WeakKeyDictionary[Any, Callable[..., Any] | None]()
 class TakesTracedValues:
     """The base of callables of ours that are given the trace's own arrays and objects."""
 
+    __slots__ = ()
+
     def _call_in_trace(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         raise NotImplementedError
 

@@ -290,7 +290,7 @@ class Outside:
         value = self.value(source)
         if not tensor.ndim:
             is_writeable = type(value) is np.ndarray
-            if not isinstance(value, int | float):
+            if type(value) not in (bool, int, float):
                 self.check(Op.TYPE if is_writeable else Op.NOT_TYPE, source, np.ndarray)
             if not is_writeable:
                 return self.number_argument(source, tensor)

@@ -10,6 +10,7 @@ import numpy as np
 
 from anabranch.backends.llvm.options import Options
 from anabranch.backends.llvm.program_cache import Lowered, cached
+from anabranch.backends.llvm.runtime import host_arrays
 from anabranch.backends.llvm.runtime.entry import PARAMETER_WORDS, RESULT_SIZES
 from anabranch.backends.llvm.runtime.plans import Plan, Step
 from anabranch.backends.llvm.targets import jit
@@ -55,6 +56,7 @@ class Executable:
         self._keeps_gil = unit.keeps_gil and not may_wait
         self._constants = [_aligned(constant) for constant in unit.constants]
         self._constant_table = np.array([c.ctypes.data for c in self._constants], np.uint64)
+        host_arrays.install()
         self._plain = self.entry([None] * len(self._parameters), [np.ndarray] * len(self._results))
 
     def entry(self, weak: Sequence[bool | None], classes: Sequence[type]) -> Callable[..., Any]:

@@ -27,10 +27,18 @@ FASTCALL, KEYWORDS = 0x80, 0x2  # CPython's METH_ flags
 class Array:
     DATA, RANK, SIZES = Field(_HEAD, PTR), Field(_HEAD + 1, I32), Field(_HEAD + 2, PTR)
     DTYPE, FLAGS = Field(_HEAD + 5, PTR), Field(_HEAD + 6, I32)
-    CONTIGUOUS_AND_ALIGNED, WRITEABLE = 0x101, 0x400
+    ALIGNED, CONTIGUOUS_AND_ALIGNED, WRITEABLE = 0x100, 0x101, 0x400
+
+    @staticmethod
+    def type_number(array: Val) -> Val:
+        """Its `dtype.num`, which follows the scalar class and four characters."""
+        return array.function.load(Field(_HEAD + 1).address(Array.DTYPE.get(array)), I32, 1)
 
 
 _NUMPY_API = {
+    "PyArray_DescrFromScalar": 57,
+    "PyArray_Scalar": 60,
+    "PyArray_ScalarAsCtype": 62,
     "PyArray_NewFromDescr": 94,
     "PyArray_View": 137,
     "PyArray_EquivTypes": 182,
@@ -46,8 +54,10 @@ def _numpy_function(index: int) -> int:
 
 for _name, _index in _NUMPY_API.items():
     jit.provide_symbol(_name, partial(_numpy_function, _index))
-for _class in np.ndarray, HostArray, WeakScalar:
+for _class in np.ndarray, np.float64, HostArray, WeakScalar:
     jit.provide_symbol(f"anabranch_{_class.__name__}", partial(id, _class))
+for _name in "float64", "int64":
+    jit.provide_symbol(f"anabranch_{_name}_dtype", partial(id, np.dtype(_name)))
 
 
 def array_class(f: Function, kind: type) -> Val:
