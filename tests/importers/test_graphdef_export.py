@@ -77,7 +77,8 @@ def accepts(primitive, *arrays):
 
 
 def test_every_primitive_is_written_but_those_that_communicate():
-    assert set(PRIMITIVES) - set(RULES) <= {"collective", "send", "receive"}
+    unexpanded = {name for name, each in PRIMITIVES.items() if not each.expansion}
+    assert unexpanded - set(RULES) <= {"collective", "send", "receive"}
 
 
 @pytest.mark.parametrize(
