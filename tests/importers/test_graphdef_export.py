@@ -78,7 +78,8 @@ def accepts(primitive, *arrays):
 
 def test_every_primitive_is_written_but_those_that_communicate():
     foreign = {"callback", "composite", "external", "external_effect", "special"}
-    assert set(PRIMITIVES) - set(RULES) <= {"collective", "send", "receive", *foreign}
+    unexpanded = {name for name, each in PRIMITIVES.items() if not each.expansion}
+    assert unexpanded - set(RULES) <= {"collective", "send", "receive", *foreign}
 
 
 @pytest.mark.parametrize(
