@@ -14,7 +14,7 @@ from anabranch import arrays
 from anabranch.api.computation import fit_argument
 from anabranch.api.differentiable import fit_derivatives
 from anabranch.api.function import Function, global_name
-from anabranch.api.wrapping import compile_like, engine_of, expect_function, fastmath_of, name_of
+from anabranch.api.wrapping import compile_like, expect_function, name_of, options_of
 from anabranch.arrays.control import flatten_operands
 from anabranch.capture.frames import Closure
 from anabranch.capture.session import capture
@@ -162,7 +162,7 @@ class _CustomFunction(abc.ABC):
         expect_function(f, type(self).__name__)
         functools.update_wrapper(self, f, updated=())
         self._fn = f
-        self._engine, self._fastmath = engine_of(f), fastmath_of(f)
+        vars(self).update({f"_{name}": option for name, option in options_of(f).items()})
         self._fixed_at = sorted(set(nondiff_argnums))
         self._rules: tuple[AnyFunction, ...] = ()
 

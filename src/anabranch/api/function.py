@@ -15,7 +15,7 @@ from anabranch.api.arguments import Arguments, Parameters, binder
 from anabranch.api.compiled_call import CompiledCall, engine_array
 from anabranch.api.computation import Computation, Source, TensorSpec, check_engine
 from anabranch.api.keys import Identity
-from anabranch.api.tracing import Kind, trace_alone, trace_for_running
+from anabranch.api.tracing import Kind, Traced, trace_alone, trace_for_running
 from anabranch.arrays.devices import ANY_XLA_DEVICE, placed_on
 from anabranch.arrays.host import is_foreign_array
 from anabranch.capture.calls import TakesTracedValues
@@ -25,6 +25,7 @@ from anabranch.capture.heap import active
 from anabranch.capture.objects import lower, with_same_arrays
 from anabranch.capture.session import capture
 from anabranch.capture.tracebacks import shorten_traceback
+from anabranch.passes.nan_checks import check_for_nans
 from anabranch.support import tree
 from anabranch.support.caching import LruCache
 from anabranch.tracing.recording import name_the_line, recording
@@ -47,18 +48,20 @@ def function(  # type: ignore[misc]
     static_argnames: str | Sequence[str] = (),
     engine: str = "native",
     fastmath: bool = False,
+    check_nans: bool = False,
 ) -> Any:
     """Compiles `fn` once for each structure, types and shapes of its arguments.
 
     It returns what `fn` returns and changes what `fn` changes, or else raises UnsupportedError.
     With an `input_signature` of `TensorSpec`s it compiles once. Arguments named in
     `static_argnames` stay Python values, and each new one compiles again. `fastmath` lets
-    arithmetic round differently from NumPy's, for speed.
+    arithmetic round differently from NumPy's, for speed. With `check_nans`, the first op that
+    makes a NaN raises a FloatingPointError.
     """
-    check_engine(engine)
+    options = input_signature, static_argnames, check_engine(engine), fastmath, check_nans
     if fn is None:
-        return lambda fn: Function(fn, input_signature, static_argnames, engine, fastmath)
-    return Function(fn, input_signature, static_argnames, engine, fastmath)
+        return lambda fn: Function(fn, *options)
+    return Function(fn, *options)
 
 
 def _signature_of(fn: Callable[..., Any]) -> inspect.Signature:
@@ -86,11 +89,13 @@ class Function(TakesTracedValues):
         static_argnames: str | Sequence[str] = (),
         engine: str = "native",
         fastmath: bool = False,
+        check_nans: bool = False,
     ) -> None:
         if not callable(fn):
             raise TypeError(f"ab.function needs a function, found {type(fn).__name__}")
         functools.update_wrapper(self, fn, updated=())
         self._fn, self._engine, self._fastmath = fn, engine, fastmath
+        self._check_nans = check_nans
         name, signature = getattr(fn, "__name__", type(fn).__name__), _signature_of(fn)
         static = frozenset(
             [static_argnames] if isinstance(static_argnames, str) else static_argnames
@@ -154,8 +159,14 @@ class Function(TakesTracedValues):
             )
         return active.call(active.trace.outside.held(self._fn), args, kwargs)
 
-    def _run(self, call: Arguments, count: int, kwargs: dict[str, Any]) -> Any:
-        arrays = call.converted(engine_array)
+    def _checked(self, traced: Traced) -> Traced:
+        if self._check_nans:
+            region = check_for_nans(traced.program.region)
+            traced.program = dataclasses.replace(traced.program, region=region)
+        return traced
+
+    def _program_for(self, call: Arguments, arrays: list[Any]) -> tuple[CompiledCall, Any]:
+        """What serves this call, with the registers and the captures that its guards found."""
         kinds, parts = _kinds(call, arrays), call.parts()
         values = [part.value for part in parts]
         with self._programs.lock:
@@ -165,7 +176,7 @@ class Function(TakesTracedValues):
                 if found := compiled.matches(values):
                     break
             else:
-                traced = trace_for_running(self._fn, call, kinds, programs.lessons)
+                traced = self._checked(trace_for_running(self._fn, call, kinds, programs.lessons))
                 compiled = CompiledCall(self._parameters.name, traced, self._engine, self._fastmath)
                 compiled.watches = self._watches(call, compiled.guards)
                 found = compiled.matches(values)
@@ -174,7 +185,12 @@ class Function(TakesTracedValues):
             others = [each for each in programs.calls if each is not compiled]
             programs.calls = [compiled, *others][:_PROGRAMS_FOR_ONE_KIND]
             self._programs.put(key, programs)
-        is_in_order = [part.label for part in parts[count:]] == list(kwargs)
+        return compiled, found
+
+    def _run(self, call: Arguments, count: int, kwargs: dict[str, Any]) -> Any:
+        arrays = call.converted(engine_array)
+        compiled, found = self._program_for(call, arrays)
+        is_in_order = [part.label for part in call.parts()[count:]] == list(kwargs)
         if is_in_order and self._engine == "native" and context.device is None:
             self._remember(compiled, call, (count, tuple(kwargs)) if kwargs else count)
         return compiled.run(arrays, *found)
@@ -221,7 +237,7 @@ class Function(TakesTracedValues):
         return computation
 
     def _trace_alone(self, call: Arguments, kinds: tuple[Kind, ...]) -> Computation:
-        traced = trace_alone(self._fn, call, kinds)
+        traced = self._checked(trace_alone(self._fn, call, kinds))
         guards, is_fixed = traced.guards, not (traced.obstacle or traced.may_go_stale)
         bare, original = self._like(call, kinds), weakref.ref(self)
         samples = [
@@ -265,7 +281,10 @@ class Function(TakesTracedValues):
     def __reduce__(self) -> Any:
         """By name if it decorates a function or a method, and else by the function it wraps."""
         options = self._parameters.specs, tuple(self._parameters.static), self._engine
-        return global_name(self) or (Function, (self._fn, *options, self._fastmath))
+        return global_name(self) or (
+            Function,
+            (self._fn, *options, self._fastmath, self._check_nans),
+        )
 
 
 def _described(leaf: Any) -> Any:

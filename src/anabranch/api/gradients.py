@@ -9,7 +9,7 @@ from typing import Any
 from anabranch import arrays
 from anabranch.api.differentiable import Traced, fit_derivatives, has_derivative
 from anabranch.api.function import Function
-from anabranch.api.wrapping import compile_like, engine_of, expect_function, fastmath_of, name_of
+from anabranch.api.wrapping import compile_like, expect_function, name_of, options_of
 from anabranch.capture.session import capture
 from anabranch.ir.graph import Value
 from anabranch.ir.types import TensorType, is_float
@@ -127,9 +127,7 @@ def jvp(f: AnyFunction, primals: Any, tangents: Any, has_aux: bool = False) -> t
         value, aux = traced.finish(results)
         return (value, traced.like_outputs(found), aux)[: 2 + has_aux]
 
-    return Function(forward_mode, engine=engine_of(f), fastmath=fastmath_of(f))(
-        tuple(primals), tuple(tangents)
-    )
+    return Function(forward_mode, **options_of(f))(tuple(primals), tuple(tangents))
 
 
 def vjp(f: AnyFunction, *primals: Any, has_aux: bool = False) -> tuple[Any, ...]:
@@ -162,8 +160,8 @@ def vjp(f: AnyFunction, *primals: Any, has_aux: bool = False) -> tuple[Any, ...]
         journal.rewind()
         return pull(traced.linearize(arguments, quiet=True, journal=journal), cotangent)
 
-    value, aux = Function(forward, engine=engine_of(f), fastmath=fastmath_of(f))(arguments)
-    compiled = Function(backward, engine=engine_of(f), fastmath=fastmath_of(f))
+    value, aux = Function(forward, **options_of(f))(arguments)
+    compiled = Function(backward, **options_of(f))
     return (value, lambda cotangent: compiled(arguments, cotangent), aux)[: 2 + has_aux]
 
 

@@ -9,6 +9,8 @@ from typing import Any
 
 from anabranch.api.function import Function, function_behind, global_name, tells_keywords_apart
 
+_INHERITED = {"engine": "native", "fastmath": False, "check_nans": False}
+
 
 def expect_function(fn: Any, transform: str) -> None:
     if not callable(fn):
@@ -19,12 +21,10 @@ def name_of(fn: Any) -> str:
     return getattr(fn, "__name__", None) or getattr(fn, "name", type(fn).__name__)
 
 
-def engine_of(fn: Any) -> str:
-    return getattr(function_behind(fn), "_engine", "native")
-
-
-def fastmath_of(fn: Any) -> bool:
-    return getattr(function_behind(fn), "_fastmath", False)
+def options_of(fn: Any) -> dict[str, Any]:
+    """The options of `function` that a transform of `fn` inherits."""
+    owner = function_behind(fn)
+    return {name: getattr(owner, f"_{name}", default) for name, default in _INHERITED.items()}
 
 
 def static_names(fn: Any) -> tuple[str, ...]:
@@ -56,7 +56,7 @@ def compile_like(
     transformed.__doc__ = f"ab.{transform} of {name_of(fn)}."
     with contextlib.suppress(ValueError):  # some built-in functions declare no parameters
         transformed.__signature__ = inspect.signature(fn)  # type: ignore[attr-defined]
-    compiled = _Transformed(transformed, None, static_names(fn), engine_of(fn), fastmath_of(fn))
+    compiled = _Transformed(transformed, None, static_names(fn), **options_of(fn))
     compiled._made_by = made_by
     compiled._parameters.keeps_keywords = keeps_keywords or tells_keywords_apart(fn)
     return compiled
