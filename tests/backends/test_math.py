@@ -101,7 +101,7 @@ def test_erfc_and_lgamma_agree_with_scipy(dtype):
 @pytest.mark.parametrize("dtype", [np.float32, np.float64])
 @pytest.mark.parametrize("lanes", [1, 8])
 def test_constant_exponents(dtype, lanes):
-    exponents = [0, 1, 2, 3, 4, -1, 0.5, -0.2, 1.5, 1 / 3, -4, 3.9, 300.5]
+    exponents = [0, 1, 2, 3, 4, -1, 0.5, -0.2, 1.5, 1 / 3, -4, 3.9, 300.5, 5, 6, 7, 12, 63, -5, -12]
     exponents, (x, y) = [*exponents, -0.5, -1.5, -2, -2.5, -3, 2.5], arguments(dtype)
     powers = [lambda x, _, exponent=exponent: MATH["pow"](x, exponent) for exponent in exponents]
     for exponent, found in zip(exponents, evaluate(powers, x, y, lanes), strict=True):

@@ -55,6 +55,9 @@ def _emit(name: str, x: Val, y: Operand | None = None) -> Val:
         simple = powers.simple_power(args[0], args[1].known)
         if simple is not None:
             return simple
+        is_long = has_fma and not -4 < args[1].known < 0
+        if is_long and (whole := powers.whole_power(args[0], args[1].known)) is not None:
+            return whole
         if args[0].type is F64 and has_fma and abs(args[1].known) <= LARGEST_EXPONENT:
             return fixed_power(args[0], args[1].known)
         if (rooted := powers.rooted_power(args[0], args[1].known)) is not None:

@@ -23,6 +23,7 @@ from anabranch.backends.llvm.kernels.math.support import (
 
 # A number held as the sum of a float and a much smaller one.
 Pair = tuple[Val, Val]
+_LARGEST_WHOLE = 64
 
 
 def simple_power(x: Val, exponent: float) -> Val | None:
@@ -36,10 +37,28 @@ def simple_power(x: Val, exponent: float) -> Val | None:
         return f.const(x.type, 1)
     if exponent == 1:
         return x
-    if exponent in (2, 3, 4):
-        square = x * x
-        return square if exponent == 2 else square * (x if exponent == 3 else square)
+    if exponent in (2, 3, 4, 5, 6):  # the last is within 3.5 ulp
+        half = simple_power(x, exponent // 2)
+        assert half is not None
+        return half * half * x if exponent % 2 else half * half
     return None
+
+
+def whole_power(x: Val, exponent: float) -> Val | None:
+    """x to a whole power, by squaring. Pairs of floats keep the error near half an ulp."""
+    if exponent % 1 or not 1 < abs(exponent) <= _LARGEST_WHOLE:
+        return None
+    f, pair = x.function, None
+    for bit in f"{int(abs(exponent)):b}"[1:]:
+        pair = _product(pair, pair) if pair else _exact_product(x, x)
+        pair = _times(pair, x) if bit == "1" else pair
+    assert pair is not None
+    size = abs(pair[0])
+    if exponent > 0:  # the low part of an infinity is NaN, and that of a zero has lost its sign
+        return f.select((size > 0) & (size < math.inf), pair[0] + pair[1], pair[0])
+    limit = 2.0 ** (900 if x.type.bits == 64 else 90)
+    is_extreme = (size > limit) | (size < 1 / limit)
+    return libm_where(is_extreme, 1 / (pair[0] + pair[1]), "pow", x, f.const(x.type, exponent))
 
 
 def rooted_power(x: Val, exponent: float) -> Val | None:
