@@ -7,6 +7,7 @@ import anabranch as ab
 from anabranch.analysis import cost, loops, uses
 from anabranch.analysis.ranges import Ranges
 from anabranch.backends.llvm.lower.program import lower_program
+from anabranch.backends.llvm.options import Options
 from anabranch.backends.llvm.passes import prepare
 from anabranch.backends.llvm.targets.target import host
 from anabranch.passes.pipeline import simplify
@@ -69,7 +70,7 @@ def test_native_code_drops_the_check_of_a_carried_index_that_stays_in_range():
             return ab.fori_loop(0, n, step, (0, 0.0))
 
         return (
-            lower_program(prepare(simplified(f, X, 3), host()), host())
+            lower_program(prepare(simplified(f, X, 3), host()), host(), Options())
             .module.text()
             .count("_fail(")
         )

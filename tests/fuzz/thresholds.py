@@ -7,13 +7,15 @@ from anabranch.backends.llvm.lower import kernels, nests, regions, views
 from anabranch.backends.llvm.lower.rules import gathering, indexing, layout, loops, totals
 from anabranch.backends.llvm.runtime import reporting
 from anabranch.passes import combining, outlining
-from anabranch.passes.autodiff import segments, undoing
-from anabranch.passes.batching import divergence, outer_products, strategy, tiling
+from anabranch.passes.autodiff import extremes, segments, undoing
+from anabranch.passes.batching import divergence, outer_products, parallelising, strategy, tiling
 from anabranch.passes.optimise import array_of_structs, bundles, fission, loop_products, slp
 
 _LOWERED = {
     bundles: {"_FEWEST_LANES": 2},
     combining: {"_MOST_PARTS": 2, "_SHORTEST_MOVE": 1},
+    extremes: {"_FEWEST_CANDIDATES": 1, "_FEWEST_ELEMENTS": 1},
+    parallelising: {"_FEWEST_TRIPS": 1, "_THREADED_WORK": 0, "_WORK_PER_COPY": 0},
     fission: {"_FEWEST_TRIPS": 0},
     gathering: {"_MANY_LOOKUPS": 2},
     indexing: {"_LARGE": 2},

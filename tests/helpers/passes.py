@@ -4,11 +4,19 @@ import numpy as np
 
 import anabranch as ab
 from anabranch.backends.reference import interpret
+from anabranch.ir.types import TensorType
 from anabranch.passes.pipeline import optimise, simplify
+from anabranch.tracing.staging import trace_program
 
 
 def traced(fn, *args):
     return ab.function(fn, engine="reference").trace(*args)._program.region
+
+
+def staged(fn, *args):
+    """Like `traced`, but Python itself runs `fn`, which may then use anything."""
+    types = [TensorType(x.dtype, x.shape) for x in args]
+    return trace_program(lambda params: ab.tree.leaves(fn(*params)), types).region
 
 
 def names(region):
@@ -28,9 +36,9 @@ def assert_same_bits(found, expected):
             assert (np.signbit(first) == np.signbit(second))[~np.isnan(first)].all()
 
 
-def rewritten(fn, *args, specs=None, native=False):
+def rewritten(fn, *args, specs=None, native=False, trace=traced):
     """The IR after the passes, which is checked to give what the IR before them does."""
-    before = traced(fn, *(specs or args))
+    before = trace(fn, *(specs or args))
     after = optimise(simplify(before)) if native else simplify(before)
     assert_same_bits(interpret(after, args), interpret(before, args))
     return after

@@ -4,14 +4,16 @@ import numpy as np
 import pytest
 
 import anabranch as ab
+from anabranch.backends.llvm.executable import Executable
 from anabranch.backends.llvm.lower.regions import RULES
+from anabranch.backends.reference import interpret
 from anabranch.ir.graph import Node, Region
 from anabranch.ir.primitive import Primitive
 from anabranch.ir.types import common_shape
 from anabranch.ir.verifier import verify
 from anabranch.support.errors import GraphError
 from anabranch.tracing.scopes import bind
-from helpers.passes import names, only, rewritten, traced
+from helpers.passes import names, only, rewritten, staged
 
 
 class Private(Primitive):
@@ -32,7 +34,8 @@ def _lowering(monkeypatch):
     monkeypatch.setitem(RULES, swap, lambda frame, node: [frame[v] for v in node.inputs[::-1]])
 
 
-def test_each_output_has_its_own_type_and_value(run):
+@pytest.mark.parametrize("size", [3, None])
+def test_each_output_has_its_own_type_and_value(size, engine):
     def f(x, y):
         def trip(_, pair):
             second, first = bind(swap, *pair)
@@ -40,7 +43,8 @@ def test_each_output_has_its_own_type_and_value(run):
 
         return ab.fori_loop(0, y[0], trip, (x, y))
 
-    x, y = run(f, X, Y)
+    program = staged(f, *(ab.TensorSpec((size,), each.dtype) for each in (X, Y)))
+    x, y = Executable(program).run([X, Y]) if engine == "native" else interpret(program, [X, Y])
     np.testing.assert_array_equal(x, X * 32, strict=True)
     np.testing.assert_array_equal(y, Y + 5, strict=True)
 
@@ -49,16 +53,19 @@ def test_equal_nodes_are_shared_and_constants_are_folded():
     def f(x, y):
         return bind(swap, x, y)[0], bind(swap, x, y)[1], bind(swap, X, Y)[0]
 
-    assert names(traced(f, X, Y)) == ["swap"]
+    assert names(staged(f, X, Y)) == ["swap"]
 
 
 def test_a_node_stays_whole_while_any_output_is_used():
-    assert len(only(rewritten(lambda x, y: bind(swap, x, y)[1], X, Y), "swap").outputs) == 2
-    assert not names(rewritten(lambda x, y: (bind(swap, x, y), x)[1], X, Y))
+    assert (
+        len(only(rewritten(lambda x, y: bind(swap, x, y)[1], X, Y, trace=staged), "swap").outputs)
+        == 2
+    )
+    assert not names(rewritten(lambda x, y: (bind(swap, x, y), x)[1], X, Y, trace=staged))
 
 
 def test_the_verifier_checks_every_output():
-    program = traced(lambda x, y: bind(swap, x, y)[0], X, Y)
+    program = staged(lambda x, y: bind(swap, x, y)[0], X, Y)
     (node,) = program.nodes
     short = Node(swap, node.inputs, node.outputs[:1], {})
     with pytest.raises(GraphError, match=r"swap gives int64\[3\], float64\[3\]"):

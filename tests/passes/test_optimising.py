@@ -71,7 +71,7 @@ def test_a_tiny_state_becomes_scalars_through_loops_and_branches():
 
 def test_a_failure_in_an_unread_element_is_not_lost():
     def f(pair, n):
-        return ab.fori_loop(0, n, lambda _, p: 12 // p, pair)[0]
+        return ab.fori_loop(0, n, lambda _, p: ab.floor_divide(12, p), pair)[0]
 
     pair = np.array([1, 0])
     with pytest.raises(ZeroDivisionError):

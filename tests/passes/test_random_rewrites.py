@@ -9,7 +9,7 @@ import anabranch as ab
 from anabranch.backends.reference import interpret
 from anabranch.passes.pipeline import optimise, simplify
 from helpers.effort import EFFORT
-from helpers.passes import assert_same_bits, traced
+from helpers.passes import assert_same_bits, staged
 
 
 def new_number(rng, n, m, x, y):
@@ -89,7 +89,7 @@ def check_seed(seed):
     def f(a, b, c, x, y):
         return run_control(random.Random(seed), 2, [a, b, c], [x, y])
 
-    before = traced(f, *np.zeros(3, np.int64), spec, spec)
+    before = staged(f, *np.zeros(3, np.int64), spec, spec)
     simplified = simplify(before)
     optimised = optimise(simplified)
     for _ in range(3):

@@ -122,7 +122,7 @@ def test_every_pair_of_conversions_gives_what_it_did():
         [0, 1, -1, 127, -128, 200, 2**24 + 1, -(2**31), 2**53 + 2**29 + 1, 2**63 - 1]
     )
     for dtype in dtypes:
-        pairs = itertools.product(dtypes, repeat=2)
+        pairs = list(itertools.product(dtypes, repeat=2))
         rewritten(
             lambda x, pairs=pairs: [ab.astype(ab.astype(x, a), b) for a, b in pairs],
             numbers.astype(dtype),

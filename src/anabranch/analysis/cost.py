@@ -51,6 +51,18 @@ def instructions(node: Node, lanes: int = VECTOR) -> int:
     return node.primitive.cost * math.ceil(operations(node) / lanes)
 
 
+def guessed_instructions(nodes: Sequence[Node]) -> int:
+    total = 0
+    for node in nodes:
+        inside = max((guessed_instructions(region.nodes) for region in node.regions), default=0)
+        if is_loop(node):
+            count = node.inputs[0].constant
+            trips = _TYPICAL_SIZE if count is None else int(count)
+            inside *= min(trips, TYPICAL_TRIPS) if node.attrs.get("tested") else trips
+        total += inside if node.regions else instructions(node)
+    return total
+
+
 class Work:
     """The vector operations that nodes take at most: infinite if sizes or trips are unknown."""
 

@@ -13,6 +13,7 @@ from anabranch.ir.primitive import Primitive
 from anabranch.ir.types import INT64, Size, is_bool, is_float
 from anabranch.primitives import elementwise as ew
 
+LONGEST = 2**60  # no axis is as long, so the sum of a few sizes does not wrap
 _TESTED = {ew.add_fits: ew.add, ew.subtract_fits: ew.subtract, ew.multiply_fits: ew.multiply}
 
 
@@ -184,6 +185,11 @@ def _binary(primitive: Primitive, x: Interval, y: Interval, gives_bool: bool) ->
             return Interval(max(x.low, y.low), max(x.high, y.high))
         case ew.bitwise_and if x.low >= 0 or y.low >= 0:
             return Interval(0, min(each.high for each in (x, y) if each.low >= 0))
+        case ew.bitwise_or | ew.bitwise_xor if x.low >= 0 and y.low >= 0:
+            return Interval(0, (1 << max(x.high, y.high).bit_length()) - 1)
+        case ew.shift_right if y.low >= 0:
+            shifted = [a >> min(b, 64) for a in (x.low, x.high) for b in (y.low, max(y.high, 0))]
+            return Interval(min(shifted), max(shifted))
     return None
 
 

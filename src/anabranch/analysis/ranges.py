@@ -14,17 +14,18 @@ from contextlib import contextmanager
 from math import inf
 from typing import Any
 
-from anabranch.analysis.intervals import Interval, any_of, elementwise_bounds
+from anabranch.analysis.affine import Forms
+from anabranch.analysis.intervals import LONGEST, Interval, any_of, elementwise_bounds
 from anabranch.analysis.loops import is_loop
 from anabranch.ir import regions
 from anabranch.ir.graph import Node, Region, Value
-from anabranch.ir.types import ListType, TensorType, is_bool, is_exact
+from anabranch.ir.regions import MOST_TRIPS
+from anabranch.ir.types import INDEX, Extent, ListType, TensorType, is_bool, is_exact
 from anabranch.primitives import effects, elementwise, indexing, layout, lists, reductions
 
 _MOST_ROUNDS = 10
 _MOST_RELATIONS = 8
 _DEPTH = 4
-LONGEST = 2**62  # no axis is as long, so sums of a size and a small number do not wrap
 _ANYTHING = Interval()
 _GAPS = {elementwise.less: 1, elementwise.less_equal: 0}
 
@@ -40,25 +41,64 @@ class Ranges:
         # What the last round and this one say of each loop's parameters.
         self.given: dict[Any, Interval] = {}
         self.found: dict[Any, Interval] = {}
-        self._guessing = False
+        self._guessing, self._is_whole = False, program is not None
+        self.forms = Forms(self._read if self._is_whole else self.of, are_kept=self._is_whole)
         if program is not None and not (self.needs_rounds(program) and self._settles(program)):
             self.found = {}
             self._round(program, guessing=False)
 
+    @staticmethod
+    def unconditional(program: Region) -> Ranges:
+        """Bounds that would also hold for a node that is moved out of its branch."""
+        ranges = Ranges()
+        for loop in filter(is_loop, program.walk()):
+            ranges.enter_loop(loop.regions[0].params[0], loop.inputs[0], loop)
+        return ranges
+
     def at(self, node: Node) -> list[Interval]:
         """Bounds on a node's inputs where it runs."""
+        if not self._is_whole:
+            return [self.of(value) for value in node.inputs]
         return self._inputs.get(node) or [_ANYTHING] * len(node.inputs)
+
+    def is_at_most(self, first: Value, second: Value, gap: int = 0) -> bool:
+        """Whether first + gap <= second, for integer scalars of a trace."""
+        if self.of(first).shifted(gap - 1, gap - 1).is_less(self.of(second)):
+            return True
+        forms = self.forms
+        return first.type == INDEX and forms.proves(forms.of(second) - forms.of(first) - gap)
+
+    def passes(self, check: Node) -> bool:
+        """Whether a check surely passes. That of an index must also leave it as it is."""
+        if check.primitive is indexing.checked_index:
+            return self._lies_within(check, 0, 1, 1, check.inputs[1].as_extent())
+        return bool(self.at(check)[check.primitive is effects.require].low == 1)
 
     def stays_inside(self, node: Node, axis: int) -> bool:
         """Whether a slice or an update of one surely lies within the array along `axis`."""
         is_update, step = node.primitive.update, node.attrs["steps"][axis]
         part = node.inputs[1] if is_update else node.outputs[0]
         extent, count = node.inputs[0].tensor_type.shape[axis], part.tensor_type.shape[axis]
-        start = self.at(node)[1 + is_update + axis]
-        if not isinstance(count, int):
-            return count == extent and start.low == start.high == 0 and step == 1
-        reach = (count - 1) * step
-        return start.lies_on(extent) and start.shifted(reach, reach).lies_on(extent)
+        return self._lies_within(node, 1 + is_update + axis, count, step, extent)
+
+    def _lies_within(self, node: Node, at: int, count: Extent, step: int, extent: Extent) -> bool:
+        """For `count` positions from the input `at`. A count that may be negative fails."""
+        bounds, forms = self.at(node)[at], self.forms
+        if count == extent and bounds.low == bounds.high == 0 and step == 1:
+            return True
+        start, length = forms.of(node.inputs[at]), forms.of(count)
+        last = start + (length - 1) * step
+        least, most = (start, last) if step > 0 else (last, start)
+        if isinstance(count, int):
+            reach = (count - 1) * step
+            bounds = bounds.shifted(min(reach, 0), max(reach, 0))
+        elif forms.proves(length):
+            bounds = Interval(bounds.low) if step > 0 else bounds._replace(low=-inf)
+        else:
+            return False
+        return (bounds.low >= 0 or forms.proves(least)) and (
+            bounds.limited(low=0).lies_on(extent) or forms.proves(forms.of(extent) - 1 - most)
+        )
 
     def of(self, value: Value, depth: int = _DEPTH) -> Interval:
         """Bounds on a traced value. They rest on no node that may fail, as that may be dropped."""
@@ -69,10 +109,10 @@ class Ranges:
             self._define([value], [self.transfer(node, inputs) or self.anything(value)])
         return self._read(value)
 
-    def enter_loop(self, index: Value, count: Value) -> None:
-        """Notes the index of a loop that is being traced."""
+    def enter_loop(self, index: Value, count: Value, loop: Node) -> None:
+        """Notes the index of a loop that is being traced, and that goes the way `loop` does."""
         self.of(count)
-        self._known[index] = self._index_bounds(count).named(index)
+        self._known[index] = self._index_bounds(index, count, loop).named(index)
 
     def tracks(self, value: Value) -> bool:
         return isinstance(value.type, TensorType) and is_exact(value.type.dtype)
@@ -177,6 +217,14 @@ class Ranges:
         if primitive in (reductions.arg_reduce, reductions.argsort):
             extent = node.inputs[0].tensor_type.known_shape[node.attrs.get("axis", -1)]
             return Interval(0, LONGEST if extent is None else max(extent - 1, 0))
+        if primitive is reductions.true_positions:
+            (extent,) = node.inputs[0].tensor_type.shape
+            size = (
+                Interval(0, extent)
+                if isinstance(extent, int)
+                else Interval(0, LONGEST).named(extent)
+            )
+            return Interval(0).at_most(size.shifted(-1, -1))
         if not all(map(self.tracks, node.inputs)):
             return None
         if primitive.elementwise:
@@ -193,21 +241,23 @@ class Ranges:
         results = []
         for number, branch in enumerate(node.regions):
             with self._forgetting():
-                if number == 1 and is_bool(node.inputs[0].tensor_type.dtype):
-                    self._assume(node.inputs[0])
+                if len(node.regions) == 2 and is_bool(node.inputs[0].tensor_type.dtype):
+                    self._assume(node.inputs[0], holds=number == 1)
                 results.append(self._region(branch, []))
         return [any_of(column) for column in zip(*results, strict=True)]
 
-    def _index_bounds(self, count: Value) -> Interval:
+    def _index_bounds(self, index: Value, count: Value, loop: Node) -> Interval:
+        self.forms.counts[index] = count
         if count.constant is None:
             self._known[count] = self._read(count).named(count)
         bounds = Interval(0).at_most(self._read(count).shifted(-1, -1))
-        return bounds._replace(high=max(bounds.high, 0))
+        counts_up = loop.primitive is regions.loop and not loop.attrs["reverse"]
+        return bounds._replace(high=min(max(bounds.high, 0), MOST_TRIPS if counts_up else inf))
 
     def _loop(self, node: Node, initial: list[Interval]) -> list[Interval]:
         (body,), count = node.regions, self._read(node.inputs[0])
         index, *params = body.params
-        widest = [self._index_bounds(node.inputs[0]), *map(self.anything, params)]
+        widest = [self._index_bounds(index, node.inputs[0], node), *map(self.anything, params)]
         arguments = [
             bounds.meet(self.given.get(param, bounds)).named(param, _greatest(param))
             for param, bounds in zip(body.params, widest, strict=True)
@@ -217,7 +267,7 @@ class Ranges:
             move for move in zip(params, initial, results, strict=False) if self.tracks(move[0])
         ]
 
-        fewest, most = max(count.low, 0), max(count.high, 0)
+        fewest, most = (min(max(trips, 0), MOST_TRIPS) for trips in count[:2])
         if node.attrs.get("tested"):
             counters = [(index, 0, 1)]
             counters += [(p, start.low, step.above.get(p, 0)) for p, start, step in moves]
@@ -243,21 +293,24 @@ class Ranges:
                     most = min(most, max((last - start) // rise + 2, 1))
         return most
 
-    def _comparisons(self, pred: Value) -> Iterator[tuple[Value, Value, int]]:
-        """Triples (a, b, gap) of integer scalars with a + gap <= b if `pred` is true."""
-        pending, seen = [pred], set()
+    def _comparisons(self, pred: Value, holds: bool = True) -> Iterator[tuple[Value, Value, int]]:
+        """Triples (a, b, gap) of integer scalars with a + gap <= b if `pred` is `holds`."""
+        pending, seen = [(pred.node, holds)], set()
         while pending:
-            node = pending.pop().node
-            if node is None or node in seen:
+            node, holds = item = pending.pop()
+            if node is None or item in seen:
                 continue
-            seen.add(node)
-            if node.primitive is elementwise.bitwise_and:
-                pending += node.inputs
+            seen.add(item)
+            if node.primitive is (elementwise.bitwise_and if holds else elementwise.bitwise_or):
+                pending += [(value.node, holds) for value in node.inputs]
+            elif node.primitive is elementwise.invert:
+                pending.append((node.inputs[0].node, not holds))
             elif node.primitive in _GAPS and self.tracks(node.inputs[0]):
-                yield node.inputs[0], node.inputs[1], _GAPS[node.primitive]
+                (a, b), gap = node.inputs, _GAPS[node.primitive]
+                yield (a, b, gap) if holds else (b, a, 1 - gap)
 
-    def _assume(self, pred: Value) -> None:
-        for smaller, larger, gap in self._comparisons(pred):
+    def _assume(self, pred: Value, holds: bool = True) -> None:
+        for smaller, larger, gap in self._comparisons(pred, holds):
             low, high = self._read(smaller), self._read(larger)
             for value, before, after in (
                 (smaller, low, low.at_most(high.shifted(-gap, -gap))),

@@ -6,7 +6,7 @@ from typing import Any
 from anabranch.arrays.arguments import flattened, most, one_axis, replaced
 from anabranch.arrays.creation import positions, zeros
 from anabranch.arrays.dtypes import astype
-from anabranch.arrays.logic import truth, where
+from anabranch.arrays.logic import truth
 from anabranch.arrays.manipulation import broadcast_arrays, moveaxis
 from anabranch.arrays.slices import as_update, box, slice_axis, write_box
 from anabranch.ir.types import BOOL, INT64, is_integer
@@ -119,13 +119,7 @@ def nonzero(x: Any, /) -> tuple[Tensor, ...]:
     x = to_tensor(x)
     if x.ndim == 0:
         raise ValueError("nonzero needs a tensor with at least one axis")
-    kept = flattened(truth(x))
-    ones = astype(kept, INT64)
-    count = as_size(bind(reductions.reduce, ones, axes=(0,), kind="sum"))
-    # The elements that are left out all go to one spare place at the end.
-    places = where(kept, bind(reductions.cumulate, ones, axis=0, kind="sum") - 1, count)
-    packed = scatter(zeros(count + 1, INT64), [places], positions(sizes(kept)[0]))
-    flat, found = slice_axis(packed, 0, 0, count), []
+    flat, found = bind(reductions.true_positions, flattened(truth(x))), []
     for size in reversed(sizes(x)[1:]):
         flat, index = divmod(flat, most(size, 1))
         found.append(index)

@@ -4,12 +4,13 @@ case(index)
     One region a branch, without parameters. `index` is a bool or an integer scalar, and one out
     of range takes the last branch.
 
-loop(count, *carried; tested, reverse, parallel_iterations)
+loop(count, *carried; tested, reverse, parallel_iterations, adjoint)
     body(index, *carried) -> (*carried, *rows), giving (*carried, *stacked).
     `index` goes from 0 to count - 1, or back with `reverse`; row `index` of each stacked output
     comes from that trip; with no trips, a row's unknown sizes are 0.
     `count` is at least 0. If `tested`, the first carried value is a bool,
     the loop also ends when it is false before a trip, and there are no stacked outputs.
+    An `adjoint` loop is part of a backward sweep, so its sums have no order to keep.
 
 map(count, *totals)
     A loop whose trips are independent. The body only ever adds into the carried `totals`, so an

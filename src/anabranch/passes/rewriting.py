@@ -9,10 +9,10 @@ from anabranch.analysis.queries import maker
 from anabranch.arrays.effects import escape
 from anabranch.ir.graph import Node, Region, Value
 from anabranch.ir.primitive import Fault, Primitive
-from anabranch.ir.types import TensorType
+from anabranch.ir.types import TensorType, Type
 from anabranch.primitives import effects, indexing, layout
 from anabranch.tracing.replay import Replay
-from anabranch.tracing.scopes import bind_values, unwrap
+from anabranch.tracing.scopes import Scope, bind_values, context, unwrap
 from anabranch.tracing.shapes import size_value
 from anabranch.tracing.tensor import constant_value
 
@@ -57,6 +57,18 @@ def with_regions(node: Node, rewrite: Callable[[Region], Region]) -> Node:
 
 def with_nodes(region: Region, nodes: Sequence[Node]) -> Region:
     return region if tuple(nodes) == region.nodes else Region(region.params, nodes, region.results)
+
+
+def trace_aside(fn: Callable[[list[Value]], Sequence[Any]], types: Sequence[Type]) -> Region:
+    """Traces a region that may read the current trace's values, but is no part of it."""
+    outer = context.scope
+    assert outer is not None
+    with Scope(outer, outer.next_memory("aside")) as scope:
+        results = [scope.use(unwrap(x)) for x in fn([scope.parameter(t) for t in types])]
+    for cell in scope.cells:
+        if cell.exists_in(outer):
+            raise TypeError(f"the forward rule of a custom derivative cannot write {cell.name}")
+    return scope.finish(results)
 
 
 class Rewrite(Replay):

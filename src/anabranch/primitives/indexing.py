@@ -30,7 +30,7 @@ from anabranch.primitives.rules import (
     result_rank,
     shape_from,
 )
-from anabranch.tracing.scopes import bind
+from anabranch.tracing.scopes import bind, unwrap, wrap
 from anabranch.tracing.shapes import slice_of_entries
 from anabranch.tracing.tensor import known_value
 
@@ -119,11 +119,39 @@ def _slice_may_fail(node: Node) -> bool:
     return _may_leave(node.inputs[0], node.inputs[1 : 1 + len(steps)], node.outputs[0], steps)
 
 
+def _at_place(
+    value: Value, primitive: Primitive, part: Any, starts: Sequence[Any], steps: tuple[int, ...]
+) -> Node | None:
+    """The slice or update that gives `value`, if it covers just what `part` does from `starts`."""
+    node = value.node
+    if node is None or node.primitive is not primitive or node.attrs["steps"] != steps:
+        return None
+    pairs = zip(node.inputs[1 + primitive.update :], map(unwrap, starts), strict=False)
+    is_there = all(
+        a is b or (a.constant is not None and a.constant == b.constant) for a, b in pairs
+    )
+    covered = node.inputs[1] if primitive.update else value
+    return node if is_there and covered.type == unwrap(part).type else None
+
+
+def _is_zeros(value: Value) -> bool:
+    while value.node is not None and value.node.primitive.view:
+        value = value.node.inputs[0]
+    return value.constant is not None and not value.constant.any()
+
+
 def _slice_transpose(d: Any, x: Blank, *bounds: Any, steps: tuple[int, ...]) -> list[Addition]:
     starts = bounds[: len(steps)]
 
     def add_into(total: Any) -> Any:
-        return bind(update_slice, total, d, *starts, steps=steps, mode="add")
+        cleared = _at_place(unwrap(total), update_slice, d, starts, steps)
+        if cleared is None or cleared.attrs["mode"] != "set" or not _is_zeros(cleared.inputs[1]):
+            return bind(update_slice, total, d, *starts, steps=steps, mode="add")
+        # The adjoint of `x[i] = f(x[i])` is one store, and that of `x[i] += y` is none.
+        before, read = cleared.inputs[0], _at_place(unwrap(d), slice_, d, starts, steps)
+        if read is not None and read.inputs[0] is before:
+            return wrap(before)
+        return bind(update_slice, before, d, *starts, steps=steps, mode="set")
 
     is_block = set(steps) == {1} and all(known_value(start) is not None for start in starts)
     return [Addition(add_into, (tuple(map(int, starts)), d) if is_block else None)]

@@ -5,8 +5,15 @@ from typing import Any
 
 import numpy as np
 
-from anabranch.ir.graph import Value
-from anabranch.ir.primitive import BAD_RESHAPE, BAD_SLICE, Primitive, always, never
+from anabranch.ir.graph import Node, Value
+from anabranch.ir.primitive import (
+    BAD_RESHAPE,
+    BAD_SLICE,
+    Primitive,
+    always,
+    has_unknown_sizes,
+    never,
+)
 from anabranch.ir.types import DTYPES, INDEX, INT64, TensorType, common_shape
 from anabranch.primitives.derivatives import (
     ALL,
@@ -88,7 +95,8 @@ def _unbroadcast(d: Any, x: Blank, *sizes: Any) -> list[Any]:
         else:
             summed.append(len(split))
             split += [where(old == 1, new, 1), old]
-    total = bind(reduce, bind(reshape, d, *split), axes=tuple(summed), kind="sum")
+    axes = tuple(axis for axis in summed if unwrap(split[axis]).constant != 1)
+    total = bind(reduce, bind(reshape, d, *split), axes=axes, kind="sum")
     return [bind(reshape, total, *x.shape)]
 
 
@@ -119,6 +127,11 @@ def _reshape(x: Array, *sizes: Array) -> Array:
     return x.reshape(shape)
 
 
+def _reshape_may_fail(node: Node) -> bool:
+    old, new = ([n for n in v.tensor_type.shape if n != 1] for v in (node.inputs[0], *node.outputs))
+    return old != new and has_unknown_sizes(node)
+
+
 def _reshape_source(x: Value, *sizes: Value) -> Value | None:
     if x.node and x.node.primitive is reshape and not x.node.may_fail:
         return bind_values(reshape, [x.node.inputs[0], *sizes], {})
@@ -131,6 +144,7 @@ reshape: Primitive = Primitive(
     _reshape,
     _reshape_source,
     Linear(lambda d, x, *sizes: [bind(reshape, d, *x.shape)]),
+    may_fail=_reshape_may_fail,
     size_count=result_rank,
     **_VIEW,
 )

@@ -8,6 +8,7 @@ import numpy as np
 from anabranch.ir.graph import Value
 from anabranch.ir.primitive import Primitive, never
 from anabranch.ir.types import (
+    BOOL,
     DTYPES,
     INT64,
     NUMBERS,
@@ -219,4 +220,33 @@ matmul: Primitive = Primitive(
     derivative=Bilinear(
         (lambda d, b: bind(matmul, d, _swap(b)), lambda d, a: bind(matmul, _swap(a), d))
     ),
+)
+
+
+def _true_positions_type(mask: Value) -> TensorType:
+    common_dtype("true_positions", [mask], [BOOL])
+    if mask.tensor_type.rank != 1:
+        raise ValueError(f"expected a vector, found {mask.type}")
+    return TensorType(INT64, (None,))
+
+
+def _scattered_positions(mask: Any) -> Any:
+    """The elements that are left out all go to one spare place at the end."""
+    ones = bind(elementwise.convert, mask, dtype=INT64)
+    count = bind(reduce, ones, axes=(0,), kind="sum")
+    places = where(mask, bind(cumulate, ones, axis=0, kind="sum") - 1, count)
+    room, positions = bind(layout.broadcast, 0, count + 1), bind(layout.iota, *shape_of(mask))
+    packed = bind(indexing.scatter, room, positions, places, mode="set", wrap=False)
+    return bind(indexing.slice_, packed, 0, count, steps=(1,))
+
+
+# Where a vector of bools is true, in order.
+true_positions = Primitive(
+    "true_positions",
+    _true_positions_type,
+    lambda mask: np.flatnonzero(mask).astype(INT64),
+    derivative=CONSTANT,
+    may_fail=never,
+    expansion=_scattered_positions,
+    declines={"batching": "each element would have a size of its own"},
 )

@@ -172,6 +172,7 @@ def stage_loop(
     tested: bool = False,
     reverse: bool = False,
     parallel_iterations: int = 10,
+    adjoint: bool = False,
     describe: Describe = "loop variable {}".format,
     widths: Sequence[Type | None] = (),
     site: Hashable = None,
@@ -181,6 +182,7 @@ def stage_loop(
     `widths` holds, for each carried value, None or a type that it is expected to widen to.
     """
     attrs = {"tested": tested, "reverse": reverse, "parallel_iterations": parallel_iterations}
+    attrs |= {"adjoint": True} if adjoint else {}
     return _stage_trips(regions.loop, attrs, count, initial, body, describe, widths, site)
 
 

@@ -146,7 +146,7 @@ def _lower(simplified: Callable[[], Region], target: Target, options: Options) -
 
     program = simplified()
     with deep_recursion():
-        unit = lower_program(prepare(program, target), target, options)
+        unit = lower_program(prepare(program, target, options.fastmath), target, options)
     keeps_gil = unit.analysis.total_work <= _BRIEF_WORK and not unit.workers_may_report
     return Lowered(unit.module.text(), unit.constants, unit.reporter, keeps_gil)
 

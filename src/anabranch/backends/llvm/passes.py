@@ -3,20 +3,26 @@
 from anabranch.backends.llvm.targets.target import Target
 from anabranch.ir.graph import Region
 from anabranch.passes.batching.outer_products import stack_factors
+from anabranch.passes.batching.parallelising import thread_loops, vectorise_loops
 from anabranch.passes.batching.strategy import batch_maps
 from anabranch.passes.batching.tiling import tile_loops
 from anabranch.passes.libraries import call_libraries
+from anabranch.passes.optimise.checks import remove_proved_checks
 from anabranch.passes.optimise.fission import split_loops
 from anabranch.passes.optimise.if_conversion import convert_ifs
+from anabranch.passes.optimise.unrolling import unroll_short_loops
 from anabranch.passes.outlining import outline
-from anabranch.passes.pipeline import optimise, run_passes
+from anabranch.passes.pipeline import Pass, optimise, run_passes
 
 
-def prepare(program: Region, target: Target) -> Region:
+def prepare(program: Region, target: Target, fastmath: bool = False) -> Region:
+    def _vectorise_loops(program: Region) -> Region:
+        return vectorise_loops(program, may_reorder=fastmath)
+
     def _tile_loops(program: Region) -> Region:
         return tile_loops(program, target.threads)
 
-    batched = run_passes(
-        program, [call_libraries, split_loops, stack_factors, convert_ifs, batch_maps, _tile_loops]
-    )
-    return run_passes(optimise(batched), [outline])
+    loops: list[Pass] = [call_libraries, remove_proved_checks, unroll_short_loops, _vectorise_loops]
+    loops += [thread_loops] if target.threads > 1 else []
+    maps: list[Pass] = [split_loops, stack_factors, convert_ifs, batch_maps, _tile_loops]
+    return run_passes(optimise(run_passes(program, [*loops, *maps])), [outline])

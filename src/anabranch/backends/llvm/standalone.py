@@ -43,7 +43,7 @@ def object_file(program: Region, name: str, target: Target, options: Options) ->
     """Exports `name` and `name_error`, whose signatures `exporters/c/header.py` describes."""
     target = replace(target, threads=1, hooks=_HOOKS, embeds_constants=True)
     with deep_recursion():
-        unit = lower_program(prepare(program, target), target, options)
+        unit = lower_program(prepare(program, target, options.fastmath), target, options)
     module, negative_size = unit.module, unit.reporter.integer_fault(NEGATIVE_SIZE, "", 1) + 1
     params = [value.tensor_type for value in program.params]
     entry = _entry(module, params, [value.tensor_type for value in program.results], negative_size)

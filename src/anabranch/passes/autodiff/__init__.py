@@ -4,6 +4,7 @@ Forward mode (`forward_mode`) is one replay that carries a tangent beside each v
 (`backward.linearize`) has four steps:
 
     preparation   puts every derivative in a form that can be transposed node by node
+                  (`extremes` gives a minimum or a maximum a sparse one)
     residuals     decides what the backward sweep recomputes, and what is saved for it
                   (`undoing` spares it from saving the arrays that a loop updates in place)
     forward_sweep stages the forward sweep, which saves those values

@@ -270,6 +270,7 @@ class _BackwardSweep:
 
         count = self.primal(self.plan.trips.get(node, node.inputs[0]))
         attrs: dict[str, Any] = node.attrs | {"tested": False, "reverse": not node.attrs["reverse"]}
+        attrs["adjoint"] = True
         outputs = iter(stage_loop(count, initial, body, **attrs))
         self.give([node.inputs[at + 1] for at in slots], outputs)
         self.cursors.update(zip(mirror.all_taping, outputs, strict=False))

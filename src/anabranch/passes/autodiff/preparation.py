@@ -6,7 +6,7 @@ The insides of maps and checkpoints are left alone: they are prepared when they 
 Those that cannot be run again become plain loops and plain code.
 """
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 from anabranch.analysis.aliases import Aliases
@@ -17,24 +17,14 @@ from anabranch.ir.types import Type
 from anabranch.passes.autodiff import markers
 from anabranch.passes.autodiff.activity import Activity, has_rule
 from anabranch.passes.autodiff.custom import rule_of
+from anabranch.passes.autodiff.extremes import sparse_extreme
 from anabranch.passes.autodiff.linearity import RuleTrace
 from anabranch.passes.autodiff.rules import derivative_of
+from anabranch.passes.rewriting import trace_aside
 from anabranch.primitives.derivatives import Jvp, Operand, Tangent
 from anabranch.tracing.replay import loop_widths
-from anabranch.tracing.scopes import Scope, context, unwrap, wrap
+from anabranch.tracing.scopes import context, unwrap, wrap
 from anabranch.tracing.staging import stage_loop
-
-
-def trace_aside(fn: Callable[[list[Value]], Sequence[Any]], types: Sequence[Type]) -> Region:
-    """Traces a region that may read the current trace's values, but is no part of it."""
-    outer = context.scope
-    assert outer is not None
-    with Scope(outer, outer.next_memory("aside")) as scope:
-        results = [scope.use(unwrap(x)) for x in fn([scope.parameter(t) for t in types])]
-    for cell in scope.cells:
-        if cell.exists_in(outer):
-            raise TypeError(f"the forward rule of a custom derivative cannot write {cell.name}")
-    return scope.finish(results)
 
 
 def prepare(
@@ -76,6 +66,9 @@ class _Preparation(markers.KeepingMarkers):
         if not node.regions:
             rule = derivative_of(node) if self.activity.reaches(node) else None
             if isinstance(rule, Tangent):
+                if self.follows_rules and (sparse := sparse_extreme(node, inputs[0])):
+                    self.spliced = True
+                    return sparse
                 return self.splice_tangent(node, inputs, rule)
             if isinstance(rule, Jvp):
                 return self.splice_jvp(node, inputs, rule)

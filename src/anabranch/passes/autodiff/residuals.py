@@ -66,10 +66,12 @@ class Residuals:
         activity: Activity,
         undone: dict[Value, Value],
         restored: Container[Value] = (),
+        rereads: Container[Node] = (),
     ) -> None:
         self.activity = activity
         self.undone = undone
         self.restored = restored
+        self._rereads = rereads  # slices that are taken again from a restored version
         self.overwritten: dict[Node, Value] = {}  # stands for what an undone update replaces
         self.mirrors: dict[Region, MirroredRegion] = {}
         self.homes: dict[Value, MirroredRegion] = {}
@@ -128,6 +130,8 @@ class Residuals:
             self._costly.update(node.outputs)
 
     def _is_cheap(self, node: Node) -> bool:
+        if node in self._rereads:
+            return True
         if node.primitive.reads_part:
             return node.inputs[0] not in self._costly or is_small(node.inputs[0])
         on_indices = node.primitive.cost <= 1 and all(value.type == INDEX for value in node.inputs)

@@ -11,7 +11,7 @@ from typing import Any
 from anabranch.ir import regions
 from anabranch.ir.graph import Node, Region, Value
 from anabranch.passes.autodiff.activity import Activity
-from anabranch.passes.autodiff.preparation import trace_aside
+from anabranch.passes.rewriting import trace_aside
 from anabranch.primitives import elementwise, indexing
 from anabranch.primitives.derivatives import Operand, choose
 from anabranch.tracing.replay import Replay

@@ -4,14 +4,16 @@ Saving such an array would cost all of it in every trip. The forward sweep saves
 overwrites instead, and the backward sweep starts from the last version and undoes the updates. The
 updates may lie in branches and inner loops. An older version exists again only once the sweep has
 passed the step that replaced it, so an array that is read after that step is saved as usual.
+Long slices of such an array are not saved either, but taken again.
 """
 
+from anabranch.analysis.cost import estimated_bytes
 from anabranch.ir import regions
 from anabranch.ir.graph import Node, Region, Value
 from anabranch.ir.types import TensorType
 from anabranch.passes.autodiff.activity import Activity
-from anabranch.passes.autodiff.residuals import MirroredRegion, Residuals
-from anabranch.primitives import effects
+from anabranch.passes.autodiff.residuals import MirroredRegion, Residuals, is_small
+from anabranch.primitives import effects, indexing
 
 _WORTH_UNDOING = 64  # elements
 
@@ -21,6 +23,7 @@ def make_plan(region: Region, activity: Activity) -> Residuals:
     plan = Residuals(region, activity, {})
     undone: dict[Value, Value] = {}
     versions: set[Value] = set()
+    rereads: set[Node] = set()
     for mirror in plan.mirrors.values():
         for slot, param in enumerate(mirror.region.params[1:] if mirror.is_loop else ()):
             count = param.type.count if isinstance(param.type, TensorType) else 0
@@ -29,7 +32,8 @@ def make_plan(region: Region, activity: Activity) -> Residuals:
                 if versions.isdisjoint(chain.versions) and chain.pays():
                     undone |= chain.earlier
                     versions |= chain.versions
-    return Residuals(region, activity, undone, versions) if undone else plan
+                    rereads |= chain.rereads
+    return Residuals(region, activity, undone, versions, rereads) if undone else plan
 
 
 class _Chain:
@@ -43,7 +47,8 @@ class _Chain:
         self.versions = {self.first}
         self.is_whole = self._walk_back(body, body.region.results[slot]) is self.first
         # The versions that each value is, or may be recomputed from.
-        self.origins = {version: {version} for version in self.versions}
+        self.origins: dict[Value, set[Value]] = {}
+        self.rereads: set[Node] = set()
 
     def _walk_back(self, mirror: MirroredRegion, value: Value) -> Value | None:
         """The version with which the region starts, if only steps lead from that to `value`."""
@@ -69,10 +74,33 @@ class _Chain:
         return node.inputs[at + 1]
 
     def pays(self) -> bool:
-        if not self.is_whole or not self._is_read_in_time(self.body, self.first):
+        """Whether undoing works and saves less. It first tries with the long slices read again."""
+        if not self.is_whole:
             return False
+        reads = {
+            node
+            for node in self.body.region.walk()
+            if node.primitive is indexing.slice_ and node.inputs[0] in self.versions
+            if not is_small(node.outputs[0])
+        }
         saved = [*self.body.all_exported, *(v for tape in self.body.all_tapes for v in tape)]
-        return any(value in self.origins for value in saved)
+        for self.rereads in [reads, set()] if reads else [set()]:
+            self.origins = {version: {version} for version in self.versions}
+            if self._is_read_in_time(self.body, self.first) and self._spares_more(saved):
+                return True
+        return False
+
+    def _spares_more(self, saved: list[Value]) -> bool:
+        """Whether what need no longer be saved outweighs what the updates overwrite."""
+        updates = (
+            value.node for value in self.earlier if value.node and value.node.primitive.update
+        )
+        spared = [value for value in saved if value in self.origins]
+        if not self.rereads:
+            return bool(spared)
+        return sum(map(estimated_bytes, spared)) > sum(
+            estimated_bytes(n.inputs[1]) for n in updates
+        )
 
     def _is_read_in_time(self, mirror: MirroredRegion, current: Value) -> bool:
         """Whether the backward sweep wants only the version that it has at each point."""
@@ -80,7 +108,7 @@ class _Chain:
             after = next((output for output in node.outputs if output in self.earlier), None)
             if not node.regions and after is None and node.outputs:
                 sources = set().union(*(self.origins.get(value, ()) for value in node.inputs))
-                if sources and self.plan.can_recompute(node.outputs[0]):
+                if sources and (node in self.rereads or self.plan.can_recompute(node.outputs[0])):
                     self.origins[node.outputs[0]] = sources
             if not self.plan.activity.reaches(node):
                 continue

@@ -2,4 +2,5 @@
 
 `divergence` finds what differs between elements, `strategy` picks a way by cost, and `vectoriser`
 with `rules` rewrites the body to take many elements at once. `tiling` goes the other way.
+`parallelising` makes maps out of loops, under a guard from `versioning`.
 """

@@ -7,9 +7,9 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from anabranch.ir.types import INT64
-from anabranch.primitives import elementwise, indexing, layout, reductions
+from anabranch.primitives import elementwise, layout, reductions
 from anabranch.tracing.scopes import bind
-from anabranch.tracing.shapes import broadcast_to, filled, reshape_to, sizes
+from anabranch.tracing.shapes import broadcast_to, reshape_to, sizes
 from anabranch.tracing.tensor import Tensor, to_tensor
 
 
@@ -32,13 +32,7 @@ def both(first: Tensor | None, second: Tensor) -> Tensor:
 
 
 def positions_of(mask: Tensor) -> Tensor:
-    """Where a vector is true. A false element writes to the place that the next true one takes."""
-    ones, (length,) = bind(elementwise.convert, mask, dtype=INT64), sizes(mask)
-    places = bind(elementwise.subtract, bind(reductions.cumulate, ones, axis=0, kind="sum"), ones)
-    room = filled([length], 0, INT64)
-    packed = bind(indexing.scatter, room, bind(layout.iota, length), places, mode="set", wrap=False)
-    found = bind(reductions.reduce, ones, axes=(0,), kind="sum")
-    return bind(indexing.slice_, packed, 0, found, steps=(1,))
+    return bind(reductions.true_positions, mask)
 
 
 @dataclass(frozen=True)

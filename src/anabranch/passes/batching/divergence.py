@@ -4,12 +4,14 @@ from __future__ import annotations
 
 from collections import defaultdict
 
+from anabranch.analysis.affine import Affine, combine
 from anabranch.analysis.loops import is_loop, region_flows, stacked
-from anabranch.analysis.queries import reachable
+from anabranch.analysis.queries import reachable, shape_of
+from anabranch.analysis.ranges import Ranges
 from anabranch.analysis.uses import all_uses, makers
 from anabranch.ir import regions
 from anabranch.ir.graph import Node, Value
-from anabranch.ir.types import TensorType
+from anabranch.ir.types import INDEX, TensorType
 from anabranch.passes.batching.rules import rule_for
 from anabranch.primitives import effects, elementwise, indexing, layout, reductions
 
@@ -34,6 +36,12 @@ class Divergence:
         for source, targets in carries.items():
             affects[source] += targets
         self.varying = reachable(body.params[:1], affects, barred=self.totals)
+        # The integers that go up or down evenly from element to element, and by how much.
+        self.forms = self._affine_forms()
+        self.steps = {
+            v: k for v, form in self.forms.items() if (k := form.terms.get(body.params[0]))
+        }
+        self._map = node
         # Parts of arrays that all elements share. However large, they take no room of their own.
         self.views: set[Value] = set()
         for each in self.nodes:
@@ -46,6 +54,33 @@ class Divergence:
                 self.picks[each.outputs[0]] = [each]
             elif _is_plain_view(each) and each.inputs[0] in self.picks and not each.may_fail:
                 self.picks[each.outputs[0]] = [*self.picks[each.inputs[0]], each]
+
+    def _affine_forms(self) -> dict[Value, Affine]:
+        """Of varying integers, in terms of the index and of values that do not vary."""
+        forms = {self.body.params[0]: Affine({self.body.params[0]: 1})}
+        for node in self.nodes:
+            moving = [value for value in node.inputs if value in self.varying]
+            is_scalar = all(value.type == INDEX for value in node.inputs)
+            if moving and is_scalar and all(value in forms for value in moving):
+                operands = [forms.get(value) or Affine.of(value) for value in node.inputs]
+                if (form := combine(node, operands)) is not None:
+                    forms[node.outputs[0]] = form
+        return forms
+
+    def is_in_range(self, read: Node) -> bool:
+        """Whether a slice lies within its array for every element, whatever branch that takes."""
+        ranges = Ranges()
+        ranges.enter_loop(self.body.params[0], self._map.inputs[0], self._map)
+        return all(ranges.stays_inside(read, axis) for axis in range(len(read.attrs["steps"])))
+
+    def is_contiguous(self, read: Node) -> bool:
+        """Whether one slice holds what all elements take in a view or a read."""
+        moving = [at for at, value in enumerate(read.inputs[1:]) if value in self.varying]
+        if len(moving) != 1 or read.primitive is not indexing.slice_:
+            return not moving
+        return (
+            read.inputs[1 + moving[0]] in self.steps and shape_of(read.outputs[0])[moving[0]] == 1
+        )
 
     def _is_pick(self, node: Node) -> bool:
         (stack, *bounds), part = node.inputs, node.outputs[0].tensor_type
@@ -76,9 +111,8 @@ class Divergence:
         )
 
     def _is_view(self, node: Node) -> bool:
-        source, *places = node.inputs
-        is_direct = all(at is self.body.params[0] or at not in self.varying for at in places)
-        return is_direct and (source in self.views or source not in self.varying)
+        source = node.inputs[0]
+        return self.is_contiguous(node) and (source in self.views or source not in self.varying)
 
     def diverges(self, node: Node) -> bool:
         """Whether elements may take different branches, or make different numbers of trips."""

@@ -23,7 +23,6 @@ from anabranch.tracing.tensor import Tensor, known_value
 class Operand(NamedTuple):
     tensor: Tensor
     varies: bool
-    is_index: bool = False  # the map's own index
 
 
 def rule_for(primitive: Primitive) -> Callable[..., Any] | None:
@@ -126,7 +125,7 @@ def fail_where(batch: Batch, bad: Tensor, fault: Fault, details: Sequence[Operan
 
     def fail() -> list[Any]:
         first = bind(reductions.arg_reduce, bad, axis=0, kind="max")
-        shown = [row(batch.to_first(x), first) if varies else x for x, varies, _ in details]
+        shown = [row(batch.to_first(x), first) if varies else x for x, varies in details]
         bind(effects.check, False, *shown, fault=fault)
         return []
 
@@ -159,7 +158,8 @@ def _box_indices(
     picked = [
         axis
         for axis, start in enumerate(starts)
-        if known_value(start.tensor) != 0
+        if start.varies
+        or known_value(start.tensor) != 0
         or steps[axis] != 1
         or not same_size(whole[axis], shape[axis])
     ]
@@ -191,20 +191,25 @@ def _slice(batch: Batch, node: Node, x: Operand, *bounds: Operand) -> Tensor:
     if not moving:
         firsts, lengths = batch.put(_tensors(starts), 0), batch.put(shape, batch.size)
         return bind(indexing.slice_, x.tensor, *firsts, *lengths, steps=tuple(batch.put(steps, 1)))
-    axis, firsts = moving[0], _tensors(starts)
-    is_own_row = len(moving) == 1 and starts[axis].is_index and same_size(shape[axis], 1)
-    if is_own_row and batch.start is not None and not x.varies:
-        firsts[axis], lengths = batch.start, [*shape[:axis], batch.size, *shape[axis + 1 :]]
-        steps = (*steps[:axis], 1, *steps[axis + 1 :])
-        rows = bind(indexing.slice_, x.tensor, *firsts, *lengths, steps=steps)
-        rows = permuted(rows, [axis, *(at for at in range(len(steps)) if at != axis)])
-        return batch.from_first(reshape_to(rows, [batch.size, *shape]))
     order, indices = _box_indices(batch, _shape(batch, x), starts, shape, steps)
     table = _reordered(batch.to_first(x.tensor) if x.varies else x.tensor, order)
     found = bind(
         indexing.gather, table, *(_own_rows(batch, indices) if x.varies else indices), wrap=False
     )
     return batch.from_first(_reordered(found, order, undo=True))
+
+
+def contiguous_slice(
+    batch: Batch, node: Node, operands: Sequence[Operand], first: Tensor, step: int
+) -> Tensor:
+    """For a shared array, and one start that varies: from `first`, by `step` for each element."""
+    (x, *bounds), steps = _tensors(operands), node.attrs["steps"]
+    axis = [operand.varies for operand in operands].index(True) - 1
+    shape = bounds[len(steps) :]
+    bounds[axis], bounds[len(steps) + axis] = first, batch.size
+    rows = bind(indexing.slice_, x, *bounds, steps=(*steps[:axis], step, *steps[axis + 1 :]))
+    rows = permuted(rows, [axis, *(at for at in range(len(steps)) if at != axis)])
+    return batch.from_first(reshape_to(rows, [batch.size, *shape]))
 
 
 def _update_slice(

@@ -11,6 +11,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from anabranch.analysis.cost import TYPICAL_TRIPS, VECTOR, elements, estimated_bytes, operations
+from anabranch.analysis.loops import stacked
 from anabranch.ir import regions
 from anabranch.ir.graph import Node, Region, Value
 from anabranch.ir.types import is_exact
@@ -120,8 +121,7 @@ class _Model:
         if not any(value in self.varying for value in node.inputs):
             return alone, alone / _LANES
         places = node.inputs[1 + is_update :] if is_update or primitive.reads_part else ()
-        index = self.divergence.body.params[0]
-        if any(place in self.varying and place is not index for place in places):
+        if any(place in self.varying and place not in self.divergence.steps for place in places):
             return alone, 3 * count + is_update * elements(node.inputs[0]) / VECTOR
         return (alone, each * count / VECTOR) if vectorises else (each * count, (each + 1) * count)
 
@@ -154,16 +154,25 @@ def _plan(model: _Model, count: int | None) -> tuple[int, bool] | None:
     return (min(_LANES, count or _LANES), True) if lanes < 0.7 * alone and count != 0 else None
 
 
+def _choice(node: Node, count: Value) -> tuple[_Model, tuple[int, bool]] | None:
+    rows = [row.tensor_type for row, _ in stacked(node)]
+    if node.primitive is not regions.map_ or any(row.count is None for row in rows):
+        return None
+    model = _Model(Divergence(node))
+    plan = _plan(model, None if count.constant is None else int(count.constant))
+    return None if plan is None or model.copies_large_parts(plan[0]) else (model, plan)
+
+
+def gains_from_batching(node: Node) -> bool:
+    return _choice(node, node.inputs[0]) is not None
+
+
 class _Batcher(Replay):
     def loop(self, node: Node, count: Value, initial: list[Value]) -> Sequence[Any]:
-        rows = [value.tensor_type for value in node.regions[0].results[len(initial) :]]
-        if node.primitive is not regions.map_ or any(row.count is None for row in rows):
+        choice = _choice(node, count)
+        if choice is None:
             return super().loop(node, count, initial)
-        model = _Model(Divergence(node))
-        plan = _plan(model, None if count.constant is None else int(count.constant))
-        if plan is None or model.copies_large_parts(plan[0]):
-            return super().loop(node, count, initial)
-        tile, is_last = plan
+        model, (tile, is_last) = choice
         tiles = bind(elementwise.floor_divide, wrap(count), tile)
         covered = bind(elementwise.multiply, tiles, tile)
 

@@ -19,6 +19,7 @@ from anabranch.passes.batching import rules
 from anabranch.passes.batching.axis import Batch, any_of, both, permuted, positions_of
 from anabranch.passes.batching.divergence import Divergence
 from anabranch.passes.batching.grouped_products import grouped_product
+from anabranch.passes.simplify.algebra import simplified
 from anabranch.primitives import elementwise, indexing, reductions
 from anabranch.tracing.cells import Cell
 from anabranch.tracing.replay import Replay
@@ -56,8 +57,7 @@ class Vectoriser(Replay):
         return [cell.read() for cell in self.cells] + rows
 
     def operand(self, value: Value) -> rules.Operand:
-        is_index = value is self.divergence.body.params[0]
-        return rules.Operand(wrap(self[value]), value in self.divergence.varying, is_index)
+        return rules.Operand(wrap(self[value]), value in self.divergence.varying)
 
     def full(self, value: Value) -> Tensor:
         return rules.full(self.batch, self.operand(value))
@@ -93,8 +93,31 @@ class Vectoriser(Replay):
         matrix = self.divergence.picked_by(node)
         if matrix and not self.batch.is_last and self.is_at_hand(self.divergence.picks[matrix][0]):
             return [grouped_product(self, node, matrix)]
+        if self.reads_in_one_piece(node):
+            (start,) = (value for value in node.inputs if value in self.divergence.varying)
+            first, step = self.first(start), self.divergence.steps[start]
+            operands = [*map(self.operand, node.inputs)]
+            return [rules.contiguous_slice(self.batch, node, operands, first, step)]
         result = rules.apply(self.batch, node, [*map(self.operand, node.inputs)])
         return result if node.primitive.multiple_results else [result] * len(node.outputs)
+
+    def reads_in_one_piece(self, node: Node) -> bool:
+        divergence, batch = self.divergence, self.batch
+        is_shared = node.primitive is indexing.slice_ and node.inputs[0] not in divergence.varying
+        if not is_shared or batch.start is None or not divergence.is_contiguous(node):
+            return False
+        return batch.mask is None or divergence.is_in_range(node)
+
+    def first(self, value: Value) -> Tensor:
+        """What an integer with an affine form is in the first element."""
+        form, index = self.divergence.forms[value], self.divergence.body.params[0]
+        total = unwrap(form.constant)
+        for atom, factor in form.terms.items():
+            assert isinstance(atom, Value)
+            term = unwrap(self.batch.start) if atom is index else self[atom]
+            term = simplified(elementwise.multiply, [term, unwrap(factor)], {})
+            total = simplified(elementwise.add, [total, term], {})
+        return wrap(total)
 
     def add_to_total(self, node: Node) -> None:
         cell = self.cells[self.divergence.totals[node.outputs[0]]]
@@ -230,7 +253,7 @@ class Vectoriser(Replay):
         def element(index: Tensor, _: list[Any]) -> Sequence[Any]:
             alone = Replay()
             for value in node.reads():
-                tensor, varies = self.operand(value)[:2]
+                tensor, varies = self.operand(value)
                 alone.values[value] = unwrap(
                     row(self.batch.to_first(tensor), index) if varies else tensor
                 )

@@ -4,9 +4,9 @@ from __future__ import annotations
 
 from typing import Any
 
-from anabranch.analysis.intervals import Interval
+from anabranch.analysis.intervals import LONGEST, Interval
 from anabranch.analysis.loops import region_flows
-from anabranch.analysis.ranges import LONGEST, Ranges
+from anabranch.analysis.ranges import Ranges
 from anabranch.ir.graph import Node, Region, Value
 from anabranch.ir.types import ListType, TensorType, Type, forget_sizes, join
 from anabranch.primitives import lists

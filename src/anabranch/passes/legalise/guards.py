@@ -46,13 +46,13 @@ class _Guards(Replay):
 
     def node(self, node: Node, inputs: list[Value]) -> Sequence[Any]:
         primitive, bounds = node.primitive, self.ranges.at(node)
-        if primitive is effects.check and bounds[0].low == 1:
-            return []
-        if primitive is effects.require and bounds[1].low == 1:
-            return inputs[:1]
+        if primitive in (effects.check, effects.require) and self.ranges.passes(node):
+            return inputs[: len(node.outputs)]
         for size, bound in zip(inputs[node.first_size :], bounds[node.first_size :], strict=True):
             if bound.low < 0:
                 inputs[0] = unwrap(guard(inputs[0], wrap(size) >= 0, NEGATIVE_SIZE, size))
+        if primitive is indexing.checked_index and self.ranges.passes(node):
+            return inputs[:1]
         if primitive in (indexing.slice_, indexing.update_slice):
             return [_sliced(node, [wrap(value) for value in inputs], self.ranges)]
         rule = _partial if primitive.undefined else _RULES.get(primitive)
@@ -109,8 +109,6 @@ def _guard_index(index: Tensor, size: Any, wraps: bool) -> Tensor:
 
 def _checked_index(node: Node, operands: list[Tensor], bounds: list[Interval]) -> Tensor:
     index, size = operands
-    if bounds[0].low >= 0 and bounds[0].is_less(bounds[1]):
-        return index
     # The primitive stays, as it tells later passes the range of the result.
     return _again(node, [_guard_index(index, size, node.attrs["wrap"]), size])
 

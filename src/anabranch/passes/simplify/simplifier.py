@@ -58,7 +58,7 @@ class Simplifier(Rewrite):
             self.fold(node, inputs)
             or self.indices.decide(node, inputs)
             or self.fillings.answer(node, inputs)
-            or simplified(node.primitive, inputs, node.attrs)
+            or self.indices.numbered(simplified(node.primitive, inputs, node.attrs))
         )
 
     def fold(self, node: Node, inputs: list[Value]) -> Value | None:

@@ -91,7 +91,7 @@ class LoopSimplifier:
         index, own = unwrap(index), dict(zip(self.kept, map(unwrap, carried), strict=True))
         fillings, reverse, done = self.simplifier.fillings, self.node.attrs.get("reverse"), index
         if index.constant is None:
-            self.simplifier.indices.ranges.enter_loop(index, self.count)
+            self.simplifier.indices.ranges.enter_loop(index, self.count, self.node)
         for at, length in self.blank_lengths.items():
             fillings.assume(own[at], index, None if reverse else length)
         if reverse and self.counters:

@@ -7,7 +7,7 @@ from typing import Any
 
 from anabranch.analysis import uses
 from anabranch.analysis.cost import Work, guessed_count
-from anabranch.analysis.loops import carried, is_loop
+from anabranch.analysis.loops import carried, is_loop, region_flows
 from anabranch.analysis.queries import reachable
 from anabranch.analysis.ranges import Ranges
 from anabranch.backends.llvm.lower.contractions import Contractions
@@ -42,6 +42,7 @@ class Analysis:
             self.overwritten.update(c.start for c in carried(node) if c.param in self.overwritten)
             for region in node.regions:
                 self.uncharged[region] = 1 + sum(map(self._uncharged_work, region.nodes))
+        self.changing = _versions_of_updated(nodes)
         self.total_work = self.work.of_region(program)
         self.extremes = _extremes_with_positions([program, *self.uncharged])
         self.sole = _updated_and_never_kept(nodes, self.overwritten)
@@ -95,6 +96,19 @@ def _extremes_with_positions(regions: list[Region]) -> dict[Node, Node]:
                 if (search := searches.pop(key, None)) is not None:
                     partners |= {node: search, search: node}
     return partners
+
+
+def _versions_of_updated(nodes: list[Node]) -> set[Value]:
+    """The values that an update reads or gives, and those that they pass to or from."""
+    links: dict[Value, list[Value]] = defaultdict(list)
+    for node in nodes:
+        for source, target in region_flows(node):
+            links[source].append(target)
+            links[target].append(source)
+    updates = (node for node in nodes if node.primitive.update)
+    return reachable(
+        (value for node in updates for value in (node.inputs[0], *node.outputs)), links
+    )
 
 
 def _updated_and_never_kept(nodes: list[Node], overwritten: set[Value]) -> set[Value]:

@@ -157,9 +157,10 @@ class Ramp(Strided):
 
 @dataclass(eq=False)
 class Array(Strided):
-    """Elements in memory, from the pointer `base`."""
+    """Elements in memory, from the pointer `base`. `cut_by` is the slice that they lie within."""
 
     storage: Storage
+    cut_by: Any = None
 
     @property
     def place(self) -> Hashable:

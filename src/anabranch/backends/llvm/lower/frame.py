@@ -9,7 +9,7 @@ Stores wait in a pending nest, so that neighbours of one shape share a pass over
 
 from __future__ import annotations
 
-from collections.abc import Collection, Hashable, Iterable, Sequence
+from collections.abc import Callable, Collection, Hashable, Iterable, Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -188,7 +188,7 @@ class Frame:
                 continue
             if not all(reads_in_step(job.source, old) for job in self._jobs()):
                 self.flush()
-            target = replace(old, shape=source.shape)
+            target = replace(old, shape=source.shape, cut_by=None)
             if old.storage.unshared and not old.storage.donors:
                 return target
             f = self.f
@@ -325,12 +325,14 @@ class Frame:
         return {s for job in self._jobs() for s in (job.target.storage, *storages(job.source))}
 
 
-def reads_in_step(source: Expression, written: Array) -> bool:
-    """Whether `source` reads the memory of `written` only at the index being written."""
+def reads_in_step(
+    source: Expression, written: Array, is_apart: Callable[[Array], bool] = lambda _: False
+) -> bool:
+    """Whether `source` reads the memory of `written` only at the index being written, or apart."""
     for part in source.walk():
         if isinstance(part, Concat) and written.storage in storages(part):
             return False
         if isinstance(part, Array) and part.storage is written.storage:  # noqa: SIM102
-            if part.key != written.key or part.dtype != written.dtype:
+            if (part.key != written.key or part.dtype != written.dtype) and not is_apart(part):
                 return False
     return True

@@ -89,7 +89,7 @@ def _apply_rule(frame: Frame, node: Node) -> Sequence[Handle]:
     return result if is_list else [result] * len(node.outputs)
 
 
-def _is_as_cheap_as_memory(expression: Expression) -> bool:
+def is_as_cheap_as_memory(expression: Expression) -> bool:
     """Whether computing it again reads no more than loading it would, in an instruction or two."""
     whole = [a for a in expression.arrays() if all(s.coefficient for s in a.strides)]
     if (static_count(expression.shape) or 0) * expression.dtype.itemsize >= _BEYOND_CACHE:
@@ -101,6 +101,6 @@ def _is_as_cheap_as_memory(expression: Expression) -> bool:
 
 
 def _needs_memory(expression: Expression, is_shared: bool) -> bool:
-    if is_shared and not (is_free_to_repeat(expression) or _is_as_cheap_as_memory(expression)):
+    if is_shared and not (is_free_to_repeat(expression) or is_as_cheap_as_memory(expression)):
         return True
     return len(expression.walk()) > _LARGEST_EXPRESSION or len(cuts(expression)) > _MOST_CUTS

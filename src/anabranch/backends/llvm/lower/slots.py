@@ -134,6 +134,9 @@ def deliver(frame: Frame, handles: Sequence[Handle], slots: Sequence[Slot]) -> N
                 source = Splat(slot.type.dtype, (), source)
             if not (isinstance(source, Array) and source.is_dense and not source.storage.on_stack):
                 frame.bind(key, frame.copy(source, [key], on_heap=True))
+            elif source.cut_by and source.cut_by.inputs[0] in frame.analysis.changing:
+                # A reference to a part would make the next update copy the whole.
+                frame.bind(key, frame.copy(source, on_heap=True))
         elif on_stack.intersection(storages(source)) and not _is_in(source, slot):
             frame.bind(key, frame.copy(source))
     frame.flush()

@@ -8,7 +8,12 @@ from anabranch.backends.llvm.emit.emitter import BOOL, I64, PTR
 from anabranch.backends.llvm.lower.code import Code, Outline
 from anabranch.backends.llvm.lower.expressions import Expression, Handle, Storage, storages
 from anabranch.backends.llvm.lower.frame import Frame
-from anabranch.backends.llvm.lower.regions import is_free_to_repeat, lower_nodes, rule
+from anabranch.backends.llvm.lower.regions import (
+    is_as_cheap_as_memory,
+    is_free_to_repeat,
+    lower_nodes,
+    rule,
+)
 from anabranch.backends.llvm.lower.slots import Slot, deliver, stack_array_to_take_over
 from anabranch.ir import regions
 from anabranch.ir.graph import Node, Region, Value
@@ -18,8 +23,12 @@ from anabranch.ir.types import TensorType
 def prepare_captures(frame: Frame, node: Node) -> list[Value]:
     captures = list(dict.fromkeys(v for region in node.regions for v in region.captures))
     for value in captures:
-        if isinstance(frame[value], Expression) and not is_free_to_repeat(frame[value]):
-            frame.bind(value, frame.copy(frame[value], [value]))
+        source = frame[value]
+        if not isinstance(source, Expression) or is_free_to_repeat(source):
+            continue
+        # A branch runs at most once, and may not be taken at all.
+        if node.primitive is not regions.case or not is_as_cheap_as_memory(source):
+            frame.bind(value, frame.copy(source, [value]))
     frame.flush()
     return captures
 

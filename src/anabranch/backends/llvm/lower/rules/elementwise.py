@@ -74,9 +74,9 @@ def _clamped(frame: Frame, node: Node, x: Val, y: Val) -> Val | None:
             floored[result] = x
         return result
     is_start = node.outputs[0] in frame.analysis.slice_starts
-    if x not in floored or not is_start or frame.analysis.ranges.at(node)[1].low < 0:
+    if not is_start or min(bounds.low for bounds in frame.analysis.ranges.at(node)) < 0:
         return None
-    index = floored[x]
+    index = floored.get(x, x)
     position = f.variable(x.type, index)
     with f.if_(f.cast(index, x.type.unsigned) > f.cast(y, x.type.unsigned), likely=False):
         position.set(f.select(index < 0, 0, y))

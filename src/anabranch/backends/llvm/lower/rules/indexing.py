@@ -2,8 +2,10 @@
 
 import operator
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import Any
 
+from anabranch.analysis.accesses import are_disjoint
 from anabranch.backends.llvm.emit.emitter import I64, Index, Type
 from anabranch.backends.llvm.lower import views
 from anabranch.backends.llvm.lower.expressions import (
@@ -43,7 +45,7 @@ def checked_position(frame: Frame, index: Index, size: Index, wrap: bool) -> Any
 @rule(indexing.checked_index)
 def lower_checked_index(frame: Frame, node: Node) -> Any:
     (index, size), (at, length) = node.inputs, frame.analysis.ranges.at(node)
-    if at.low >= 0 and at.is_less(length):
+    if frame.analysis.ranges.passes(node):
         return frame[index]
     extent = frame.index(size) if length.low >= 0 else frame.f.maximum(frame[size], 0)
     return checked_position(frame, frame.index(index), extent, node.attrs["wrap"] and at.low < 0)
@@ -81,7 +83,8 @@ def lower_slice(frame: Frame, node: Node) -> Any:
         )
     )
     firsts = _checked_starts(frame, node, starts, shape)
-    return viewed(frame, x, lambda source: views.box(source, firsts, shape, steps))
+    part = viewed(frame, x, lambda source: views.box(source, firsts, shape, steps))
+    return replace(part, cut_by=node) if isinstance(part, Array) else part
 
 
 @rule(indexing.update_slice)
@@ -90,12 +93,24 @@ def lower_update_slice(frame: Frame, node: Node) -> Any:
     shape = frame.shape(update)
     firsts = _checked_starts(frame, node, starts, shape)
     old, new = frame.expression(x), frame.expression(update)
+
+    def is_apart(part: Array) -> bool:
+        read = part.cut_by
+        return (
+            bool(read)
+            and read.inputs[0] is x
+            and are_disjoint(frame.analysis.ranges.forms, read, node)
+        )
+
     is_in_step = (
         isinstance(old, Array)
         and old.is_dense
-        and reads_in_step(new, views.box(old, firsts, shape, steps))
+        and reads_in_step(new, views.box(old, firsts, shape, steps), is_apart)
     )
     kind = None if node.attrs["mode"] == "set" else node.attrs["mode"]
+    is_replaced = kind is None and not node.may_fail and update.type == x.type and set(steps) <= {1}
+    if is_replaced and not frame.code.donors(node.outputs):
+        return new
     if not (is_in_step and x in frame.dying) and _is_most_of(new, old, firsts, steps, kind):
         if kind is None:
             return _framed(old, new, firsts)
@@ -104,7 +119,7 @@ def lower_update_slice(frame: Frame, node: Node) -> Any:
     target = frame.writable(x, [update], [update] if is_in_step else [])
     frame.store(views.box(target, firsts, shape, steps), frame.expression(update), kind)
     frame.flush()
-    return target
+    return replace(target, cut_by=None)
 
 
 def _is_most_of(

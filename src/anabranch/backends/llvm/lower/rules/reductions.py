@@ -2,12 +2,13 @@
 
 import itertools
 from collections.abc import Sequence
+from functools import partial
 from typing import Any
 
 import numpy as np
 
 from anabranch.analysis.cost import guessed_count
-from anabranch.backends.llvm.emit.emitter import I64, Type
+from anabranch.backends.llvm.emit.emitter import BOOL, I64, Index, Type
 from anabranch.backends.llvm.lower import arithmetic, views
 from anabranch.backends.llvm.lower.expressions import (
     Apply,
@@ -29,6 +30,7 @@ from anabranch.primitives import reductions
 
 # A reduction of this few elements is an elementwise expression, which fuses with its readers.
 _WRITTEN_OUT_ACROSS_ROWS, _WRITTEN_OUT_ALONG_ROWS, _WRITTEN_OUT_COST = 9, 4, 48
+_RUN = 16
 _LONG_ROW, _IN_CACHE = 256, 1 << 16
 
 
@@ -140,3 +142,27 @@ def lower_cumulate(frame: Frame, node: Node) -> Any:
                 total.set(combine(total.get(), f.load(term.base, type_)))
                 f.store(here.base, total.get())
     return result
+
+
+@rule(reductions.true_positions)
+def lower_true_positions(frame: Frame, node: Node) -> Any:
+    """A false element writes where the next true one will, so only a run of them is a branch."""
+    f, mask = frame.f, frame.array(node.inputs[0], dense=True)
+    ones = Apply(INT64, mask.shape, partial(arithmetic.convert, dtype=INT64), (mask,))
+    total, (length,) = frame.scalar(reduced(frame, ones, [0], "sum")), mask.shape
+    result, found = frame.allocate(INT64, (total + 1,)), f.variable(I64, 0)
+
+    def take(first: Index, end: Index) -> None:
+        with f.loop(first, end) as at:
+            f.store(result.base, at, found.get())
+            # Another thread could change the mask, if it is the caller's.
+            found.set(f.minimum(found.get() + f.cast(f.load(mask.base, BOOL, at), I64), total))
+
+    whole = length & -_RUN
+    with frame.code.polled_loop(0, whole, _RUN, _RUN) as first:  # noqa: SIM117
+        with f.if_(f.any(f.load(mask.base, BOOL.vector(_RUN), first))):
+            take(first, first + _RUN)
+    take(whole, length)
+    with f.loop(found.get(), total) as at:
+        f.store(result.base, f.const(I64, 0), at)
+    return views.box(result, [0], (total,))

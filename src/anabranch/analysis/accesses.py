@@ -1,0 +1,201 @@
+"""Dependence between the trips of a counted loop that stores into the arrays it carries.
+
+The trips are independent if each one writes only a box of its own, which moves along one axis with
+the index, and reads nothing that an earlier one wrote. A read of what a later trip writes does no
+harm, as the array from before the loop is still there. Carried sums are allowed too,
+and so are arrays that are only added into, where the order of the additions is free.
+
+This finds the boxes. Whether the other reads stay clear of them may depend on values known only at
+run time, so that is left to a guard: see `passes/batching/parallelising.py`.
+"""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from anabranch.analysis.affine import Affine, Forms, combine
+from anabranch.analysis.loops import Carried, carried, region_flows, stacked
+from anabranch.analysis.queries import reachable, shape_of
+from anabranch.analysis.uses import all_uses
+from anabranch.ir.graph import Node, Value
+from anabranch.ir.types import INDEX, Extent, TensorType, is_float
+from anabranch.primitives import effects, elementwise, indexing, layout
+
+_LONGEST_STEP = 1 << 20
+
+
+class Span(NamedTuple):
+    """What a slice, or an update of one, covers along one axis."""
+
+    start: Value
+    length: Extent
+    step: int
+
+
+def spans(node: Node) -> list[Span]:
+    part = node.inputs[1] if node.primitive.update else node.outputs[0]
+    starts = node.inputs[1 + node.primitive.update : node.first_size]
+    return list(map(Span, starts, shape_of(part), node.attrs["steps"]))
+
+
+def are_disjoint(forms: Forms, first: Node, second: Node) -> bool:
+    """Whether two slices, or updates of slices, surely have no position in common."""
+    pairs = [
+        pair
+        for pair in zip(spans(first), spans(second), strict=True)
+        if pair[0].step == pair[1].step == 1
+    ]
+    return any(
+        forms.proves(forms.of(b.start) - forms.of(a.start) - forms.of(a.length))
+        for pair in pairs
+        for a, b in (pair, pair[::-1])
+    )
+
+
+@dataclass
+class Written:
+    """A carried array. `box` is what a trip may write, with None for the whole of an axis."""
+
+    versions: set[Value]
+    write: Node
+    box: list[Span | None]
+    axis: int  # along which the box moves
+    outside: set[Node]  # the reads that are not within the box
+
+
+class Accesses:
+    """`arrays` and `sums` are by position among the carried values."""
+
+    def __init__(self, loop: Node, may_reorder: bool) -> None:
+        """With `may_reorder`, floats may be added in any order."""
+        (self.body,) = loop.regions
+        self.index, self.nodes = self.body.params[0], list(self.body.walk())
+        self.arrays: dict[int, Written] = {}
+        self.sums: set[int] = set()
+        self.additions: dict[Node, int] = {}  # into arrays that the loop does not read
+        # The nodes that need only the index and what is outside the loop, checks apart.
+        self.addressing: list[Node] = []
+        self._forms: dict[Value, Affine] = {self.index: Affine({self.index: 1})}
+        self._invariant = set(self.body.captures)
+        self._uses = all_uses(self.body)
+        self._sources: dict[Value, list[Value]] = defaultdict(list)
+        self._targets: dict[Value, list[Value]] = defaultdict(list)
+        for node in self.nodes:
+            self._follow(node)
+        may_reorder |= loop.attrs.get("adjoint", False)
+        self.are_separable = all(
+            self._classify(at, each, loop, may_reorder) for at, each in enumerate(carried(loop))
+        )
+
+    def form(self, value: Value) -> Affine | None:
+        """In terms of the index and of invariants. It holds modulo 2**64, if checks pass."""
+        is_fixed = value.constant is not None or value in self._invariant
+        return self._forms.get(value) or (Affine.of(value) if is_fixed else None)
+
+    def step(self, value: Value) -> int | None:
+        """By how much an integer moves with the index, if that is fixed."""
+        form = self.form(value)
+        step = None if form is None else form.terms.get(self.index, 0)
+        return step if step is not None and abs(step) <= _LONGEST_STEP else None
+
+    def is_regular(self, span: Span) -> bool:
+        """Whether it is of a known length, in one piece, and moves evenly."""
+        is_whole = isinstance(span.length, int) and span.length > 0 and span.step == 1
+        return is_whole and self.step(span.start) is not None
+
+    def _follow(self, node: Node) -> None:
+        flows = list(region_flows(node))
+        if node.primitive.update or node.primitive is elementwise.add:
+            flows += [(x, node.outputs[0]) for x in node.inputs[: 2 - node.primitive.update]]
+        for source, target in flows:
+            self._targets[source].append(target)
+            self._sources[target].append(source)
+        if node.regions or len(node.outputs) != 1 or node.has_effects:
+            return
+        (output,), form = node.outputs, None
+        operands = [self.form(value) for value in node.inputs if value.type == INDEX]
+        if output.type == INDEX and node.primitive in (indexing.checked_index, effects.require):
+            form = operands[0]
+        elif output.type == INDEX and None not in operands:
+            form = combine(node, [operand for operand in operands if operand])
+        is_fixed = all(v.constant is not None or v in self._invariant for v in node.inputs)
+        if form is not None:
+            self._forms[output] = form
+            self._invariant.update([output] if is_fixed else [])
+        elif is_fixed and not node.may_fail:
+            self._invariant.add(output)
+        else:
+            return
+        self.addressing.append(node)
+
+    def _classify(self, at: int, each: Carried, loop: Node, may_reorder: bool) -> bool:
+        type_, versions = each.param.type, reachable([each.param], self._targets)
+        rows = {row for node in (loop, *self.nodes) for row, _ in stacked(node)}
+        leaving = [place for place, value in enumerate(self.body.results) if value in versions]
+        if not isinstance(type_, TensorType) or leaving != [at] or not rows.isdisjoint(versions):
+            return False
+        merged = [v for v in versions - {each.param} if v.node is None or v.node.regions]
+        if not all(versions.issuperset(self._sources[value]) for value in merged):
+            return False
+        # In the order of the program. A loop only takes a version as an initial value.
+        users = {node for value in versions for node in self._uses[value]}
+        uses = [node for node in self.nodes if node in users and not node.regions]
+        if any(
+            node.regions and node.inputs[0] in versions for node in users if node and node.inputs
+        ):
+            return False
+        if any(sum(value in versions for value in node.inputs) != 1 for node in uses):
+            return False
+        is_exact = may_reorder or not is_float(type_.dtype)
+        if not type_.rank:
+            self.sums.add(at)
+            return is_exact and all(_is_scalar_sum(node) for node in uses)
+        known = (indexing.slice_, indexing.update_slice, layout.size)
+        if not all(node.primitive in known and node.inputs[0] in versions for node in uses):
+            return False
+        if each.start.type != type_ or not uses:
+            return False
+        if is_exact and all(map(self._is_addition, uses)):
+            self.additions |= dict.fromkeys(uses, at)
+            return True
+        if written := self._written(versions, uses):
+            self.arrays[at] = written
+        return bool(written)
+
+    def moving_axis(self, box: Sequence[Span | None]) -> int | None:
+        """The axis along which a box moves, if there is just one and it is one element thick."""
+        moving = {
+            axis: span.length for axis, span in enumerate(box) if span and self.step(span.start)
+        }
+        return min(moving) if list(moving.values()) == [1] else None
+
+    def _is_addition(self, node: Node) -> bool:
+        if node.attrs.get("mode") != "add" or not all(map(self.is_regular, box := spans(node))):
+            return False
+        return self.moving_axis(box) is not None or not any(self.step(span.start) for span in box)
+
+    def _written(self, versions: set[Value], uses: list[Node]) -> Written | None:
+        writes = [node for node in uses if node.primitive.update]
+        box: list[Span | None] = []
+        for first, *others in zip(*map(spans, writes), strict=True):
+            is_shared = self.is_regular(first) and all(self._same(first, each) for each in others)
+            box.append(first if is_shared else None)
+        if (axis := self.moving_axis(box)) is None:
+            return None
+        reads = (node for node in uses if node.primitive is indexing.slice_)
+        outside = {
+            node
+            for node in reads
+            if not all(a is None or self._same(a, b) for a, b in zip(box, spans(node), strict=True))
+        }
+        return Written(versions, writes[0], box, axis, outside)
+
+    def _same(self, first: Span, second: Span) -> bool:
+        return first[1:] == second[1:] and self.form(first.start) == self.form(second.start)
+
+
+def _is_scalar_sum(node: Node) -> bool:
+    return node.primitive is elementwise.add and not shape_of(node.outputs[0])

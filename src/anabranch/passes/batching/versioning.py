@@ -1,0 +1,187 @@
+"""The guard under which a loop's trips are independent and its indices in range.
+
+An index that moves evenly is in range in every trip if it is in the first and the last. Conditions
+that the ranges decide are left out, so most guards are constants.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Sequence
+from typing import Any
+
+from anabranch.analysis.accesses import Accesses, Span, Written, spans
+from anabranch.analysis.intervals import LONGEST
+from anabranch.analysis.ranges import Ranges
+from anabranch.ir import regions
+from anabranch.ir.graph import Node, Value
+from anabranch.ir.types import BOOL
+from anabranch.passes.rewriting import apply, scalar
+from anabranch.passes.simplify.algebra import simplified
+from anabranch.passes.simplify.indices import Indices
+from anabranch.primitives import effects, indexing, layout
+from anabranch.primitives import elementwise as ew
+from anabranch.tracing.replay import Replay
+from anabranch.tracing.scopes import unwrap
+
+
+class Failures:
+    """How a loop's body may fail. `are_covered` says that a guard or a flag can rule it all out."""
+
+    def __init__(self, accesses: Accesses, ranges: Ranges, anywhere: Ranges) -> None:
+        self.accesses, self._ranges, self._anywhere = accesses, ranges, anywhere
+        self.guarded: list[tuple[Node, int]] = []  # an index check, or a slice and its axis
+        self.flagged: list[Node] = []  # checks of the data, which only running the trips settles
+        self.safe_reads: list[Node] = []  # those that any trip may make, whatever its branch
+        self.are_covered = all(map(self._covers, accesses.nodes))
+        if self.flagged:  # after a failed check, a count could be anything
+            counts = (node.inputs[0] for node in accesses.nodes if node.primitive is regions.loop)
+            self.are_covered &= all(accesses.step(count) is not None for count in counts)
+        boxes: dict[Node, Sequence[Span | None]] = {
+            node: spans(node) for node in accesses.additions
+        }
+        boxes |= {array.write: array.box for array in accesses.arrays.values()}
+        for write, box in boxes.items():  # these are stored for every trip, whatever its branch
+            axes = (axis for axis, span in enumerate(box) if span)
+            self.guarded += [
+                (write, axis) for axis in axes if not anywhere.stays_inside(write, axis)
+            ]
+
+    def _covers(self, node: Node) -> bool:
+        if node.primitive in (effects.check, effects.require):
+            self.flagged.append(node)
+        elif node.primitive is indexing.checked_index:
+            self.guarded.append((node, 0))
+            return self.accesses.step(node.inputs[0]) is not None and not _varies(
+                node, self.accesses
+            )
+        elif node.primitive in (indexing.slice_, indexing.update_slice):
+            return self._covers_slice(node)
+        elif node.regions:
+            return node.primitive is not regions.call
+        else:
+            return not node.has_effects and not node.may_fail
+        return True
+
+    def _covers_slice(self, node: Node) -> bool:
+        is_safe = True
+        for axis, span in enumerate(spans(node)):
+            is_regular = self.accesses.is_regular(span)
+            is_safe &= is_regular
+            if self._anywhere.stays_inside(node, axis):
+                continue
+            is_checked = span.start.node and span.start.node.primitive is indexing.checked_index
+            if self._ranges.stays_inside(node, axis) and not (is_checked and is_regular):
+                is_safe = False
+            elif is_regular:
+                self.guarded.append((node, axis))
+            else:
+                return False
+        if is_safe and not node.primitive.update:
+            self.safe_reads.append(node)
+        return True
+
+
+def _varies(check: Node, accesses: Accesses) -> bool:
+    return accesses.step(check.inputs[1]) != 0
+
+
+class Addresses(Replay):
+    """The values of `accesses.addressing` in one trip, as they are if its checks pass."""
+
+    def __init__(self, outer: Replay, loop: Node, accesses: Accesses, index: Any) -> None:
+        super().__init__()
+        self.values.update((value, outer[value]) for value in loop.reads())
+        self.values[accesses.index] = unwrap(index)
+        self.nodes(accesses.addressing)
+
+    def node(self, node: Node, inputs: list[Value]) -> Sequence[Any]:
+        return inputs[:1] if node.may_fail else [simplified(node.primitive, inputs, node.attrs)]
+
+
+class Guard:
+    """Stages the conditions, for a loop that makes at least one trip."""
+
+    def __init__(self, outer: Replay, indices: Indices, loop: Node, failures: Failures) -> None:
+        self.outer, self.indices, self.loop, self.failures = outer, indices, loop, failures
+        self.accesses, self.count = failures.accesses, outer[loop.inputs[0]]
+        trips = 0, apply(ew.subtract, self.count, 1)
+        self.ends = [Addresses(outer, loop, self.accesses, trip) for trip in trips]
+
+    def holds(self) -> Value:
+        conditions = [self._in_range(*place) for place in self.failures.guarded]
+        for array in self.accesses.arrays.values():
+            reads = (node for node in self.accesses.nodes if node in array.outside)
+            conditions += [self._is_unwritten(read, array) for read in reads]
+        return _joined(ew.bitwise_and, conditions)
+
+    def _at_most(self, first: Any, second: Any, gap: int = 0) -> Value:
+        """first + gap <= second. Both are positions, if the rest of the guard holds."""
+        first, second = unwrap(first), unwrap(second)
+        known = self.indices.ordered(first, second, gap)
+        if known is not None:
+            return scalar(known, BOOL)
+        return apply(ew.less_equal, first, simplified(ew.subtract, [second, unwrap(gap)], {}))
+
+    def _extremes(self, start: Value) -> list[Value]:
+        """The least and the greatest that it is in any trip."""
+        ends = [addresses[start] for addresses in self.ends]
+        return ends[::-1] if (self.accesses.step(start) or 0) < 0 else ends
+
+    def _in_range(self, node: Node, axis: int) -> Value:
+        count: Any
+        if node.primitive is indexing.checked_index:
+            (start, count), extent = (node.inputs[0], 1), self.ends[0][node.inputs[1]]
+        else:
+            (start, count), extent = spans(node)[axis][:2], self._extent(node.inputs[0], axis)
+        (least, most), step = self._extremes(start), abs(self.accesses.step(start) or 1)
+        conditions = [self._at_most(0, least), self._at_most(least, most)]
+        conditions += [self._at_most(0, extent), self._at_most(most, extent, count)]
+        # The index does not go right round the integers on its way.
+        return _joined(
+            ew.bitwise_and, [*conditions, self._at_most(self.count, 4 * LONGEST // step)]
+        )
+
+    def _extent(self, array: Value, axis: int) -> Value:
+        extent = array.tensor_type.shape[axis]
+        if isinstance(extent, int):
+            return unwrap(extent)
+        holders = [*self.loop.reads(), *self.loop.regions[0].captures]
+        holder = next(v for v in holders if extent in getattr(v.type, "shape", ()))
+        return apply(layout.size, self.outer[holder], axis=holder.tensor_type.shape.index(extent))
+
+    def _is_unwritten(self, read: Node, array: Written) -> Value:
+        """Whether, along some axis, no earlier trip and not its own has written what it reads."""
+        reasons = []
+        for axis, (box, span) in enumerate(zip(array.box, spans(read), strict=True)):
+            if box is None or not self.accesses.is_regular(span):
+                continue
+            reasons += [self._lies_before(span, box), self._lies_before(box, span)]
+            step = self.accesses.step(box.start)
+            if axis == array.axis and step and step == self.accesses.step(span.start):
+                reasons.append(self._lies_ahead(read, span, box, step))
+        return _joined(ew.bitwise_or, reasons)
+
+    def _lies_before(self, first: Span, second: Span) -> Value:
+        assert isinstance(first.length, int)
+        ends = self._extremes(first.start)[1], self._extremes(second.start)[0]
+        return self._at_most(*ends, first.length)
+
+    def _lies_ahead(self, read: Node, span: Span, box: Span, step: int) -> Value:
+        """For a read that moves with the box. One made before any write may share its place."""
+        assert isinstance(span.length, int)
+        here, written = self.ends[0][span.start], self.ends[0][box.start]
+        is_first = read.inputs[0] in self.accesses.body.params
+        forms = self.accesses.form(span.start), self.accesses.form(box.start)
+        distance = forms[0] and forms[1] and forms[0] - forms[1]
+        if span.length == 1 and distance and not distance.terms and distance.constant % step:
+            return scalar(True, BOOL)  # it falls between the boxes
+        if (step > 0) != self.loop.attrs["reverse"]:
+            return self._at_most(written, here, 1 - is_first)
+        return self._at_most(here, written, span.length - is_first)
+
+
+def _joined(connective: Any, conditions: Iterable[Value]) -> Value:
+    result = scalar(connective is ew.bitwise_and, BOOL)
+    for condition in dict.fromkeys(conditions):
+        result = simplified(connective, [result, condition], {})
+    return result
