@@ -15,6 +15,7 @@ import numpy as np
 from anabranch.cli.interface import Interface, Port
 from anabranch.cli.terminal import say
 from anabranch.dataflow.compiling import Array
+from anabranch.dataflow.halves import HALVES, widened
 from anabranch.dataflow.strings import STRING
 from anabranch.drawing.picture import type_text
 from anabranch.ir.types import DTYPES, is_bool, is_float
@@ -50,14 +51,14 @@ def with_missing_feeds(
 
 def _made_up(port: Port) -> Array:
     dtype, shape = port.tensor.dtype, [1 if size is None else size for size in port.shape or ()]
-    if dtype not in (*DTYPES, STRING):
+    if dtype not in (*DTYPES, *HALVES, STRING):
         raise ValueError(f"{port.name!r} is a {dtype}, which cannot be fed")
     array = (
         np.full(shape, b"", STRING)
         if dtype == STRING
         else np.full(shape, not is_bool(dtype), dtype)
     )
-    if is_float(dtype):
+    if is_float(widened(dtype)):
         array[...] = np.random.default_rng(0).random(shape)
     say(f"Made up {describe(port.name, array)}")
     return array

@@ -15,6 +15,7 @@ from anabranch.cli.terminal import table
 from anabranch.dataflow.drawing import changing_variables
 from anabranch.dataflow.frames import analyse
 from anabranch.dataflow.functionalizing import functionalize
+from anabranch.dataflow.halves import HALVES, widened
 from anabranch.dataflow.missing import find_missing
 from anabranch.dataflow.nodes import Kind, Node, Output, Shape, Slot, Subgraph, all_subgraphs
 from anabranch.dataflow.pruning import prune
@@ -108,7 +109,7 @@ def _fill_variables(interface: Interface, nodes: list[Node]) -> list[str]:
     state.init_ops.clear()
     unset = [slot for slot in _variables(nodes) if state.cell(slot) is None]
     for slot in unset:
-        if slot.dtype in DTYPES and slot.shape is not None:
+        if widened(slot.dtype) in DTYPES and slot.shape is not None:
             state.set(slot, np.zeros([size or 0 for size in slot.shape], slot.dtype))
     return [slot.name for slot in unset if slot not in initialized]
 
@@ -168,7 +169,9 @@ def _try_compiling(
 ) -> tuple[bool | None, str, Computation | None]:
     """Compiles it for inputs of any size. None means that it depends on the feeds."""
     ports = [port for port in inputs if not port.is_optional or inputs[port] != port.shape]
-    if not all(dtypes[port] is not None and dtypes[port] in (*DTYPES, STRING) for port in ports):
+    if not all(
+        dtypes[port] is not None and dtypes[port] in (*DTYPES, *HALVES, STRING) for port in ports
+    ):
         return None, "an input is neither numbers nor strings, or its type is unknown", None
     fed, fetches = ([port.tensor for port in group] for group in (ports, interface.outputs))
     pruned = PrunedGraph(fed, fetches, [], state_of(interface.session), "native")

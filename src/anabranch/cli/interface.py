@@ -11,6 +11,7 @@ from typing import Any
 from anabranch.analysis.queries import reachable
 from anabranch.dataflow.frames import analyse
 from anabranch.dataflow.graph import Graph, table_of
+from anabranch.dataflow.halves import widened
 from anabranch.dataflow.nodes import ROUTING, Kind, Node, Output, Shape, Subgraph
 from anabranch.dataflow.pruning import prune
 from anabranch.dataflow.session import Session
@@ -143,7 +144,9 @@ def infer_outputs(graph: Graph) -> list[Output]:
         for source in node.predecessors():
             readers[source].append(node)
     read = {tensor.node for node in nodes if node.type != "_Retval" for tensor in node.inputs}
-    inputs = [node for node in nodes if _is_input(node) and node.outputs[0].dtype in DTYPES]
+    inputs = [
+        node for node in nodes if _is_input(node) and widened(node.outputs[0].dtype) in DTYPES
+    ]
     fed = reachable(inputs, readers)
     ends = {node for node in nodes if node.kind in (Kind.MERGE, Kind.EXIT)}
     inside = reachable([node for node in nodes if node.kind is Kind.SWITCH], readers, barred=ends)
@@ -175,4 +178,4 @@ def _numeric_outputs(node: Node) -> list[Output]:
     if node.kind is Kind.MISSING:
         return [node.output_of_missing(0)]
     outputs = node.outputs[:1] if node.kind is Kind.MERGE else node.outputs
-    return [tensor for tensor in outputs if tensor.dtype is None or tensor.dtype in DTYPES]
+    return [tensor for tensor in outputs if tensor.dtype is None or widened(tensor.dtype) in DTYPES]

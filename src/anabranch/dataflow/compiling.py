@@ -15,6 +15,7 @@ from anabranch.api.computation import Computation, TensorSpec
 from anabranch.api.function import function
 from anabranch.arrays.devices import placed_on
 from anabranch.dataflow.evaluation import MissingOpsError, Run, in_order
+from anabranch.dataflow.halves import widened
 from anabranch.dataflow.nodes import Shape, Slot, Subgraph, communicates, makes_strings
 from anabranch.dataflow.strings import Host, is_string
 from anabranch.dataflow.values import read
@@ -181,7 +182,7 @@ class Compiler:
             return results
 
         specs = [
-            TensorSpec(shape, INT64 if is_string(x.dtype) else x.dtype)
+            TensorSpec(shape, INT64 if is_string(x.dtype) else widened(x.dtype))
             for at, (x, shape) in enumerate(zip(arguments, shapes, strict=True))
             if at not in constants
         ]

@@ -5,6 +5,7 @@ from functools import cache, partial
 from typing import Any, TypeVar
 
 from anabranch.arrays.effects import require
+from anabranch.dataflow.halves import widened
 from anabranch.dataflow.nodes import BOOL, Kind, Node, Slot, Subgraph
 from anabranch.dataflow.strings import Host, is_string
 from anabranch.dataflow.structured import run_branches, run_loop
@@ -166,7 +167,7 @@ def in_order(run: Run, subgraph: Subgraph, arguments: Sequence[Any]) -> list[Any
 
 def constant_tensor(array: Any) -> Tensor:
     """Wraps an array that nothing will change, without copying it."""
-    return from_array(array.astype(to_dtype(array.dtype), order="C", copy=False))
+    return from_array(array.astype(to_dtype(widened(array.dtype)), order="C", copy=False))
 
 
 def scalar_predicate(node: Node, value: Any) -> Tensor:

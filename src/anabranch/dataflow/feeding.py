@@ -7,6 +7,7 @@ import numpy as np
 from anabranch import arrays as xp
 from anabranch.arrays.effects import require
 from anabranch.dataflow.compiling import Array
+from anabranch.dataflow.halves import rounded_to, widened
 from anabranch.dataflow.nodes import Kind, Output, Shape
 from anabranch.dataflow.strings import STRING, is_string, strings
 from anabranch.dataflow.values import fit_shape
@@ -59,20 +60,20 @@ def _converted(value: Any, name: str, dtype: Any) -> Array:
     array = np.asarray(value.read_value() if hasattr(value, "read_value") else value)
     if dtype is None:  # an output of an op that is not implemented
         dtype = array.dtype
-    if dtype not in DTYPES:
+    if widened(dtype) not in DTYPES:
         raise UnsupportedError(f"{name!r} is a {dtype}, which cannot be fed")
-    if not (is_exact(array.dtype) or is_float(array.dtype)):
+    if not (is_exact(array.dtype) or is_float(widened(array.dtype))):
         raise TypeError(f"{name!r} takes {dtype}, found {array.dtype}")
     with np.errstate(all="ignore"):
         converted = array.astype(dtype)
-    if not is_float(dtype) and not np.array_equal(converted, array):
+    if not is_float(widened(dtype)) and not np.array_equal(converted, array):
         raise TypeError(f"{name!r} takes {dtype}, which cannot hold the {array.dtype} values given")
     return converted
 
 
 def feed_tensor(value: Any, fed: Output) -> Tensor:
-    dtype, shape = declared(fed)
-    tensor = to_tensor(value)
+    own, shape = declared(fed)
+    dtype, tensor = widened(own), to_tensor(value)
     if dtype is None:
         dtype = tensor.dtype
     if dtype not in DTYPES:
@@ -83,4 +84,4 @@ def feed_tensor(value: Any, fed: Output) -> Tensor:
     if not is_float(dtype) and dtype != tensor.dtype:
         message = "{} takes {}, which cannot hold the values given"
         converted = require(converted == tensor, converted, message, repr(fed.name), str(dtype))
-    return fit_shape(converted, shape, repr(fed.name))
+    return fit_shape(rounded_to(converted, own), shape, repr(fed.name))

@@ -11,7 +11,9 @@ from anabranch.api.computation import Computation
 from anabranch.dataflow.compiling import Array, Compiler, fetched
 from anabranch.dataflow.evaluation import MissingOpsError, Run, constant_tensor, in_order
 from anabranch.dataflow.executor import Executor
+from anabranch.dataflow.feeding import declared
 from anabranch.dataflow.functionalizing import functionalize
+from anabranch.dataflow.halves import is_half, widened
 from anabranch.dataflow.missing import find_missing, missing_error
 from anabranch.dataflow.nodes import (
     Kind,
@@ -60,6 +62,8 @@ class PrunedGraph:
         self._writes = any(x.writes for x in operations)
         self._changes_state = self._writes or any(slot.hidden for slot in self._slots)
         self._unfed = [node.name for node in self.subgraph.nodes if node.kind is Kind.PLACEHOLDER]
+        ends = [*(declared(x)[0] for x in fed), *(x.dtype for x in fetches)]
+        self._has_halves = any(dtype is None or is_half(dtype) for dtype in ends)
         self._executor = Executor()
         self._structured: Subgraph | None = None
         self._compiler: Compiler | None = None
@@ -68,6 +72,8 @@ class PrunedGraph:
     def run(self, feeds: list[Array]) -> list[Array]:
         """Variables change only if the whole run succeeds."""
         self._expect_feeds()
+        if self._has_halves:
+            feeds = [x.astype(widened(x.dtype), copy=False) for x in feeds]
         try:
             with self._state.locked() if self._changes_state else _UNLOCKED:
                 if self._engine == "reference":
@@ -78,6 +84,9 @@ class PrunedGraph:
                     self._state.set_all(changes)
         except MissingOpsError as error:
             raise missing_error(self.subgraph, error) from None
+        if self._has_halves:
+            pairs = zip(results, self.subgraph.results, strict=True)
+            return [x.astype(tensor.dtype) if is_half(tensor.dtype) else x for x, tensor in pairs]
         return results
 
     def as_function(self) -> Callable[[Sequence[Tensor]], list[Tensor]]:

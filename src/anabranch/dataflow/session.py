@@ -15,6 +15,7 @@ from anabranch.dataflow.compiling import Array
 from anabranch.dataflow.conversion import with_values
 from anabranch.dataflow.feeding import declared, feed_array, feed_tensor, feedable
 from anabranch.dataflow.graph import Graph, table_of
+from anabranch.dataflow.halves import widened
 from anabranch.dataflow.nodes import Kind, Names, Node, Output, Shape
 from anabranch.dataflow.recording.handles import GraphTensor, Op, node_of, output_of, recorder_of
 from anabranch.dataflow.running import PrunedGraph, run_initializer
@@ -133,7 +134,10 @@ class Session:
             value = None
             if node.kind is Kind.VARIABLE and node.operation.slot is not None:
                 value = self._state.value(node.operation.slot)
-            elif node.kind is Kind.CONSTANT and is_float(node.outputs[0].dtype):
+                value = (
+                    None if value is None else value.astype(node.operation.slot.dtype, copy=False)
+                )
+            elif node.kind is Kind.CONSTANT and is_float(widened(node.outputs[0].dtype)):
                 value = node.operation.attrs["value"]
             if value is not None:
                 found[node.outputs[0].name] = value.copy()
@@ -142,7 +146,10 @@ class Session:
     def with_weights(self, mapping: Mapping[Any, Any]) -> Session:
         """A session on a copy of the graph, in which these constants or variables are replaced."""
         self._initialize()
-        values = {slot: cell.content.constant for slot, cell in self._state.cells.items()}
+        values = {
+            slot: cell.content.constant.astype(slot.dtype, copy=False)
+            for slot, cell in self._state.cells.items()
+        }
         constants: dict[str, Array] = {}
         for key, given in mapping.items():
             tensor = self._tensor(key)

@@ -13,6 +13,7 @@ import numpy as np
 from anabranch import arrays as xp
 from anabranch.arrays.control import choose
 from anabranch.arrays.effects import check, require
+from anabranch.dataflow.halves import rounded_to
 from anabranch.dataflow.nodes import Slot
 from anabranch.ir.graph import Value
 from anabranch.ir.types import ListType, TensorType, Type
@@ -116,7 +117,7 @@ class Store:
 
     def write(self, value: Tensor) -> None:
         self.is_written = True
-        self.cell.write(value)
+        self.cell.write(rounded_to(value, self.slot.dtype))
         if self.initialized is not None:
             self.initialized.write(np.True_)
 

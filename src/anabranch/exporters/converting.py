@@ -8,6 +8,7 @@ from anabranch.api.computation import TensorSpec
 from anabranch.api.function import function
 from anabranch.dataflow.feeding import declared, feed_array, feedable
 from anabranch.dataflow.graph import table_of
+from anabranch.dataflow.halves import widened
 from anabranch.dataflow.missing import find_missing
 from anabranch.dataflow.nodes import Kind, Output, Subgraph
 from anabranch.dataflow.pruning import prune
@@ -85,7 +86,7 @@ def dtypes_taken(subgraph: Subgraph) -> list[Any]:
 
 def _spec(tensor: Output, shape: Shape | None, taken_as: Any) -> TensorSpec:
     dtype, own = declared(tensor)
-    dtype = taken_as if dtype is None else dtype
+    dtype = widened(taken_as if dtype is None else dtype)
     if dtype is None:
         raise UnsupportedError(
             f"the dtype of {tensor.name!r} is unknown, as its op is not implemented. Cut the graph"

@@ -149,6 +149,17 @@ def spelling_with_its_loss(tf, root, folder):
     return spell, [SENTENCES[2:]]
 
 
+@model
+def readings_in_bfloat16(tf, root, folder):
+    root.kernel = tf.Variable(tf.cast(weights(tf, 3, 2), tf.bfloat16))
+
+    def score(x):
+        fields = tf.strings.to_number(tf.strings.split(x, ",")).to_tensor(shape=[None, 3])
+        return tf.cast(tf.nn.relu(tf.cast(fields, tf.bfloat16) @ root.kernel), tf.float32)
+
+    return score, [["1.5,-2,0.3", "7"]]
+
+
 @pytest.mark.parametrize("name", MODELS)
 def test_a_saved_model_answers_as_in_tensorflow(tf, name, tmp_path):
     root = tf.Module()

@@ -1,5 +1,6 @@
 """Turns one node's record into the `Operation` that the graph's passes work with."""
 
+import re
 from collections.abc import Callable, Sequence, Set
 from dataclasses import dataclass, field
 from functools import partial
@@ -8,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from anabranch.dataflow.evaluation import Run
+from anabranch.dataflow.halves import HALVES, is_half, rounded_to
 from anabranch.dataflow.nodes import RANDOM_STATE, Kind, Node, Operation, Slot
 from anabranch.dataflow.strings import is_string
 from anabranch.importers.tensorflow import host as tensorflow_host
@@ -39,9 +41,11 @@ from anabranch.tracing.tensor import Tensor
 
 # Importing them fills OPS.
 FAMILIES = (*tensorflow_ops.FAMILIES, *tensorflow_state.FAMILIES, *tensorflow_host.FAMILIES)
-_NUMERIC = frozenset(DTYPES)
+_NUMERIC = frozenset(DTYPES) | HALVES
 _STORABLE = _NUMERIC | {VARIANT, STRING}
 _CARRIED = _STORABLE | {RESOURCE}
+# What these give depends on the layout or the range of the type, so float32 cannot stand in.
+_NOT_FOR_HALVES = re.compile(r"Bitcast|NextAfter|.*Segment(Max|Min)|.*(Uniform|dNormal|mNormal)")
 _STORED = ("dtype", "element_dtype")  # attributes that say what a variable or an array holds
 _LAST_PRODUCER_WITHOUT_UNKNOWN_RANK = 21
 
@@ -81,6 +85,7 @@ def interpret_record(record: NodeRecord, model: Model) -> Meaning:
         return _missing(kernel.refusal, kernel)
     stored = [kernel.attrs[name] for name in _STORED if name in kernel.attrs]
     has_strings = any(map(is_string, (*types, *stored)))
+    has_halves = any(map(is_half, (*types, *stored)))
     if has_strings and record.op in STRING_FORMS:
         kernel = STRING_FORMS[record.op].configure(record.attrs)
     elif record.op in STRUCTURAL:
@@ -92,6 +97,8 @@ def interpret_record(record: NodeRecord, model: Model) -> Meaning:
     allowed = _CARRIED if name in TRAITS else _NUMERIC
     if name in MOVING_OPS or name in SHAPES:
         allowed = _NUMERIC | {STRING}
+    if name in SHAPES or "Table" in name or _NOT_FOR_HALVES.match(name):
+        allowed -= HALVES
     refused = [x for x in types if not _is_in(x, allowed)]
     refused += [x for x in stored if not _is_in(x, _STORABLE)]
     if refused:
@@ -99,8 +106,10 @@ def interpret_record(record: NodeRecord, model: Model) -> Meaning:
     if name in SHAPES:
         function = on_host(kernel)
     else:
-        keeps_types = not has_strings or TRAITS.get(name, {}).get("on_host")
+        keeps_types = not (has_strings or has_halves) or TRAITS.get(name, {}).get("on_host")
         function = _function(kernel if keeps_types else on_numbers(kernel), model)
+    if has_halves and name not in MOVING_OPS and name not in TRAITS:
+        function = _rounding(function)
     fields = {"kind": Kind.COMPUTE, "function": function, **TRAITS.get(name, {})}
     if fields.pop("on_host", False):
         fields["makes_strings"] = any(map(is_string, kernel.output_types))
@@ -152,6 +161,21 @@ def _random_state(name: str, kernel: Kernel) -> Slot:
         return tensorflow_ops.initial_random_state(kernel.attrs).numpy()
 
     return Slot(name, RANDOM_STATE, None, initial, hidden=True)
+
+
+def _rounding(function: Function) -> Function:
+    def rounded(x: Any, dtype: Any) -> Any:
+        return (
+            _Unranked(rounded(x.tensor, dtype))
+            if isinstance(x, _Unranked)
+            else rounded_to(x, dtype)
+        )
+
+    def call(run: Run, node: Node, inputs: list[Any]) -> Sequence[Any]:
+        pairs = zip(function(run, node, inputs), node.outputs, strict=True)
+        return [rounded(x, output.dtype) for x, output in pairs]
+
+    return call
 
 
 @dataclass(frozen=True)

@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from anabranch.dataflow.halves import BFLOAT16
 from anabranch.importers.tensorflow.files.records import (
     STRING,
     AttributeName,
@@ -32,6 +33,7 @@ _NUMPY_TYPES: dict[str, tuple[np.dtype[Any], str]] = {
     "UINT32": (np.dtype("uint32"), "uint32_val"),
     "UINT64": (np.dtype("uint64"), "uint64_val"),
     "HALF": (np.dtype("float16"), "half_val"),
+    "BFLOAT16": (BFLOAT16, "half_val"),
     "FLOAT": (np.dtype("float32"), "float_val"),
     "DOUBLE": (np.dtype("float64"), "double_val"),
     "COMPLEX64": (np.dtype("complex64"), "scomplex_val"),

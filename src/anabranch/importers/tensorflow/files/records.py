@@ -40,7 +40,7 @@ def source_name(text: str) -> str:
 
 @dataclass(frozen=True)
 class OpaqueType:
-    """A type that NumPy lacks, named as in TensorFlow's Python: resource, variant, bfloat16."""
+    """A type that NumPy lacks, named as in TensorFlow's Python: resource, variant, qint8."""
 
     name: str
 

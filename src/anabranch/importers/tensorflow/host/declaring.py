@@ -16,6 +16,7 @@ from typing import Any
 import numpy as np
 
 from anabranch.dataflow.evaluation import Run
+from anabranch.dataflow.halves import widened
 from anabranch.dataflow.nodes import Node
 from anabranch.dataflow.strings import Array, is_string, strings
 from anabranch.importers.tensorflow.ops.registry import OPS, Kernel, Op
@@ -80,12 +81,12 @@ def string_form(
 
 
 def on_numbers(kernel: Kernel) -> Kernel:
-    """The op as it sees a tensor of strings, which is one of integers."""
+    """The op on what stands for its types: integers for strings, and float32 for half floats."""
 
     def numeric(value: Any) -> Any:
         if isinstance(value, list):
             return [*map(numeric, value)]
-        return INT64 if is_string(value) else value
+        return INT64 if is_string(value) else widened(value)
 
     return Kernel(kernel.op, {name: numeric(value) for name, value in kernel.attrs.items()})
 

@@ -9,6 +9,7 @@ from anabranch import arrays as xp
 from anabranch.arrays.control import fori_loop
 from anabranch.arrays.effects import require
 from anabranch.arrays.gathering import scatter
+from anabranch.dataflow.halves import widened
 from anabranch.dataflow.values import Reference, Store, fit_shape
 from anabranch.importers.tensorflow.ops import indexing, slices
 from anabranch.importers.tensorflow.ops.common import passing_over_nan
@@ -25,7 +26,7 @@ _WRITES_REFERENCE: dict[str, Any] = _WRITES_RESOURCE | {"forwards_reference": Tr
 
 def _store(variable: Reference, value: Tensor, validate_shape: bool) -> None:
     def write(store: Store) -> None:
-        if value.dtype != store.slot.dtype:
+        if value.dtype != widened(store.slot.dtype):
             raise ValueError(f"the variable holds {store.slot.dtype}, not {value.dtype}")
         store.write(fit_shape(value, store.slot.shape if validate_shape else None, "the value"))
 
