@@ -7,10 +7,11 @@ import anabranch as ab
 from anabranch.arrays.convolution import Window
 from anabranch.arrays.pooling import max_pool
 from anabranch.arrays.slices import pad
+from anabranch.tracing.shapes import sizes
 from helpers.exports import onnx_session
 from importers.ops.cases import CASES
 from importers.ops.table import Fixed, Setting, array_of
-from importers.ops.test_ops import ANSWERS, apply, compare
+from importers.ops.test_ops import ANSWERS, apply, as_importer, compare
 
 pytestmark = pytest.mark.peers
 
@@ -47,7 +48,7 @@ def test_a_layer_is_one_op_with_the_same_answer(layer, unknown_sizes, tmp_path):
             return apply(case, [*inputs[:at], x, *inputs[at + 1 :]])
 
         unknown = unknown_sizes and not case.static and ANSWERS[case.key]["outputs"][0].size > 0
-        results, ops = exported(function, [inputs[at]], unknown, tmp_path / "m.onnx")
+        results, ops = exported(as_importer(function), [inputs[at]], unknown, tmp_path / "m.onnx")
         compare(case, results)
         written |= ops
     assert layer in written
@@ -57,6 +58,7 @@ def test_the_derivatives_of_a_layer_are_exported_too(tmp_path):
     case = next(case for case in CASES if case.op == "Conv2D")
     x, filter = map(array_of, case.inputs)
 
+    @as_importer
     def layer(x):
         return apply(case, [x, filter])[0]
 
@@ -77,7 +79,7 @@ def test_padding_is_one_op(tmp_path):
 
 def test_an_input_that_is_smaller_than_the_window_fails_and_gives_no_wrong_shape(tmp_path):
     def pool(x):
-        return max_pool(x, [Window(ab.shape(x)[1], 3, 2, 1, 0, 0)])
+        return max_pool(x, [Window(sizes(x)[1], 3, 2, 1, 0, 0)])
 
     with pytest.raises(Exception, match="too small for a window of 3"):
-        exported(pool, [np.ones((1, 2, 1), "f")], True, tmp_path / "m.onnx")
+        exported(as_importer(pool), [np.ones((1, 2, 1), "f")], True, tmp_path / "m.onnx")

@@ -237,7 +237,7 @@ def test_a_gradient_through_loops_and_vmap(agrees):
         (lambda x, i: bind(indexing.update_slice, x, x[:1], i, steps=(1,), mode="set"), 2, -2),
         (lambda x, i: bind(indexing.slice_, x, 0, i, steps=(1,)), 3, -1),
         (lambda x, i: bind(layout.reshape, x, i), 3, -1),
-        (lambda x, i: x // i, 1, 0),
+        (lambda x, i: ab.floor_divide(x, i), 1, 0),
         (lambda x, i: List.empty(TensorType(x.dtype, ())).set(1, x[0]).get(i), 1, 0),
         (lambda x, i: List.empty().set(i, x).length(), 1, -1),
     ],

@@ -4,8 +4,9 @@ import numpy as np
 import pytest
 
 import anabranch as ab
+from anabranch import arrays as xp
 from importers.ops.table import THOROUGH, array_of, weights_of
-from importers.ops.test_ops import ANSWERS, FAMILIES, apply
+from importers.ops.test_ops import ANSWERS, FAMILIES, apply, as_importer
 
 # TensorFlow's gradient of these is not the derivative by each input, so differences are the oracle.
 BY_DIFFERENCES = (
@@ -33,9 +34,9 @@ def weighted_sum(case):
 
     def total(varied):
         outputs = apply(case, [varied.get(at, array_of(x)) for at, x in enumerate(case.inputs)])
-        return sum(ab.sum(outputs[at] * weight) for at, weight in weights.items())
+        return sum(xp.sum(outputs[at] * weight) for at, weight in weights.items())
 
-    return total
+    return as_importer(total)
 
 
 def differences(total, at, x, step=1 / 64):

@@ -6,8 +6,10 @@ import numpy as np
 import pytest
 
 import anabranch as ab
+from anabranch import arrays as xp
 from anabranch.importers.tensorflow.ops import OPS, initial_random_state
 from anabranch.tracing.cells import Cell
+from anabranch.tracing.tensor import to_tensor
 from importers.ops.cases import CASES
 from importers.ops.table import (
     THOROUGH,
@@ -37,8 +39,13 @@ def kernel_of(case):
     return OPS[case.op].configure({name: attribute(value) for name, value in attrs.items()})
 
 
+def as_importer(function):
+    """`function` as code of the package, which gets plain tensors and is run, not captured."""
+    return eval("lambda *args: function(*args)", {"__name__": "anabranch", "function": function})
+
+
 def apply(case, inputs):
-    kernel, inputs = kernel_of(case), [ab.asarray(x) for x in inputs]
+    kernel, inputs = kernel_of(case), [to_tensor(x) for x in inputs]
     if "state" not in kernel.op.context:
         return kernel(*inputs)
     state = Cell(initial_random_state(kernel.attrs))
@@ -94,8 +101,10 @@ def run_compiled(cases, engine, open_sizes):
         shapes[:] = [[output.shape for output in each] for each in outputs]
         return outputs
 
-    compiled = ab.function(everything, input_signature=list(specs.values()), engine=engine)
-    return compiled(*(array_of(cases[i].inputs[j]) for i, j in specs)), shapes
+    compiled = ab.function(
+        as_importer(everything), input_signature=list(specs.values()), engine=engine
+    )
+    return compiled(*(array_of(cases[i].inputs[j]).copy() for i, j in specs)), shapes
 
 
 @pytest.mark.parametrize("family", FAMILIES)
@@ -139,13 +148,14 @@ def test_only_ops_whose_sizes_depend_on_data_lose_known_sizes():
     _, shapes = run_compiled(cases, "reference", open_sizes=False)
     losing = {case.op for case, each in zip(cases, shapes, strict=True) if None in sum(each, ())}
     by_data = ("Unique", "Segment", "SparseSegment", "SparseFill", "Ragged", "NonMax", "CTC")
-    by_data += ("Where", "DenseToDenseSet", "ListDiff", "Dynamic", "ParallelDynamic", "SparseSlice")
+    by_data += ("Where", "DenseToDenseSet", "ListDiff", "Dynamic", "ParallelDynamic")
+    by_data += ("SparseSlice", "SparseBincount")
     assert {op for op in losing if not op.startswith(by_data)} == set()
 
 
 def test_known_sizes_survive_shape_arithmetic():
     def call(name, *inputs, **attrs):
-        inputs = [ab.asarray(x, ab.int32) if isinstance(x, int | list) else x for x in inputs]
+        inputs = [xp.asarray(x, xp.int32) if isinstance(x, int | list) else x for x in inputs]
         return OPS[name].function(*inputs, **attrs)
 
     shapes = []
@@ -153,12 +163,14 @@ def test_known_sizes_survive_shape_arithmetic():
     def model(x):
         shape = call("Shape", x)
         batch, nothing = shape[0], shape[:0]
-        flat = call("Reshape", x, ab.concat([nothing, call("Prod", shape[:2], 0)[None], shape[2:]]))
-        wider = ab.stack([ab.stack([batch, 0]), *ab.asarray([[0, 0], [1, 1]], ab.int32)])
-        back = call("Reshape", flat, ab.stack([batch, -1]))
+        flat = call("Reshape", x, xp.concat([nothing, call("Prod", shape[:2], 0)[None], shape[2:]]))
+        wider = xp.stack([xp.stack([batch, 0]), *xp.asarray([[0, 0], [1, 1]], xp.int32)])
+        back = call("Reshape", flat, xp.stack([batch, -1]))
         shapes.extend([flat.shape, call("Pad", x, wider).shape, back.shape])
 
-    ab.function(model, input_signature=[ab.TensorSpec([None, 3, 4], ab.float32)]).trace()
+    ab.function(
+        as_importer(model), input_signature=[ab.TensorSpec([None, 3, 4], ab.float32)]
+    ).trace()
     assert shapes == [(None, 4), (None, 3, 6), (None, 12)]
 
 
