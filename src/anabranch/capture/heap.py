@@ -66,6 +66,7 @@ class Store:
         self.subject = subject
         self.born = tick()
         self.links: dict[Store, Any] = {}  # True, a bool tensor or PARTLY
+        self.same_memory: dict[Store, Any] = {}  # the flags of PARTLY links, where they are known
         self.spoilt: Any = ABSENT
 
     def get(self, key: Any) -> Any:
@@ -260,6 +261,11 @@ class Heap:
         first.links[second] = second.links[first] = flag
         self._links.append((first, second))
 
+    def link_views(self, first: Store, second: Store, flag: Any) -> None:
+        """For buffers that lie in the same memory, at their placements, if `flag` holds."""
+        self.link(first, second, PARTLY)
+        first.same_memory[second] = second.same_memory[first] = flag
+
     def link_partly(self, store: Store, source: Store) -> None:
         for other in [source, *source.links]:
             if other is not store:
@@ -283,6 +289,7 @@ class Heap:
             for store, other in pair, pair[::-1]:
                 if store.born < since.time:
                     store.links.pop(other, None)
+                    store.same_memory.pop(other, None)
         del self._writes[since.writes :], self._links[since.links :]
         self._latest_checkpoint = tick()
 

@@ -7,6 +7,7 @@ differs between paths becomes a new store, linked to each older one that it may 
 
 from __future__ import annotations
 
+import enum
 from collections.abc import Hashable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
@@ -40,6 +41,7 @@ from anabranch.capture.objects import (
     store_of,
     tuple_like,
 )
+from anabranch.capture.placements import Placement, placement_of, placement_of_view
 from anabranch.capture.values import C_ORDER, ELEMENTS, Array, Buffer, Scalar
 from anabranch.ir.types import BOOL, DTYPES, INT64, TensorType, is_float, is_integer
 from anabranch.support import tree
@@ -110,6 +112,7 @@ class _Detached:
 
 
 _WHOLE = ("array", ())
+_MEMORY, _PLACED = ("memory",), ("memory", "placed")
 
 
 def _parts(value: Any, path: Path) -> _Parts:
@@ -120,12 +123,12 @@ def _parts(value: Any, path: Path) -> _Parts:
     if isinstance(value, Array):
         return _array_parts(value)
     if isinstance(value, Buffer):
-        order = value.order() if value.order() == C_ORDER else Unusable("")
-        return _Parts(("memory",), [path.get(value, ELEMENTS), order], source=(value, False))
+        return _memory_parts(value, path, is_placed=value.placement is not None)
     if isinstance(value, _Detached):
         array, memory = value.array, path.get(value.array.buffer, ELEMENTS)
         elements = memory if isinstance(memory, Unusable) else views.read(memory, array.steps)
-        return _Parts(("memory",), [elements, Unusable("")], source=(array.buffer, True))
+        children = [elements, Unusable(""), *placement_of_view(array).integers()]
+        return _Parts(_PLACED, children, source=(array.buffer, True))
     if isinstance(value, Draws):
         return _Parts(("stream", type(value)), [value.handle])
     if isinstance(value, TensorArray):
@@ -142,6 +145,13 @@ def _parts(value: Any, path: Path) -> _Parts:
     ]
     children = [path.get(store, key) for key in keys]
     return _Parts(("object", type(value), tuple(keys)), children, value, (store, False))
+
+
+def _memory_parts(buffer: Buffer, path: Path, is_placed: bool) -> _Parts:
+    order = C_ORDER if buffer.order() == C_ORDER else Unusable("")
+    integers = placement_of(buffer).integers() if is_placed else []
+    children = [path.get(buffer, ELEMENTS), order, *integers]
+    return _Parts(_PLACED if is_placed else _MEMORY, children, source=(buffer, False))
 
 
 def _array_parts(array: Array) -> _Parts:
@@ -173,7 +183,10 @@ def _composed(node: Node, children: list[Any]) -> Any:
         case "maybe":
             return children[1] if children[0] is True else Maybe(*children)
         case "memory":
-            return Buffer(*children)
+            made = Buffer(*children[:2])
+            if node.form == _PLACED:
+                made.placement = Placement.of_integers(list(map(as_size, children[2:])))
+            return made
         case "stream":
             return node.form[1](*children)
         case "tensor array":
@@ -306,6 +319,12 @@ def widened(template: Template, value: Any, path: Path, depth: int = 0) -> Templ
     if parts.form != template.form and parts.form[0] == template.form[0] == "array":
         template = _detached(template)
         parts = _fitted(template, _snapshot(value), path)
+    if (template.form, parts.form) == (_MEMORY, _PLACED):
+        integers = (None,) * (len(parts.children) - len(template.children))
+        template = Node(_PLACED, template.children + integers, None)
+    if parts.form == template.form == _PLACED and len(parts.children) != len(template.children):
+        widened(template.children[0], parts.children[0], path)  # for its error about the ranks
+        raise Mismatch(": arrays of different ranks")
     if parts.form != template.form:
         raise Mismatch(f": {_described(template.form)} against {_described(parts.form)}")
     pairs = list(zip(template.children, parts.children, strict=True))
@@ -317,7 +336,7 @@ def widened(template: Template, value: Any, path: Path, depth: int = 0) -> Templ
 def _detached(view: Node) -> Node:
     """For views that differ in kind. Widening by every path again fills in the rest."""
     elements = Leaf(Kind(TensorType(view.model.dtype, (None,) * view.model.ndim)), is_bare=True)
-    return Node(_WHOLE, (Node(("memory",), (elements, Unusable("")), None), view.children[1]), None)
+    return Node(_WHOLE, (Node(_MEMORY, (elements, Unusable("")), None), view.children[1]), None)
 
 
 def _fitted(node: Node, value: Any, path: Path) -> _Parts:
@@ -328,6 +347,8 @@ def _fitted(node: Node, value: Any, path: Path) -> _Parts:
         return _Parts(("number",), ())
     if node.form == _WHOLE and isinstance(value, Array) and value.steps:
         return _Parts(_WHOLE, [_Detached(value), value.is_writeable])
+    if node.form == _PLACED and isinstance(value, Buffer):
+        return _memory_parts(value, path, is_placed=True)
     parts = _parts(value, path)
     if node.form[0] == "object" and parts.form[:2] == node.form[:2]:  # attributes, in any order
         names = dict(zip(parts.form[2], parts.children, strict=True))
@@ -377,11 +398,22 @@ def _operand(leaf: Leaf, value: Any, path: Path) -> Any:
     return converted
 
 
-def _relation(first: Source, second: Source) -> Any:
-    """Whether they are one store: False, True, a bool tensor, or PARTLY."""
+class _Sharing(enum.IntEnum):
+    """What the flag of a link says."""
+
+    EXACT = enum.auto()  # that they are one store
+    VIEWS = enum.auto()  # that they lie in the same memory
+    UNKNOWN = enum.auto()  # there is no flag
+
+
+def _relation(first: Source, second: Source) -> tuple[_Sharing, Any]:
     (a, a_is_view), (b, b_is_view) = first, second
-    link = True if a is b else a.links.get(b, b.links.get(a, False))
-    return PARTLY if link is not False and (a_is_view or b_is_view) else link
+    flag = True if a is b else a.links.get(b, b.links.get(a, False))
+    if flag is PARTLY:
+        flag = a.same_memory.get(b, b.same_memory.get(a, PARTLY))
+        return _Sharing.UNKNOWN if flag is PARTLY else _Sharing.VIEWS, flag
+    is_of_views = flag is not False and (a_is_view or b_is_view)
+    return _Sharing.VIEWS if is_of_views else _Sharing.EXACT, flag
 
 
 class Layout:
@@ -389,7 +421,7 @@ class Layout:
 
     def __init__(self) -> None:
         self.templates: dict[Place, Template] = {}
-        self.links: dict[tuple[Slot, Slot | Store], bool] = {}  # whether a flag tells, or PARTLY
+        self.links: dict[tuple[Slot, Slot | Store], _Sharing] = {}
         self.made: dict[Slot, Store] = {}
 
     def split(self, values: dict[Place, Any], path: Path) -> tuple[list[Any], dict[Slot, Source]]:
@@ -432,16 +464,17 @@ class Layout:
             ]
             for other in others:
                 pair = (other, slot) if (other, slot) in self.links else (slot, other)
-                is_exact = self._relation(pair, sources) is not PARTLY
-                self.links[pair] = self.links.get(pair, True) and is_exact
+                sharing = self._relation(pair, sources)[0]
+                self.links[pair] = max(self.links.get(pair, sharing), sharing)
         return self.links != before
 
     def _relation(self, pair: tuple[Slot, Slot | Store], sources: dict[Slot, Source]) -> Any:
         ends = [(end, False) if isinstance(end, Store) else sources.get(end) for end in pair]
-        return ends[0] is not None and ends[1] is not None and _relation(ends[0], ends[1])
+        return _relation(ends[0], ends[1]) if ends[0] and ends[1] else (_Sharing.EXACT, False)
 
     def flags(self, sources: dict[Slot, Source]) -> list[Any]:
-        return [self._relation(pair, sources) for pair, is_exact in self.links.items() if is_exact]
+        pairs = [pair for pair, sharing in self.links.items() if sharing != _Sharing.UNKNOWN]
+        return [self._relation(pair, sources)[1] for pair in pairs]
 
     def build(self, operands: Iterator[Any]) -> dict[Place, Any]:
         """The value of each place, from what `split` and `flags` gave."""
@@ -465,11 +498,12 @@ class Layout:
 
         values = {place: visit(template, (place,)) for place, template in self.templates.items()}
         active.heap.has_stand_ins |= any(isinstance(v, Unusable | Maybe) for v in values.values())
-        for (slot, other), is_exact in self.links.items():
-            flag = next(operands) if is_exact else PARTLY
+        for (slot, other), sharing in self.links.items():
+            flag = PARTLY if sharing == _Sharing.UNKNOWN else next(operands)
             first, second = (e if isinstance(e, Store) else self.made.get(e) for e in (slot, other))
             if first and second and flag is not False:
-                active.heap.link(first, second, flag)
+                link = active.heap.link_views if sharing == _Sharing.VIEWS else active.heap.link
+                link(first, second, flag)
         return values
 
 

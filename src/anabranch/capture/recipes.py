@@ -45,6 +45,7 @@ from anabranch.capture.objects import (
     target_of,
     tuple_like,
 )
+from anabranch.capture.placements import Placement, host_positions
 from anabranch.capture.values import ELEMENTS, Array, Buffer, Scalar
 from anabranch.ir.types import DTYPES
 from anabranch.support import tree
@@ -270,7 +271,7 @@ class Packer:
                 continue
             if flag is not PARTLY:
                 found.append((self.output(flag), self._packed.get(other) or recipe_of(other)))
-            elif self.use is Use.STORED:
+            elif self.use is Use.STORED and other not in store.same_memory:
                 raise Refusal(
                     "this array is kept after the call, and may share memory with another in a way"
                     " that depends on its layout or on the path taken. Keep a .copy()."
@@ -283,7 +284,7 @@ class Packer:
         is_alone &= all(flag is PARTLY for flag in buffer.links.values())
         if self.is_for_a_callback:
             return Output(self.output(array))
-        if array.steps and is_alone:
+        if array.steps and is_alone and not self._sharing_memory(buffer):
             if buffer in self._packed:
                 self.shared.add(buffer)
             self._aliases(buffer, self._memory)  # for its refusal
@@ -341,18 +342,55 @@ class Packer:
         return recipe
 
     def _new_memory(self, buffer: Buffer) -> Recipe:
-        aliases = self._aliases(buffer, self._memory_or_register)
         at = self.output(usable(active.heap.read(buffer, ELEMENTS)))
-        if all(isinstance(other, int) for _, other in aliases):
+        others = self._sharing_memory(buffer)
+        own = self._placed(buffer, at, others) if others and buffer.placement else Output(at)
+        aliases = self._aliases(buffer, self._memory_or_register)
+        if isinstance(own, Output) and all(isinstance(other, int) for _, other in aliases):
             return Output(at, tuple(aliases))
 
         def build(run: Run) -> Any:
             for flag, other in aliases:
                 if run.outputs[flag]:
                     return run.registers[other] if isinstance(other, int) else other(run)
-            return run.outputs[at]
+            return own(run)
 
         return build
+
+    def _sharing_memory(self, buffer: Buffer) -> dict[Any, Any]:
+        """The other buffers that outlast the call and may lie in its memory, with their flags."""
+        found: dict[Any, Any] = {
+            other: flag
+            for other, flag in buffer.same_memory.items()
+            if other.born == OUTSIDE or other in self._packed or other in self.shared
+        }
+        if made := [other for other in found if other.born != OUTSIDE]:
+            self.shared.update([buffer, *made])
+        return found
+
+    def _placed(self, buffer: Buffer, at: int, others: dict[Any, Any]) -> Recipe:
+        """A view of the whole that it lies in. If only parts outlast the call, that is made anew."""
+        flags = {other: self.output(flag) for other, flag in others.items()}
+        wholes = [(flags[each], self._memory(each)) for each in others if not each.placement]
+        parts = [(flags[each], each.born) for each in others if each.placement]
+        integers = [self._size(size) for size in buffer.placement.integers()]
+        key = "view", buffer.born
+
+        def view(run: Run) -> Any:
+            elements = run.outputs[at]
+            memory = next((whole(run) for flag, whole in wholes if run.outputs[flag]), None)
+            peers = [born for flag, born in parts if run.outputs[flag]]
+            if memory is None and not peers:
+                return elements
+            placement = Placement.of_integers([each(run) for each in integers])
+            positions = host_positions(placement, elements.shape)
+            if memory is None:
+                blank = np.empty(placement.total, elements.dtype)
+                memory = run.made.setdefault(("memory", min(buffer.born, *peers)), blank)
+                memory[positions] = elements
+            return as_host_tensor(views.view_at(np.asarray(memory), positions))
+
+        return lambda run: run.made[key] if key in run.made else run.made.setdefault(key, view(run))
 
     def _memory_or_register(self, buffer: Any) -> Any:
         register = self._register(buffer)

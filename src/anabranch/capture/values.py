@@ -71,6 +71,7 @@ class Buffer(Store):
         self.name = "an array"
         self.written_at = 0
         self.needs_writing_back = False
+        self.placement: Any = None  # a `Placement`, if it may be a part of other memory
         self.subject = Array(self)
         self._order = order
 
