@@ -174,6 +174,33 @@ class Arguments:
             for part in self.parts()
         ]
 
+    def wholes(self) -> list[Any]:
+        """The instance and the static arguments."""
+        return [part.value for part in self.parts() if part.structure is None]
+
+    def with_samples(self, samples: Sequence[Any]) -> list[Any]:
+        """`with_leaves`, but a TensorArray stays as it is, since it cannot hold a TensorSpec."""
+        given = [*self.leaves]
+        is_kept = [
+            flag
+            for at, flag in enumerate(_in_registered(self.structure))
+            if at not in self.references
+        ]
+        return self.with_leaves(
+            [a if keep else b for a, b, keep in zip(given, samples, is_kept, strict=True)]
+        )
+
+    def remembered(self, samples: Sequence[Any]) -> Callable[[], tuple[Any, dict[str, Any]]]:
+        """Gives the call again, with samples. It keeps no instance and no Variable alive."""
+        values = []
+        for part, value in zip(self.parts(), self.with_samples(samples), strict=True):
+            if part.structure is None:
+                values.append(value if part.is_static else Identity(value))
+            else:
+                values.append(tree.map(_weakly, value) if self.references else value)
+        call = self.assembled(values)
+        return lambda: tree.map(_revived, call) if self.key.references else call
+
     def _fill_defaults(self, count: int) -> None:
         """Gives their defaults to the `count` parameters that an input_signature is for."""
         parameters = self.parameters.signature.parameters
@@ -245,6 +272,25 @@ class Arguments:
         if self.references:
             return [("argument", tree.flatten(self.leaves)[1])]
         return list(zip(self.names, self.structure.children, strict=True))
+
+
+def _in_registered(structure: tree.Structure, is_inside: bool = False) -> list[bool]:
+    if structure.kind == "leaf":
+        return [is_inside]
+    is_inside = is_inside or tree.is_registered(structure.kind)
+    return [flag for child in structure.children for flag in _in_registered(child, is_inside)]
+
+
+def _weakly(leaf: Any) -> Any:
+    return Identity(leaf) if isinstance(leaf, Variable) else leaf
+
+
+def _revived(leaf: Any) -> Any:
+    if not isinstance(leaf, Identity):
+        return leaf
+    if (item := leaf.item()) is None:
+        raise ReferenceError("an object that this computation was traced for no longer exists")
+    return item
 
 
 def binder(parameters: Parameters, key: Key) -> Callable[..., tuple[Any, ...]]:

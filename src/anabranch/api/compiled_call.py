@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import array
 from collections.abc import Sequence
 from typing import Any
 
@@ -10,7 +11,7 @@ import numpy as np
 from anabranch.api.computation import Computation
 from anabranch.api.tracing import Traced
 from anabranch.arrays.host import as_numpy, host_tensor, is_foreign_array, is_host_array
-from anabranch.capture.guards import run_guards
+from anabranch.capture.guards import Op, run_guards
 from anabranch.distributed.resident import Resident, buffer_of
 from anabranch.support import tree
 from anabranch.tracing.tensor import NeedsValue, known_value, to_dtype, to_tensor, value_of
@@ -60,6 +61,12 @@ class CompiledCall:
     def run(self, arrays: list[Array], registers: list[Any], fed: list[Any]) -> Any:
         """`arrays` are the arguments' tensors. What the function captures follows them in `fed`."""
         arrays = arrays + [engine_array(each) for each in fed[len(arrays) :]]
+        for op, register, at in self.guards:
+            # Under an input_signature a list stands for an array, which may be written or returned.
+            if op is Op.FEED and isinstance(registers[register], list | tuple | range):
+                registers[register] = arrays[at] = np.array(arrays[at])
+            elif op is Op.FEED and isinstance(registers[register], array.array):
+                registers[register] = np.asarray(registers[register])
         targets = [registers[register] for register, _ in self.written]
         for target, (_, parameter) in zip(targets, self.written, strict=True):
             if isinstance(target, np.ndarray) and not target.flags.writeable:

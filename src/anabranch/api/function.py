@@ -244,19 +244,20 @@ class Function(TakesTracedValues):
             x if is_weak(x) else TensorSpec(k.shape, k.dtype)
             for x, k in zip(call.leaves, kinds, strict=True)
         ]
-        args, kwargs = call.assembled(call.with_leaves(samples))
+        again, wholes = call.remembered(samples), list(map(Identity, call.wholes()))
 
         def trace_for_xla() -> Computation:
+            args, kwargs = again()
             with placed_on(ANY_XLA_DEVICE):
                 return bare.trace(*args, **kwargs)
 
         source = Source(
             binder(self._parameters, call.key),
-            lambda: is_fixed and run_guards(guards, ()) is not None,
+            lambda: is_fixed and run_guards(guards, [x.item() for x in wholes]) is not None,
             bare,
             traced.obstacle,
             trace_for_xla if traced.assumes_a_cpu else None,
-            lambda: (_traced_again, (original() or bare, args, kwargs)),
+            lambda: (_traced_again, (original() or bare, *again())),
         )
         fields = call.signature_parts(), traced.structure, traced.weak_results, self._engine
         return Computation(self._parameters.name, traced.program, *fields, source, self._fastmath)
@@ -270,7 +271,7 @@ class Function(TakesTracedValues):
         vars(bare).update(vars(self))
         bare._start_afresh()
         if any(isinstance(leaf, TensorSpec) for leaf in call.leaves) and not call.references:
-            values = call.with_leaves([TensorSpec(kind.shape, kind.dtype) for kind in kinds])
+            values = call.with_samples([TensorSpec(kind.shape, kind.dtype) for kind in kinds])
             specs = [x for x, part in zip(values, call.parts(), strict=True) if part.structure]
             bare._parameters = dataclasses.replace(self._parameters, specs=tuple(specs))
         return bare

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
@@ -100,7 +101,7 @@ def trace_for_running(fn: Any, call: Arguments, kinds: Sequence[Kind], lessons: 
 
 
 def trace_alone(fn: Any, call: Arguments, kinds: Sequence[Kind]) -> Traced:
-    """What the function captures becomes constants."""
+    """What the function captures becomes constants. Its guards take the call's `wholes`."""
 
     def run(outside: Outside, params: list[Any], traced: Traced) -> list[Tensor]:
         for at, (leaf, label) in enumerate(zip(call.leaves, call.labels(), strict=True)):
@@ -116,10 +117,9 @@ def trace_alone(fn: Any, call: Arguments, kinds: Sequence[Kind]) -> Traced:
                 )
             elif not kinds[at].shape and is_exact(kinds[at].dtype) and hasattr(leaf, "__index__"):
                 outside.fixable[value_of(params[at])] = at
+        places = (Source(at, ("whole", at)) for at in itertools.count())
         values = [
-            outside.adopt(outside.constant(value), part.is_static)
-            if part.structure is None
-            else lift(value)
+            outside.adopt(next(places), part.is_static) if part.structure is None else lift(value)
             for part, value in zip(call.parts(), call.with_leaves(params), strict=True)
         ]
         since = active.heap.checkpoint()
@@ -133,4 +133,4 @@ def trace_alone(fn: Any, call: Arguments, kinds: Sequence[Kind]) -> Traced:
         results, traced.structure = flatten_operands(pack_lists(result))
         return results
 
-    return _trace(Attempt(Lessons(), [], is_frozen=True), kinds, run)
+    return _trace(Attempt(Lessons(), call.wholes(), is_frozen=True), kinds, run)

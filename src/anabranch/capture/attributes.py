@@ -9,7 +9,8 @@ from typing import Any
 
 import numpy as np
 
-from anabranch.capture import aliasing
+from anabranch.arrays.numpy_random.streams import Draws
+from anabranch.capture import aliasing, elements
 from anabranch.capture.effects import Remote, call_later
 from anabranch.capture.errors import Refusal, as_python, genuine, raised_here
 from anabranch.capture.frames import Closure, readable
@@ -23,9 +24,10 @@ from anabranch.capture.libraries import (
     is_plain_class,
     is_traced,
 )
-from anabranch.capture.objects import born_inside, lift, store_of
+from anabranch.capture.objects import born_inside, lift, lower, store_of
 from anabranch.capture.protocols import class_member, special_method
-from anabranch.capture.values import as_python_number
+from anabranch.capture.unions import Union
+from anabranch.capture.values import Array, as_python_number
 from anabranch.tracing.operators import Operators
 from anabranch.tracing.shapes import sizes
 
@@ -38,6 +40,10 @@ class Super:
 
 def get_attribute(owner: Any, name: str) -> Any:
     kind = type(owner)
+    if kind is Union:
+        owner.refuse()
+    if isinstance(owner, Draws) and name == "shuffle":
+        return functools.partial(_shuffle, owner)
     if kind is ModuleType:
         return _of_module(owner, name)
     if isinstance(owner, type):
@@ -59,6 +65,12 @@ def get_attribute(owner: Any, name: str) -> Any:
     if isinstance(owner, (*CONSTANTS, *CONTAINERS, tuple, slice, BaseException, MethodType)):
         return as_python(getattr, owner, name)
     return _of_library_object(owner, name)
+
+
+def _shuffle(generator: Draws, x: Any, **options: Any) -> None:
+    if not isinstance(x, Array):
+        raise Refusal("only an array can be shuffled in compiled code.")
+    elements.assign(x, generator.shuffled(lower(x), **options))
 
 
 def _expected(value: Any, owner: Any, name: str) -> Any:
@@ -156,6 +168,8 @@ def _reader(name: str) -> Any:
 def set_attribute(owner: Any, name: str, value: Any) -> None:
     """ABSENT deletes it."""
     kind = type(owner)
+    if kind is Union:
+        owner.refuse()
     special, given = ("__delattr__", (name,)) if value is ABSENT else ("__setattr__", (name, value))
     if is_plain_class(kind) and (method := special_method(owner, special)):
         active.call(method, given, {})

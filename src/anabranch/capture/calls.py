@@ -15,12 +15,14 @@ from anabranch.capture import effects, source
 from anabranch.capture.branches import returned, then
 from anabranch.capture.errors import Refusal, TooLong, as_python
 from anabranch.capture.expressions import evaluate
+from anabranch.capture.forking import call_for_each, for_each_present
 from anabranch.capture.forms import call_ours
 from anabranch.capture.frames import Closure, Frame, bound_arguments
 from anabranch.capture.generators import generate
 from anabranch.capture.heap import active
 from anabranch.capture.libraries import (
     is_installed,
+    is_numeric,
     is_ours,
     is_plain_class,
     is_traced,
@@ -35,10 +37,12 @@ from anabranch.capture.statements import run_block
 from anabranch.capture.substitutes import SUBSTITUTES
 from anabranch.capture.syntax import prepare
 from anabranch.capture.tracebacks import note_frame
+from anabranch.capture.unions import Union
 from anabranch.tracing.scopes import context
 from anabranch.tracing.tensor import NeedsValue
 
 _DEEPEST_RECURSION = 100
+_SHOWING_OR_KEEPING = {"print", "str", "repr", "format", "setattr", "__setattr__", "append", "dict"}
 _SUSPENDS = inspect.CO_COROUTINE | inspect.CO_ASYNC_GENERATOR
 # By identity, since code objects from different files can be equal. None is for "no source".
 _definitions: dict[int, tuple[Any, Any]] = {}
@@ -58,6 +62,10 @@ class TakesTracedValues:
 def call(fn: Any, args: tuple[Any, ...], kwargs: dict[str, Any], is_used: bool = True) -> Any:
     fn = target_of(fn)
     kind = type(fn)
+    if kind is Union:
+        return for_each_present(lambda each: call(each, args, kwargs, is_used), fn)
+    if Union in map(type, (*args, *kwargs.values())) and not _takes_unions(fn):
+        return call_for_each(lambda *a, **k: call(fn, a, k, is_used), args, kwargs)
     if kind is Closure:
         frame = Frame(fn.definition, fn.frame.globals, fn.frame)
         return _run(frame, functools.partial(getattr, fn), args, kwargs)
@@ -80,7 +88,8 @@ def call(fn: Any, args: tuple[Any, ...], kwargs: dict[str, Any], is_used: bool =
     if kind is effects.RemoteMethod:
         return fn.call(args, kwargs, is_used)
     module = module_of(fn.func if kind is functools.partial else fn)
-    if kind is MethodType and (is_traced(module) or not isinstance(fn.__func__, FunctionType)):
+    is_wrapped = kind is MethodType and not isinstance(fn.__func__, FunctionType)
+    if (kind is MethodType and is_traced(module)) or (is_wrapped and not is_numeric(module)):
         return call(fn.__func__, (fn.__self__, *args), kwargs, is_used)
     if kind is MethodWrapperType and is_plain_class(type(fn.__self__)):
         return call(getattr(fn.__objclass__, fn.__name__), (fn.__self__, *args), kwargs, is_used)
@@ -99,6 +108,15 @@ def call(fn: Any, args: tuple[Any, ...], kwargs: dict[str, Any], is_used: bool =
         if result is not NotImplemented or kind is FunctionType:
             return result
     return _naming(call_library, (fn, args, kwargs, is_used), {})
+
+
+def _takes_unions(fn: Any) -> bool:
+    """Whether it is traced, or does no more with its arguments than to keep or show them."""
+    if isinstance(fn, MethodType):
+        return _takes_unions(fn.__func__)
+    if isinstance(fn, Closure | TakesTracedValues | functools.partial) or is_traced(module_of(fn)):
+        return True
+    return module_of(fn) == "builtins" and getattr(fn, "__name__", "") in _SHOWING_OR_KEEPING
 
 
 def _naming(fn: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:

@@ -17,7 +17,18 @@ from anabranch.capture.aliasing import pass_on
 from anabranch.capture.branches import NEW_KEY, RETURNED, is_new_key
 from anabranch.capture.errors import Retrace
 from anabranch.capture.heap import Checkpoint, LoopRecord, Place, Store, Unusable, active
-from anabranch.capture.layout import Layout, Leaf, Mismatch, Node, Path, Template, opened, widened
+from anabranch.capture.layout import (
+    Layout,
+    Leaf,
+    Mismatch,
+    Node,
+    Path,
+    Template,
+    is_union,
+    opened,
+    widened,
+)
+from anabranch.capture.unions import Union
 from anabranch.tracing.scopes import Scope, current_origin
 
 
@@ -53,6 +64,8 @@ class Carrier:
         self.memory = active.trace.memories[-1].of(site)
         self.guesses: dict[Place, Template] = {}
         self.is_recalled = False
+        # Until the first trip has been traced apart, that is a better way round `best = None`.
+        self.is_peeled = frame is None
         self.deferred: dict[tuple[Store | None, Store, Any], None] = {}
 
     def expect(self, place: Place) -> None:
@@ -75,7 +88,11 @@ class Carrier:
 
     def _widened(self, place: Place, value: Any) -> Template:
         try:
-            return widened(self.layout.templates.get(place), value, self.path)
+            old = self.layout.templates.get(place)
+            new = widened(old, value, self.path)
+            if is_union(new) and not (self.is_peeled or is_union(old) or type(value) is Union):
+                raise Mismatch(": the first trip changes what kind of value it is")
+            return new
         except Mismatch as mismatch:
             label = "the returned value" if place is RETURNED else place[0].label(place[1])
             return _Failed(

@@ -9,6 +9,7 @@ import sys
 import threading
 import warnings
 from collections.abc import Callable, Iterator
+from types import FunctionType
 from typing import Any
 
 from anabranch.arrays import effects
@@ -41,7 +42,7 @@ def call_later(
 ) -> list[Any]:
     """Calls `fn` when the program gets here, with copies of the arguments as they are then."""
     name, origin = active.trace.call_text(name_of(fn)), current_origin()
-    packer = Packer(Use.SHOWN)
+    packer, at_its_line = Packer(Use.SHOWN), _caller(origin)
     callee, given = packer.pack(fn), packer.pack((args, tuple(kwargs.items())))
     watched = (
         [] if is_read_only else [packer.pack(x) for x in (*args, *kwargs.values()) if _is_data(x)]
@@ -51,12 +52,24 @@ def call_later(
         run = Run(arrays)
         positional, named = given(run)
         with _unchanged(lambda: [each(run) for each in watched], name, origin):
-            result = callee(run)(*positional, **dict(named))
+            result = at_its_line(callee(run), positional, dict(named))
         if keep:
             keep(result)
         return [result]
 
     return stage_callback(call, packer.outputs, results, name)
+
+
+def _caller(origin: str) -> Callable[..., Any]:
+    """Makes a call from a frame at the user's line, which logs and tracebacks then name."""
+    filename, _, line = origin.rpartition(":")
+    frame = active.trace.frames[-1] if active.trace.frames else None
+    code = (lambda fn, args, kwargs: fn(*args, **kwargs)).__code__
+    if frame is None or not line.isdecimal():
+        return FunctionType(code, {})
+    name = getattr(frame.definition, "name", "<lambda>")
+    code = code.replace(co_filename=filename, co_firstlineno=int(line), co_name=name)
+    return FunctionType(code, frame.globals)
 
 
 def enclosing(fn: Any) -> tuple[Callable[[Any, Any], Any], list[Any]]:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import ast
+import functools
 import itertools
 import operator
 from collections.abc import Callable, Iterator, Sequence
@@ -11,6 +12,7 @@ from typing import Any
 from anabranch.capture import aliasing, attributes, containers, operators
 from anabranch.capture.branches import choose, negated
 from anabranch.capture.errors import Refusal, as_python, genuine
+from anabranch.capture.forking import for_each, for_each_present, present
 from anabranch.capture.frames import Closure, Frame
 from anabranch.capture.heap import ABSENT, active
 from anabranch.capture.iterables import iterate, iterate_exactly
@@ -20,6 +22,7 @@ from anabranch.capture.operators import flag_value, key_of
 from anabranch.capture.protocols import truth
 from anabranch.capture.syntax import ScopeNames, bound_names
 from anabranch.capture.text import formatted, joined
+from anabranch.capture.unions import Union
 from anabranch.capture.values import Scalar
 from anabranch.ir.types import BOOL
 from anabranch.tracing.scopes import context
@@ -53,6 +56,12 @@ def test(frame: Frame, node: Any) -> Any:
         return negated(test(frame, node.operand))
     value = evaluate(frame, node)
     context.origin = node.origin
+    return _truth(value)
+
+
+def _truth(value: Any) -> Any:
+    if type(value) is Union:
+        value = for_each(lambda option: flag_value(truth(option)), value)
     return truth(value)
 
 
@@ -66,7 +75,7 @@ def _boolean(node: Any, operands: Sequence[Callable[[], Any]], finish: Any = Non
             return value
         context.origin = node.origin
         choices = [lambda: rest(at + 1), lambda: _as_decided(value, not goes_on_if)]
-        return choose(truth(value), *(choices if goes_on_if else reversed(choices)))
+        return choose(_truth(value), *(choices if goes_on_if else reversed(choices)))
 
     return finish(rest(0)) if finish else rest(0)
 
@@ -75,7 +84,7 @@ def _as_decided(value: Any, holds: bool) -> Any:
     """A bool that has been tested is a constant in each branch."""
     if isinstance(value, Scalar) and value.dtype == BOOL:
         return holds if is_weak(value.tensor) else BOOL.type(holds)
-    return value
+    return present(value) if holds else value
 
 
 def _name(frame: Frame, node: Any) -> Any:
@@ -90,15 +99,17 @@ def _operands(frame: Frame, node: Any, *parts: Any) -> list[Any]:
 
 
 def _binary(frame: Frame, node: Any) -> Any:
-    return operators.binary(
-        OPERATORS[type(node.op)], *_operands(frame, node, node.left, node.right)
-    )
+    op, (left, right) = OPERATORS[type(node.op)], _operands(frame, node, node.left, node.right)
+    if isinstance(left, str) and op is _o.mod:
+        return operators.binary(op, left, right)
+    return for_each_present(operators.binary, op, left, right)
 
 
 def _unary(frame: Frame, node: Any) -> Any:
     if isinstance(node.op, ast.Not):
         return flag_value(test(frame, node))
-    return operators.unary(OPERATORS[type(node.op)], *_operands(frame, node, node.operand))
+    (operand,) = _operands(frame, node, node.operand)
+    return for_each_present(operators.unary, OPERATORS[type(node.op)], operand)
 
 
 def _compared(op: Any, left: Any, right: Any) -> Any:
@@ -117,7 +128,8 @@ def _compare(frame: Frame, node: Any) -> Any:
 
     def link(op: Any, operand: Any) -> Any:
         values.extend(_operands(frame, node, operand))
-        return _compared(op, *values[-2:])
+        is_ordering = isinstance(op, ast.Lt | ast.LtE | ast.Gt | ast.GtE)
+        return (for_each_present if is_ordering else for_each)(_compared, op, *values[-2:])
 
     pairs = zip(node.ops, node.comparators, strict=True)
     return _boolean(node, [lambda pair=pair: link(*pair) for pair in pairs])  # type: ignore[misc]
@@ -163,6 +175,27 @@ def call(frame: Frame, node: Any, is_used: bool = True) -> Any:
         return active.call(fn, tuple(args), dict(named), is_used)
     finally:
         context.origin, trace.call_node = node.origin, outer
+
+
+def _attribute(owner: Any, name: str) -> Any:
+    owner = present(owner)
+    if type(owner) is Union and callable(getattr(owner.constants[0], name, None)):
+        return functools.partial(_call_method, owner, name)
+    return for_each(attributes.get_attribute, owner, name)
+
+
+def _call_method(owner: Union, name: str, /, *args: Any, **kwargs: Any) -> Any:
+    return for_each(lambda x: active.call(attributes.get_attribute(x, name), args, kwargs), owner)
+
+
+def _item(container: Any, key: Any) -> Any:
+    key = key if isinstance(container, dict) else present(key)
+    return for_each(containers.get_item, present(container), key)
+
+
+def _set_item(container: Any, key: Any, value: Any) -> None:
+    key = key if isinstance(container, dict) else present(key)
+    for_each(lambda each: containers.set_item(present(container), each, value), key)
 
 
 def _slice(frame: Frame, node: Any) -> slice:
@@ -230,7 +263,7 @@ class Comprehension:
         if not isinstance(holds, bool):
             raise Refusal(
                 "a comprehension cannot filter on a run-time value, since its length must be known"
-                " when compiling. Write `a if test else b` or a `for` statement, or use a mask.",
+                " when compiling. Write `a if test else b`, or index an array with a mask.",
                 needs=[value_of(holds)],
             )
         return holds
@@ -246,8 +279,8 @@ def _collected(frame: Frame, node: Any) -> Any:
 _RULES: dict[type, Callable[[Frame, Any], Any]] = {
     ast.Constant: lambda frame, node: node.value,
     ast.Name: _name,
-    ast.Attribute: lambda f, n: attributes.get_attribute(*_operands(f, n, n.value), n.attr),
-    ast.Subscript: lambda f, n: containers.get_item(*_operands(f, n, n.value, n.slice)),
+    ast.Attribute: lambda f, n: _attribute(*_operands(f, n, n.value), n.attr),
+    ast.Subscript: lambda f, n: _item(*_operands(f, n, n.value, n.slice)),
     ast.Slice: _slice,
     ast.BinOp: _binary,
     ast.UnaryOp: _unary,
@@ -277,13 +310,14 @@ def assign(frame: Frame, target: Any, value: Any) -> None:
     if isinstance(target, ast.Name):
         set_name(frame, target.id, value)
     elif isinstance(target, ast.Attribute):
-        attributes.set_attribute(*_operands(frame, target, target.value), target.attr, value)
+        (owner,) = _operands(frame, target, target.value)
+        attributes.set_attribute(present(owner), target.attr, value)
     elif isinstance(target, ast.Subscript):
         container, key = _operands(frame, target, target.value, target.slice)
         if value is ABSENT:
             containers.delete_item(container, key)
         else:
-            containers.set_item(container, key, value)
+            _set_item(container, key, value)
     else:
         values = [ABSENT] * len(target.elts) if value is ABSENT else _unpacked(target.elts, value)
         for part, item in zip(target.elts, values, strict=True):
@@ -291,7 +325,7 @@ def assign(frame: Frame, target: Any, value: Any) -> None:
 
 
 def _unpacked(targets: Sequence[Any], value: Any) -> list[Any]:
-    count = len(targets)
+    count, value = len(targets), present(value)
     star = next((at for at, each in enumerate(targets) if isinstance(each, ast.Starred)), None)
     source = (
         value if type(value) is tuple else iterate_exactly(value, count if star is None else None)
@@ -309,18 +343,18 @@ def _unpacked(targets: Sequence[Any], value: Any) -> list[Any]:
 def augment(frame: Frame, node: Any) -> None:
     target = node.target
     if isinstance(target, ast.Name):
-        owner, current = (), evaluate(frame, target)
+        current = evaluate(frame, target)
     elif isinstance(target, ast.Attribute):
-        owner = evaluate(frame, target.value), target.attr  # type: ignore[assignment]
-        current = attributes.get_attribute(*owner)
+        owner = present(evaluate(frame, target.value))
+        current = _attribute(owner, target.attr)
     else:
-        owner = _operands(frame, target, target.value, target.slice)  # type: ignore[assignment]
-        current = containers.get_item(*owner)
+        owner, key = _operands(frame, target, target.value, target.slice)
+        current = _item(owner, key)
     (value,) = _operands(frame, node, node.value)
-    result = operators.in_place(OPERATORS[type(node.op)], current, value)
+    result = for_each_present(operators.in_place, OPERATORS[type(node.op)], current, value)
     if isinstance(target, ast.Subscript):
-        containers.set_item(*owner, result)  # type: ignore[call-arg]
+        _set_item(owner, key, result)
     elif isinstance(target, ast.Attribute):
-        attributes.set_attribute(*owner, result)  # type: ignore[call-arg]
-    elif result is not current:
+        attributes.set_attribute(owner, target.attr, result)
+    elif result is not frame.place(target.id)[0].get(target.id):
         set_name(frame, target.id, result)

@@ -10,7 +10,7 @@ from __future__ import annotations
 import enum
 from collections.abc import Hashable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
-from typing import Any
+from typing import Any, TypeGuard
 
 import numpy as np
 
@@ -24,6 +24,7 @@ from anabranch.capture.heap import (
     ABSENT,
     PARTLY,
     SPOILT,
+    Mark,
     Maybe,
     Place,
     Store,
@@ -42,6 +43,7 @@ from anabranch.capture.objects import (
     tuple_like,
 )
 from anabranch.capture.placements import Placement, placement_of, placement_of_view
+from anabranch.capture.unions import Union, is_tag_worthy, tag_of
 from anabranch.capture.values import C_ORDER, ELEMENTS, Array, Buffer, Scalar
 from anabranch.ir.types import BOOL, DTYPES, INT64, TensorType, is_float, is_integer
 from anabranch.support import tree
@@ -86,7 +88,7 @@ class Path:
         if isinstance(value, Array):
             sizes = [size for step in value.steps for size in _integers(step)]
             return all(map(self.is_outside, [value.buffer, *sizes]))
-        if is_tuple(value) or isinstance(value, Maybe | Draws | TensorArray):
+        if is_tuple(value) or isinstance(value, Maybe | Union | Draws | TensorArray):
             return all(map(self.is_outside, _parts(value, self).children))
         store = active.heap.stores.get(id(value))
         return store is None or store.born < self.since
@@ -112,6 +114,8 @@ class _Detached:
 
 
 _WHOLE = ("array", ())
+_UNION = ("union",)
+_NOT_YET = Unusable("this has no value on the first trip")
 _MEMORY, _PLACED = ("memory",), ("memory", "placed")
 
 
@@ -120,6 +124,9 @@ def _parts(value: Any, path: Path) -> _Parts:
         return _Parts(("tuple", type(value), len(value)), value)
     if isinstance(value, Maybe):
         return _Parts(("maybe",), [value.is_set, value.value])
+    if isinstance(value, Union):
+        other = UNSET if value.other is ABSENT else value.other
+        return _Parts(_UNION, [value.tag, other], value.constants)
     if isinstance(value, Array):
         return _array_parts(value)
     if isinstance(value, Buffer):
@@ -170,6 +177,8 @@ def _composed(node: Node, children: list[Any]) -> Any:
     kind = node.form[0]
     if kind == "object":
         return _object(node, children)
+    if kind == "union" and children[1] is _NOT_YET:
+        children[1] = ABSENT
     if kind == "array":
         children[1] = children[1] if isinstance(children[1], bool) else None
     if kind == "memory":
@@ -182,6 +191,8 @@ def _composed(node: Node, children: list[Any]) -> Any:
             return tuple_like(node.form[1], children)
         case "maybe":
             return children[1] if children[0] is True else Maybe(*children)
+        case "union":
+            return Union(children[0], node.model, children[1])
         case "memory":
             made = Buffer(*children[:2])
             if node.form == _PLACED:
@@ -236,6 +247,8 @@ Template = Fixed | Leaf | Node | Unusable | None  # None until a path gives it a
 
 
 def _is_leaf(value: Any) -> bool:
+    if isinstance(value, enum.Enum):
+        return False
     if isinstance(value, np.generic):
         return value.dtype in DTYPES
     if isinstance(value, int):
@@ -309,9 +322,15 @@ def widened(template: Template, value: Any, path: Path, depth: int = 0) -> Templ
         if _is_same(template.value, value):
             return template
         if not is_optional or template.value is ABSENT or isinstance(template.value, Maybe):
-            template = opened(template.value, path, depth)
+            is_tagged = _is_tagged(template.value, path)
+            template = (
+                _union(None, template.value) if is_tagged else opened(template.value, path, depth)
+            )
     if is_optional and not (isinstance(template, Node) and template.form == ("maybe",)):
         template = Node(("maybe",), (Fixed(True), template), None)
+    is_maybe = isinstance(template, Node) and template.form == ("maybe",)
+    if not is_maybe and (isinstance(value, Union) or _is_tagged(value, path)):
+        template = _union(template, *(value.constants if isinstance(value, Union) else [value]))
     if isinstance(template, Leaf):
         return _widened_leaf(template, _snapshot(value))
     assert isinstance(template, Node)
@@ -333,6 +352,22 @@ def widened(template: Template, value: Any, path: Path, depth: int = 0) -> Templ
     return template if is_same else replace(template, children=children)
 
 
+def is_union(template: Template) -> TypeGuard[Node]:
+    return isinstance(template, Node) and template.form == _UNION
+
+
+def _is_tagged(value: Any, path: Path) -> bool:
+    return not isinstance(value, Mark | Union) and is_tag_worthy(value) and path.is_outside(value)
+
+
+def _union(template: Template, *constants: Any) -> Node:
+    """The template that these constants fit as well."""
+    if not is_union(template):
+        template = Node(_UNION, (Leaf(_kind(0), is_bare=True), template), ())
+    new = [each for each in constants if tag_of(template.model, each) is None]
+    return replace(template, model=(*template.model, *new)) if new else template
+
+
 def _detached(view: Node) -> Node:
     """For views that differ in kind. Widening by every path again fills in the rest."""
     elements = Leaf(Kind(TensorType(view.model.dtype, (None,) * view.model.ndim)), is_bare=True)
@@ -343,6 +378,12 @@ def _fitted(node: Node, value: Any, path: Path) -> _Parts:
     """The parts of `value`, taken as `node` needs them where there is a choice."""
     if node.form == ("maybe",) and not isinstance(value, Maybe):
         return _Parts(node.form, [False, UNSET] if value is ABSENT else [True, value])
+    if node.form == _UNION and isinstance(value, Union):
+        other = _parts(value, path).children[1]
+        return _Parts(_UNION, [value.tag_among(node.model), other])
+    if node.form == _UNION:
+        tag = tag_of(node.model, value)
+        return _Parts(_UNION, [tag, UNSET] if tag else [0, value])
     if _is_leaf(value):
         return _Parts(("number",), ())
     if node.form == _WHOLE and isinstance(value, Array) and value.steps:
@@ -485,7 +526,7 @@ class Layout:
                 operand = next(operands)
                 flag = next(operands) if template.tracks_python else None
                 if operand is UNSET:
-                    return Unusable("this has no value on the first trip")
+                    return _NOT_YET
                 return operand if template.is_bare else _number(operand, flag)
             if isinstance(template, Node):
                 children = [visit(each, (*slot, at)) for at, each in enumerate(template.children)]

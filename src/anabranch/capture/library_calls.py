@@ -35,6 +35,7 @@ from anabranch.capture.operators import key_of
 from anabranch.capture.protocols import special_method
 from anabranch.capture.text import Text, formatted, joined
 from anabranch.capture.values import Array
+from anabranch.support.errors import UnsupportedError
 from anabranch.tracing.operators import Operators
 
 _READ_ONLY_METHODS = {
@@ -197,7 +198,15 @@ def _call_pure(fn: Any, name: str, args: tuple[Any, ...], kwargs: dict[str, Any]
         return born(as_python(fn, *args, **kwargs))
     # Python's own errors about our stand-ins are not those that it would raise.
     if any(isinstance(item, Operators | Text) for item in everything):
-        return born_inside(fn(*args, **kwargs))
+        try:
+            return born_inside(fn(*args, **kwargs))
+        except (TypeError, AttributeError) as error:
+            if isinstance(error, UnsupportedError) or module_of(fn) == "builtins":
+                raise
+            raise Refusal(
+                f"{active.trace.call_text(name)} is not compiled for run-time values. Use NumPy's"
+                " function for it, or ab.callback."
+            ) from error
     return born_inside(as_python(fn, *args, **kwargs))
 
 

@@ -342,7 +342,7 @@ class _Staged:
 
     def __init__(self, loop: _Loop, step: Callable[[Tensor], Exit], count: Any, go: Any) -> None:
         self.frame, self.node, self.liveness = loop.frame, loop.node, loop.liveness
-        self.step, self.count, self.go = step, count, go
+        self.step, self.count, self.go, self.is_peeled = step, count, go, loop.trips > 0
         self.is_tested = go is not None or self.node.may_leave
         self.makes_a_trip = isinstance(count, int) if go is None else go is True
         self.own = self.is_tested + 2 * self.node.may_leave
@@ -351,6 +351,7 @@ class _Staged:
         """Gives the ways DONE, BREAK and RETURN, and leaves the heap as the loop does."""
         context.origin = self.node.origin
         self.carrier = carrier = Carrier(self.node, active.heap.checkpoint(), _scope(), self.frame)
+        carrier.is_peeled = self.is_peeled
         self.guess()
         mark = _scope().mark()
         while True:

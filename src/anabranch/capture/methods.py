@@ -27,6 +27,7 @@ from anabranch.tracing.operators import Operators, methods_of
 from anabranch.tracing.shapes import reshape_to
 from anabranch.tracing.tensor import DEVICE, check_device, to_tensor, with_weakness
 
+_EXACT_TENS = 22  # the largest power of ten that a float holds exactly
 _ABOUT_MEMORY = {"base", "ctypes", "data", "flags", "strides"}
 
 
@@ -48,6 +49,30 @@ def _conversion(convert: Callable[[Any], Any], purpose: str) -> Callable[..., An
 
 def _rounding(round_: Callable[[Any], Any]) -> Callable[..., Any]:
     return lambda self: as_python_number(xp.whole_number(round_(python_number(self))))
+
+
+def _halves(x: Any) -> tuple[Any, Any]:
+    """Veltkamp's split, into parts whose products are exact."""
+    scaled = x * (2.0**27 + 1)
+    high = scaled - (scaled - x)
+    return high, x - high
+
+
+def _to_decimals(x: Any, scale: float) -> Any:
+    """Python rounds the exact product, so its error (Dekker's) decides what looks like a tie."""
+    product, (a, b), (c, d) = x * scale, _halves(x), _halves(scale)
+    error = ((a * c - product) + a * d + b * c) + b * d
+    is_tie = (product - xp.floor(product) == 0.5) & (error != 0)
+    nearest = xp.copysign(xp.where(is_tie, xp.floor(product) + (error > 0), xp.round(product)), x)
+    return with_weakness(xp.where(xp.abs(product) < 2.0**53, nearest / scale, x), True)
+
+
+def _bits(x: Any) -> Any:
+    """Of the magnitude of an integer, shifted down by each count."""
+    if x.dtype.kind not in "iub":
+        raise AttributeError("only an integer has bits to count")
+    size = xp.abs(xp.astype(x, np.int64)) if x.dtype != np.uint64 else to_tensor(x)
+    return xp.astype(size, np.uint64) >> xp.arange(64, dtype=np.uint64)
 
 
 @methods_of(Traced)
@@ -74,7 +99,10 @@ class _Methods(Traced):
     def __round__(self, digits: Any = None) -> Any:
         if digits is None:
             return _rounding(xp.round)(self)
-        if is_python_number(self):  # Python rounds the exact decimal expansion
+        if is_python_number(self) and isinstance(digits, int) and 0 <= digits <= _EXACT_TENS:
+            is_whole = self.dtype.kind != "f"
+            return +self if is_whole else Scalar(_to_decimals(to_tensor(self), 10.0**digits))
+        if is_python_number(self):
             return round(self.known("round it to decimal places, as np.round could"), digits)
         return call_numpy(np.round, (self, digits), {})
 
@@ -128,6 +156,9 @@ class _Methods(Traced):
     def __getattr__(self, name: str) -> Any:
         if name in _ABOUT_MEMORY:
             raise Refusal(f"`{name}` is about memory, which compiled code lays out in its own way.")
+        is_pythons = is_python_number(self) and not name.startswith("_")
+        if is_pythons and not hasattr(np.ndarray, name) and hasattr(self.dtype.type().item(), name):
+            return getattr(self.known(f"take its `{name}`"), name)  # type: ignore[attr-defined]
         if name.startswith("_") or not callable(getattr(np.ndarray, name, None)):
             raise AttributeError(f"an array or a number has no attribute {name!r}")
         return functools.partial(call_method, name, self)
@@ -184,6 +215,12 @@ class _Methods(Traced):
 
     def tolist(self) -> Any:
         return born([row.tolist() for row in self]) if self.ndim else python_number(self)
+
+    def bit_length(self) -> Any:
+        return python_number(xp.sum(_bits(self) != 0))
+
+    def bit_count(self) -> Any:
+        return python_number(xp.sum(_bits(self) % 2 != 0))
 
     def is_integer(self) -> Any:
         return python_number(xp.isfinite(self) & (xp.floor(self) == to_tensor(self)))

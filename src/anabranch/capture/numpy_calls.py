@@ -16,7 +16,7 @@ from anabranch.arrays.numpy import common
 from anabranch.arrays.numpy.table import implementation_of, method_of
 from anabranch.capture import elements
 from anabranch.capture.constants import concrete
-from anabranch.capture.errors import Refusal, as_python
+from anabranch.capture.errors import Refusal, as_python, genuine
 from anabranch.capture.heap import ABSENT, OUTSIDE, active
 from anabranch.capture.libraries import CONSTANTS, is_pure, name_of
 from anabranch.capture.objects import arrays_in, born, inside, lift, lower, rebuilt, target_of
@@ -61,6 +61,8 @@ def call_implementation(fn: Any, ours: Any, args: tuple[Any, ...], kwargs: dict[
     at = _place_of_out(fn, ours)
     if len(args) > at:
         is_ufunc = isinstance(fn, np.ufunc)
+        if is_ufunc and len(args) > fn.nargs:
+            raise genuine(TypeError(f"{fn.__name__}() takes at most {fn.nargs} arguments"))
         named = {} if is_ufunc else dict(zip(_parameters(ours)[at:], args[at:], strict=False))
         args, kwargs = args[:at], {"out": args[at:], **named, **kwargs}
     if kwargs.get("out") is None:

@@ -29,6 +29,7 @@ from anabranch.capture.heap import (
     usable,
 )
 from anabranch.capture.libraries import CONTAINERS, MAPPINGS, is_plain_class
+from anabranch.capture.unions import Union
 from anabranch.capture.values import C_ORDER, Array, Order, Scalar, Traced, from_tensor, new_array
 from anabranch.ir.types import DTYPES
 from anabranch.support import tree
@@ -145,6 +146,8 @@ def inside(value: Any) -> Iterator[Any]:
             pending += item.start, item.stop, item.step
         elif isinstance(item, tuple):
             pending += item
+        elif type(item) is Union:
+            pending.append(item.other)
         elif type(item) in CONTAINERS and id(item) not in seen:
             seen.add(id(item))
             pending += contents(item).values() if isinstance(item, dict) else contents(item)
@@ -159,6 +162,7 @@ def rebuilt(value: Any, convert: Callable[[Any], Any], is_ours: bool = False) ->
 
     def copy(item: Any) -> Any:
         item = target_of(item)
+        item = item.settled() if type(item) is Union else item
         kind = type(item)
         if is_tuple(item):
             return tuple_like(kind, [copy(each) for each in item])

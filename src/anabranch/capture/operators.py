@@ -25,6 +25,7 @@ from anabranch.capture.numpy_calls import on_known_values, order_like
 from anabranch.capture.objects import born, contents, inside, is_mutable, is_tuple, lower, store_of
 from anabranch.capture.protocols import special_method, truth
 from anabranch.capture.text import Text, formatted, joined
+from anabranch.capture.unions import Union
 from anabranch.capture.values import (
     Array,
     Scalar,
@@ -233,6 +234,8 @@ def identical(left: Any, right: Any) -> Any:
     if left is right:
         return True
     for one, other in (left, right), (right, left):
+        if type(one) is Union:
+            one.refuse()
         if isinstance(one, Scalar) and isinstance(other, int | float | np.generic | Scalar):
             if isinstance(other, bool) and one.dtype == np.bool_ and is_python_number(one):
                 return binary(_o.eq, one, other)

@@ -62,6 +62,7 @@ class Outside:
         self.fixable: dict[Value, Hashable] = {}  # the path of each that could be specialised on
         self.arrays: list[CallersArray] = []
         self.stores: dict[Store, Source] = {}
+        self.generators: dict[Any, Source] = {}
         self.has_copied_an_array = False  # which may have changed by the next call
         self.compares_identities = False
         self.enclosed: list[Store] = []  # whose objects a callback's function holds
@@ -160,7 +161,9 @@ class Outside:
         if isinstance(value, MethodType | BuiltinMethodType) and _is_bound(value):
             return self._method(source)
         if isinstance(value, np.random.Generator):
-            return self._generator(source)
+            stream = self._generator(source)
+            self.generators[stream] = source
+            return stream
         if is_plain_class(type(value)) or type(value) in CONTAINERS:
             return self.store_for(source).subject
         if isinstance(value, Variable):

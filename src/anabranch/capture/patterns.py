@@ -14,12 +14,14 @@ from anabranch import arrays as xp
 from anabranch.capture import containers
 from anabranch.capture.branches import Exit, Liveness, branch, choose, if_, nothing
 from anabranch.capture.expressions import evaluate, set_name, test
+from anabranch.capture.forking import for_each
 from anabranch.capture.frames import Frame
 from anabranch.capture.heap import ABSENT, active
 from anabranch.capture.libraries import MAPPINGS
 from anabranch.capture.objects import born, contents, is_tuple
 from anabranch.capture.operators import binary, flag_value, identical
 from anabranch.capture.protocols import truth
+from anabranch.capture.unions import Union
 from anabranch.capture.values import Scalar, is_symbolic
 from anabranch.ir.types import is_integer
 from anabranch.tracing.shapes import as_index
@@ -64,6 +66,8 @@ def _each(frame: Frame, pairs: Any, decisive: bool = False) -> Any:
 
 
 def _matches(frame: Frame, pattern: Any, subject: Any) -> Any:
+    if type(subject) is Union and not isinstance(pattern, ast.MatchAs):
+        return truth(for_each(lambda x: flag_value(_matches(frame, pattern, x)), subject))
     match pattern:
         case ast.MatchValue():
             return truth(binary(operator.eq, subject, evaluate(frame, pattern.value)))

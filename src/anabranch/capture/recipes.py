@@ -46,6 +46,7 @@ from anabranch.capture.objects import (
     tuple_like,
 )
 from anabranch.capture.placements import Placement, host_positions
+from anabranch.capture.unions import Union
 from anabranch.capture.values import ELEMENTS, Array, Buffer, Scalar
 from anabranch.ir.types import DTYPES
 from anabranch.support import tree
@@ -176,6 +177,10 @@ class Packer:
     def _object(self, value: Any) -> Recipe:
         if isinstance(value, Array):
             return self._array(value)
+        if isinstance(value, Union):
+            tag, other = self.output(value.tag), None if value.other is ABSENT else value.other
+            options = [self.pack(each) for each in (other, *value.constants)]
+            return lambda run: options[int(run.outputs[tag])](run)
         if isinstance(value, Late):
             return value.recipe(self)
         if isinstance(value, Variable):
@@ -202,8 +207,13 @@ class Packer:
             return lambda run: slice(*bounds(run))
         store = active.heap.stores.get(id(value))
         is_new = store is not None and store.born != OUTSIDE
+        if isinstance(value, Draws) and (source := active.trace.outside.generators.get(value)):
+            if self.is_for_a_callback:
+                return Constant(active.trace.outside.expect_identity(source))
+            return Register(source.register)
         if isinstance(value, Draws | Operators) or (is_new and not self.is_for_a_callback):
-            kind = "iterator" if isinstance(value, Iterator) else type(value).__name__
+            kind = "generator" if isinstance(value, Draws) else type(value).__name__
+            kind = "iterator" if isinstance(value, Iterator) else kind
             raise Refusal(
                 f"this {kind} cannot outlast the compiled call. Keep its arrays and numbers, or"
                 " make it before the call."
@@ -369,7 +379,7 @@ class Packer:
         return found
 
     def _placed(self, buffer: Buffer, at: int, others: dict[Any, Any]) -> Recipe:
-        """A view of the whole that it lies in. If only parts outlast the call, that is made anew."""
+        """A view of the whole that it lies in, which is made anew if only parts are left."""
         flags = {other: self.output(flag) for other, flag in others.items()}
         wholes = [(flags[each], self._memory(each)) for each in others if not each.placement]
         parts = [(flags[each], each.born) for each in others if each.placement]
@@ -404,4 +414,4 @@ def _partial(fn: Any, args: Any, keywords: Any) -> Any:
 def _is_number(value: Any) -> bool:
     if isinstance(value, np.generic):
         return value.dtype in DTYPES
-    return isinstance(value, int | float)
+    return not isinstance(value, enum.Enum) and isinstance(value, int | float)

@@ -19,7 +19,9 @@ _FUTURE = __future__.annotations.compiler_flag
 
 def find_definition(code: CodeType, module_globals: dict[str, Any]) -> Definition | None:
     """A tree of the caller's own. None if the text is gone, or is not what was imported."""
-    text = "".join(linecache.getlines(code.co_filename, module_globals))
+    is_frozen = code.co_filename.startswith("<frozen ")
+    filename = module_globals.get("__file__", "") if is_frozen else code.co_filename
+    text = "".join(linecache.getlines(filename, module_globals))
     module = _parsed(text)
     for statement in module.body if module else ():
         for candidate in _definitions(statement, code):

@@ -32,6 +32,7 @@ from anabranch.capture.objects import (
     tuple_like,
 )
 from anabranch.capture.protocols import length
+from anabranch.capture.unions import Union
 from anabranch.capture.values import Traced
 from anabranch.tracing.scopes import context
 from anabranch.tracing.tensor import NeedsValue
@@ -117,10 +118,12 @@ for _op in operators.UFUNCS:
         )
 
 
-def _given(value: Any) -> Any:
+def _given(value: Any, is_only_stored: bool = False) -> Any:
     """What the function gets in the place of a value of the trace."""
     if is_tuple(value):
         return tuple_like(type(value), map(_given, value))
+    if type(value) is Union and not is_only_stored:  # `is None` would not see what it is
+        value.refuse()
     is_harmless_class = (
         isinstance(value, type) and is_library(value.__module__) and value not in (object, type)
     )
@@ -198,12 +201,14 @@ def call_without_source(fn: FunctionType, args: tuple[Any, ...], kwargs: dict[st
             name: _given(containers.get(defaults, name)) for name in fn.__kwdefaults__
         }
     outer = context.origin
-    context.origin = outer if code.co_qualname.startswith("__create_fn__") else None
+    is_dataclass_method = code.co_qualname.startswith("__create_fn__")
+    context.origin = outer if is_dataclass_method else None
     try:
-        result = twin(*_given(args), **{name: _given(each) for name, each in kwargs.items()})
+        given = functools.partial(_given, is_only_stored=is_dataclass_method)
+        result = twin(*map(given, args), **{name: given(each) for name, each in kwargs.items()})
     except NeedsValue as error:
         if "source of" not in str(error):
-            error.args = (f"{error}\n{_NO_SOURCE.format(code.co_name)}",)
+            error.args = (f"{_NO_SOURCE.format(code.co_name)}\nThe cause: {error}",)
         raise
     finally:
         context.origin = outer

@@ -23,6 +23,7 @@ from anabranch.capture.expressions import (
     set_name,
     test,
 )
+from anabranch.capture.forking import present
 from anabranch.capture.frames import Frame
 from anabranch.capture.heap import ABSENT, OUTSIDE, active
 from anabranch.capture.loops import For, While
@@ -96,7 +97,7 @@ def _for(frame: Frame, node: Any) -> Exit:
         assign(frame, node.target, item)
         return run_block(frame, node.body)
 
-    iterable = evaluate(frame, node.iter)
+    iterable = present(evaluate(frame, node.iter))
     context.origin = node.origin
     return For(frame, node, body, iterable).run(_block(frame, node.orelse) if node.orelse else None)
 

@@ -21,11 +21,20 @@ import numpy as np
 from anabranch import arrays as xp
 from anabranch.arrays import python_numbers
 from anabranch.arrays.numpy_random.streams import Draws
-from anabranch.capture import attributes, containers, effects, enclosures, iterables, operators
+from anabranch.capture import (
+    attributes,
+    containers,
+    effects,
+    enclosures,
+    iterables,
+    operators,
+    products,
+)
 from anabranch.capture.aliasing import restructure
 from anabranch.capture.branches import choose, negated
 from anabranch.capture.errors import Refusal, as_python, genuine, raised_here
 from anabranch.capture.expressions import Comprehension
+from anabranch.capture.forking import for_each
 from anabranch.capture.frames import Closure, Frame
 from anabranch.capture.heap import ABSENT, active
 from anabranch.capture.iterables import Range, advance, iterate
@@ -49,6 +58,7 @@ from anabranch.capture.operators import binary, flag_value
 from anabranch.capture.protocols import length, special_method, truth
 from anabranch.capture.syntax import prepare
 from anabranch.capture.text import Text, formatted
+from anabranch.capture.unions import Union
 from anabranch.capture.values import (
     Array,
     Scalar,
@@ -331,6 +341,8 @@ def _copy(
     made = {} if made is None else made
     if id(value) in made:
         return made[id(value)]
+    if type(value) is Union:
+        return for_each(lambda each: _copy(each, inner, dict(made)), value)
     if special_method(value, "__copy__") or special_method(value, "__deepcopy__"):
         raise Refusal(
             f"a {type(value).__name__} has its own way to be copied, which is not compiled."
@@ -399,6 +411,24 @@ def _new(kind: type, *args: Any, **kwargs: Any) -> Any:
     return born(blank_instance(kind))
 
 
+def _vectorize(*args: Any, **kwargs: Any) -> Any:
+    raise Refusal(
+        "np.vectorize is not compiled, as its first element decides its dtype. Use ab.vmap."
+    )
+
+
+@_replaces(dataclasses.asdict)
+def _as_dict(value: Any) -> Any:
+    if dataclasses.is_dataclass(value):
+        names = [field.name for field in dataclasses.fields(value)]
+        return born({name: _as_dict(attributes.get_attribute(value, name)) for name in names})
+    if type(value) is dict:
+        return born({key: _as_dict(item) for key, item in contents(value).items()})
+    if is_tuple(value):
+        return tuple_like(type(value), map(_as_dict, value))
+    return born(list(map(_as_dict, contents(value)))) if type(value) is list else _deepcopy(value)
+
+
 def _vars(instance: Any) -> Any:
     raise Refusal("`vars` and `__dict__` are not compiled. Use getattr and setattr.")
 
@@ -432,6 +462,14 @@ SUBSTITUTES |= {
     zip: iterables.zip_,
     reversed: iterables.reversed_,
     itertools.count: iterables.count,
+    itertools.product: products.product,
+    np.ndindex: products.ndindex,
+    np.ndenumerate: products.ndenumerate,
+    **{
+        fn: functools.partial(products.selections, fn)
+        for fn in (itertools.combinations, itertools.permutations)
+    },
+    np.vectorize: _vectorize,
     setattr: attributes.set_attribute,
     delattr: lambda owner, name: attributes.set_attribute(owner, name, ABSENT),
     vars: _vars,

@@ -71,7 +71,7 @@ def shorten_traceback(error: Exception) -> None:
         else:
             ours.append(step)
     is_explained = "\n  at " in str(error) and not os.environ.get("ANABRANCH_VERIFY")
-    is_refusal = hasattr(error, "needs") and not os.environ.get("ANABRANCH_DEBUG")
+    is_refusal = hasattr(error, "needs")
     error.__traceback__ = None
     for step in reversed(kept if is_explained or is_refusal or is_users else kept + ours[-12:]):
         step.tb_next, error.__traceback__ = error.__traceback__, step
