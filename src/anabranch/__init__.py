@@ -6,7 +6,7 @@ What `__all__` lists is public. The folders of this package are its stages, and 
 import importlib as _importlib
 import typing as _typing
 
-from anabranch import collective, linalg, random, tree
+from anabranch import collective, fft, linalg, random, tree
 from anabranch.api import public as _api
 from anabranch.api.public import *
 from anabranch.arrays import operators as _operators  # noqa: F401  (gives tensors their methods)
@@ -19,7 +19,7 @@ from anabranch.importers.tensorflow.loading import load
 
 __version__ = "0.1.0"
 
-__all__ = ["collective", "dataflow", "export", "linalg", "load", "random", "tree"]
+__all__ = ["collective", "dataflow", "export", "fft", "linalg", "load", "random", "tree"]
 __all__ += _api.__all__
 _ARRAY_NAMES = [name for name in dir(_arrays) if not name.startswith("_")]
 __all__ += ["__array_api_version__", "__array_namespace_info__"]

@@ -139,8 +139,8 @@ def test_errors_name_the_users_line(engine):
         compiled(np.ones((2, 2)), 0)
     with pytest.raises(TypeError, match="missing a required argument: 'i'"):
         compiled(np.ones(2))
-    with pytest.raises(TypeError, match="complex128"):
-        compiled(np.ones(2, complex), 0)
+    with pytest.raises(TypeError, match="datetime64"):
+        compiled(np.ones(2, "M8[s]"), 0)
     with pytest.raises(ValueError, match="engine must be"):
         ab.function(faulty, engine="fast")
 
@@ -160,8 +160,7 @@ def test_a_python_number_equals_no_sequence(engine):
     assert items.tolist() == [True, False]
     with pytest.raises(TypeError, match="never equals a list"):
         ab.function(lambda n: n == [3], engine=engine)(3)
-    with pytest.raises(TypeError, match="compared with a complex"):
-        ab.function(lambda n: n == 3 + 0j, engine=engine)(3)
+    assert ab.function(lambda n: n == 3 + 0j, engine=engine)(3)
 
 
 def test_an_instance_that_is_dropped_takes_its_programs_and_variables_along(engine):

@@ -17,11 +17,11 @@ from helpers.effort import EFFORT
 
 xps = array_api.make_strategies_namespace(ab, api_version="2021.12")
 quick = settings(max_examples=40 * EFFORT, deadline=None, derandomize=True, database=None)
-LEFT_OUT = {"complex128", "complex64", "fft", "Device", "__version__"}
+LEFT_OUT = {"Device", "__version__"}
 DECOMPOSITIONS = {"eigh", "eigvalsh", "matrix_rank", "pinv", "qr", "svd", "svdvals"}
 
 
-@pytest.mark.parametrize(("ours", "theirs"), [(ab, strict), (ab.linalg, strict.linalg)])
+@pytest.mark.parametrize(("ours", "theirs"), [(ab, strict), (ab.linalg, strict.linalg), (ab.fft, strict.fft)])
 def test_every_function_of_the_standard_takes_the_standard_keywords(ours, theirs):
     for name in set(theirs.__all__) - LEFT_OUT - DECOMPOSITIONS:
         if "strict" in name.lower():

@@ -229,7 +229,7 @@ MISUSES = [
     ("xp.zeros(-n)", ValueError, "negative"),
     ("xp.zeros((None, 2))", TypeError, r"ab.shape\(x\)"),
     ("xp.zeros(2.0)", TypeError, "must be an integer"),
-    ("xp.zeros(2, 'complex64')", TypeError, "complex64"),
+    ("xp.zeros(2, 'datetime64[s]')", TypeError, "datetime64"),
     ("xp.arange(0, 5, n - 2)", ValueError, "step"),
     ("xp.top_k(m, 5)", ValueError, "between 0 and 4"),
     ("xp.repeat(m[0], [1, -1, 1, 1])", ValueError, "negative"),

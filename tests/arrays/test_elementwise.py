@@ -52,11 +52,13 @@ def test_arithmetic_on_bools(run):
 
 
 def test_every_pair_of_dtypes_promotes_as_in_numpy():
-    for first, second in itertools.product(DTYPES, [*DTYPES, True, 1, 1.0]):
+    for first, second in itertools.product(DTYPES, [*DTYPES, True, 1, 1.0, 1j]):
         x = np.ones(2, first)
         y = np.ones((), second) if isinstance(second, np.dtype) else second
         assert ab.result_type(first, second) == np.result_type(first, second)
         for name in ["add", "divide", "floor_divide", "maximum", "less"]:
+            if name == "floor_divide" and np.iscomplexobj(x + y):
+                continue
             assert_same(
                 getattr(ab, name)(x, y), getattr(np, name)(x, y), f"{name} {first} {second}"
             )

@@ -22,7 +22,7 @@ def assert_close(found, expected, note="", ulps=64, floor=1.0, tolerance=None):
     """Floats may differ by `ulps`, or a relative `tolerance`, of their size or a larger `floor`."""
     found, expected = np.asarray(found), np.asarray(expected)
     assert (found.dtype, found.shape) == (expected.dtype, expected.shape), note
-    if expected.dtype.kind == "f":
+    if expected.dtype.kind in "fc":
         error = tolerance or ulps * np.finfo(expected.dtype).eps
         np.testing.assert_allclose(found, expected, error, error * floor, err_msg=note)
     else:

@@ -11,6 +11,7 @@ optional   only where the installed release has it
 """
 
 import ast
+import cmath
 import functools
 import math
 import warnings
@@ -18,6 +19,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
+import scipy.fft
 import scipy.integrate
 import scipy.linalg
 import scipy.special
@@ -30,6 +32,7 @@ FOLDER = Path(__file__).parents[1] / "arrays" / "numpy" / "calls"
 MODULES = {
     "np": np, "math": math, "special": scipy.special, "stats": scipy.stats,
     "integrate": scipy.integrate, "la": scipy.linalg, "nan": math.nan, "inf": math.inf,
+    "cmath": cmath, "fft": scipy.fft,
 }  # fmt: skip
 _RNG = np.random.default_rng(0)
 

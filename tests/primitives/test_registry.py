@@ -32,6 +32,7 @@ CONTROL = {control.case, control.loop, control.map_, control.call}
 # What the passes before these two writers leave none of.
 LEGALISED = {name for name in PRIMITIVES if name.startswith("list_")} | {"call", "check", "print"}
 BEFORE_STABLEHLO = LEGALISED | {"require", "map", "size"}
+REPLACED = {"composite", "complex", "real", "imag"}  # by passes before native code
 
 
 def lacking(has_rule, declinable=""):
@@ -43,7 +44,7 @@ def lacking(has_rule, declinable=""):
 
 
 def is_lowered(primitive):
-    return primitive in regions.RULES or primitive.name == "composite"  # which a pass replaces
+    return primitive in regions.RULES or primitive.name in REPLACED
 
 
 def exported_by(rules, removed=()):

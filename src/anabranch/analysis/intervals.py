@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from anabranch.ir.primitive import Primitive
-from anabranch.ir.types import INT64, Size, is_bool, is_float
+from anabranch.ir.types import INT64, Size, is_bool, is_inexact
 from anabranch.primitives import elementwise as ew
 
 LONGEST = 2**60  # no axis is as long, so the sum of a few sizes does not wrap
@@ -33,7 +33,7 @@ class Interval(NamedTuple):
     @staticmethod
     @cache
     def of(dtype: np.dtype[Any]) -> Interval:
-        if is_float(dtype):
+        if is_inexact(dtype):
             return Interval()
         if is_bool(dtype):
             return Interval(0, 1)
@@ -41,7 +41,7 @@ class Interval(NamedTuple):
 
     @staticmethod
     def around(array: np.ndarray[Any, Any]) -> Interval:
-        if is_float(array.dtype) or not array.size:
+        if is_inexact(array.dtype) or not array.size:
             return Interval.of(array.dtype)
         if array.size == 1:
             return Interval(int(array.item()), int(array.item()))

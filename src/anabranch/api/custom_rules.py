@@ -266,13 +266,15 @@ class custom_vjp(_CustomFunction):
                 found = fwd(*use.arguments(inputs))
             result, residuals = _pair(found, f"the fwd of {use.name}", "(result, residuals)")
             leaves, structure = tree.flatten(residuals)
-            staged = [leaf for leaf in leaves if not isinstance(leaf, int | float)]
+            staged = [leaf for leaf in leaves if not isinstance(leaf, int | float | complex)]
 
             def pull(saved: list[Any], cotangents: list[Any], blanks: list[Any]) -> list[Any]:
                 zeros = [blank.zeros() for blank in blanks]
                 fixed = use.split([*zeros[: use.own], *saved[len(staged) :]])[0]
                 items = iter(_as_weak_as(saved, flatten_operands(staged)[0]))
-                restored = [x if isinstance(x, int | float) else next(items) for x in leaves]
+                restored = [
+                    x if isinstance(x, int | float | complex) else next(items) for x in leaves
+                ]
                 cotangent = tree.unflatten(
                     use.result_structure, _as_weak_as(cotangents, use.results)
                 )

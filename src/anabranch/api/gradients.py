@@ -12,13 +12,14 @@ from anabranch.api.function import Function
 from anabranch.api.wrapping import compile_like, expect_function, name_of, options_of
 from anabranch.capture.session import capture
 from anabranch.ir.graph import Value
-from anabranch.ir.types import TensorType, is_float
+from anabranch.ir.types import FLOAT64, TensorType, is_complex, is_float
 from anabranch.passes.autodiff.activity import has_rule
 from anabranch.passes.autodiff.backward import Seed
 from anabranch.passes.autodiff.journal import Journal
 from anabranch.passes.autodiff.markers import can_rerun
 from anabranch.passes.autodiff.rules import Gaps
 from anabranch.support import tree
+from anabranch.support.errors import UnsupportedError
 from anabranch.tracing.recording import recordable
 from anabranch.tracing.replay import replay
 from anabranch.tracing.scopes import scope_for, unwrap, wrap
@@ -177,6 +178,13 @@ def jacobian(f: AnyFunction, argnums: Argnums = 0, has_aux: bool = False) -> Fun
     def matrix(*args: Any, **kwargs: Any) -> Any:
         traced = _trace_by(f, argnums, has_aux, args, kwargs)
         outputs = [traced.region.results[at] for at in traced.outputs]
+        if any(
+            is_complex(getattr(x.type, "dtype", FLOAT64)) for x in (*traced.region.params, *outputs)
+        ):
+            raise UnsupportedError(
+                "a Jacobian of or by complex numbers is not one matrix. Take and return the real"
+                " and imaginary parts, or use ab.jvp or ab.vjp."
+            )
         for output, path in zip(outputs, tree.paths(traced.output_structure), strict=True):
             if not isinstance(output.type, TensorType) or not is_float(output.type.dtype):
                 raise TypeError(

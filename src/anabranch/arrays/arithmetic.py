@@ -13,11 +13,13 @@ from anabranch.ir.types import (
     FLOAT64,
     INT64,
     is_bool,
+    is_complex,
     is_exact,
-    is_float,
+    is_inexact,
     is_integer,
     is_unsigned,
 )
+from anabranch.primitives import complex_parts
 from anabranch.primitives import elementwise as prim
 from anabranch.tracing.promotion import adopt, meeting, promote, promoted_type
 from anabranch.tracing.recording import recordable
@@ -108,7 +110,7 @@ lgamma = _float_function(prim.lgamma, "The logarithm of the gamma function's mag
 def _rounding(primitive: Primitive, meaning: str) -> Unary:
     def fn(x: Any, /) -> Tensor:
         x = to_tensor(x)
-        return apply(primitive, x) if is_float(x.dtype) else x
+        return apply(primitive, x) if is_inexact(x.dtype) else x
 
     return named(fn, primitive.name, f"Rounds {meaning}, keeping the dtype.")
 
@@ -126,6 +128,9 @@ def round(x: Any, /, decimals: int = 0) -> Tensor:
         if decimals >= 0:
             return x
         return adopt(round(adopt(x, FLOAT64), decimals), x.dtype, x._weak)
+    if is_complex(x.dtype):
+        parts = (round(part, decimals) for part in complex_parts.parts(x))
+        return with_weakness(complex_parts.from_parts(*parts), x._weak)
     if decimals < 0:
         return apply(prim.round_even, x / 10.0**-decimals) * 10.0**-decimals
     if decimals > 0:
@@ -180,7 +185,7 @@ def pow(x1: Any, x2: Any, /) -> Tensor:
     if exponent._array is not None and exponent.ndim == 0:
         if exponent._array == 2:
             return apply(prim.multiply, base, base)
-        if exponent._weak and exponent._array < 0:  # as in Python, 2 ** -1 is 0.5
+        if exponent._weak and exponent._array.real < 0:  # as in Python, 2 ** -1 is 0.5
             base, exponent = as_floats(base, exponent)
     return apply(prim.power, base, exponent)
 
@@ -231,14 +236,26 @@ def reciprocal(x: Any, /) -> Tensor:
 
 @recordable
 def real(x: Any, /) -> Tensor:
-    """`x`, as there are no complex dtypes."""
-    return to_tensor(x)
+    """The real part."""
+    x = to_tensor(x)
+    return apply(complex_parts.real, x) if is_complex(x.dtype) else x
 
 
 @recordable
 def conj(x: Any, /) -> Tensor:
-    """`x`, as there are no complex dtypes."""
-    return to_tensor(x)
+    """The complex conjugate."""
+    x = to_tensor(x)
+    if not is_complex(x.dtype):
+        return x
+    re, im = complex_parts.parts(x)
+    return with_weakness(complex_parts.from_parts(re, -im), x._weak)
+
+
+def squared_magnitude(x: Tensor) -> Tensor:
+    if not is_complex(x.dtype):
+        return x * x
+    re, im = complex_parts.parts(x)
+    return re * re + im * im
 
 
 @recordable

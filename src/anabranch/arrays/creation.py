@@ -10,8 +10,16 @@ from anabranch.arrays.dtypes import astype
 from anabranch.arrays.logic import where
 from anabranch.arrays.manipulation import stack
 from anabranch.ir.regions import UNBOUNDED
-from anabranch.ir.types import FLOAT64, INT64, is_exact, is_float, is_integer
-from anabranch.primitives import layout
+from anabranch.ir.types import (
+    FLOAT64,
+    INT64,
+    is_complex,
+    is_exact,
+    is_float,
+    is_inexact,
+    is_integer,
+)
+from anabranch.primitives import complex_parts, layout
 from anabranch.tracing.promotion import adopt, weak_fits
 from anabranch.tracing.recording import recordable
 from anabranch.tracing.scopes import bind, unwrap
@@ -43,16 +51,14 @@ def constant(value: Any, dtype: Any = None) -> Tensor:
         return stack([constant(item, dtype) for item in value])
     if not holds_tensor([value]) and not has_rules_of_its_own(value):
         array = np.asarray(value)
-        if array.dtype == np.float16:
-            value = array.astype(np.float32)
-        elif isinstance(value, int) or (isinstance(value, list | tuple) and _is_numeric(array)):
+        if isinstance(value, int) or (isinstance(value, list | tuple) and _is_numeric(array)):
             return from_array(np.array(value, dtype))  # refuses integers that do not fit
     x = to_tensor(value)
     return adopt(x, dtype) if weak_fits(x.dtype, dtype) else astype(x, dtype)
 
 
 def _is_numeric(array: np.ndarray[Any, Any]) -> bool:
-    return is_exact(array.dtype) or is_float(array.dtype)
+    return is_exact(array.dtype) or is_inexact(array.dtype)
 
 
 @recordable
@@ -123,8 +129,9 @@ def empty_like(x: Any, /, dtype: Any = None, *, device: Any = None) -> Tensor:
 
 @recordable
 def imag(x: Any, /) -> Tensor:
-    """Zeros, as there are no complex dtypes."""
-    return zeros_like(x)
+    """The imaginary part."""
+    x = to_tensor(x)
+    return arithmetic.apply(complex_parts.imag, x) if is_complex(x.dtype) else zeros_like(x)
 
 
 def positions(count: SizeLike, trailing: int = 0) -> Tensor:
@@ -144,6 +151,8 @@ def arange(
     bounds = [to_tensor(x) for x in ((0, start, step) if stop is None else (start, stop, step))]
     if any(bound.ndim for bound in bounds):
         raise ValueError("the start, stop and step of arange must be scalars")
+    if any(is_complex(bound.dtype) for bound in bounds):
+        raise TypeError("the start, stop and step of arange must be real")
     if any(is_float(bound.dtype) for bound in bounds):
         start, stop, step = (astype(bound, FLOAT64) for bound in bounds)
         step = demand(step != 0, step, "the step of arange cannot be 0")

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from anabranch.arrays.effects import require
-from anabranch.ir.types import DTYPES, is_float
+from anabranch.ir.types import ALL_DTYPES, DTYPES, is_complex, is_float
 from anabranch.primitives import elementwise
 from anabranch.tracing.operators import Operators
 from anabranch.tracing.promotion import promoted_type
@@ -24,15 +24,16 @@ from anabranch.tracing.tensor import (
 )
 
 __all__ = [
-    "astype", "bool", "can_cast", "e", "finfo", "float32", "float64", "iinfo", "inf", "int8",
-    "int16", "int32", "int64", "isdtype", "nan", "newaxis", "pi", "result_type", "uint8", "uint16",
-    "uint32", "uint64",
+    "astype", "bool", "can_cast", "complex64", "complex128", "e", "finfo", "float16", "float32",
+    "float64", "iinfo", "inf", "int8", "int16", "int32", "int64", "isdtype", "nan", "newaxis", "pi",
+    "result_type", "uint8", "uint16", "uint32", "uint64",
 ]  # fmt: skip
 
 __array_api_version__ = "2025.12"
 API_VERSIONS = ("2021.12", "2022.12", "2023.12", "2024.12", __array_api_version__)
 
 bool, int8, int16, int32, int64, uint8, uint16, uint32, uint64, float32, float64 = DTYPES
+float16, complex64, complex128 = ALL_DTYPES[len(DTYPES) :]
 e, inf, nan, pi, newaxis = math.e, math.inf, math.nan, math.pi, None
 
 
@@ -52,9 +53,11 @@ def bitcast(x: Any, dtype: Any, /) -> Tensor:
 def whole_number(x: Tensor) -> Tensor:
     """Python's `int(x)` of a scalar, as a weak int64. What does not fit fails."""
     too_large = "cannot convert {} to a 64-bit integer"
+    if is_complex(x.dtype):
+        raise TypeError("cannot convert a complex number to an integer")
     if is_float(x.dtype):
         x = require(x == x, x, "cannot convert float NaN to integer", also=ValueError)
-        x = require(abs(x) < 2.0**63, x, too_large, x, also=OverflowError)
+        x = require(abs(x) < np.float32(2.0**63), x, too_large, x, also=OverflowError)
     elif x.dtype == uint64:
         x = require(x < 2**63, x, too_large, x, also=OverflowError)
     return with_weakness(astype(x, int64), True)
@@ -70,7 +73,7 @@ def result_type(*arrays_and_dtypes: Any) -> np.dtype[Any]:
         raise ValueError("result_type needs a tensor or a dtype")
     samples = [
         to_tensor(item)
-        if isinstance(item, Tensor | int | float)
+        if isinstance(item, Tensor | int | float | complex)
         else from_array(np.zeros((), _dtype_of(item)))
         for item in arrays_and_dtypes
     ]
@@ -123,8 +126,14 @@ class __array_namespace_info__:
 
     def default_dtypes(self, *, device: Any = None) -> dict[str, Any]:
         check_device(device)
-        return {"real floating": float64, "integral": int64, "indexing": int64}
+        return {
+            "real floating": float64,
+            "complex floating": complex128,
+            "integral": int64,
+            "indexing": int64,
+        }
 
     def dtypes(self, *, device: Any = None, kind: Any = None) -> dict[str, Any]:
         check_device(device)
-        return {dtype.name: dtype for dtype in DTYPES if kind is None or isdtype(dtype, kind)}
+        standard = (*DTYPES, complex64, complex128)
+        return {dtype.name: dtype for dtype in standard if kind is None or isdtype(dtype, kind)}

@@ -99,7 +99,9 @@ class WeakScalar(HostArray):
         result = getattr(ufunc, method)(*numbers, **kwargs)
         if type(result) is not np.ndarray and not isinstance(result, np.generic):
             return result
-        stays_weak = not np.ndim(result) and all(type(x) in (bool, int, float) for x in numbers)
+        stays_weak = not np.ndim(result) and all(
+            type(x) in (bool, int, float, complex) for x in numbers
+        )
         return result if "out" in kwargs else host_tensor(np.asarray(result), stays_weak)
 
     def astype(self, *args: Any, **kwargs: Any) -> Any:
@@ -196,7 +198,7 @@ def array_kind(x: Any) -> tuple[Any, tuple[int, ...], bool] | None:
     try:
         if is_host_array(x) or isinstance(x, np.generic):
             return to_dtype(x.dtype), x.shape, is_weak(x)
-        return (to_tensor(x).dtype, (), True) if isinstance(x, int | float) else None
+        return (to_tensor(x).dtype, (), True) if isinstance(x, int | float | complex) else None
     except (TypeError, OverflowError):
         return None
 

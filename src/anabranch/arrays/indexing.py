@@ -16,7 +16,7 @@ from anabranch.arrays.gathering import as_indices, gather, nonzero, position, sc
 from anabranch.arrays.logic import where
 from anabranch.arrays.manipulation import broadcast_arrays, moveaxis
 from anabranch.arrays.slices import as_update, box, write_box
-from anabranch.ir.types import BOOL, is_float
+from anabranch.ir.types import BOOL, is_inexact
 from anabranch.tracing.recording import recordable
 from anabranch.tracing.shapes import SizeLike, as_size, broadcast_to, reshape_to, same_size, sizes
 from anabranch.tracing.tensor import Tensor, to_tensor
@@ -47,7 +47,7 @@ def _entry(entry: Any) -> Any:
         return slice(_bound(entry.start), _bound(entry.stop), _bound(entry.step))
     is_empty = isinstance(entry, list | tuple) and not entry
     tensor = as_indices(entry) if is_empty else to_tensor(entry)
-    if is_float(tensor.dtype):
+    if is_inexact(tensor.dtype):
         raise IndexError(f"an index must be an integer or a bool, found {tensor.dtype}")
     return tensor
 

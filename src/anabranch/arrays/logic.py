@@ -9,8 +9,17 @@ from anabranch.arrays import arithmetic
 from anabranch.arrays.arithmetic import Binary, apply, as_floats, named
 from anabranch.arrays.dtypes import bitcast
 from anabranch.ir.primitive import Primitive
-from anabranch.ir.types import BOOL, INT64, is_exact, is_float, is_integer, is_signed
+from anabranch.ir.types import (
+    BOOL,
+    is_complex,
+    is_exact,
+    is_float,
+    is_inexact,
+    is_integer,
+    is_signed,
+)
 from anabranch.primitives import elementwise as prim
+from anabranch.primitives.complex_parts import parts
 from anabranch.tracing.promotion import adopt, is_huge, promote
 from anabranch.tracing.recording import recordable
 from anabranch.tracing.scopes import bind
@@ -49,7 +58,7 @@ def _comparable(x: Any, other: Any) -> Any:
     """To an integer tensor, a Python int beyond 64 bits is as good as infinite."""
     if not is_huge(x):
         return x
-    if is_huge(other) or is_float(to_tensor(other).dtype):
+    if is_huge(other) or is_inexact(to_tensor(other).dtype):
         return float(x)
     return math.inf if x > 0 else -math.inf
 
@@ -117,13 +126,15 @@ def _everywhere(x: Tensor, answer: bool) -> Tensor:
 def isnan(x: Any, /) -> Tensor:
     """Whether each element is NaN."""
     x = to_tensor(x)
-    return not_equal(x, x) if is_float(x.dtype) else _everywhere(x, False)
+    return not_equal(x, x) if is_inexact(x.dtype) else _everywhere(x, False)
 
 
 @recordable
 def isinf(x: Any, /) -> Tensor:
     """Whether each element is infinite."""
     x = to_tensor(x)
+    if is_complex(x.dtype):
+        return logical_or(*map(isinf, parts(x)))
     return equal(arithmetic.abs(x), math.inf) if is_float(x.dtype) else _everywhere(x, False)
 
 
@@ -131,6 +142,8 @@ def isinf(x: Any, /) -> Tensor:
 def isfinite(x: Any, /) -> Tensor:
     """Whether each element is neither infinite nor NaN."""
     x = to_tensor(x)
+    if is_complex(x.dtype):
+        return logical_and(*map(isfinite, parts(x)))
     return less(arithmetic.abs(x), math.inf) if is_float(x.dtype) else _everywhere(x, True)
 
 
@@ -144,7 +157,7 @@ def signbit(x: Any, /) -> Tensor:
 def nextafter(x1: Any, x2: Any, /) -> Tensor:
     """The float next to `x1` in the direction of `x2`."""
     x1, x2 = as_floats(x1, x2)
-    bits = bitcast(x1, INT64 if x1.dtype.itemsize == 8 else np.int32)
+    bits = bitcast(x1, f"i{x1.dtype.itemsize}")
     stepped = bitcast(where((x1 < x2) == (x1 > 0), bits + 1, bits - 1), x1.dtype)
     tiny = arithmetic.copysign(np.finfo(x1.dtype).smallest_subnormal, x2)
     moved = where(x1 == x2, x2, where(x1 == 0, tiny, stepped))

@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 
 from anabranch.arrays.numpy.table import implementation_of
-from anabranch.ir.types import DTYPES
+from anabranch.ir.types import ALL_DTYPES
 from anabranch.tracing.operators import Operators
 from anabranch.tracing.recording import name_the_line, recording
 from anabranch.tracing.scopes import is_tracing
@@ -55,8 +55,8 @@ def _run_in_numpy(fn: Callable[..., Any], name: str, args: Any, kwargs: dict[str
 
 def _is_ours(x: Any) -> bool:
     if type(x) is np.ndarray or isinstance(x, np.generic):
-        return x.dtype.newbyteorder("=") in DTYPES
-    return isinstance(x, Operators | int | float | list | tuple)
+        return x.dtype.newbyteorder("=") in ALL_DTYPES
+    return isinstance(x, Operators | int | float | complex | list | tuple)
 
 
 def call_ufunc(ufunc: Any, method: str, inputs: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:

@@ -22,7 +22,9 @@ from anabranch.tracing.tensor import Tensor
 
 
 def _is_operand(x: Any) -> bool:
-    return isinstance(x, Operators | int | float | list | tuple | range) or hasattr(x, "__array__")
+    return isinstance(x, Operators | int | float | complex | list | tuple | range) or hasattr(
+        x, "__array__"
+    )
 
 
 def _operator(name: str, reflected: bool = False) -> Callable[[Any, Any], Tensor]:

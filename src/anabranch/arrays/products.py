@@ -30,7 +30,7 @@ def matmul(x1: Any, x2: Any, /) -> Tensor:
     if a.dtype == BOOL:
         return matmul(astype(a, INT64), astype(b, INT64)) != 0
     if a.ndim == b.ndim == 1:
-        return vecdot(a, b)
+        return vecdot(arithmetic.conj(a), b)
     if b.ndim == 1:
         return reshape_to(matmul(a, expand_dims(b, 1)), sizes(a)[:-1])
     *rows, depth = sizes(a)
@@ -46,11 +46,11 @@ def matmul(x1: Any, x2: Any, /) -> Tensor:
 
 @recordable
 def vecdot(x1: Any, x2: Any, /, *, axis: int = -1) -> Tensor:
-    """The dot products along an axis. The other axes are broadcast."""
+    """The dot products along an axis, with `x1` conjugated. The other axes are broadcast."""
     a, b = (moveaxis(x, axis, -1) for x in promote(x1, x2)[0])
     b = with_sizes(b, [*sizes(b)[:-1], sizes(a)[-1]], _MISMATCH)
     a = reshape_to(a, [*sizes(a)[:-1], sizes(b)[-1]])
-    return reduce(a * b, "max" if a.dtype == BOOL else "sum", -1)
+    return reduce(arithmetic.conj(a) * b, "max" if a.dtype == BOOL else "sum", -1)
 
 
 @recordable

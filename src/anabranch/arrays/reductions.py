@@ -20,7 +20,7 @@ from anabranch.arrays.dtypes import astype
 from anabranch.arrays.logic import truth
 from anabranch.arrays.manipulation import concat
 from anabranch.arrays.slices import slice_axis
-from anabranch.ir.types import FLOAT64, INT64, is_bool, is_exact, is_unsigned
+from anabranch.ir.types import FLOAT16, FLOAT64, INT64, is_bool, is_exact, is_unsigned
 from anabranch.primitives import reductions
 from anabranch.tracing.recording import recordable
 from anabranch.tracing.scopes import bind
@@ -111,6 +111,8 @@ def count_nonzero(x: Any, /, axis: Axes = None, *, keepdims: bool = False) -> Te
 def mean(x: Any, /, axis: Axes = None, *, keepdims: bool = False) -> Tensor:
     """The average. That of no elements is NaN."""
     (x,) = arithmetic.as_floats(x, smallest=FLOAT64)
+    if x.dtype == FLOAT16:  # its sum may not fit
+        return astype(mean(astype(x, np.float32), axis, keepdims=keepdims), FLOAT16)
     return sum(x, axis, keepdims=keepdims) / _count(x, axis)
 
 
@@ -118,8 +120,9 @@ def mean(x: Any, /, axis: Axes = None, *, keepdims: bool = False) -> Tensor:
 def var(x: Any, /, axis: Axes = None, *, correction: Any = 0.0, keepdims: bool = False) -> Tensor:
     """The variance: the squared deviations, divided by their number less `correction`."""
     (x,) = arithmetic.as_floats(x, smallest=FLOAT64)
-    squares = sum(arithmetic.square(x - mean(x, axis, keepdims=True)), axis, keepdims=keepdims)
-    return squares / astype(arithmetic.maximum(_count(x, axis) - correction, 0), x.dtype)
+    deviations = x - mean(x, axis, keepdims=True)
+    squares = sum(arithmetic.squared_magnitude(deviations), axis, keepdims=keepdims)
+    return squares / astype(arithmetic.maximum(_count(x, axis) - correction, 0), squares.dtype)
 
 
 @recordable

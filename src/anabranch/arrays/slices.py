@@ -6,9 +6,9 @@ from typing import Any
 import numpy as np
 
 from anabranch.arrays.arguments import as_shape, demand, least, minus, most, one_axis, replaced
-from anabranch.ir.types import is_exact, is_float
+from anabranch.ir.types import is_inexact
 from anabranch.primitives import indexing, layout
-from anabranch.tracing.promotion import adopt, to_adopt
+from anabranch.tracing.promotion import adopt, to_adopt, weak_fits
 from anabranch.tracing.recording import recordable
 from anabranch.tracing.scopes import bind
 from anabranch.tracing.shapes import SizeLike, as_size, broadcast_to, same_size, sizes
@@ -47,7 +47,7 @@ def slice_axis(x: Tensor, axis: int, start: SizeLike, count: SizeLike) -> Tensor
 def as_update(value: Any, dtype: np.dtype[Any]) -> Tensor:
     """`value` in the dtype of the tensor that it is written into."""
     value = to_adopt(value)
-    if is_float(value.dtype) and is_exact(dtype):
+    if is_inexact(value.dtype) and not weak_fits(value.dtype, dtype):
         raise TypeError(
             f"cannot write {value.dtype} values into a tensor of {dtype}. Convert one of them"
             " with ab.astype."

@@ -12,13 +12,13 @@ from anabranch.arrays.arguments import (
     replaced,
     with_sizes,
 )
-from anabranch.arrays.arithmetic import stop_gradient
-from anabranch.arrays.creation import positions, zeros
+from anabranch.arrays.arithmetic import real, stop_gradient
+from anabranch.arrays.creation import imag, positions, zeros
 from anabranch.arrays.gathering import as_indices, gather, nonzero, scatter, take, take_along_axis
 from anabranch.arrays.logic import isnan, where
 from anabranch.arrays.manipulation import concat, expand_dims, flip, moveaxis
 from anabranch.arrays.slices import pad, slice_axis
-from anabranch.ir.types import BOOL, INT64, is_exact
+from anabranch.ir.types import BOOL, INT64, is_complex, is_exact
 from anabranch.primitives.reductions import argsort as argsort_last
 from anabranch.primitives.reductions import identity
 from anabranch.tracing.recording import recordable
@@ -73,7 +73,8 @@ def _top_indices(lines: Tensor, k: SizeLike) -> Tensor:
     """The k largest of a long line lie in the k blocks whose maxima are largest."""
     *others, size = sizes(lines)
     last = len(others)
-    if not (isinstance(k, int) and isinstance(size, int) and 0 < 4 * k * _BLOCK <= size):
+    is_long = isinstance(k, int) and isinstance(size, int) and 0 < 4 * k * _BLOCK <= size
+    if not is_long or is_complex(lines.dtype):
         return slice_axis(argsort(lines, descending=True), last, 0, k)
     count = -(-size // _BLOCK)
     # Padding comes last, so it loses every tie.
@@ -88,6 +89,11 @@ def _top_indices(lines: Tensor, k: SizeLike) -> Tensor:
 def _sorts_before(x1: Tensor, x2: Tensor) -> Tensor:
     if is_exact(x1.dtype) and is_exact(x2.dtype):
         return x1 < x2
+    if is_complex(x1.dtype) or is_complex(x2.dtype):  # NaN in the real part sorts last of all
+        (x, y), (u, v) = ((real(z), imag(z)) for z in (x1, x2))
+        first, second = isnan(x) * 2 + isnan(y), isnan(u) * 2 + isnan(v)
+        by_parts = _sorts_before(x, u) | (~_sorts_before(u, x) & _sorts_before(y, v))
+        return where(first == second, by_parts, first < second)
     return (x1 < x2) | (isnan(x2) & ~isnan(x1))
 
 

@@ -181,6 +181,8 @@ def set_attribute(owner: Any, name: str, value: Any) -> None:
         aliasing.write(active.trace.outside.namespace(owner), name, value)
     elif (kind is Closure and name.startswith("__")) or isinstance(owner, BaseException):
         setattr(owner, name, value)
+    elif isinstance(owner, Array) and name in ("real", "imag") and value is not ABSENT:
+        getattr(owner, name)[...] = value
     elif isinstance(owner, Operators | np.ndarray | Closure) or value is ABSENT:
         raise Refusal(f"setting `{name}` of this object is not compiled. Make a new one instead.")
     elif isinstance(owner, (*CONSTANTS, *CONTAINERS, tuple)):

@@ -45,7 +45,7 @@ from anabranch.capture.objects import (
 from anabranch.capture.placements import Placement, placement_of, placement_of_view
 from anabranch.capture.unions import Union, is_tag_worthy, tag_of
 from anabranch.capture.values import C_ORDER, ELEMENTS, Array, Buffer, Scalar
-from anabranch.ir.types import BOOL, DTYPES, INT64, TensorType, is_float, is_integer
+from anabranch.ir.types import ALL_DTYPES, BOOL, INT64, TensorType, is_float, is_integer
 from anabranch.support import tree
 from anabranch.tracing.promotion import adopt
 from anabranch.tracing.scopes import UNSET, ListHandle, Scope, unwrap
@@ -250,11 +250,11 @@ def _is_leaf(value: Any) -> bool:
     if isinstance(value, enum.Enum):
         return False
     if isinstance(value, np.generic):
-        return value.dtype in DTYPES
+        return value.dtype in ALL_DTYPES
     if isinstance(value, int):
         return -(2**63) <= value < 2**64
     is_scalar_array = isinstance(value, Array) and not value.ndim
-    return is_scalar_array or isinstance(value, float | Scalar | Tensor | ListHandle)
+    return is_scalar_array or isinstance(value, float | complex | Scalar | Tensor | ListHandle)
 
 
 def _kind(value: Any) -> Kind | None:
@@ -269,7 +269,7 @@ def _is_same(first: Any, second: Any) -> bool:
         return _is_same(first.tensor, second.tensor) and first.was_python is second.was_python
     if isinstance(first, Tensor) and isinstance(second, Tensor):
         return unwrap(first) is unwrap(second) and is_weak(first) == is_weak(second)
-    is_plain = isinstance(first, int | float | str | bytes | range | np.generic)
+    is_plain = isinstance(first, int | float | complex | str | bytes | range | np.generic)
     return first is second or (is_plain and is_equal(first, second))
 
 

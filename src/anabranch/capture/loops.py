@@ -386,7 +386,7 @@ class _Staged:
                 continue
             elif (
                 name in node.rebound
-                or isinstance(value, int | float | Scalar)
+                or isinstance(value, int | float | complex | Scalar)
                 or not (isinstance(value, Array) or is_mutable(value))
             ):
                 carrier.expect(place)

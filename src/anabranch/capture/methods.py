@@ -222,6 +222,11 @@ class _Methods(Traced):
     def bit_count(self) -> Any:
         return python_number(xp.sum(_bits(self) % 2 != 0))
 
+    def conjugate(self) -> Any:
+        if is_python_number(self):
+            return as_python_number(xp.conj(+to_tensor(self)))
+        return call_method("conjugate", self)
+
     def is_integer(self) -> Any:
         return python_number(xp.isfinite(self) & (xp.floor(self) == to_tensor(self)))
 

@@ -21,7 +21,7 @@ from anabranch.capture.heap import ABSENT, OUTSIDE, active
 from anabranch.capture.libraries import CONSTANTS, is_pure, name_of
 from anabranch.capture.objects import arrays_in, born, inside, lift, lower, rebuilt, target_of
 from anabranch.capture.values import C_ORDER, Array, Order, Traced, new_array
-from anabranch.capture.views import Reshape
+from anabranch.capture.views import Part, Reshape
 from anabranch.support.errors import UnsupportedError
 from anabranch.tracing.operators import Operators
 from anabranch.tracing.shapes import sizes
@@ -288,7 +288,7 @@ def _split(fn: Any, array: Array, indices_or_sections: Any, axis: Any = 0) -> An
     return born([array[(*before, slice(*pair))] for pair in itertools.pairwise(ends)])
 
 
-@_replaces(np.asarray, np.asanyarray, np.array, np.astype, np.real, np.require, "astype")
+@_replaces(np.asarray, np.asanyarray, np.array, np.astype, np.require, "astype")
 @_replaces(np.ascontiguousarray, np.asfortranarray, np.asarray_chkfinite, "conj", "conjugate")
 def _perhaps_itself(fn: Any, array: Array, *args: Any, **kwargs: Any) -> Any:
     copies = fn in (np.array, np.astype, "astype")
@@ -305,6 +305,14 @@ def _perhaps_itself(fn: Any, array: Array, *args: Any, **kwargs: Any) -> Any:
     return array if is_itself else new_array(result)
 
 
+@_replaces(np.real, np.imag)
+def _part(fn: Any, array: Array) -> Any:
+    if array.dtype.kind == "c":
+        part = Part(fn.__name__, sizes(array.buffer.model))
+        return Array(array.buffer, (part, *array.steps), array.is_writeable)
+    return array if fn is np.real else Array(new_array(_ours(fn, array)).buffer, (), False)
+
+
 @_replaces("view")
 def _view(fn: Any, array: Array, *args: Any, **kwargs: Any) -> Any:
     if not args and not kwargs:
@@ -312,7 +320,7 @@ def _view(fn: Any, array: Array, *args: Any, **kwargs: Any) -> Any:
     return elements.perhaps_a_view(array, _ours(fn, array, *args, **kwargs))
 
 
-@_replaces(np.trim_zeros, np.real_if_close, np.imag, np.broadcast_arrays, np.meshgrid, np.diff)
+@_replaces(np.trim_zeros, np.real_if_close, np.broadcast_arrays, np.meshgrid, np.diff)
 def _perhaps_views(fn: Any, *args: Any, **kwargs: Any) -> Any:
     if (fn is np.meshgrid and kwargs.get("copy", True)) or (
         fn is np.diff and _differs(args, kwargs)

@@ -31,7 +31,7 @@ from anabranch.capture.heap import (
 from anabranch.capture.libraries import CONTAINERS, MAPPINGS, is_plain_class
 from anabranch.capture.unions import Union
 from anabranch.capture.values import C_ORDER, Array, Order, Scalar, Traced, from_tensor, new_array
-from anabranch.ir.types import DTYPES
+from anabranch.ir.types import ALL_DTYPES
 from anabranch.support import tree
 from anabranch.tracing.tensor import Tensor, to_tensor
 
@@ -203,7 +203,7 @@ def lift(value: Any, order: Order = C_ORDER) -> Any:
     def lifted(leaf: Any) -> Any:
         if isinstance(leaf, Tensor):
             return from_tensor(leaf, order)
-        if is_host_array(leaf) and leaf.dtype.newbyteorder("=") in DTYPES:
+        if is_host_array(leaf) and leaf.dtype.newbyteorder("=") in ALL_DTYPES:
             tensor, is_plain = to_tensor(leaf), type(leaf) is np.ndarray
             known = C_ORDER if leaf.flags.c_contiguous else None
             return new_array(tensor, known) if leaf.ndim or is_plain else Scalar(tensor)
@@ -221,7 +221,9 @@ def with_same_arrays(original: Any, fitted: Any) -> Any:
 
 
 def _is_fitted_from(old: Any, new: Any) -> bool:
-    is_number = isinstance(old, int | float | np.generic | Tensor) and isinstance(new, Tensor)
+    is_number = isinstance(old, int | float | complex | np.generic | Tensor) and isinstance(
+        new, Tensor
+    )
     return old is new or (
         is_number and (to_tensor(old).dtype, np.ndim(old)) == (new.dtype, new.ndim)
     )

@@ -236,7 +236,7 @@ def identical(left: Any, right: Any) -> Any:
     for one, other in (left, right), (right, left):
         if type(one) is Union:
             one.refuse()
-        if isinstance(one, Scalar) and isinstance(other, int | float | np.generic | Scalar):
+        if isinstance(one, Scalar) and isinstance(other, numbers.Number | np.generic | Scalar):
             if isinstance(other, bool) and one.dtype == np.bool_ and is_python_number(one):
                 return binary(_o.eq, one, other)
             if not isinstance(other, bool) or is_python_number(one) == (one.dtype == np.bool_):

@@ -38,7 +38,7 @@ from anabranch.capture.values import (
     new_array,
 )
 from anabranch.ir.graph import Value
-from anabranch.ir.types import DTYPES, INDEX, TensorType, is_exact
+from anabranch.ir.types import ALL_DTYPES, INDEX, TensorType, is_exact
 from anabranch.tracing.scopes import Scope
 from anabranch.tracing.tensor import Tensor, from_value, to_tensor, value_of
 
@@ -251,7 +251,7 @@ class Outside:
             except TypeError as error:
                 raise Refusal(str(error)) from None
             value = self.value(source)
-        if value.dtype.newbyteorder("=") not in DTYPES:
+        if value.dtype.newbyteorder("=") not in ALL_DTYPES:
             self.expect_contents(source)
             return _read_only(value.copy())
         if _never_changes(value):
@@ -293,7 +293,7 @@ class Outside:
         value = self.value(source)
         if not tensor.ndim:
             is_writeable = type(value) is np.ndarray
-            if type(value) not in (bool, int, float):
+            if type(value) not in (bool, int, float, complex):
                 self.check(Op.TYPE if is_writeable else Op.NOT_TYPE, source, np.ndarray)
             if not is_writeable:
                 return self.number_argument(source, tensor)
@@ -379,7 +379,9 @@ def _is_bound(method: Any) -> bool:
 def _may_vary(value: Any) -> bool:
     if type(value) is int:
         return -(2**63) <= value < 2**63
-    return type(value) is float or (isinstance(value, np.generic) and value.dtype in DTYPES)
+    return type(value) in (float, complex) or (
+        isinstance(value, np.generic) and value.dtype in ALL_DTYPES
+    )
 
 
 def _never_changes(array: Any) -> bool:

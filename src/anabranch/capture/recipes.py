@@ -48,7 +48,7 @@ from anabranch.capture.objects import (
 from anabranch.capture.placements import Placement, host_positions
 from anabranch.capture.unions import Union
 from anabranch.capture.values import ELEMENTS, Array, Buffer, Scalar
-from anabranch.ir.types import DTYPES
+from anabranch.ir.types import ALL_DTYPES
 from anabranch.support import tree
 from anabranch.tracing.operators import Operators
 from anabranch.tracing.shapes import sizes
@@ -413,5 +413,5 @@ def _partial(fn: Any, args: Any, keywords: Any) -> Any:
 
 def _is_number(value: Any) -> bool:
     if isinstance(value, np.generic):
-        return value.dtype in DTYPES
-    return not isinstance(value, enum.Enum) and isinstance(value, int | float)
+        return value.dtype in ALL_DTYPES
+    return not isinstance(value, enum.Enum) and isinstance(value, int | float | complex)

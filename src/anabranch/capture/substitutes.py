@@ -68,6 +68,7 @@ from anabranch.capture.values import (
     new_array,
 )
 from anabranch.ir.types import FLOAT64, is_float
+from anabranch.primitives.complex_parts import from_parts
 from anabranch.tracing.operators import Operators
 from anabranch.tracing.shapes import as_size
 from anabranch.tracing.tensor import AnyTensor, to_tensor, with_weakness
@@ -105,7 +106,22 @@ def _converts(original: Function, special: str) -> Callable[[Function], Function
 @_converts(float, "__float__")
 def _float(value: Any) -> Any:
     tensor = to_tensor(value)
+    if is_python_number(value) and tensor.dtype.kind == "c":
+        raise genuine(
+            TypeError("float() argument must be a string or a real number, not 'complex'")
+        )
     return python_number(tensor if is_float(tensor.dtype) else xp.astype(tensor, FLOAT64))
+
+
+@_converts(complex, "__complex__")
+def _complex(real: Any = 0, imag: Any = 0) -> Any:
+    z, w = (to_tensor(python_number(each)) for each in (real, imag))
+    x, y = xp.astype(z, FLOAT64), xp.astype(w, FLOAT64)
+    if w.dtype.kind == "c":
+        x = x - xp.imag(w)
+    if z.dtype.kind == "c":
+        y = xp.imag(z) if type(imag) is int and imag == 0 else y + xp.imag(z)
+    return as_python_number(with_weakness(from_parts(x, y), True))
 
 
 @_converts(int, "__int__")

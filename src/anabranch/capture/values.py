@@ -11,7 +11,8 @@ import numpy as np
 from anabranch.capture import views
 from anabranch.capture.constants import concrete
 from anabranch.capture.heap import Store, active, usable
-from anabranch.capture.views import Box, Reshape, Shape, Step
+from anabranch.capture.views import Box, Part, Reshape, Shape, Step
+from anabranch.ir.types import real_of
 from anabranch.tracing.operators import Operators
 from anabranch.tracing.shapes import sizes
 from anabranch.tracing.tensor import AnyTensor, Tensor, is_weak, known_value, to_tensor
@@ -96,7 +97,8 @@ class Array(Traced):
 
     @property
     def dtype(self) -> np.dtype[Any]:
-        return self.buffer.model.dtype
+        is_part = self.steps and isinstance(self.steps[0], Part)
+        return real_of(self.buffer.model.dtype) if is_part else self.buffer.model.dtype
 
     @property
     def sizes(self) -> Shape:
@@ -148,7 +150,7 @@ class Array(Traced):
 
 
 def _in_order(step: Step) -> bool:
-    return isinstance(step, Box) and step.keeps_order()
+    return isinstance(step, Part) or (isinstance(step, Box) and step.keeps_order())
 
 
 def new_array(tensor: Tensor, order: Order | Callable[[], Order] = C_ORDER) -> Array:

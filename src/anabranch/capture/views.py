@@ -18,6 +18,7 @@ from anabranch.arrays.gathering import position
 from anabranch.arrays.indexing import slice_span
 from anabranch.arrays.slices import box
 from anabranch.ir.types import is_integer
+from anabranch.primitives.complex_parts import from_parts, parts
 from anabranch.primitives.indexing import update_slice
 from anabranch.tracing.scopes import bind
 from anabranch.tracing.shapes import SizeLike, as_size, reshape_to, same_size, sizes
@@ -140,7 +141,27 @@ class Rearrangement:
     shape: Shape
 
 
-Step = Box | Reshape | Rearrangement
+@dataclass(frozen=True, eq=False)
+class Part:
+    """`.real` or `.imag` of complex memory. It commutes with the other steps, and comes first."""
+
+    name: str
+    shape: Shape
+
+    def read(self, x: Tensor) -> Tensor:
+        return getattr(xp, self.name)(x)
+
+    def on_host(self, x: NumpyArray) -> NumpyArray:
+        return getattr(x, self.name)
+
+    def parts(self) -> tuple[Any, Shape]:
+        return (self.name, len(self.shape)), self.shape
+
+    def with_integers(self, integers: Sequence[SizeLike]) -> Part:
+        return Part(self.name, tuple(integers))
+
+
+Step = Box | Reshape | Rearrangement | Part
 
 
 def basic_key(key: Any, rank: int) -> tuple[Any, ...] | None:
@@ -167,6 +188,8 @@ def _is_basic(entry: Any) -> bool:
 
 
 def read(memory: Tensor, steps: Sequence[Step]) -> Tensor:
+    if steps and isinstance(steps[0], Part):
+        steps = [*steps[1:], steps[0]]
     for step in steps:
         memory = step.read(memory)
     return memory
@@ -177,6 +200,10 @@ def write(memory: Tensor, steps: Sequence[Step], value: Tensor) -> Tensor:
     if not steps:
         return value
     first, *rest = steps
+    if isinstance(first, Part):
+        x, y = parts(read(memory, rest))
+        whole = from_parts(value, y) if first.name == "real" else from_parts(x, value)
+        return write(memory, rest or [Box.whole(first.shape)], whole)
     if isinstance(first, Reshape):
         return reshape_to(write(first.read(memory), rest, value), sizes(memory))
     if isinstance(first, Box) and all(isinstance(step, Reshape) for step in rest):
@@ -211,7 +238,8 @@ def model_of(strides: Sequence[int], shape: Shape, steps: Sequence[Step]) -> Num
         return None
     model = np.lib.stride_tricks.as_strided(np.empty(0, np.uint8), shape, strides)
     for step in steps:
-        if isinstance(step, Rearrangement) or not all(isinstance(n, int) for n in step.shape):
+        is_known = all(isinstance(n, int) for n in step.shape)
+        if isinstance(step, Rearrangement | Part) or not is_known:
             return None
         if isinstance(step, Box):  # where it starts makes no difference
             backwards = tuple(-1 if each < 0 else 0 for each in step.steps)

@@ -48,6 +48,7 @@ class Primitive:
     shortcut(*values, **attrs)   an equal value that needs no such node, or None
     derivative                   a form from `primitives/derivatives.py`
     expansion(*tensors, **attrs) the same result from other primitives, for an exporter with no rule
+    emulation(self, values, attrs)  its result for complex or half operands, from other primitives
     declines                     why it has no rule for "derivative", "batching" or "export"
 
     With `multiple_results`, `infer` and `evaluate` give sequences, and there is no shortcut.
@@ -63,6 +64,7 @@ class Primitive:
     expansion: Callable[..., Any] | None = None
     declines: Mapping[str, str] = field(default_factory=dict)
     effect: bool = False
+    emulation: Callable[..., Value | None] | None = None
     multiple_results: bool = False
     # How it is batched, if it needs no rule of its own.
     elementwise: bool = False

@@ -11,16 +11,37 @@ import numpy as np
 
 BOOL = np.dtype(np.bool_)
 INT64 = np.dtype(np.int64)
-FLOAT64 = np.dtype(np.float64)
+FLOAT16, FLOAT32, FLOAT64 = np.dtype(np.float16), np.dtype(np.float32), np.dtype(np.float64)
 INTEGERS = tuple(np.dtype(f"{kind}{width}") for kind in "iu" for width in (1, 2, 4, 8))
-FLOATS = (np.dtype(np.float32), FLOAT64)
+FLOATS = (FLOAT32, FLOAT64)
 NUMBERS = INTEGERS + FLOATS
-DTYPES = (BOOL, *NUMBERS)
+DTYPES = (BOOL, *NUMBERS)  # those that engines compute in
+COMPLEX64, COMPLEX128 = COMPLEXES = np.dtype(np.complex64), np.dtype(np.complex128)
+EMULATED = frozenset((FLOAT16, *COMPLEXES))
+ALL_DTYPES = (*DTYPES, FLOAT16, *COMPLEXES)
 
 
 def is_float(dtype: np.dtype[Any]) -> bool:
     """Whether it is a real floating-point type."""
     return dtype.kind == "f"
+
+
+def is_complex(dtype: np.dtype[Any]) -> bool:
+    return dtype.kind == "c"
+
+
+def is_inexact(dtype: np.dtype[Any]) -> bool:
+    return dtype.kind in "fc"
+
+
+def real_of(dtype: np.dtype[Any]) -> np.dtype[Any]:
+    """The dtype of the real part."""
+    return np.dtype(f"f{dtype.itemsize // 2}") if is_complex(dtype) else dtype
+
+
+def complex_of(dtype: np.dtype[Any]) -> np.dtype[Any]:
+    """The narrowest complex dtype that holds a float one."""
+    return np.promote_types(dtype, COMPLEX64)
 
 
 def is_integer(dtype: np.dtype[Any]) -> bool:

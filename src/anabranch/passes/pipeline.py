@@ -6,6 +6,7 @@ from collections.abc import Callable, Sequence
 from anabranch.ir.graph import Region
 from anabranch.ir.verifier import verify
 from anabranch.passes.dead_code import remove_dead_code
+from anabranch.passes.legalise.dtypes import split_dtypes
 from anabranch.passes.optimise.array_of_structs import to_struct_of_arrays
 from anabranch.passes.optimise.hoisting import hoist_invariants
 from anabranch.passes.optimise.loop_products import move_products_out_of_loops
@@ -35,7 +36,7 @@ def run_passes(program: Region, passes: Sequence[Pass]) -> Region:
 
 def simplify(program: Region) -> Region:
     """What all engines and exporters start from, so that they agree on what is unused."""
-    return run_passes(program, [remove_dead_code, simplify_nodes])
+    return run_passes(program, [remove_dead_code, split_dtypes, simplify_nodes])
 
 
 def optimise(program: Region) -> Region:

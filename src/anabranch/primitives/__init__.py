@@ -3,4 +3,12 @@
 Operands whose sizes must agree may have different unknown sizes: the engines compare them.
 """
 
-from anabranch.primitives import effects, elementwise, indexing, layout, lists, reductions  # noqa: F401
+from anabranch.primitives import (  # noqa: F401
+    effects,
+    elementwise,
+    emulation,
+    indexing,
+    layout,
+    lists,
+    reductions,
+)

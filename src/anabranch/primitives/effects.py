@@ -4,7 +4,7 @@ from typing import Any
 
 from anabranch.ir.graph import Value
 from anabranch.ir.primitive import Fault, Primitive, always
-from anabranch.ir.types import DTYPES, PREDICATE, Type
+from anabranch.ir.types import ALL_DTYPES, PREDICATE, Type
 from anabranch.primitives.derivatives import CONSTANT, FIRST, Linear
 from anabranch.primitives.rules import common_dtype
 from anabranch.tracing.scopes import bind
@@ -12,7 +12,7 @@ from anabranch.tracing.scopes import bind
 
 def _expect_tensors(*values: Value, **attrs: Any) -> None:
     for value in values:
-        common_dtype("a message", [value], DTYPES)
+        common_dtype("a message", [value], ALL_DTYPES)
 
 
 def _check_type(pred: Value, *details: Value, fault: Fault) -> None:

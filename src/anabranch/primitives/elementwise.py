@@ -22,6 +22,7 @@ from anabranch.ir.primitive import (
 from anabranch.ir.types import (
     BOOL,
     DTYPES,
+    FLOAT16,
     FLOAT64,
     FLOATS,
     INT64,
@@ -319,7 +320,8 @@ def _convert(x: Array, *, dtype: np.dtype[Any]) -> Any:
 
 
 def _bitcast_type(x: Value, *, dtype: np.dtype[Any]) -> TensorType:
-    if common_dtype("bitcast", [x], NUMBERS).itemsize != dtype.itemsize or dtype == BOOL:
+    own = common_dtype("bitcast", [x], (*NUMBERS, FLOAT16))
+    if own.itemsize != dtype.itemsize or dtype.kind in "bc":
         raise TypeError(f"cannot read the bits of {x.type} as {dtype}")
     return TensorType(dtype, x.tensor_type.shape)
 

@@ -10,7 +10,7 @@ import numpy as np
 
 from anabranch.ir.graph import Node, Value
 from anabranch.ir.primitive import Fault, Primitive, always
-from anabranch.ir.types import DTYPES, TensorType
+from anabranch.ir.types import ALL_DTYPES, TensorType
 from anabranch.primitives.composite import composite
 from anabranch.primitives.external import DECLINED, external, external_effect, no_derivative
 from anabranch.primitives.rules import common_dtype
@@ -74,9 +74,9 @@ class PythonFunction:
 
 def _adopts(item: Any, array: Array, dtype: np.dtype[Any]) -> bool:
     """Python's numbers and lists take any dtype that holds their kind. Arrays keep their own."""
-    if isinstance(item, np.generic) or not isinstance(item, int | float | list | tuple):
+    if isinstance(item, np.generic) or not isinstance(item, int | float | complex | list | tuple):
         return array.dtype.newbyteorder("=") == dtype
-    return not array.size or (array.dtype in DTYPES and weak_fits(array.dtype, dtype))
+    return not array.size or (array.dtype in ALL_DTYPES and weak_fits(array.dtype, dtype))
 
 
 def _describe(item: Any) -> str:
@@ -88,7 +88,7 @@ def _describe(item: Any) -> str:
 
 def _callback_types(*operands: Value, target: PythonFunction) -> Sequence[TensorType]:
     for operand in operands:
-        common_dtype(target.name, [operand], DTYPES)
+        common_dtype(target.name, [operand], ALL_DTYPES)
     return target.results
 
 

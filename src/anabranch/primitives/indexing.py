@@ -8,7 +8,15 @@ import numpy as np
 
 from anabranch.ir.graph import Node, Value
 from anabranch.ir.primitive import BAD_INDEX, BAD_SLICE, Failure, Primitive, always
-from anabranch.ir.types import DTYPES, INDEX, INT64, NUMBERS, TensorType, common_shape
+from anabranch.ir.types import (
+    ALL_DTYPES,
+    COMPLEXES,
+    INDEX,
+    INT64,
+    NUMBERS,
+    TensorType,
+    common_shape,
+)
 from anabranch.primitives import elementwise, layout
 from anabranch.primitives.derivatives import (
     CONSTANT,
@@ -35,6 +43,7 @@ from anabranch.tracing.shapes import slice_of_entries
 from anabranch.tracing.tensor import known_value
 
 Array = np.ndarray[Any, Any]
+_SUMMABLE = (*NUMBERS, *COMPLEXES)
 _EXACT_IN_FLOAT32 = 2**24
 _COMBINE = {"add": np.add, "mul": np.multiply, "min": np.minimum, "max": np.maximum}
 
@@ -175,7 +184,7 @@ slice_ = Primitive(
 def _update_slice_type(
     x: Value, update: Value, *starts: Value, steps: tuple[int, ...], mode: str
 ) -> TensorType:
-    common_dtype("an update", [x, update], {"set": DTYPES, "add": NUMBERS}[mode])
+    common_dtype("an update", [x, update], {"set": ALL_DTYPES, "add": _SUMMABLE}[mode])
     rank = x.tensor_type.rank
     expect_indices(starts, rank)
     if update.tensor_type.rank != rank or len(steps) != rank or 0 in steps:
@@ -249,7 +258,7 @@ gather = Primitive(
 def _scatter_type(x: Value, updates: Value, *indices: Value, mode: str, wrap: bool) -> TensorType:
     if mode != "set" and mode not in _COMBINE:
         raise ValueError(f"unknown scatter mode {mode!r}")
-    common_dtype("an update", [x, updates], DTYPES if mode == "set" else NUMBERS)
+    common_dtype("an update", [x, updates], ALL_DTYPES if mode == "set" else _SUMMABLE)
     common_shape(_gather_type(x, *indices, wrap=wrap).shape, updates.tensor_type.shape)
     return x.tensor_type
 
@@ -281,7 +290,8 @@ def _scatter_transpose(
         numbers = bind(layout.iota, count)
         numbers = bind(layout.reshape, numbers, *shape, *[1] * (part.ndim - len(shape)))
         numbers = bind(layout.broadcast, numbers, *updates.shape)
-        if d.dtype == np.float64 or (isinstance(count, int) and count <= _EXACT_IN_FLOAT32):
+        is_few = d.dtype != np.float16 and isinstance(count, int) and count <= _EXACT_IN_FLOAT32
+        if d.dtype == np.float64 or is_few:
             numbers = bind(elementwise.convert, numbers, dtype=d.dtype)
             d = written = bind(scatter, d, numbers, *indices, mode="set", wrap=wrap)
         else:

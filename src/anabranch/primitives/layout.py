@@ -14,7 +14,7 @@ from anabranch.ir.primitive import (
     has_unknown_sizes,
     never,
 )
-from anabranch.ir.types import DTYPES, INDEX, INT64, TensorType, common_shape
+from anabranch.ir.types import ALL_DTYPES, INDEX, INT64, TensorType, common_shape
 from anabranch.primitives.derivatives import (
     ALL,
     CONSTANT,
@@ -176,7 +176,7 @@ transpose: Primitive = Primitive(
 
 
 def _concat_type(*parts: Value, axis: int) -> TensorType:
-    dtype = common_dtype("concat", parts, DTYPES)
+    dtype = common_dtype("concat", parts, ALL_DTYPES)
     shapes = [part.tensor_type.shape for part in parts]
     others = shapes[0][:axis] + shapes[0][axis + 1 :]
     for shape in shapes:

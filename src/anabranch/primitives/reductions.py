@@ -9,13 +9,16 @@ from anabranch.ir.graph import Value
 from anabranch.ir.primitive import Primitive, never
 from anabranch.ir.types import (
     BOOL,
+    COMPLEXES,
     DTYPES,
+    FLOAT64,
     INT64,
     NUMBERS,
     TensorType,
     common_shape,
     common_size,
     is_bool,
+    is_complex,
     is_float,
 )
 from anabranch.primitives import elementwise, indexing, layout
@@ -43,13 +46,15 @@ def identity(kind: str, dtype: np.dtype[Any]) -> Any:
         return dtype.type(kind == "prod")
     if is_float(dtype):
         return dtype.type(np.inf if kind == "min" else -np.inf)
+    if is_complex(dtype):
+        return dtype.type(complex(*[identity(kind, FLOAT64)] * 2))
     if is_bool(dtype):
         return dtype.type(kind == "min")
     return dtype.type(np.iinfo(dtype).max if kind == "min" else np.iinfo(dtype).min)
 
 
 def _reduce_type(x: Value, *, axes: tuple[int, ...], kind: str) -> TensorType:
-    dtype = common_dtype(kind, [x], DTYPES if kind in ("max", "min") else NUMBERS)
+    dtype = common_dtype(kind, [x], DTYPES if kind in ("max", "min") else (*NUMBERS, *COMPLEXES))
     shape = x.tensor_type.shape
     for axis in axes:
         expect_axis(axis, len(shape))

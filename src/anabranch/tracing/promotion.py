@@ -5,12 +5,12 @@ from typing import Any
 import numpy as np
 
 from anabranch.ir.primitive import Fault
-from anabranch.ir.types import INT64, is_float, is_integer, is_unsigned
+from anabranch.ir.types import INT64, complex_of, is_float, is_inexact, is_integer, is_unsigned
 from anabranch.tracing import intrinsics
 from anabranch.tracing.scopes import bind
 from anabranch.tracing.tensor import Tensor, from_array, holds_tensor, to_tensor, with_weakness
 
-_KIND_ORDER = {"b": 0, "i": 1, "u": 1, "f": 2}
+_KIND_ORDER = {"b": 0, "i": 1, "u": 1, "f": 2, "c": 3}
 
 
 def is_weak(x: Any) -> bool:
@@ -27,7 +27,7 @@ def promoted_type(*tensors: Tensor) -> tuple[np.dtype[Any], bool]:
     dtype = np.result_type(*strong)
     for other in weak:
         if not weak_fits(other, dtype):
-            dtype = other
+            dtype = complex_of(dtype) if is_float(dtype) else other
     return dtype, False
 
 
@@ -80,7 +80,7 @@ def is_huge(x: Any) -> bool:
 def meeting(*operands: Any) -> list[Tensor]:
     """The operands as tensors. Beside a float, a Python int of any size is a float."""
     tensors = [None if is_huge(operand) else to_tensor(operand) for operand in operands]
-    has_float = any(tensor is not None and is_float(tensor.dtype) for tensor in tensors)
+    has_float = any(tensor is not None and is_inexact(tensor.dtype) for tensor in tensors)
     return [
         to_tensor(float(operand) if has_float else operand) if tensor is None else tensor
         for operand, tensor in zip(operands, tensors, strict=True)

@@ -19,7 +19,7 @@ import numpy as np
 
 from anabranch.ir.graph import Node, Region, Value
 from anabranch.ir.primitive import Failure, Primitive, locate
-from anabranch.ir.types import ListType, Size, TensorType, Type, forget_sizes
+from anabranch.ir.types import EMULATED, ListType, Size, TensorType, Type, forget_sizes
 from anabranch.support.errors import GraphError
 from anabranch.support.limits import enforce
 from anabranch.tracing.tensor import constant_value, from_value, to_tensor, value_of
@@ -292,6 +292,10 @@ def bind_all(
         with scope_for(inputs) as scope:
             if scope is not None:
                 return bind_all(primitive, inputs, attrs)
+    emulate = primitive.emulation if _needs_emulation(inputs, attrs) else None
+    if emulate and (emulated := emulate(primitive, inputs, attrs)) is not None:
+        return [emulated]
+    if scope is None:
         try:
             return evaluate(primitive, inputs, attrs, primitive.output_types(inputs, attrs))
         except Failure as failure:
@@ -315,6 +319,13 @@ def bind_all(
     if outputs is None or not outputs[0].scope.entered:
         outputs = scope.known_nodes[key] = scope.add_node(primitive, inputs, types, attrs)
     return outputs
+
+
+def _needs_emulation(inputs: Sequence[Value], attrs: dict[str, Any]) -> bool:
+    for value in inputs:
+        if getattr(value.type, "dtype", None) in EMULATED:
+            return True
+    return attrs.get("dtype") in EMULATED
 
 
 def evaluate(

@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 
 from anabranch.ir.graph import Value
-from anabranch.ir.types import INDEX, INT64, Extent, Size, is_float, is_integer
+from anabranch.ir.types import INDEX, INT64, Extent, Size, is_inexact, is_integer
 from anabranch.tracing import intrinsics
 from anabranch.tracing.scopes import bind, bind_values, context, unwrap
 from anabranch.tracing.tensor import Tensor, from_array, from_value, to_tensor, type_of, value_of
@@ -173,7 +173,7 @@ def _entries(value: Value, depth: int) -> list[Value] | None:
         return [value]
     if type_.count == 0:
         return None if node and node.may_fail else []
-    if is_float(type_.dtype) or type_.count is None or type_.count > _LONGEST_SHAPE:
+    if is_inexact(type_.dtype) or type_.count is None or type_.count > _LONGEST_SHAPE:
         return None
     if value.constant is not None:
         return [unwrap(entry) for entry in value.constant.ravel()]

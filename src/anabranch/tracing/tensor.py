@@ -7,11 +7,11 @@ from typing import Any
 import numpy as np
 
 from anabranch.ir.graph import Value
-from anabranch.ir.types import BOOL, DTYPES, FLOAT64, INT64, TensorType
+from anabranch.ir.types import ALL_DTYPES, BOOL, COMPLEX128, FLOAT64, INT64, TensorType
 from anabranch.support.errors import UnsupportedError
 from anabranch.tracing.operators import Operators
 
-_SUPPORTED = {dtype: dtype for dtype in DTYPES}
+_SUPPORTED = {dtype: dtype for dtype in ALL_DTYPES}
 DEVICE = "cpu"
 _OWN_RULES = "__array_ufunc__", "__array_function__"
 
@@ -158,7 +158,7 @@ def with_weakness(tensor: Tensor, weak: bool) -> Tensor:
 
 def is_weak(x: Any) -> bool:
     """Whether `x` is a Python number, or a scalar that stands for one."""
-    if isinstance(x, int | float):
+    if isinstance(x, int | float | complex):
         return not isinstance(x, np.generic)
     return getattr(x, "_weak", False) and not x.ndim
 
@@ -173,11 +173,13 @@ def known_value(x: Any) -> np.ndarray[Any, Any] | None:
 
 
 def to_dtype(dtype: Any) -> np.dtype[Any]:
-    """One of the eleven dtypes, in this machine's byte order."""
+    """One of the supported dtypes, in this machine's byte order."""
     found = np.dtype(dtype)
     supported = _SUPPORTED.get(found) or _SUPPORTED.get(found.newbyteorder("="))
     if supported is None:
-        raise TypeError(f"expected a bool, integer, float32 or float64 dtype, found {found}")
+        raise TypeError(
+            f"expected a bool, integer, float or complex dtype (no long double), found {found}"
+        )
     return supported
 
 
@@ -204,7 +206,7 @@ def to_tensor(x: Any) -> Tensor:
     """`x` as a tensor. Arrays are copied, variables are read and Python numbers are weak."""
     if isinstance(x, Operators):
         return x._as_tensor()
-    if isinstance(x, bool | int | float) and not isinstance(x, np.generic):
+    if isinstance(x, bool | int | float | complex) and not isinstance(x, np.generic):
         return from_array(_python_number(x), weak=True)
     if isinstance(x, list | tuple) and holds_tensor(x):
         return Operators._stack([to_tensor(item) for item in x])
@@ -222,11 +224,13 @@ def to_tensor(x: Any) -> Tensor:
     return from_array(np.array(array, to_dtype(array.dtype), order="C"), is_weak(x))
 
 
-def _python_number(x: bool | int | float) -> np.ndarray[Any, Any]:
+def _python_number(x: bool | int | float | complex) -> np.ndarray[Any, Any]:
     if isinstance(x, int) and not -(2**63) <= x < 2**63:
         if 0 < x < 2**64:
             return np.array(x, np.uint64)
         raise OverflowError(f"the Python integer {x} does not fit in 64 bits")
+    if isinstance(x, complex):
+        return np.array(x, COMPLEX128)
     return np.array(x, BOOL if isinstance(x, bool) else INT64 if isinstance(x, int) else FLOAT64)
 
 

@@ -3,12 +3,14 @@
 PYTHONPATH=src python tests/arrays/numpy/document.py
 """
 
+import cmath
 import math
 import textwrap
 from pathlib import Path
 
 import numpy as np
 import scipy
+import scipy.fft
 import scipy.integrate
 import scipy.linalg
 import scipy.special
@@ -56,10 +58,7 @@ REASONS = {
         complexfloating flexible floating generic inexact integer number signedinteger
         unsignedinteger
     """,
-    "Its dtype is not supported": """
-        cdouble clongdouble complex128 complex256 complex64 csingle float128 float16 half longdouble
-        sort_complex
-    """,
+    "Its dtype is not supported": "clongdouble complex256 float128 longdouble",
     "The dtype of its result depends on the values": "min_scalar_type roots",
     "It is deprecated": "row_stack",
 }
@@ -109,8 +108,11 @@ def listing():
         _list("NumPy", [*compiled(np), *CAPTURED.split(), "c_", "mgrid", "ogrid", "r_"]),
         _list("Methods of arrays", [*methods(), *CAPTURED_METHODS.split()]),
         _list("`np.lib.stride_tricks`", compiled(np.lib.stride_tricks)),
+        _list("`np.fft`", compiled(np.fft)),
         _list("`np.linalg`", compiled(np.linalg)),
         _list("`math`", compiled(math)),
+        _list("`cmath`", compiled(cmath)),
+        _list("`scipy.fft`", compiled(scipy.fft)),
         _list("`scipy.integrate`", compiled(scipy.integrate)),
         _list("`scipy.linalg`", compiled(scipy.linalg)),
         _list("`scipy.stats`", [*CONTINUOUS, *DISCRETE, "multivariate_normal"]),

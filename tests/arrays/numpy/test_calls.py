@@ -14,7 +14,7 @@ STEP = 1e-6
 
 
 def is_number(x):
-    return isinstance(x, ab.Tensor | np.ndarray | np.generic | int | float)
+    return isinstance(x, ab.Tensor | np.ndarray | np.generic | int | float | complex)
 
 
 def describe(result):
@@ -116,6 +116,7 @@ def score(result, xp):
     """A scalar that every float64 of the result matters to, but for NaN and the huge."""
     total = xp.asarray(0.0)
     for x in map(xp.asarray, numbers(result)):
+        x = xp.real(x) - 2 * xp.imag(x) if x.dtype == np.complex128 else x
         if x.dtype == np.float64:
             x = xp.reshape(x, (-1,))
             total = total + xp.sum(xp.where(abs(x) < 1e9, x, 0) * xp.cos(xp.arange(x.size) + 1))

@@ -1,5 +1,6 @@
 """Every public name of NumPy is compiled and tested, or is listed with a reason."""
 
+import cmath
 import inspect
 import math
 import subprocess
@@ -7,6 +8,7 @@ import sys
 
 import numpy as np
 import pytest
+import scipy.fft
 import scipy.integrate
 import scipy.linalg
 import scipy.special
@@ -44,7 +46,8 @@ def test_the_table_calls_every_name():
         for call in calls_of(family):
             theirs(call, function=function)
     assert set(document.methods()) <= called
-    for module in (np, np.linalg, scipy.integrate, scipy.linalg, scipy.special, math):
+    scipys = scipy.fft, scipy.integrate, scipy.linalg, scipy.special
+    for module in (np, np.fft, np.linalg, *scipys, math, cmath):
         untested = {n for n in document.compiled(module) if getattr(module, n) not in called}
         if module is scipy.special:  # test_scipy.py walks its ufuncs
             untested = {n for n in untested if not isinstance(getattr(module, n), np.ufunc)}
@@ -62,7 +65,7 @@ def parameters(fn):
 @same_releases
 @pytest.mark.parametrize(
     "module",
-    [np, np.linalg, scipy.integrate, scipy.linalg, scipy.special],
+    [np, np.fft, np.linalg, scipy.integrate, scipy.linalg, scipy.special],
     ids=lambda m: m.__name__,
 )
 def test_parameters_have_the_librarys_names_and_places(module):

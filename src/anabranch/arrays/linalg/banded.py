@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from anabranch.arrays.arithmetic import conj
 from anabranch.arrays.creation import positions, zeros
 from anabranch.arrays.linalg.direct import difference
 from anabranch.arrays.linalg.lapack import Out, blank, lapack, stride
@@ -63,4 +64,4 @@ class BandedSolve(Composite):
 
     def transpose(self, cotangent: Tensor, bands: Tensor) -> Tensor:
         rows = [_shifted(bands[at], offset) for at, offset in enumerate(self.offsets)]
-        return BandedSolve(self.upper, self.lower)(stack(rows[::-1]), cotangent)[0]
+        return BandedSolve(self.upper, self.lower)(conj(stack(rows[::-1])), cotangent)[0]

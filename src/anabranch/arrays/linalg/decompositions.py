@@ -17,6 +17,7 @@ from anabranch.arrays.linalg.stacks import each_matrix, floats, square
 from anabranch.arrays.logic import where
 from anabranch.arrays.manipulation import concat
 from anabranch.arrays.slices import pad_axis, slice_axis
+from anabranch.ir.types import is_complex, real_of
 from anabranch.tracing.recording import recordable
 from anabranch.tracing.shapes import as_size, reshape_to, same_size, sizes
 from anabranch.tracing.tensor import Tensor, to_tensor
@@ -102,7 +103,8 @@ def singular_vectors(x: Any, full: bool, verify: Verify = unverified) -> SVDResu
     def completed(thin: Tensor, rest: Tensor, axis: int) -> Tensor:
         if rest.shape[axis] == 0:
             return thin
-        return concat([thin, rest if rest.shape[axis] == 1 else AnyBasis()(rest)[0]], axis=axis)
+        is_unique = rest.shape[axis] == 1 and not is_complex(rest.dtype)
+        return concat([thin, rest if is_unique else AnyBasis()(rest)[0]], axis=axis)
 
     def one(a: Tensor) -> list[Tensor]:
         status, s, u, vt, *rest = Svd(full=full and not same_size(m, n))(a)
@@ -131,7 +133,7 @@ def svdvals(x: Any, /) -> Tensor:
 def tolerance(x: Tensor, given: Any) -> Tensor:
     """A relative one, which is by default the rounding error of the singular values."""
     default = most(*sizes(x)[-2:]) * float(np.finfo(x.dtype).eps)
-    return astype(to_tensor(default if given is None else given), x.dtype)
+    return astype(to_tensor(default if given is None else given), real_of(x.dtype))
 
 
 def pseudo_inverse(
@@ -177,7 +179,11 @@ def fit(a: Any, b: Any, rcond: Any, verify: Verify, error: type[Exception]) -> L
     columns, relative = b if b.ndim == 2 else b[:, None], tolerance(a, rcond)
     # LAPACK reads a tolerance outside this range as the unit of rounding.
     relative = where((relative > 0) & (relative < 1), relative, np.finfo(a.dtype).eps / 2)
-    status, x, rank, s = LeastSquares()(a, columns, relative)
+    if is_complex(a.dtype):
+        status, inverse, rank = PseudoInverse()(a, relative * 0, relative)
+        x, s = inverse @ columns, singular_values(a)
+    else:
+        status, x, rank, s = LeastSquares()(a, columns, relative)
     verify(status)
     misses = abs(columns - a @ x)
     residuals = reductions.sum(misses * misses, axis=0)

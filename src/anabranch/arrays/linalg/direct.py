@@ -6,13 +6,16 @@ from typing import Any
 
 import numpy as np
 
+from anabranch.arrays.arithmetic import conj
 from anabranch.arrays.creation import eye, positions, tril, triu
 from anabranch.arrays.dtypes import astype
 from anabranch.arrays.linalg import loops
 from anabranch.arrays.linalg.lapack import Out, blank, blas, lapack, stride
+from anabranch.arrays.linalg.stacks import adjoint
 from anabranch.arrays.logic import where
 from anabranch.arrays.sorting import argsort
-from anabranch.ir.types import INT64, TensorType
+from anabranch.ir.types import INT64, TensorType, is_complex
+from anabranch.primitives.complex_parts import from_parts, parts
 from anabranch.primitives.composite import Composite
 from anabranch.tracing.shapes import reshape_to, sizes
 from anabranch.tracing.tensor import Tensor
@@ -22,6 +25,15 @@ def symmetric(a: Tensor, lower: bool) -> Tensor:
     """The symmetric matrices that have this triangle of `a`."""
     size = sizes(a)[-1]
     return where((positions(size, 1) >= positions(size)) == lower, a, a.mT)
+
+
+def hermitian(a: Tensor, lower: bool) -> Tensor:
+    """The same with the other triangle conjugated, and a real diagonal."""
+    if not is_complex(a.dtype):
+        return symmetric(a, lower)
+    x, y = parts(a)
+    y = tril(y, -1) if lower else triu(y, 1)
+    return from_parts(symmetric(x, lower), y - y.mT)
 
 
 def difference(first: Tensor | None, second: Tensor | None) -> Any:
@@ -56,7 +68,8 @@ class Cholesky(Composite):
 
     def jvp(self, tangents: Sequence[Any], results: Sequence[Tensor], a: Tensor) -> list[Tensor]:
         (factor,), divide = results, TriangularSolve(not self.upper, transposed=self.upper)
-        inner = divide(factor, divide(factor, symmetric(tangents[0], not self.upper))[0].mT)[0]
+        moved = hermitian(tangents[0].mT if self.upper else tangents[0], lower=True)
+        inner = divide(factor, adjoint(divide(factor, moved)[0]))[0]
         half = tril(inner) * (1 - 0.5 * eye(sizes(inner)[0], dtype=a.dtype))
         return [half.mT @ factor if self.upper else factor @ half]
 
@@ -93,7 +106,7 @@ class TriangularSolve(Composite):
         return self(a, difference(db, da))
 
     def transpose(self, cotangent: Tensor, a: Tensor) -> Tensor:
-        return replace(self, transposed=not self.transposed)(a, cotangent)[0]
+        return conj(replace(self, transposed=not self.transposed)(a, conj(cotangent))[0])
 
 
 @dataclass(frozen=True)
@@ -158,4 +171,4 @@ class Solve(Composite):
         return self(*operands[:-1], difference(db, moved))
 
     def transpose(self, cotangent: Tensor, *others: Tensor) -> Tensor:
-        return Solve(not self.transposed)(*others, cotangent)[0]
+        return conj(Solve(not self.transposed)(*others, conj(cotangent))[0])

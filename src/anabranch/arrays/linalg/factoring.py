@@ -19,6 +19,8 @@ from anabranch.arrays.linalg.stacks import each_matrix, floats, square
 from anabranch.arrays.logic import where
 from anabranch.arrays.manipulation import moveaxis
 from anabranch.arrays.sorting import argsort
+from anabranch.ir.types import is_complex
+from anabranch.support.errors import UnsupportedError
 from anabranch.tracing.recording import recordable
 from anabranch.tracing.shapes import broadcast_shapes, broadcast_to, reshape_to, same_size, sizes
 from anabranch.tracing.tensor import Tensor
@@ -33,9 +35,9 @@ def _is_large(a: Tensor) -> bool:
 
 @recordable
 def cholesky(x: Any, /, *, upper: bool = False) -> Tensor:
-    """The lower triangular L with L @ L.mT == x, or its transpose. It reads only that triangle."""
+    """The lower triangular L with L @ L^H == x, or else L^H. It reads only that triangle."""
     x = square(*floats(x))
-    if _is_large(x):
+    if _is_large(x) or is_complex(x.dtype):
         return each_matrix(direct.Cholesky(upper), x)[0]
     factor = tiny.cholesky if tiny.is_tiny(x) else loops.cholesky
     return factor(x.mT).mT if upper else factor(x)
@@ -86,8 +88,10 @@ def lu_factor(a: Any) -> LU:
     `lu` holds U, and L below the diagonal. Step i swapped row i with row `pivots[..., i]`.
     """
     a = as_matrices(*floats(a))
-    if _is_large(a) and same_size(*sizes(a)[-2:]):
+    if (_is_large(a) or is_complex(a.dtype)) and same_size(*sizes(a)[-2:]):
         return LU(*each_matrix(direct.LuFactor(), a))
+    if is_complex(a.dtype):
+        raise UnsupportedError("the LU factors of a complex oblong are not compiled. Use qr.")
     return LU(*loops.lu(a)[:2])
 
 

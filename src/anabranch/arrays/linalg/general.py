@@ -1,4 +1,7 @@
-"""The eigenproblem of one matrix that need not be symmetric, where its eigenvalues are real."""
+"""The eigenproblem of one matrix that need not be symmetric.
+
+A real matrix must have real eigenvalues, as the dtype of the results cannot depend on them.
+"""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -7,7 +10,9 @@ from typing import Any
 import numpy as np
 
 from anabranch.arrays import reductions
-from anabranch.arrays.gathering import take
+from anabranch.arrays.arithmetic import conj
+from anabranch.arrays.creation import positions
+from anabranch.arrays.gathering import take, take_along_axis
 from anabranch.arrays.linalg.basics import diagonal
 from anabranch.arrays.linalg.factoring import solve
 from anabranch.arrays.linalg.lapack import (
@@ -20,10 +25,10 @@ from anabranch.arrays.linalg.lapack import (
     stride,
     workspace,
 )
-from anabranch.arrays.linalg.orthogonal import off_diagonal_ratio, only_if_finite
+from anabranch.arrays.linalg.orthogonal import off_diagonal_ratio, only_if_finite, phase_turns
 from anabranch.arrays.logic import where
-from anabranch.arrays.sorting import argsort
-from anabranch.ir.types import TensorType
+from anabranch.arrays.sorting import argsort, sort
+from anabranch.ir.types import TensorType, is_complex, real_of
 from anabranch.primitives.composite import Composite
 from anabranch.tracing.shapes import reshape_to, sizes
 from anabranch.tracing.tensor import Tensor
@@ -49,12 +54,14 @@ class Eig(Composite):
         given = "N", "V" if self.vectors else "N", n, Out(a.mT), stride(n)
         bases = blank(dtype, 1), 1, blank(dtype, n if self.vectors else 1, n), stride(n)
         spaces = workspace(dtype, (3 + 2 * BLOCK) * n + 2 * BLOCK * BLOCK)
-        parts = blank(dtype, n), blank(dtype, n)
-        _, real, imaginary, _, vectors, _, status = lapack(
-            "geev", dtype, *given, *parts, *bases, *spaces
-        )
-        status = where((status == 0) & reductions.any(imaginary != 0), NOT_REAL, status)
-        status, results = where(is_finite, status, NOT_FINITE), [real, vectors.mT]
+        if is_complex(dtype):
+            rest = blank(dtype, n), *bases, *spaces, blank(real_of(dtype), 2 * n + 1)
+            _, values, _, vectors, *_, status = lapack("geev", dtype, *given, *rest)
+        else:
+            rest = blank(dtype, n), blank(dtype, n), *bases, *spaces
+            _, values, imaginary, _, vectors, _, status = lapack("geev", dtype, *given, *rest)
+            status = where((status == 0) & reductions.any(imaginary != 0), NOT_REAL, status)
+        status, results = where(is_finite, status, NOT_FINITE), [values, vectors.mT]
         return [status, *(where(status == 0, x, np.nan) for x in results[: 1 + self.vectors])]
 
     def jvp(self, tangents: Sequence[Any], results: Sequence[Tensor], a: Tensor) -> list[Any]:
@@ -62,7 +69,14 @@ class Eig(Composite):
         inner = solve(vectors, tangents[0] @ vectors)
         if not self.vectors:
             # LAPACK may list the values in another order when it is not asked for vectors.
-            places = argsort(argsort(results[1]))
-            return [None, take(diagonal(inner), take(argsort(values), places))]
+            nearest = reductions.argmin(abs(results[1][:, None] - values), axis=1)
+            by_rank = take(argsort(values), argsort(argsort(results[1])))
+            is_one_each = reductions.all(sort(nearest) == positions(sizes(values)[0]))
+            return [None, take(diagonal(inner), where(is_one_each, nearest, by_rank))]
         moved = vectors @ off_diagonal_ratio(inner, values - values[:, None])
-        return [None, diagonal(inner), moved - vectors * reductions.sum(vectors * moved, axis=0)]
+        moved = moved - vectors * reductions.sum(conj(vectors) * moved, axis=0)
+        if is_complex(a.dtype):
+            largest = reductions.argmax(abs(vectors), axis=0, keepdims=True)
+            entries = (take_along_axis(x, largest, axis=0) for x in (vectors, moved))
+            moved = moved + vectors * phase_turns(*entries)
+        return [None, diagonal(inner), moved]

@@ -12,14 +12,24 @@ from anabranch.arrays.arguments import demand, most
 from anabranch.arrays.creation import zeros
 from anabranch.arrays.dtypes import astype
 from anabranch.arrays.external import call_c
-from anabranch.ir.types import INT64, TensorType, is_integer
+from anabranch.arrays.manipulation import stack
+from anabranch.ir.types import (
+    COMPLEX64,
+    COMPLEX128,
+    INT64,
+    TensorType,
+    is_complex,
+    is_integer,
+    real_of,
+)
+from anabranch.primitives.complex_parts import from_parts, parts
 from anabranch.primitives.external import CFunction, Pass
 from anabranch.tracing.shapes import SizeLike
 from anabranch.tracing.tensor import Tensor, to_tensor
 
 STATUS = TensorType(INT64, ())  # LAPACK's `info`: 0, or where it broke down
 BLOCK = 64  # no routine works in wider blocks, so workspaces for this width are the best ones
-_PREFIXES = {np.dtype(np.float32): "s", np.dtype(np.float64): "d"}
+_PREFIXES = {np.dtype(np.float32): "s", np.dtype(np.float64): "d", COMPLEX64: "c", COMPLEX128: "z"}
 
 
 class Out(NamedTuple):
@@ -47,19 +57,25 @@ def _fitting(size: SizeLike) -> SizeLike:
 
 
 def _operand(argument: Any) -> Any:
-    if isinstance(argument, Out):
-        return argument.x
     if isinstance(argument, str):
         return np.uint8(ord(argument))
-    x = to_tensor(argument)
-    return astype(_fitting(x), np.int32) if is_integer(x.dtype) and not x.ndim else x
+    x = to_tensor(argument.x if isinstance(argument, Out) else argument)
+    if is_complex(x.dtype):
+        return stack(list(parts(x)), axis=-1)
+    is_size = is_integer(x.dtype) and not x.ndim and not isinstance(argument, Out)
+    return astype(_fitting(x), np.int32) if is_size else x
 
 
 def _call(library: str, name: str, dtype: Any, *arguments: Any) -> list[Tensor]:
     passing = tuple(Pass.WRITE if isinstance(x, Out) else Pass.READ for x in arguments)
     symbol = _PREFIXES[dtype] + name
     target = CFunction(symbol, f"scipy.linalg.cython_{library}", symbol, passing)
-    return call_c(target, *map(_operand, arguments))
+    written = call_c(target, *map(_operand, arguments))
+    given = (x.x for x in arguments if isinstance(x, Out))
+    return [
+        from_parts(new[..., 0], new[..., 1]) if is_complex(old.dtype) else new
+        for old, new in zip(given, written, strict=True)
+    ]
 
 
 def blas(name: str, dtype: Any, *arguments: Any) -> list[Tensor]:
@@ -75,6 +91,10 @@ def lapack(name: str, dtype: Any, *arguments: Any) -> list[Tensor]:
 
 def matrix(like: TensorType, *shape: Any) -> TensorType:
     return TensorType(like.dtype, shape)
+
+
+def reals(like: TensorType, *shape: Any) -> TensorType:
+    return TensorType(real_of(like.dtype), shape)
 
 
 def shorter(a: TensorType) -> Any:

@@ -26,6 +26,7 @@ from anabranch.arrays.linalg.lapack import (
     workspace,
 )
 from anabranch.arrays.linalg.orthogonal import Svd, corner, only_if_finite, rank_bound
+from anabranch.arrays.linalg.stacks import adjoint
 from anabranch.arrays.logic import where
 from anabranch.arrays.slices import write_box
 from anabranch.ir.types import INT64, TensorType
@@ -52,7 +53,7 @@ class PseudoInverse(Composite):
     def stage(self, a: Tensor, absolute: Tensor, relative: Tensor) -> list[Tensor]:
         status, s, u, vt = Svd().stage(a)
         counts = s > absolute + relative * reductions.sum(s[:1])
-        inverse = (vt.mT * where(counts, 1 / s, 0)) @ u.mT
+        inverse = (adjoint(vt) * where(counts, 1 / s, 0)) @ adjoint(u)
         return [status, inverse, reductions.count_nonzero(counts)]
 
     def jvp(self, tangents: Sequence[Any], results: Sequence[Tensor], a: Tensor, *_: Any) -> Any:
@@ -67,7 +68,7 @@ class PseudoInverse(Composite):
 
 def _of_full_rank(da: Tensor, a: Tensor, p: Tensor) -> Tensor:
     """Golub and Pereyra's formula (1973), whose own derivative needs no singular vectors."""
-    left, right = (p @ p.mT) @ da.mT, (da.mT @ p.mT) @ p
+    left, right = (p @ adjoint(p)) @ adjoint(da), (adjoint(da) @ adjoint(p)) @ p
     return left + right - (p @ da + left @ a) @ p - (p @ a) @ right
 
 
@@ -82,11 +83,11 @@ def _cut(da: Tensor, a: Tensor, rank: Tensor) -> Tensor:
         where(is_mixed, falling, -f * f[:, None]),
         where(is_mixed, rising, f * f[:, None]),
     )
-    right, left = da @ vt.mT, u.mT @ da
-    inner = u.mT @ right
-    within = (falling * (inner + inner.mT) + rising * (inner - inner.mT)) / 2
+    right, left = da @ adjoint(vt), adjoint(u) @ da
+    inner = adjoint(u) @ right
+    within = (falling * (inner + adjoint(inner)) + rising * (inner - adjoint(inner))) / 2
     moved = (u @ within + (right - u @ inner) * f * f) @ vt + (u * f * f) @ (left - inner @ vt)
-    return moved.mT
+    return adjoint(moved)
 
 
 @dataclass(frozen=True)

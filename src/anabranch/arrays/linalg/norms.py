@@ -25,14 +25,15 @@ def vector_norm(x: Any, /, *, axis: Axes = None, keepdims: bool = False, ord: fl
     """sum(abs(x) ** ord) ** (1 / ord) over these axes, or its limit for 0 and infinity."""
     (x,) = arithmetic.as_floats(x, smallest=FLOAT64)
     if ord == 2:
-        return _flat_at_zero(arithmetic.sqrt, reductions.sum(x * x, axis, keepdims=keepdims))
+        squares = arithmetic.squared_magnitude(x)
+        return _flat_at_zero(arithmetic.sqrt, reductions.sum(squares, axis, keepdims=keepdims))
     magnitudes = arithmetic.abs(x)
     if ord == math.inf:
         return arithmetic.maximum(reductions.reduce(magnitudes, "max", axis, keepdims), 0)
     if ord == -math.inf:
         return reductions.min(magnitudes, axis, keepdims=keepdims)
     if ord == 0:
-        return astype(reductions.count_nonzero(x, axis, keepdims=keepdims), x.dtype)
+        return astype(reductions.count_nonzero(x, axis, keepdims=keepdims), magnitudes.dtype)
     if ord == 1:
         return reductions.sum(magnitudes, axis, keepdims=keepdims)
     total = reductions.sum(magnitudes ** float(ord), axis, keepdims=keepdims)

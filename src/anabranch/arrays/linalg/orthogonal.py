@@ -12,8 +12,9 @@ import numpy as np
 
 from anabranch.arrays import reductions
 from anabranch.arrays.arguments import least, most
-from anabranch.arrays.creation import eye, positions, tril, triu, zeros
-from anabranch.arrays.linalg.direct import TriangularSolve, symmetric
+from anabranch.arrays.arithmetic import conj, real
+from anabranch.arrays.creation import eye, imag, positions, tril, triu, zeros
+from anabranch.arrays.linalg.direct import TriangularSolve, hermitian
 from anabranch.arrays.linalg.factoring import solve
 from anabranch.arrays.linalg.lapack import (
     BLOCK,
@@ -22,14 +23,17 @@ from anabranch.arrays.linalg.lapack import (
     blank,
     lapack,
     matrix,
+    reals,
     shorter,
     stride,
     workspace,
 )
+from anabranch.arrays.linalg.stacks import adjoint
 from anabranch.arrays.logic import isfinite, where
 from anabranch.arrays.slices import box, write_box
 from anabranch.ir.primitive import locate
-from anabranch.ir.types import TensorType
+from anabranch.ir.types import TensorType, is_complex, real_of
+from anabranch.primitives.complex_parts import from_parts
 from anabranch.primitives.composite import Composite
 from anabranch.support.errors import UnsupportedError
 from anabranch.tracing.scopes import current_origin
@@ -58,6 +62,16 @@ def off_diagonal_ratio(x: Tensor, gaps: Tensor) -> Tensor:
     return where(is_diagonal, 0, x / where(is_diagonal, 1, gaps))
 
 
+def phase_turns(entries: Tensor, moves: Tensor) -> Tensor:
+    """How fast each complex vector must turn to keep real the entry that LAPACK makes real.
+
+    One near zero does not fix the phase, and would only bring in rounding errors.
+    """
+    x = real(entries)
+    is_clear = abs(x) > np.finfo(x.dtype).eps ** 0.5
+    return from_parts(0, where(is_clear, -imag(moves) / where(is_clear, x, 1), 0))
+
+
 @dataclass(frozen=True)
 class Qr(Composite):
     """The first columns of Q, R, and with `complete` the other columns of Q."""
@@ -80,7 +94,7 @@ class Qr(Composite):
         if self.complete:
             reflectors = write_box(zeros([m, m], dtype), reflectors, [0, 0])
         given = Out(reflectors), stride(m), scales, *workspace(dtype, width * BLOCK)
-        q = lapack("orgqr", dtype, m, width, k, *given)[0].mT
+        q = lapack("ungqr" if is_complex(dtype) else "orgqr", dtype, m, width, k, *given)[0].mT
         rest = [box(q, [0, k], [m, m - k])] if self.complete else []
         return [corner(q, m, k), triu(corner(packed, n, k).mT), *rest]
 
@@ -89,14 +103,16 @@ class Qr(Composite):
         da, q, r = reshape_to(tangents[0], [m, n]), *results[:2]
         q, r = reshape_to(q, [m, k]), reshape_to(r, [k, n])
         scaled = TriangularSolve(False, False, True)(corner(r, k, k), corner(da, m, k).mT)[0].mT
-        inner = q.mT @ scaled
-        turn = tril(inner, -1) - tril(inner, -1).mT
-        dq, dr = scaled + q @ (turn - inner), triu(q.mT @ da - turn @ r)
+        inner = adjoint(q) @ scaled
+        turn = tril(inner, -1) - adjoint(tril(inner, -1))
+        if is_complex(a.dtype):  # the diagonal of R is real
+            turn = turn + from_parts(0, triu(tril(imag(inner))))
+        dq, dr = scaled + q @ (turn - inner), triu(adjoint(q) @ da - turn @ r)
         if not self.complete:
             return [dq, dr]
         # Householder's Q is I - W S W^T, where W = I[:, :k] - q and inv(S) = I - q[:k]^T.
-        kernel, (top, d_top) = eye(k, dtype=a.dtype), (corner(x, k, k).mT for x in (q, dq))
-        bottom, d_bottom = (box(x, [k, 0], [m - k, k]).mT for x in (q, dq))
+        kernel, (top, d_top) = eye(k, dtype=a.dtype), (adjoint(corner(x, k, k)) for x in (q, dq))
+        bottom, d_bottom = (adjoint(box(x, [k, 0], [m - k, k])) for x in (q, dq))
         weights = solve(kernel - top, bottom)
         moved = solve(kernel - top, d_bottom + d_top @ weights)
         return [dq, dr, (eye(m, k, dtype=a.dtype) - q) @ moved - dq @ weights]
@@ -114,7 +130,7 @@ class Eigh(Composite):
         return "eigh"
 
     def types(self, a: TensorType) -> list[TensorType]:
-        return [STATUS, matrix(a, a.shape[0]), *[a] * self.vectors]
+        return [STATUS, reals(a, a.shape[0]), *[a] * self.vectors]
 
     def stage(self, a: Tensor) -> list[Tensor]:
         n, dtype = sizes(a)[0], a.dtype
@@ -122,29 +138,38 @@ class Eigh(Composite):
         a, room = reshape_to(a, [n, n]), 2 * (BLOCK + 1) * n
         given: Any
         spaces: Any
+        part, name = real_of(dtype), ("he" if is_complex(dtype) else "sy") + self.driver
         if self.driver == "evr":
-            a, is_finite = only_if_finite(symmetric(a, self.lower))
-            zero, width = dtype.type(0), n if self.vectors else 1
+            a, is_finite = only_if_finite(hermitian(a, self.lower))
+            zero, width, a = part.type(0), n if self.vectors else 1, conj(a)
             given = job, "A", side, n, Out(a), stride(n), zero, zero, 1, n, zero, blank(np.int32)
-            found = blank(dtype, n), blank(dtype, width, n), stride(n), blank(np.int32, 2 * n + 2)
-            spaces = *workspace(dtype, room), *workspace(np.int32, 10 * n)
-            _, _, values, vectors, *_, status = lapack("syevr", dtype, *given, *found, *spaces)
+            found = blank(part, n), blank(dtype, width, n), stride(n), blank(np.int32, 2 * n + 2)
+            spaces = workspace(dtype, room) + (workspace(part, 24 * n) if part != dtype else ())
+            spaces += workspace(np.int32, 10 * n)
+            _, _, values, vectors, *_, status = lapack(name, dtype, *given, *found, *spaces)
             status = where(is_finite, status, 1)
         else:
             spaces = workspace(dtype, room + 1 + 2 * n * n * self.vectors)
+            if is_complex(dtype):
+                more = workspace(part, 1 + 5 * n + 2 * n * n * self.vectors)
+                spaces += more if self.driver == "evd" else more[:1]
             spaces += workspace(np.int32, 3 + 5 * n) if self.driver == "evd" else ()
-            given = job, side, n, Out(a.mT), stride(n), blank(dtype, n), *spaces
-            vectors, values, *_, status = lapack(f"sy{self.driver}", dtype, *given)
+            given = job, side, n, Out(a.mT), stride(n), blank(part, n), *spaces
+            vectors, values, *_, status = lapack(name, dtype, *given)
         results = [values, vectors.mT][: 1 + self.vectors]
         return [status, *(where(status == 0, x, np.nan) for x in results)]
 
     def jvp(self, tangents: Sequence[Any], results: Sequence[Tensor], a: Tensor) -> list[Any]:
         _, values, vectors = results if self.vectors else replace(self, vectors=True)(a)
-        moved = symmetric(tangents[0], self.lower) @ vectors
-        found = [None, reductions.sum(vectors * moved, axis=0)]
-        if self.vectors:
-            found.append(vectors @ off_diagonal_ratio(vectors.mT @ moved, values - values[:, None]))
-        return found
+        moved = hermitian(tangents[0], self.lower) @ vectors
+        found = [None, real(reductions.sum(conj(vectors) * moved, axis=0))]
+        if not self.vectors:
+            return found
+        moved = vectors @ off_diagonal_ratio(adjoint(vectors) @ moved, values - values[:, None])
+        if is_complex(a.dtype):
+            row = slice(1) if self.lower else slice(-1, None)
+            moved = moved + vectors * phase_turns(vectors[row], moved[row])
+        return [*found, moved]
 
 
 @dataclass(frozen=True)
@@ -166,7 +191,7 @@ class Svd(Composite):
             [matrix(a, m, k), matrix(a, k, n)],
             [matrix(a, m, more[0]), matrix(a, more[1], n)],
         )
-        return [STATUS, matrix(a, k), *thin * self.vectors, *rest * self.full]
+        return [STATUS, reals(a, k), *thin * self.vectors, *rest * self.full]
 
     def stage(self, a: Tensor) -> list[Tensor]:
         (m, n), k, dtype = sizes(a), rank_bound(a), a.dtype
@@ -176,8 +201,10 @@ class Svd(Composite):
         bases = Out(eye(width, m, dtype=dtype)), stride(m), Out(eye(n, height, dtype=dtype))
         room = (4 * k * self.vectors + 7 + 2 * BLOCK) * k + BLOCK * most(m, n) + 1
         job = "A" if self.full else "S" if self.vectors else "N"
-        given = job, m, n, Out(a.mT), stride(m), blank(dtype, k), *bases, stride(height)
-        spaces = *workspace(dtype, room), blank(np.int32, 8 * k)
+        given = job, m, n, Out(a.mT), stride(m), blank(real_of(dtype), k), *bases, stride(height)
+        reals_room = (5 * k + 2 * most(m, n)) * k * self.vectors + 7 * k + 1
+        more = [blank(real_of(dtype), reals_room)] if is_complex(dtype) else []
+        spaces = *workspace(dtype, room), *more, blank(np.int32, 8 * k)
         _, s, u, vt, *_, status = lapack("gesdd", dtype, *given, *spaces)
         status, found = where(is_finite, status, -1), [s]
         if self.vectors:
@@ -190,24 +217,29 @@ class Svd(Composite):
         (m, n), k = sizes(a), rank_bound(a)
         _, s, u, vt, *rest = results if self.vectors else Svd()(a)
         da, s = reshape_to(tangents[0], [m, n]), reshape_to(s, [k])
-        u, v = reshape_to(u, [m, k]), reshape_to(vt, [k, n]).mT
+        u, v = reshape_to(u, [m, k]), adjoint(reshape_to(vt, [k, n]))
         right = da @ v
-        ds = reductions.sum(u * right, axis=0)
+        ds = reductions.sum(conj(u) * right, axis=0)
         if not self.vectors:
-            return [None, ds]
-        inner = u.mT @ right
-        even = off_diagonal_ratio(inner + inner.mT, 2 * (s - s[:, None]))
-        odd = off_diagonal_ratio(inner - inner.mT, 2 * (s + s[:, None]))
+            return [None, real(ds)]
+        inner = adjoint(u) @ right
+        even = off_diagonal_ratio(inner + adjoint(inner), 2 * (s - s[:, None]))
+        odd = off_diagonal_ratio(inner - adjoint(inner), 2 * (s + s[:, None]))
         du, dv = u @ (even + odd), v @ (even - odd)
         if not same_size(m, k):
             du = du + (right - u @ inner) / where(m == k, 1, s)
         if not same_size(n, k):
-            dv = dv + (da.mT @ u - v @ inner.mT) / where(n == k, 1, s)
+            dv = dv + (adjoint(da) @ u - v @ adjoint(inner)) / where(n == k, 1, s)
+        if is_complex(a.dtype):
+            du, ds = du + u * from_parts(0, imag(ds) / s), real(ds)
+            turns = where(m >= n, phase_turns(v[:1], dv[:1]), phase_turns(u[:1], du[:1]))
+            du, dv = du + u * turns, dv + v * turns
         if not self.full:
-            return [None, ds, du, dv.mT]
+            return [None, ds, du, adjoint(dv)]
         # This is all that a single further vector can do. See `AnyBasis` for several.
-        more_u = -(u / s) @ (right.mT @ rest[0])
-        return [None, ds, du, dv.mT, more_u, -((rest[1] @ da.mT) @ (u / s)) @ v.mT]
+        more_u = -(u / s) @ (adjoint(right) @ rest[0])
+        more_vt = -((rest[1] @ adjoint(da)) @ (u / s)) @ adjoint(v)
+        return [None, ds, du, adjoint(dv), more_u, more_vt]
 
 
 @dataclass(frozen=True)

@@ -5,13 +5,20 @@ from typing import Any
 
 from anabranch.arrays import arithmetic, control
 from anabranch.arrays.arguments import as_matrices, product, with_sizes
-from anabranch.ir.types import FLOAT64
+from anabranch.arrays.dtypes import astype
+from anabranch.ir.types import FLOAT16, FLOAT32, FLOAT64
 from anabranch.tracing.shapes import broadcast_shapes, broadcast_to, reshape_to, sizes
 from anabranch.tracing.tensor import Tensor
 
 
 def floats(*operands: Any) -> list[Tensor]:
-    return arithmetic.as_floats(*operands, smallest=FLOAT64)
+    tensors = arithmetic.as_floats(*operands, smallest=FLOAT64)
+    return [astype(x, FLOAT32) if x.dtype == FLOAT16 else x for x in tensors]
+
+
+def adjoint(x: Tensor) -> Tensor:
+    """The conjugate transpose."""
+    return arithmetic.conj(x).mT
 
 
 def square(x: Any, *, error: type[Exception] = ValueError) -> Tensor:

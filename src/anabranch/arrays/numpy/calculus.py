@@ -113,6 +113,8 @@ def trapezoid(y: Any, x: Any = None, dx: Any = 1.0, axis: Any = -1) -> Tensor:
 def _interp(
     x: Any, xp: Any, fp: Any, left: Any = None, right: Any = None, period: Any = None
 ) -> Tensor:
+    if any(array(each).dtype.kind == "c" for each in (x, xp)):
+        raise TypeError("the points of interp must be real")
     knots, values = vector(xp, "xp", FLOAT64), vector(fp, "fp")
     values = cast(values, np.result_type(values.dtype, FLOAT64))
     values = with_sizes(values, sizes(knots), "fp and xp differ in length: {} and {}")

@@ -8,7 +8,7 @@ import numpy as np
 
 from anabranch import arrays as xp
 from anabranch.arrays.arguments import flattened, one_axis, product
-from anabranch.ir.types import INT64, is_float, is_integer
+from anabranch.ir.types import INT64, is_complex, is_float, is_integer
 from anabranch.support.errors import UnsupportedError
 from anabranch.tracing.operators import Operators
 from anabranch.tracing.promotion import adopt, is_weak
@@ -49,6 +49,8 @@ def array(x: Any, dtype: Any = None) -> Tensor:
     if isinstance(x, np.ndarray):
         supported(x.dtype)
     x = to_tensor(x)
+    if dtype is not None and dtype.kind in "iuf" and is_complex(x.dtype) and is_python_number(x):
+        raise TypeError(f"cannot convert a Python complex to {dtype}")
     if dtype is not None and is_integer(dtype) and is_python_number(x):
         return adopt(xp.whole_number(x) if is_float(x.dtype) else x, dtype)
     x = with_weakness(x, False)
@@ -98,6 +100,8 @@ def cast(x: Tensor, dtype: Any, casting: Any = "unsafe") -> Tensor:
         raise refusal("casting='same_value'", "Cast with 'unsafe', and compare the values.")
     if not np.can_cast(x.dtype, dtype, casting):
         raise TypeError(f"cannot cast from {x.dtype} to {dtype} by the rule {casting!r}")
+    x = xp.real(x) if is_integer(dtype) else x
+    x = xp.astype(x, np.float32) if x.dtype == np.float16 and is_integer(dtype) else x
     if not (is_float(x.dtype) and is_integer(dtype)):
         return xp.astype(x, dtype)
     if dtype == np.uint64:

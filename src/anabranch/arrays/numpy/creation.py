@@ -19,7 +19,15 @@ from anabranch.arrays.numpy.common import (
     supported,
 )
 from anabranch.arrays.numpy.table import Implementation, implements
-from anabranch.ir.types import BOOL, DTYPES, FLOAT64, INT64, is_exact, is_float, is_integer
+from anabranch.ir.types import (
+    ALL_DTYPES,
+    BOOL,
+    FLOAT64,
+    INT64,
+    is_exact,
+    is_inexact,
+    is_integer,
+)
 from anabranch.tracing.operators import Operators
 from anabranch.tracing.shapes import SizeLike, as_size, sizes
 from anabranch.tracing.tensor import Tensor, known_value
@@ -118,7 +126,7 @@ def _scalar_type(dtype: np.dtype[Any]) -> Implementation:
     return lambda value=0, /: array(value, dtype)
 
 
-for _type in {*(dtype.type for dtype in DTYPES), np.longlong, np.ulonglong, np.intc, np.uintc}:
+for _type in {*(dtype.type for dtype in ALL_DTYPES), np.longlong, np.ulonglong, np.intc, np.uintc}:
     implements(_type)(_scalar_type(np.dtype(_type)))
 
 
@@ -134,7 +142,7 @@ def full(
 ) -> Tensor:
     check_order(order, "CF")
     fill = operand(fill_value)
-    if dtype is not None and is_float(fill.dtype):  # NaN is cast, where np.array would raise
+    if dtype is not None and is_inexact(fill.dtype):  # NaN is cast, where np.array would raise
         fill = array(fill)
     return xp.broadcast_to(array(fill, dtype), as_shape(shape))
 

@@ -21,7 +21,8 @@ from anabranch.arrays.numpy.common import (
 )
 from anabranch.arrays.numpy.creation import arange
 from anabranch.arrays.numpy.table import Implementation, implements
-from anabranch.ir.types import FLOAT64, is_exact, is_integer
+from anabranch.ir.types import FLOAT64, is_complex, is_exact, is_integer
+from anabranch.primitives.complex_parts import from_parts, parts
 from anabranch.tracing.shapes import reshape_to, same_size, sizes
 from anabranch.tracing.tensor import Tensor, with_weakness
 
@@ -91,8 +92,8 @@ implements(method="conj")(lambda a, /: xp.conj(array(a)))
 implements(method="conjugate")(lambda a, /: xp.conj(array(a)))
 implements(np.isreal)(lambda x: xp.imag(array(x)) == 0)
 implements(np.iscomplex)(lambda x: xp.imag(array(x)) != 0)
-implements(np.isposinf)(lambda x, out=None: array(x) == math.inf)
-implements(np.isneginf)(lambda x, out=None: array(x) == -math.inf)
+implements(np.isposinf)(lambda x, out=None: xp.isinf(array(x)) & ~xp.signbit(array(x)))
+implements(np.isneginf)(lambda x, out=None: xp.isinf(array(x)) & xp.signbit(array(x)))
 
 
 @implements(np.imag, weak=True)
@@ -124,6 +125,8 @@ def _nan_to_num(
     x = array(x)
     if is_exact(x.dtype):
         return x
+    if is_complex(x.dtype):
+        return from_parts(*(_nan_to_num(part, True, nan, posinf, neginf) for part in parts(x)))
     info, result = np.finfo(x.dtype), x
     for found, fill in (
         (xp.isnan(x), nan),

@@ -12,13 +12,13 @@ from anabranch import arrays as xp
 from anabranch.arrays.arguments import product, static_int
 from anabranch.arrays.control import cond
 from anabranch.arrays.effects import check_as
-from anabranch.arrays.linalg import decompositions, factoring
-from anabranch.arrays.linalg.direct import symmetric
+from anabranch.arrays.linalg import decompositions, direct, factoring
 from anabranch.arrays.linalg.general import NOT_FINITE, NOT_REAL, Eig
 from anabranch.arrays.linalg.orthogonal import Eigh
-from anabranch.arrays.linalg.stacks import each_matrix, square
+from anabranch.arrays.linalg.stacks import adjoint, each_matrix, square
 from anabranch.arrays.numpy.common import array, inexact, refusal
 from anabranch.arrays.numpy.table import implements
+from anabranch.ir.types import COMPLEX128, FLOAT64, is_complex, real_of
 from anabranch.support import tree
 from anabranch.support.errors import UnsupportedError
 from anabranch.tracing.shapes import reshape_to, sizes
@@ -42,6 +42,8 @@ for _name in _SAME_NAMED.split():
 
 def matrices(a: Any) -> Tensor:
     a = inexact(a)
+    if a.dtype == np.float16:
+        raise TypeError("array type float16 is unsupported in linalg")
     if a.ndim < 2:
         raise LinAlgError(f"found an array with {a.ndim} axes, where a matrix needs two")
     return a
@@ -54,7 +56,8 @@ def _square(a: Any) -> Tensor:
 def _in_double(fn: Callable[..., Any], *operands: Tensor) -> Any:
     dtype = np.result_type(*(x.dtype for x in operands))
     found = fn(*(xp.astype(x, np.result_type(dtype, np.float64)) for x in operands))
-    return tree.map(lambda x: xp.astype(x, dtype) if x.dtype == np.float64 else x, found)
+    narrow = {FLOAT64: real_of(dtype), COMPLEX128: dtype}
+    return tree.map(lambda x: xp.astype(x, narrow.get(x.dtype, x.dtype)), found)
 
 
 def converges(what: str) -> Callable[[Tensor], None]:
@@ -76,7 +79,7 @@ def _verify_svd(a: Tensor) -> Callable[[Tensor], None]:
 def checked_cholesky(a: Tensor, upper: bool) -> Tensor:
     """A NaN that is met before any bad pivot only spreads."""
     factor = xp.linalg.cholesky(a, upper=upper)
-    is_sound = xp.linalg.diagonal(factor) > 0
+    is_sound = xp.real(xp.linalg.diagonal(factor)) > 0
 
     def look() -> None:
         has_nan = xp.any(xp.isnan(xp.tril(a.mT if upper else a)), axis=-1)
@@ -151,11 +154,13 @@ def eigvalsh(a: Any, UPLO: str = "L") -> Tensor:
 
 
 def _general_eigen(a: Any, vectors: bool) -> list[Tensor]:
-    if np.iscomplexobj(_SAMPLES[0].eigenvalues):  # later releases of NumPy give them always
-        raise refusal("a complex result", "Use eigh for a symmetric matrix, or ab.callback.")
+    remedy = "Pass a.astype(complex), whose eigenvalues may come in another order."
+    # Later releases of NumPy give complex results always.
+    if np.iscomplexobj(_SAMPLES[0].eigenvalues) and not is_complex(array(a).dtype):
+        raise refusal("the complex result for a real matrix", remedy)
     status, *found = _in_double(lambda a: each_matrix(Eig(vectors), a), _square(a))
     check_as(LinAlgError, status != NOT_FINITE, "Array must not contain infs or NaNs")
-    message = "this matrix has complex eigenvalues, which are not compiled. Use ab.callback."
+    message = f"this real matrix has complex eigenvalues, which are not compiled. {remedy}"
     check_as(UnsupportedError, status != NOT_REAL, message)
     converges("Eigenvalues")(status)
     return found
@@ -187,7 +192,7 @@ def svd(
         order = xp.flip(xp.argsort(abs(values)), -1)
         values = xp.take_along_axis(values, order)
         u = xp.take_along_axis(vectors, order[..., None, :])
-        return SVDResult(u, abs(values), (u * xp.copysign(1, values)[..., None, :]).mT)
+        return SVDResult(u, abs(values), adjoint(u * xp.copysign(1, values)[..., None, :]))
     if not compute_uv:
         return svdvals(a)
     full = bool(full_matrices)
@@ -201,7 +206,7 @@ def svd(
 def pinv(a: Any, rcond: Any = None, hermitian: bool = False, *, rtol: Any = _NO_VALUE) -> Tensor:
     if rcond is not None and rtol is not _NO_VALUE:
         raise ValueError("`rtol` and `rcond` can't be both set.")
-    a = symmetric(_square(a), lower=True) if hermitian else matrices(a)
+    a = direct.hermitian(_square(a), lower=True) if hermitian else matrices(a)
     limit = decompositions.tolerance(
         a, (1e-15 if rtol is _NO_VALUE else rtol) if rcond is None else rcond
     )

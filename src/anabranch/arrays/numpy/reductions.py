@@ -6,7 +6,7 @@ import numpy as np
 
 from anabranch import arrays as xp
 from anabranch.arrays.arguments import demand, many_axes, product, replaced
-from anabranch.arrays.numpy.common import array, cast, inexact, operand, with_axis
+from anabranch.arrays.numpy.common import array, cast, inexact, operand, refusal, with_axis
 from anabranch.arrays.numpy.table import Implementation, implements
 from anabranch.arrays.numpy.ufunc_methods import accumulate, mask_for, reduce, reduced_axes
 from anabranch.ir.types import BOOL, FLOAT64, is_exact
@@ -132,6 +132,8 @@ def mean(
     where: Any = True,
 ) -> Tensor:
     a = inexact(a) if dtype is None else array(a)
+    if dtype is None and a.dtype == np.float16:  # its sum may not fit
+        return cast(mean(a, axis, np.float32, None, keepdims, where=where), a.dtype)
     sums = total(a, axis, dtype, keepdims=keepdims, where=where)
     return _quotient(sums, _counted(a, axis, keepdims, where))
 
@@ -181,6 +183,8 @@ def _spread(root: bool, skips_nan: bool = False) -> Implementation:
         gaps = a - operand(centre)
         if where is not True:  # before squaring, so that a NaN left out has no derivative
             gaps = xp.where(mask_for(a, where), gaps, 0)
+        if gaps.dtype.kind == "c" and a.dtype.kind != "c":
+            raise refusal("a complex mean or dtype for real numbers", "Convert the array.")
         squares = total(xp.real(gaps * xp.conj(gaps)), axis, dtype, keepdims=keepdims)
         freedom = _counted(a, axis, keepdims, where) - (ddof if correction is None else correction)
         variance = _quotient(squares, xp.maximum(freedom, 0))

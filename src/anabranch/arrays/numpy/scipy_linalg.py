@@ -12,9 +12,9 @@ from anabranch.arrays.control import cond
 from anabranch.arrays.effects import check_as
 from anabranch.arrays.linalg import decompositions, factoring
 from anabranch.arrays.linalg.banded import BandedSolve
-from anabranch.arrays.linalg.direct import symmetric
+from anabranch.arrays.linalg.direct import hermitian, symmetric
 from anabranch.arrays.linalg.orthogonal import Eigh
-from anabranch.arrays.linalg.stacks import each_matrix, square
+from anabranch.arrays.linalg.stacks import adjoint, each_matrix, square
 from anabranch.arrays.numpy.common import array, at_least, refusal
 from anabranch.arrays.numpy.linalg import checked_cholesky, checked_solve, converges
 from anabranch.arrays.numpy.table import implements
@@ -40,12 +40,16 @@ def _is_transposed(trans: Any) -> bool:
     return _TRANSPOSES[trans]
 
 
+def _conjugated(a: Tensor, trans: Any) -> Tensor:
+    return xp.conj(a) if trans in (2, "C") else a
+
+
 def _assumed(a: Tensor, structure: str | None, lower: bool) -> Tensor:
     """The matrix that SciPy sees, if it is told of a structure."""
     if structure in (None, "gen", "general", "banded"):
         return a
-    if structure in ("sym", "symmetric", "her", "hermitian", "pos", "positive definite"):
-        return symmetric(a, bool(lower))
+    if structure in ("sym", "symmetric", "her", "hermitian"):
+        return (symmetric if structure[0] == "s" else hermitian)(a, bool(lower))
     if structure in ("lower triangular", "upper triangular"):
         return xp.tril(a) if structure == "lower triangular" else xp.triu(a)
     if structure not in ("diagonal", "tridiagonal"):
@@ -56,8 +60,9 @@ def _assumed(a: Tensor, structure: str | None, lower: bool) -> Tensor:
 
 def _with_cholesky(factor: Tensor, b: Tensor, lower: bool) -> Tensor:
     def solver(c: Tensor, b: Tensor) -> Tensor:
-        halfway = factoring.substitute(c, b, lower, transposed=not lower)
-        return factoring.substitute(c, halfway, lower, transposed=lower)
+        first, second = (c, xp.conj(c)) if lower else (xp.conj(c), c)
+        halfway = factoring.substitute(first, b, lower, transposed=not lower)
+        return factoring.substitute(second, halfway, lower, transposed=lower)
 
     return factoring.solving(solver, factor, b)
 
@@ -74,6 +79,8 @@ def solve(
     transposed: bool = False,
 ) -> Tensor:
     a, b = _given(check_finite, at_least(a, 2), at_least(b, 1))
+    if transposed and a.dtype.kind == "c":
+        raise refusal("transposed=True for complex matrices", "Pass a.T.")
     if assume_a in ("pos", "positive definite"):
         return _with_cholesky(checked_cholesky(a, not lower), b, bool(lower))
     a = _assumed(square(a), assume_a, lower)
@@ -111,7 +118,9 @@ def solve_triangular(
 ) -> Tensor:
     a, b = _given(check_finite, a, b)
     options = bool(lower), bool(unit_diagonal), _is_transposed(trans)
-    x = factoring.solving(lambda a, b: factoring.substitute(a, b, *options), a, b)
+    x = factoring.solving(
+        lambda a, b: factoring.substitute(a, b, *options), _conjugated(a, trans), b
+    )
     if not unit_diagonal:
         check_as(LinAlgError, xp.linalg.diagonal(a) != 0, "singular matrix")
     return x
@@ -181,7 +190,7 @@ def lu_solve(
 ) -> Tensor:
     lu, pivots = lu_and_piv
     lu, b = _given(False, lu, *_given(check_finite, b))
-    return factoring.solve_factored(lu, array(pivots), b, _is_transposed(trans))
+    return factoring.solve_factored(_conjugated(lu, trans), array(pivots), b, _is_transposed(trans))
 
 
 @implements(scipy.linalg.qr)
@@ -226,9 +235,9 @@ def eigh(
     how, factor = Eigh(bool(lower), not eigvals_only, routine), None
     a, *others = _given(check_finite, a, *([] if b is None else [b]))
     if others:  # with b = L L^T, the problem is that of inv(L) a inv(L)^T
-        factor = checked_cholesky(others[0] if lower else others[0].mT, upper=False)
-        half = xp.linalg.triangular_solve(factor, symmetric(square(a), bool(lower)))
-        a = xp.linalg.triangular_solve(factor, half.mT)
+        factor = checked_cholesky(others[0] if lower else adjoint(others[0]), upper=False)
+        half = xp.linalg.triangular_solve(factor, hermitian(square(a), bool(lower)))
+        a = xp.linalg.triangular_solve(factor, adjoint(half))
     found = decompositions.symmetric_eigen(a, how, converges("Eigenvalues"))
     if subset_by_index is not None:
         first, last = (static_int(at, "subset_by_index") for at in subset_by_index)
@@ -237,7 +246,7 @@ def eigh(
     if eigvals_only:
         return found[0]
     if factor is not None:
-        found[1] = xp.linalg.triangular_solve(factor, found[1], transpose_a=True)
+        found[1] = xp.linalg.triangular_solve(xp.conj(factor), found[1], transpose_a=True)
     return tuple(found)
 
 

@@ -33,6 +33,11 @@ def _sort(
     return xp.sort(*with_axis(a, axis))
 
 
+@implements(np.sort_complex)
+def _sort_complex(a: Any) -> Tensor:
+    return xp.astype(_sort(a), np.sort_complex(np.ones(1, array(a).dtype)).dtype)
+
+
 def _to_partition(a: Any, kth: Any, axis: Any, kind: Any, order: Any) -> tuple[Tensor, int]:
     """A sorted array is partitioned at every place."""
     np.partition([0], 0, kind=kind, order=order)

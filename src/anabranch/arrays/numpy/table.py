@@ -31,13 +31,22 @@ FAMILIES: dict[str, tuple[str, ...]] = {
         "joining", "padding", "polynomials", "products", "quantiles", "reductions", "selection",
         "sets", "shapes", "sorting", "statistics", "ufunc_methods", "ufuncs",
     ),
+    "numpy.fft": ("fft",),
     "numpy.linalg": ("linalg",),
+    "scipy.fft": ("scipy_fft",),
     "scipy.integrate": ("integrate",),
     "scipy.linalg": ("scipy_linalg",),
     "scipy.special": ("special",),
     "scipy.stats": ("distributions",),
+    "cmath": ("python_cmath",),
     "math": ("python_math",),
 }  # fmt: skip
+
+# The starts of the names whose formulas hold only for real numbers.
+REAL_ONLY = (
+    "scipy.stats.", "scipy.special.", "scipy.integrate.simpson", "numpy.arange", "numpy.digitize",
+    "numpy.histogram", "numpy.i0", "numpy.kaiser", "numpy.polyfit",
+)  # fmt: skip
 
 _functions: dict[Any, Implementation] = {}
 _methods: dict[str, Implementation] = {}
@@ -121,6 +130,10 @@ def as_call(implementation: Implementation, name: str, weak: bool = False) -> Im
         try:
             if given.get("out") is not None:
                 raise UnsupportedError("out= is not compiled here. Assign the result.")
+            if name.startswith(REAL_ONLY) and _holds_complex([*args, *kwargs.values()]):
+                raise UnsupportedError(
+                    "a complex argument is not compiled. Pass its .real, or use ab.callback."
+                )
             check_device(given.get("device"))
             result = implementation(*args, **kwargs)
         except UnsupportedError as error:
@@ -133,6 +146,12 @@ def as_call(implementation: Implementation, name: str, weak: bool = False) -> Im
         return result if weak else _strong(result)
 
     return call
+
+
+def _holds_complex(x: Any) -> bool:
+    if isinstance(x, list | tuple):
+        return any(map(_holds_complex, x))
+    return isinstance(x, complex) or getattr(getattr(x, "dtype", None), "kind", "") == "c"
 
 
 def _strong(result: Any) -> Any:

@@ -31,7 +31,7 @@ from anabranch.arrays.python_numbers.bounded import (
 from anabranch.arrays.python_numbers.checked import COUNTED, LOGIC, checked, masked
 from anabranch.arrays.python_numbers.quotients import as_float, is_exact_float
 from anabranch.ir.primitive import INT_OVERFLOW, Fault
-from anabranch.ir.types import FLOAT64, is_bool, is_float
+from anabranch.ir.types import FLOAT64, is_bool, is_complex, is_float
 from anabranch.primitives import elementwise as ew
 from anabranch.support.errors import UnsupportedError
 from anabranch.tracing.promotion import is_huge
@@ -83,6 +83,8 @@ def binary(op: Operator, a: Any, b: Any) -> Any:
     if (known := _known(op, a, b)) is not None:
         return known
     with scope_for([a, b]):
+        if _is_complex(a) or _is_complex(b):
+            return _weak(_of_complex(op, a, b))
         if op in _COMPARISONS:
             return _weak(_compare(op, a, b))
         if _is_float(a) or _is_float(b):
@@ -98,6 +100,8 @@ def unary(op: Operator, a: Any) -> Any:
     if (known := _known(op, a)) is not None:
         return known
     with scope_for([a]):
+        if _is_complex(a):
+            return _weak(_of_complex(op, a))
         if _is_float(a):
             return _weak(_of_floats(op, a))
         x = from_number(a)
@@ -129,6 +133,10 @@ def _is_float(x: Any) -> bool:
     return is_float(x.dtype) if isinstance(x, Tensor) else isinstance(x, float)
 
 
+def _is_complex(x: Any) -> bool:
+    return is_complex(x.dtype) if isinstance(x, Tensor) else isinstance(x, complex)
+
+
 def _is_bool(x: Any) -> bool:
     return is_bool(x.dtype) if isinstance(x, Tensor) else isinstance(x, bool)
 
@@ -154,7 +162,7 @@ def _known(op: Operator, *operands: Any) -> Any:
         found = op(*numbers)
     except (ArithmeticError, ValueError):
         return None
-    return None if isinstance(found, complex) else _as_result(found)
+    return _as_result(found)
 
 
 def _float(x: Any) -> Tensor:
@@ -171,6 +179,13 @@ def _of_floats(op: Operator, *operands: Any) -> Tensor:
     if op not in _OF_FLOATS:
         raise TypeError(f"operator.{op.__name__} is not defined for a float")
     return _OF_FLOATS[op](*map(_float, operands))
+
+
+def _of_complex(op: Operator, *operands: Any) -> Tensor:
+    is_ordering = op in _COMPARISONS and op not in (operator.eq, operator.ne)
+    if is_ordering or op in (operator.floordiv, operator.mod):
+        raise TypeError(f"operator.{op.__name__} is not defined for a complex number")
+    return op(*(to_tensor(x) if _is_complex(x) else _float(x) for x in operands))
 
 
 def _of_ints(op: Operator, a: Int, b: Int) -> Int | Tensor:

@@ -143,10 +143,12 @@ def _lower(simplified: Callable[[], Region], target: Target, options: Options) -
     # Imported here, as a program found in the cache needs neither.
     from anabranch.backends.llvm.lower.program import lower_program
     from anabranch.backends.llvm.passes import prepare
+    from anabranch.passes.legalise.dtypes import as_stored
 
     program = simplified()
     with deep_recursion():
-        unit = lower_program(prepare(program, target, options.fastmath), target, options)
+        prepared = prepare(as_stored(program), target, options.fastmath)
+        unit = lower_program(prepared, target, options, program.results)
     keeps_gil = unit.analysis.total_work <= _BRIEF_WORK and not unit.workers_may_report
     return Lowered(unit.module.text(), unit.constants, unit.reporter, keeps_gil)
 

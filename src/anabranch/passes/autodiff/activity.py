@@ -7,14 +7,14 @@ from anabranch.analysis.loops import region_flows
 from anabranch.analysis.queries import reachable
 from anabranch.ir import regions
 from anabranch.ir.graph import Node, Region, Value
-from anabranch.ir.types import ListType, TensorType, Type, is_float
+from anabranch.ir.types import ListType, TensorType, Type, is_inexact
 from anabranch.passes.autodiff.rules import passing_positions
 
 
 def is_differentiable(type_: Type | None) -> bool:
     while isinstance(type_, ListType):
         type_ = type_.element
-    return isinstance(type_, TensorType) and is_float(type_.dtype)
+    return isinstance(type_, TensorType) and is_inexact(type_.dtype)
 
 
 def has_rule(node: Node) -> bool:

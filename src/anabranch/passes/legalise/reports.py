@@ -7,6 +7,7 @@ from collections.abc import Sequence
 
 from anabranch.ir.graph import Node, Region
 from anabranch.ir.primitive import locate
+from anabranch.ir.types import EMULATED, TensorType
 from anabranch.primitives.foreign import is_foreign
 from anabranch.support.errors import UnsupportedError
 from anabranch.tracing.scopes import PACKAGE_FOLDER
@@ -26,6 +27,12 @@ def without_values(template: str) -> str:
 
 
 def refuse_foreign_calls(program: Region) -> None:
+    for value in (*program.params, *program.results):
+        if isinstance(value.type, TensorType) and value.type.dtype in EMULATED:
+            raise UnsupportedError(
+                f"an argument or a result of {value.type.dtype} cannot be exported or sent to an"
+                " accelerator. Pass float32, or the real and imaginary parts, and convert inside."
+            )
     for node in filter(is_foreign, program.walk()):
         message = (
             f"{node.attrs['target']} runs only in this process, on the CPU, so it cannot be"

@@ -1,5 +1,7 @@
 """Lowers a whole program to a module whose `main` the runtime's entry can call."""
 
+from collections.abc import Sequence
+
 from anabranch.backends.llvm.emit.emitter import BOOL, I64, PTR, Module, Type
 from anabranch.backends.llvm.lower import rules
 from anabranch.backends.llvm.lower.analysis import Analysis
@@ -13,12 +15,15 @@ from anabranch.backends.llvm.lower.slots import Slot, boxed_words, deliver
 from anabranch.backends.llvm.options import Options
 from anabranch.backends.llvm.runtime.entry import PARAMETER_WORDS
 from anabranch.backends.llvm.targets.target import Target
-from anabranch.ir.graph import Region
+from anabranch.ir.graph import Region, Value
 
 __all__ = ["lower_program", "rules"]
 
 
-def lower_program(program: Region, target: Target, options: Options) -> Unit:
+def lower_program(
+    program: Region, target: Target, options: Options, declared: Sequence[Value] = ()
+) -> Unit:
+    """`declared` are the results as the caller sees them: a complex one lacks the last axis."""
     fusable = fusable_products(program) if options.fastmath else set()
     written = versions(program, options.in_place)
     unit = Unit(Analysis(program), Module(target), options, written, fusable)
@@ -37,14 +42,23 @@ def lower_program(program: Region, target: Target, options: Options) -> Unit:
             array = buffers[in_place[number]] = donate(frame, array, number)
         frame.bind(param, array if shape else f.load(data, Type.of(type_.dtype)))
     slots, first = [], len(program.params) * PARAMETER_WORDS
+    shortened = []
     for number, result in enumerate(program.results):
-        if number in buffers:
-            slots.append(Slot(result.type, f.alloca(I64, boxed_words(result.type)), is_boxed=True))
-            continue
-        slots.append(Slot(result.type, f.offset(words, first, I64), is_boxed=True))
-        first += boxed_words(result.type)
+        own, count = (
+            boxed_words(result.type),
+            boxed_words((declared or program.results)[number].type),
+        )
+        is_aside = number in buffers or count < own
+        place = f.alloca(I64, own) if is_aside else f.offset(words, first, I64)
+        slots.append(Slot(result.type, place, is_boxed=True))
+        if number not in buffers:
+            shortened += [(place, first, count)] if is_aside else []
+            first += count
     deliver(frame, lower_nodes(frame, program), slots)
     frame.close()
     write_back(frame.code, slots, buffers)
+    for place, first, count in shortened:
+        for at in range(count):
+            f.store(words, f.load(place, I64, at), first + at)
     frame.code.finish()
     return unit

@@ -1,0 +1,46 @@
+"""`np.fft`."""
+
+from typing import Any
+
+import numpy as np
+
+from anabranch.arrays import fft
+from anabranch.arrays.numpy.common import array, refusal
+from anabranch.arrays.numpy.table import Implementation, implements
+from anabranch.tracing.tensor import Tensor
+
+
+def _given(a: Any, name: str) -> Tensor:
+    """NumPy gives half floats back as such from a transform with a real result."""
+    a = array(a)
+    if a.dtype == np.float16 and name.startswith(("irfft", "hfft")):
+        raise refusal("this transform of float16", "Convert it with .astype(np.float32).")
+    return a
+
+
+def _along_one(name: str) -> Implementation:
+    def call(a: Any, n: Any = None, axis: Any = -1, norm: Any = None, out: Any = None) -> Tensor:
+        return getattr(fft, name)(_given(a, name), n, axis, norm)
+
+    return call
+
+
+def _along_several(name: str, default: Any) -> Implementation:
+    def call(
+        a: Any, s: Any = None, axes: Any = default, norm: Any = None, out: Any = None
+    ) -> Tensor:
+        return getattr(fft, f"{name}n")(_given(a, name), s, axes, norm)
+
+    return call
+
+
+for _name in ("fft", "ifft", "rfft", "irfft", "hfft", "ihfft"):
+    implements(getattr(np.fft, _name))(_along_one(_name))
+for _name in ("fft", "ifft", "rfft", "irfft"):
+    implements(getattr(np.fft, f"{_name}2"))(_along_several(_name, (-2, -1)))
+    implements(getattr(np.fft, f"{_name}n"))(_along_several(_name, None))
+
+fftfreq = implements(np.fft.fftfreq)(lambda n, d=1.0, device=None: fft.fftfreq(n, d))
+rfftfreq = implements(np.fft.rfftfreq)(lambda n, d=1.0, device=None: fft.rfftfreq(n, d))
+fftshift = implements(np.fft.fftshift)(lambda x, axes=None: fft.fftshift(array(x), axes))
+ifftshift = implements(np.fft.ifftshift)(lambda x, axes=None: fft.ifftshift(array(x), axes))
