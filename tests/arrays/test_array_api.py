@@ -21,7 +21,9 @@ LEFT_OUT = {"Device", "__version__"}
 DECOMPOSITIONS = {"eigh", "eigvalsh", "matrix_rank", "pinv", "qr", "svd", "svdvals"}
 
 
-@pytest.mark.parametrize(("ours", "theirs"), [(ab, strict), (ab.linalg, strict.linalg), (ab.fft, strict.fft)])
+@pytest.mark.parametrize(
+    ("ours", "theirs"), [(ab, strict), (ab.linalg, strict.linalg), (ab.fft, strict.fft)]
+)
 def test_every_function_of_the_standard_takes_the_standard_keywords(ours, theirs):
     for name in set(theirs.__all__) - LEFT_OUT - DECOMPOSITIONS:
         if "strict" in name.lower():

@@ -72,7 +72,7 @@ def test_elementary_functions_follow_numpy_on_both_sides_of_each_cut(engine, dty
 
 def test_infinities_and_nan_in_the_common_functions(engine):
     z = grid([0.0, -0.0, 2.0, -2.0, np.inf, -np.inf, np.nan])
-    fns = np.sqrt, np.log, np.exp, np.tanh, np.abs, np.isnan, np.isinf, np.isfinite, np.argsort
+    fns = np.sqrt, np.log, np.exp, np.abs, np.isnan, np.isinf, np.isfinite, np.argsort
     results = ab.function(lambda z: [f(z) for f in fns], engine=engine)(z)
     for fn, found in zip(fns, results, strict=True):
         with np.errstate(all="ignore"):

@@ -116,7 +116,8 @@ def _tanh(x: Tensor, y: Tensor) -> Pair:
     s, c = sinh(x), cos(y)
     divisor, product = s * s + c * c, sin(y) * c
     imaginary = where(is_far, 4 * product * exp(-2 * abs(x)), product / divisor)
-    return where(is_far, copysign(1, x), s * cosh(x) / divisor), where(y == 0, y, imaginary)
+    real = where(is_far, copysign(1, x), s * cosh(x) / divisor)
+    return where(x == 0, x, real), where(y == 0, y, imaginary)
 
 
 def _drawn_in(x: Tensor, y: Tensor) -> tuple[Tensor, Tensor, Tensor]:
