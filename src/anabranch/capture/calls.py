@@ -29,6 +29,7 @@ from anabranch.capture.libraries import (
     module_of,
 )
 from anabranch.capture.library_calls import call_library, draw
+from anabranch.capture.numba_calls import call_numba
 from anabranch.capture.objects import blank_instance, born, contents, store_of, target_of
 from anabranch.capture.operators import key_of
 from anabranch.capture.protocols import class_member, special_method
@@ -99,10 +100,8 @@ def call(fn: Any, args: tuple[Any, ...], kwargs: dict[str, Any], is_used: bool =
         return _naming(call_ours, (fn, args, kwargs), {})
     if hasattr(fn, "cache_info") and hasattr(fn, "__wrapped__"):
         return _call_cached(fn, args, kwargs)
-    if module.startswith("numba") and (plain := getattr(fn, "py_func", None)):
-        return call(plain, args, kwargs, is_used)
-    if module.startswith("numba") and getattr(fn, "__name__", "") == "prange":
-        return call(range, args, kwargs)
+    if module.startswith("numba.") and (made := call_numba(fn, args, kwargs)) is not NotImplemented:
+        return made
     if is_traced(module) and (is_used or not is_installed(module)):
         result = _call_traced(fn, args, kwargs, is_used)
         if result is not NotImplemented or kind is FunctionType:

@@ -19,6 +19,7 @@ from anabranch.capture.constants import concrete
 from anabranch.capture.errors import Refusal, as_python, genuine
 from anabranch.capture.heap import ABSENT, OUTSIDE, active
 from anabranch.capture.libraries import CONSTANTS, is_pure, name_of
+from anabranch.capture.numba_calls import numpy_type
 from anabranch.capture.objects import arrays_in, born, inside, lift, lower, rebuilt, target_of
 from anabranch.capture.values import C_ORDER, Array, Order, Traced, new_array
 from anabranch.capture.views import Part, Reshape
@@ -58,6 +59,7 @@ def _is_hashable(fn: Any) -> bool:
 
 
 def call_implementation(fn: Any, ours: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+    args, kwargs = tuple(map(numpy_type, args)), {k: numpy_type(v) for k, v in kwargs.items()}
     at = _place_of_out(fn, ours)
     if len(args) > at:
         is_ufunc = isinstance(fn, np.ufunc)

@@ -1,0 +1,94 @@
+import inspect
+
+import numpy as np
+import pytest
+from numpy.testing import assert_allclose
+
+import anabranch as ab
+
+pytestmark = pytest.mark.peers
+
+
+@pytest.fixture
+def numba():
+    return pytest.importorskip("numba")
+
+
+def test_a_jitted_function_is_compiled_differentiated_and_mapped(numba, engine):
+    @numba.njit
+    def square(x):
+        return x * x
+
+    @numba.njit(parallel=True)
+    def total(x, scale=2.0):
+        result = 0.0
+        for i in numba.prange(len(x)):
+            result += scale * square(x[i])
+        return result
+
+    f, x = ab.function(total, engine=engine), np.arange(6.0)
+    assert (f.__name__, inspect.signature(f)) == ("total", inspect.signature(total.py_func))
+    assert (f(x), f(x, scale=1.0)) == (110, 55)
+    assert_allclose(ab.grad(total)(x), 4 * x)
+    assert ab.grad(f, 1)(x, 2.0) == 55
+    assert_allclose(ab.vmap(total)(x.reshape(2, 3)), [10, 100])
+    assert ab.function(total, static_argnames="scale")(x, 3.0) == 165
+
+
+def test_it_writes_to_its_arguments(numba, engine):
+    @numba.njit
+    def accumulate(x):
+        for i in range(1, len(x)):
+            x[i] += x[i - 1]
+
+    x = np.ones(4)
+    ab.function(accumulate, engine=engine)(x)
+    assert x.tolist() == [1, 2, 3, 4]
+
+
+@pytest.mark.parametrize(
+    ("signatures", "args"),
+    [
+        ("float32(float64[:], float64)", (np.array([0.1]), 3)),
+        ("int32(float64[::1], int64)", (np.array([2.6]), 3)),
+        (["int64(int64[:], int64)", "float64(float64[:], float64)"], (np.array([2.6]), 3)),
+    ],
+)
+def test_declared_types_convert_as_in_numba(numba, signatures, args, engine):
+    jitted = numba.njit(signatures)(lambda x, y: x[0] * y)
+    f = ab.function(jitted, engine=engine)
+    assert f(*args).item() == jitted(*args)
+    for either in jitted, f:
+        with pytest.raises(TypeError, match=r"(?i)no (matching|signature)"):
+            either(np.ones((1, 1)), 3)
+
+
+def test_its_types_convert_numbers_and_serve_as_dtypes(numba, engine):
+    @numba.njit
+    def convert(x):
+        out = np.zeros(4, dtype=numba.float32)
+        out[0], out[1], out[2] = numba.int32(x), numba.float64(x), numba.boolean(x)
+        out[3] = np.ones(1, numba.int8).astype(numba.uint8)[0]
+        return out
+
+    found = ab.function(convert, engine=engine)(2.7)
+    assert (found.tolist(), found.dtype) == (convert(2.7).tolist(), np.float32)
+
+
+def test_the_rest_is_refused_by_name(numba):
+    def copy(x, out):
+        out[:] = x
+
+    ufunc, stencil = numba.vectorize(lambda x: x + 1), numba.stencil(lambda x: x[0])
+    general = numba.guvectorize("(n)->(n)")(copy)
+    for fn, name in [
+        (ufunc, "numba.vectorize"),
+        (lambda x: ufunc(x), "numba.vectorize"),
+        (lambda x: general(x, x), "numba.guvectorize"),
+        (lambda x: stencil(x), "numba.stencil"),
+        (numba.njit(locals={"x": numba.float32})(lambda x: x), "locals"),
+        (lambda x: numba.typed.List([x]), "numba.typed.List"),
+        (lambda x: x * numba.get_num_threads(), "numba.get_num_threads"),
+    ]:
+        with pytest.raises(ab.UnsupportedError, match=name):
+            ab.function(fn)(np.ones(3))
