@@ -87,6 +87,7 @@ def test_a_nan_that_its_own_line_discards_is_harmless(engine):
 
     f, x = checked(roots, engine), np.array([-1.0, 4])
     assert f(x) == 2
+    assert checked(lambda x: np.allclose(x, x.copy()), engine)(x * np.inf)
     assert_allclose(ab.grad(f)(x), [0, 0.25])
 
 

@@ -150,9 +150,8 @@ def sinc(x: Any) -> Tensor:
 @implements(np.isclose)
 def _isclose(a: Any, b: Any, rtol: Any = 1e-5, atol: Any = 1e-8, equal_nan: Any = False) -> Tensor:
     a, b = operand(a), operand(b) * 1.0
-    close = ((xp.abs(a - b) <= operand(atol) + operand(rtol) * xp.abs(b)) & xp.isfinite(b)) | (
-        a == b
-    )
+    gap = xp.where(a == b, 0, xp.abs(a - b))  # equal infinities give no NaN for `check_nans`
+    close = ((gap <= operand(atol) + operand(rtol) * xp.abs(b)) & xp.isfinite(b)) | (a == b)
     return close | (xp.isnan(a) & xp.isnan(b)) if equal_nan else close
 
 
