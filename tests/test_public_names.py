@@ -37,6 +37,7 @@ MODULES = {
         subtract sum switch_case take take_along_axis tan tanh tensordot tile top_k tree tril triu
         trunc uint16 uint32 uint64 uint8 unique_all unique_counts unique_inverse unique_values
         unstack value_and_grad var vecdot vjp vmap where while_loop zeros zeros_like
+        profile to_jax to_torch
     """,
     ab.collective: "all_gather all_reduce broadcast_recv broadcast_send rank size",
     ab.linalg: """

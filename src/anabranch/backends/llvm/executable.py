@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
@@ -33,16 +34,18 @@ class Executable:
         may_wait: bool = False,
         fastmath: bool = False,
         in_place: Mapping[int, int] | None = None,
+        profiled: bool = False,
     ) -> None:
         """`program` is simplified, or else `simplified()` gives that, if it is not in the cache.
 
         One that `may_wait` for another thread always releases the GIL. `in_place` maps a
         parameter to the result that the call leaves in that argument, and does not return.
+        One that is `profiled` runs on one thread, and `marks` says what its marks stand for.
         """
-        target = self._target = host()
+        target = self._target = replace(host(), threads=1) if profiled else host()
         self._in_place = dict(in_place or {})
         _check_in_place(program, self._in_place)
-        options = Options(fastmath, tuple(sorted(self._in_place.items())))
+        options = Options(fastmath, tuple(sorted(self._in_place.items())), profiled)
         lower = partial(_lower, simplified or (lambda: program), target, options)
         unit = cached(program, target, options, lower)
         self._library = jit.compile_module(unit.text, target)
@@ -52,7 +55,7 @@ class Executable:
             for at, result in enumerate(program.results)
             if at not in self._in_place.values()
         ]
-        self._reporter = unit.reporter
+        self._reporter, self.marks = unit.reporter, unit.reporter.marks
         self._keeps_gil = unit.keeps_gil and not may_wait
         self._constants = [_aligned(constant) for constant in unit.constants]
         self._constant_table = np.array([c.ctypes.data for c in self._constants], np.uint64)

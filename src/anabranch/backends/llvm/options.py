@@ -8,3 +8,4 @@ class Options:
     fastmath: bool = False
     # Each parameter that is written in place, and the result that holds its final value.
     in_place: tuple[tuple[int, int], ...] = ()
+    profiled: bool = False  # whether it says which line it is at, for `ab.profile`

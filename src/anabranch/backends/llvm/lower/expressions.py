@@ -184,6 +184,7 @@ class Apply(Expression):
     operation: Callable[..., Val]
     arguments: tuple[Expression, ...]
     cost: int = 1
+    origin: str = ""  # in profiled code
 
     def operands(self) -> Sequence[Expression]:
         return self.arguments

@@ -291,7 +291,7 @@ class Frame:
         if self._pending is not None and not self._may_join(self._pending, job, shape, reduced):
             self.flush()
         self._pending = self._pending or Nest(shape, [])
-        self._pending.jobs.append(job)
+        self._pending.jobs.append(replace(job, origin=self.code.origin))
         self._pending.reduced = reduced
         if not job.reduces and not job.target.is_dense:
             self.flush()

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from anabranch.backends.llvm.emit.emitter import BOOL, I64, PTR, Function, Index, Symbol, Type, Val
-from anabranch.backends.llvm.lower import views
+from anabranch.backends.llvm.lower import profiling, views
 from anabranch.backends.llvm.lower.code import Code, Outline
 from anabranch.backends.llvm.lower.expressions import UNIT, Array, Storage, count, static_count
 from anabranch.backends.llvm.lower.nests import emit_long_nest, emit_nest
@@ -19,6 +19,11 @@ _MOST_CHUNKS = 1024
 
 
 def run_nest(code: Code, nest: Nest) -> None:
+    with profiling.running(code, nest):
+        _place_nest(code, nest)
+
+
+def _place_nest(code: Code, nest: Nest) -> None:
     """Identical functions become one, so equal nests share their code."""
     if (
         static_count([size for axis, size in enumerate(nest.shape) if axis not in nest.reduced])

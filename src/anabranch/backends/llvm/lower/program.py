@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 
 from anabranch.backends.llvm.emit.emitter import BOOL, I64, PTR, Module, Type
-from anabranch.backends.llvm.lower import rules
+from anabranch.backends.llvm.lower import profiling, rules
 from anabranch.backends.llvm.lower.analysis import Analysis
 from anabranch.backends.llvm.lower.code import Code, Unit
 from anabranch.backends.llvm.lower.donation import donate, versions, write_back
@@ -60,5 +60,6 @@ def lower_program(
     for place, first, count in shortened:
         for at in range(count):
             f.store(words, f.load(place, I64, at), first + at)
+    profiling.mark(frame.code, {})
     frame.code.finish()
     return unit

@@ -7,6 +7,7 @@ from typing import Any
 
 from anabranch.analysis.cost import guessed_count
 from anabranch.analysis.uses import last_reads
+from anabranch.backends.llvm.lower import profiling
 from anabranch.backends.llvm.lower.analysis import shared_values
 from anabranch.backends.llvm.lower.expressions import (
     Apply,
@@ -64,7 +65,9 @@ def lower_nodes(frame: Frame, region: Region) -> list[Handle]:
     for position, node in enumerate(region.nodes):
         frame.dying = {value for value in node.reads() if last[value] == position}
         frame.code.origin, frame.outputs = node.origin, node.outputs
+        profiling.before_node(frame.code, region.nodes, position)
         outputs = _apply_rule(frame, node)
+        profiling.after_node(frame.code, region.nodes, position, outputs)
         frame.unbind_dying([*node.reads(), *frame.dying])
         for value, handle in zip(node.outputs, outputs, strict=True):
             if isinstance(handle, Expression) and not handle.shape:

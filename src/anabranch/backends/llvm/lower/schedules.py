@@ -49,6 +49,7 @@ class Job:
     kind: str | None = None
     reduces: bool = False
     extreme: Array | None = None
+    origin: str = ""  # of the node that queued it
 
     @property
     def is_search(self) -> bool:

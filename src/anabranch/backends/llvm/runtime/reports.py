@@ -70,6 +70,8 @@ class Reporter:
     def __init__(self) -> None:
         self._sites: list[Callable[[int], None]] = [_out_of_memory, _deadline, _callback]
         self.faults: dict[int, Raise] = {}  # by site
+        # The number of each mark of profiled code, by its origins and their shares of the time.
+        self.marks: dict[tuple[tuple[str, float], ...], int] = {(): 0}
 
     def __call__(self, site: int, address: int) -> None:
         self._sites[site](address)
