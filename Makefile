@@ -10,6 +10,7 @@ run: $(VENV)/.core
 
 examples: $(VENV)/.peers
 	$(BIN)/python examples/fit_ode.py
+	$(BIN)/python examples/invert_heat.py
 	$(BIN)/python examples/sample_chains.py
 
 test: $(VENV)/.test

@@ -17,6 +17,17 @@ def test_the_fit_finds_the_true_rates_and_draws_them(tmp_path, monkeypatch):
     assert (tmp_path / "fit.png").read_bytes().startswith(b"\x89PNG")
 
 
+@pytest.mark.peers
+def test_the_inversion_finds_the_flaw_with_a_solver_that_is_plain_numpy(tmp_path, monkeypatch):
+    pytest.importorskip("matplotlib")
+    monkeypatch.setenv("MPLBACKEND", "agg")
+    monkeypatch.setattr("sys.argv", ["invert_heat.py", str(tmp_path / "heat.png")])
+    found = runpy.run_path(str(EXAMPLES / "invert_heat.py"))
+    assert_allclose(found["recovered"], found["truth"], atol=0.1)
+    assert_allclose(found["best"].fun, found["misfit"](found["best"].x, found["measured"]))
+    assert (tmp_path / "heat.png").read_bytes().startswith(b"\x89PNG")
+
+
 def test_the_chains_have_the_moments_of_their_target():
     kept = runpy.run_path(str(EXAMPLES / "sample_chains.py"))["kept"]
     assert_allclose(kept.mean(axis=(0, 1)), [0, 1], atol=0.05)
