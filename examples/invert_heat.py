@@ -63,7 +63,7 @@ rod.set(xlabel="position", ylabel="conductivity")
 rod.legend()
 sensors.plot(measured, "o", color="black", markersize=2)
 sensors.plot(simulate(recovered), color="C0", linewidth=1)
-sensors.set(xlabel="reading", ylabel="measured and fitted temperature")
+sensors.set(xlabel="reading", ylabel="temperature")
 path = sys.argv[1] if len(sys.argv) > 1 else "heat.png"
 figure.savefig(path)
 print(f"wrote {path}")

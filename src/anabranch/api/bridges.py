@@ -48,7 +48,7 @@ class _Kernel:
 
     def __call__(self, arrays: Sequence[Any]) -> list[Any]:
         pairs = zip(arrays, self.region.params, strict=True)
-        return self._computation._results([np.asarray(x, param.type.dtype) for x, param in pairs])
+        return self._computation._results([np.asarray(x, p.tensor_type.dtype) for x, p in pairs])
 
     def pullback(self, inputs: tuple[int, ...]) -> _Kernel:
         """From the arguments, and then the cotangents of `outputs`, to those of `inputs`."""
@@ -198,8 +198,8 @@ def to_torch(f: AnyFunction) -> AnyFunction:
             tensors[id(array)] = leaf
             return array
 
-        given = tree.map(stand_in, (args, kwargs))
-        compiled, leaves, arrays, registers = prepared_call(function, *given, "ab.to_torch")
+        args, kwargs = tree.map(stand_in, (args, kwargs))
+        compiled, leaves, arrays, registers = prepared_call(function, args, kwargs, "ab.to_torch")
         program = compiled.computation._program
         if program.writes or compiled.written or compiled.outcome.changes:
             raise _changes_state(f, "to_torch")
