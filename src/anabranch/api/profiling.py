@@ -46,7 +46,7 @@ class Profile:
         for (file, line, seconds), place in zip(shown, places, strict=True):
             text = f"{place:{max(map(len, places))}}  {linecache.getline(file, line).strip()}"
             rows.append(f"{seconds * 1e3:10.3f} {seconds / total:6.1%}  {text}".rstrip())
-        return "\n".join(rows)
+        return "\n".join(rows if shown else [rows[0], "That is too short to sample."])
 
 
 def profile(f: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Profile:
