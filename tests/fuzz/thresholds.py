@@ -4,7 +4,7 @@ from contextlib import ExitStack
 from unittest import mock
 
 from anabranch.backends.llvm.lower import kernels, nests, regions, views
-from anabranch.backends.llvm.lower.rules import gathering, indexing, layout, loops, totals
+from anabranch.backends.llvm.lower.rules import gathering, indexing, layout, loops, products, totals
 from anabranch.backends.llvm.runtime import reporting
 from anabranch.passes import combining, outlining
 from anabranch.passes.autodiff import extremes, segments, undoing
@@ -33,6 +33,7 @@ _LOWERED = {
     outlining: {"_FUNCTION_WEIGHT": 60, "_FUNCTION_DEPTH": 3, "_HUGE_WEIGHT": 300},
     array_of_structs: {"_FEWEST_PAIRS": 1},
     totals: {"_SHORT_SUM": 1, "_BLOCK_WORK": 32, "_BLOCK_WORK_AN_ELEMENT": 0},
+    products: {"_SMALLEST_FUSED": 1},
     reporting: {"BUDGET": 24},
     regions: {"_BEYOND_CACHE": 64},
     segments: {"_FIRST_SEGMENT": 1},

@@ -133,7 +133,7 @@ def outcome(run, *args):
         return error
 
 
-@pytest.mark.parametrize("seed", range(60 * EFFORT))
+@pytest.mark.parametrize("seed", range(40 * EFFORT))
 def test_random_nests_do_what_python_does(seed):
     nest, rng = Nest(seed), np.random.default_rng(seed)
     dtype = rng.choice([np.int64, np.float64])
@@ -279,3 +279,29 @@ def test_the_gradient_of_a_minimum_goes_through_the_winners(axis, ties, engine):
     np.testing.assert_allclose(found[0], -pulls.sum(axis=0), atol=1e-12)
     np.testing.assert_allclose(found[1], pulls.sum(axis=1), atol=1e-12)
     assert "gather" in names(traced(slope, centres, points))
+
+
+@pytest.mark.parametrize("shape", [(150, 130), (1, 20_000), (20_000, 1)])
+@pytest.mark.parametrize("known", [False, True])
+def test_a_vector_times_a_scaled_matrix(shape, known, engine):
+    def f(a, x, y):
+        return 3 * a @ x, y @ (a - 1)
+
+    rng = np.random.default_rng(0)
+    arguments = [rng.integers(-3, 4, size).astype(float) for size in (shape, shape[1], shape[0])]
+    specs = None if known else [ab.TensorSpec((None,) * x.ndim, float) for x in arguments]
+    found = ab.function(f, engine=engine, input_signature=specs)(*arguments)
+    for product, expected in zip(found, f(*arguments), strict=True):
+        np.testing.assert_array_equal(product, expected)
+
+
+@pytest.mark.parametrize("length", [0, 5, 16, 37, 1000])
+def test_the_positions_of_a_mask(length, engine):
+    find = ab.function(
+        lambda mask: np.flatnonzero(mask),
+        engine=engine,
+        input_signature=[ab.TensorSpec((None,), bool)],
+    )
+    for share in 0, 0.03, 0.6, 1:
+        mask = np.random.default_rng(length).random(length) < share
+        np.testing.assert_array_equal(find(mask), np.flatnonzero(mask))

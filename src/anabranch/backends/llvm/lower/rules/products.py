@@ -1,15 +1,26 @@
 """Matrix products, and packing the weights that they will multiply by again and again."""
 
+import operator
 from collections.abc import Iterator
 from typing import Any
 
+from anabranch.analysis.cost import guessed_count
 from anabranch.analysis.loops import is_loop
 from anabranch.backends.llvm.emit.emitter import Index
 from anabranch.backends.llvm.kernels import matmul
 from anabranch.backends.llvm.lower import views
-from anabranch.backends.llvm.lower.expressions import Array, count, static_count
+from anabranch.backends.llvm.lower.expressions import (
+    Apply,
+    Array,
+    Expression,
+    Shape,
+    count,
+    is_one,
+    static_count,
+)
 from anabranch.backends.llvm.lower.frame import Frame
 from anabranch.backends.llvm.lower.regions import rule
+from anabranch.backends.llvm.lower.rules.reductions import reduced
 from anabranch.backends.llvm.lower.rules.shapes import agreed_size
 from anabranch.backends.llvm.runtime import reporting
 from anabranch.ir.graph import Node, Value
@@ -19,6 +30,7 @@ from anabranch.primitives import reductions
 _BRIEF_PRODUCT = 1 << 24
 _FEWEST_TRIPS_TO_PACK = 4
 _DEEPEST_PRODUCT = 4  # in loops, below the one that packs for it
+_SMALLEST_FUSED = 1 << 14  # elements
 _LARGEST_CACHED = 1 << 20  # elements
 
 
@@ -110,6 +122,26 @@ def _packed(frame: Frame, node: Node) -> matmul.Packed | None:
     return matmul.Packed(packed.base, vectors)
 
 
+def _fused_with_vector(frame: Frame, node: Node, shape: Shape) -> Expression | None:
+    """A vector times a matrix that is not yet computed, as in `alpha * A @ x`, is one reduction."""
+    m, _, n = shape
+    matrix, vector = node.inputs if is_one(n) else node.inputs[::-1]
+    source = frame.expression(matrix)
+    is_large = guessed_count(source.shape) >= _SMALLEST_FUSED
+    if (
+        not (is_one(m) or is_one(n))
+        or not isinstance(source, Apply)
+        or source.is_joined
+        or not is_large
+    ):
+        return None
+    line = views.view(
+        frame.array(vector), source.shape, [(None, 1), (0, 1)] if is_one(n) else [(1, 1), (None, 1)]
+    )
+    terms = Apply(source.dtype, source.shape, operator.mul, (source, line))
+    return views.reshaped(reduced(frame, terms, [int(is_one(n))], "sum"), (m, n))
+
+
 @rule(reductions.matmul)
 def lower_matmul(frame: Frame, node: Node) -> Any:
     (left, right), code, found = node.inputs, frame.code, frame.analysis.contractions
@@ -120,6 +152,9 @@ def lower_matmul(frame: Frame, node: Node) -> Any:
     else:
         m, k = count(frame.shape(left)[:split]), frame.shape(right)[0]
     n, total = frame.shape(right)[-1], found.totals.get(node.outputs[0])
+    is_plain = total is None and split is None and not batch and node not in frame.handles
+    if is_plain and (fused := _fused_with_vector(frame, node, (m, k, n))):
+        return fused
     if total is None:
         result = frame.allocate(dtype, (*batch, m, n))
     else:
