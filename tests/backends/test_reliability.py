@@ -421,6 +421,12 @@ def test_the_disk_cache_serves_only_the_same_program_and_survives_damage(tmp_pat
     assert attempt("1")
 
 
+def test_a_program_with_threads_runs_from_the_disk_cache(tmp_path):
+    source = "print(int(ab.function(ab.vmap(ab.cos))(np.zeros(1_000_000)).sum()))"
+    settings = {"ANABRANCH_CACHE_DIR": str(tmp_path / "cache"), "ANABRANCH_NUM_THREADS": "2"}
+    assert [run(tmp_path, source, **settings) for _ in range(2)] == [["1000000"]] * 2
+
+
 def test_processes_fill_one_disk_cache_at_once(tmp_path):
     folder = tmp_path / "cache"
     # Through exec, since a program's key holds the name of its file.
