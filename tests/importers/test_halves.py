@@ -62,3 +62,15 @@ def test_an_op_that_depends_on_the_bits_of_a_half_is_refused(load):
     session = load(const("n", [2], I32), node("y", "RandomUniform", "n", T=I32, dtype=FLOAT16))
     with pytest.raises(ab.UnsupportedError, match="RandomUniform on float16"):
         session.run("y:0")
+
+
+def test_complex_numbers_are_fed_and_refused_where_an_op_has_no_formula_for_them(load):
+    kind = np.dtype("complex64")
+    session = load(
+        node("z", "Placeholder", dtype=kind),
+        node("y", "Square", "z", T=kind),
+        node("factor", "Cholesky", "z", T=kind),
+    )
+    assert session.run("y:0", {"z:0": [1 + 2j, 3]}).tolist() == [-3 + 4j, 9]
+    with pytest.raises(ab.UnsupportedError, match="Cholesky on complex64"):
+        session.run("factor:0", {"z:0": [[1]]})

@@ -24,7 +24,7 @@ from anabranch.dataflow.session import state_of
 from anabranch.dataflow.strings import STRING
 from anabranch.drawing.picture import type_text
 from anabranch.exporters.converting import dtypes_taken
-from anabranch.ir.types import DTYPES, is_float
+from anabranch.ir.types import ALL_DTYPES, is_float
 from anabranch.support.errors import Error, UnsupportedError
 
 Facts = dict[str, Any]
@@ -109,7 +109,7 @@ def _fill_variables(interface: Interface, nodes: list[Node]) -> list[str]:
     state.init_ops.clear()
     unset = [slot for slot in _variables(nodes) if state.cell(slot) is None]
     for slot in unset:
-        if widened(slot.dtype) in DTYPES and slot.shape is not None:
+        if widened(slot.dtype) in ALL_DTYPES and slot.shape is not None:
             state.set(slot, np.zeros([size or 0 for size in slot.shape], slot.dtype))
     return [slot.name for slot in unset if slot not in initialized]
 
@@ -170,7 +170,8 @@ def _try_compiling(
     """Compiles it for inputs of any size. None means that it depends on the feeds."""
     ports = [port for port in inputs if not port.is_optional or inputs[port] != port.shape]
     if not all(
-        dtypes[port] is not None and dtypes[port] in (*DTYPES, *HALVES, STRING) for port in ports
+        dtypes[port] is not None and dtypes[port] in (*ALL_DTYPES, *HALVES, STRING)
+        for port in ports
     ):
         return None, "an input is neither numbers nor strings, or its type is unknown", None
     fed, fetches = ([port.tensor for port in group] for group in (ports, interface.outputs))

@@ -16,7 +16,7 @@ from anabranch.dataflow.nodes import ROUTING, Kind, Node, Output, Shape, Subgrap
 from anabranch.dataflow.pruning import prune
 from anabranch.dataflow.session import Session
 from anabranch.drawing.picture import type_text
-from anabranch.ir.types import DTYPES
+from anabranch.ir.types import ALL_DTYPES
 from anabranch.support.errors import GraphError
 
 _DEFAULT_SIGNATURE = "serving_default"
@@ -145,7 +145,7 @@ def infer_outputs(graph: Graph) -> list[Output]:
             readers[source].append(node)
     read = {tensor.node for node in nodes if node.type != "_Retval" for tensor in node.inputs}
     inputs = [
-        node for node in nodes if _is_input(node) and widened(node.outputs[0].dtype) in DTYPES
+        node for node in nodes if _is_input(node) and widened(node.outputs[0].dtype) in ALL_DTYPES
     ]
     fed = reachable(inputs, readers)
     ends = {node for node in nodes if node.kind in (Kind.MERGE, Kind.EXIT)}
@@ -178,4 +178,6 @@ def _numeric_outputs(node: Node) -> list[Output]:
     if node.kind is Kind.MISSING:
         return [node.output_of_missing(0)]
     outputs = node.outputs[:1] if node.kind is Kind.MERGE else node.outputs
-    return [tensor for tensor in outputs if tensor.dtype is None or widened(tensor.dtype) in DTYPES]
+    return [
+        tensor for tensor in outputs if tensor.dtype is None or widened(tensor.dtype) in ALL_DTYPES
+    ]

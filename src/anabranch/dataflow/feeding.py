@@ -11,7 +11,7 @@ from anabranch.dataflow.halves import rounded_to, widened
 from anabranch.dataflow.nodes import Kind, Output, Shape
 from anabranch.dataflow.strings import STRING, is_string, strings
 from anabranch.dataflow.values import fit_shape
-from anabranch.ir.types import DTYPES, is_exact, is_float
+from anabranch.ir.types import ALL_DTYPES, is_exact, is_float
 from anabranch.support.errors import UnsupportedError
 from anabranch.tracing.promotion import weak_fits
 from anabranch.tracing.tensor import Tensor, to_tensor
@@ -40,7 +40,7 @@ def feedable(fed: list[Output]) -> list[Output]:
 
 
 def feed_array(value: Any, name: str, dtype: Any, shape: Shape) -> Array:
-    is_ready = type(value) is np.ndarray and value.dtype == dtype and dtype in DTYPES
+    is_ready = type(value) is np.ndarray and value.dtype == dtype and dtype in ALL_DTYPES
     array = value if is_ready else _converted(value, name, dtype)
     if shape is not None and array.shape != shape:
         pairs = zip(shape, array.shape, strict=False)
@@ -60,13 +60,15 @@ def _converted(value: Any, name: str, dtype: Any) -> Array:
     array = np.asarray(value.read_value() if hasattr(value, "read_value") else value)
     if dtype is None:  # an output of an op that is not implemented
         dtype = array.dtype
-    if widened(dtype) not in DTYPES:
+    if widened(dtype) not in ALL_DTYPES:
         raise UnsupportedError(f"{name!r} is a {dtype}, which cannot be fed")
-    if not (is_exact(array.dtype) or is_float(widened(array.dtype))):
+    if not (
+        is_exact(array.dtype) or is_float(widened(array.dtype)) or array.dtype.kind == dtype.kind
+    ):
         raise TypeError(f"{name!r} takes {dtype}, found {array.dtype}")
     with np.errstate(all="ignore"):
         converted = array.astype(dtype)
-    if not is_float(widened(dtype)) and not np.array_equal(converted, array):
+    if is_exact(dtype) and not np.array_equal(converted, array):
         raise TypeError(f"{name!r} takes {dtype}, which cannot hold the {array.dtype} values given")
     return converted
 
@@ -76,12 +78,12 @@ def feed_tensor(value: Any, fed: Output) -> Tensor:
     dtype, tensor = widened(own), to_tensor(value)
     if dtype is None:
         dtype = tensor.dtype
-    if dtype not in DTYPES:
+    if dtype not in ALL_DTYPES:
         raise UnsupportedError(f"{fed.name!r} is not numeric, so it cannot be an input")
     if not weak_fits(tensor.dtype, dtype):
         raise TypeError(f"{fed.name!r} takes {dtype}, found {tensor.dtype}")
     converted = xp.astype(tensor, dtype)
-    if not is_float(dtype) and dtype != tensor.dtype:
+    if is_exact(dtype) and dtype != tensor.dtype:
         message = "{} takes {}, which cannot hold the values given"
         converted = require(converted == tensor, converted, message, repr(fed.name), str(dtype))
     return fit_shape(rounded_to(converted, own), shape, repr(fed.name))

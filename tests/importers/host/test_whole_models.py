@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 
 import anabranch as ab
+from helpers.effort import EFFORT
 
 pytestmark = pytest.mark.peers
 
@@ -160,6 +161,20 @@ def readings_in_bfloat16(tf, root, folder):
     return score, [["1.5,-2,0.3", "7"]]
 
 
+@model
+def spectral_gate_of_a_wav_file(tf, root, folder):
+    root.gains = weights(tf, 17)
+
+    def clean(x):
+        sound, rate = tf.audio.decode_wav(x, desired_channels=1)
+        terms = tf.signal.stft(sound[:, 0], 32, 8) * tf.cast(tf.sigmoid(root.gains), tf.complex64)
+        power = tf.raw_ops.AudioSpectrogram(input=sound, window_size=64, stride=32)
+        features = tf.raw_ops.Mfcc(spectrogram=power, sample_rate=rate)
+        return tf.signal.inverse_stft(terms, 32, 8), terms, features
+
+    return clean, [tf.audio.encode_wav(weights(tf, 200, 1) / 4, 8000).numpy()]
+
+
 @pytest.mark.parametrize("name", MODELS)
 def test_a_saved_model_answers_as_in_tensorflow(tf, name, tmp_path):
     root = tf.Module()
@@ -171,7 +186,8 @@ def test_a_saved_model_answers_as_in_tensorflow(tf, name, tmp_path):
     )
     tf.saved_model.save(root, str(tmp_path / "saved"), serve)
     expected = tf.nest.flatten(serve(*tensors), expand_composites=True)
-    for engine in "reference", "native":
+    is_sampled = EFFORT > 1 or list(MODELS).index(name) % 3 == 0  # compiling them all is slow
+    for engine in ["reference", "native"][: 1 + is_sampled]:
         signature = ab.load(tmp_path / "saved", engine).signatures["serving_default"]
         found = signature(**{spec.name: x for spec, x in zip(specs, inputs, strict=True)})
         for ours, theirs in zip(tf.nest.flatten(found), expected, strict=True):

@@ -60,7 +60,7 @@ def compare(case, outputs):
             continue
         got, message = np.asarray(output), f"output {number} of {case}"
         assert (got.dtype, got.shape) == (want.dtype, want.shape), message
-        if want.dtype.kind == "f":
+        if want.dtype.kind in "fc":
             tolerance = 100 * np.finfo(want.dtype).eps
             np.testing.assert_allclose(got, want, tolerance, tolerance, err_msg=message)
         else:

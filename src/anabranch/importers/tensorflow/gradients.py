@@ -14,7 +14,7 @@ from anabranch.dataflow.functionalizing import functionalize
 from anabranch.dataflow.nodes import Kind, Node, Output, Subgraph, all_subgraphs
 from anabranch.dataflow.strings import Host, is_string
 from anabranch.importers.tensorflow.files.records import FunctionName, Model
-from anabranch.ir.types import is_float
+from anabranch.ir.types import is_inexact
 from anabranch.passes.autodiff.custom import CustomRule
 from anabranch.support.errors import UnsupportedError
 from anabranch.tracing.shapes import reshape_to, sizes
@@ -76,7 +76,7 @@ class _Gradient:
     def __call__(self, node: Node, inputs: list[Any], outputs: list[Any]) -> list[Any]:
         values, count = [*inputs, *outputs], len(inputs)
         passed = [at for at, x in enumerate(values) if isinstance(x, Tensor)]
-        results = [at for at in passed if at >= count and is_float(values[at].dtype)]
+        results = [at for at in passed if at >= count and is_inexact(values[at].dtype)]
         if not any(is_symbolic_tensor(values[at]) for at in results):
             return outputs
 
@@ -99,7 +99,7 @@ class _Gradient:
             every = [given.get(at, saved[at]) for at in range(count, len(saved))]
             found = self._apply(node, saved[:count], every)
             return [
-                reshape_to(found[at], sizes(x)) if at in found and is_float(x.dtype) else None
+                reshape_to(found[at], sizes(x)) if at in found and is_inexact(x.dtype) else None
                 for at, x in enumerate(saved)
             ]
 

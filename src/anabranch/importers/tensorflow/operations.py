@@ -31,21 +31,24 @@ from anabranch.importers.tensorflow.host.declaring import (
     on_host,
     on_numbers,
 )
-from anabranch.importers.tensorflow.ops.registry import OPS, Kernel, UnknownInputError
+from anabranch.importers.tensorflow.ops import signals
+from anabranch.importers.tensorflow.ops.registry import OPS, Kernel, Op, UnknownInputError
+from anabranch.importers.tensorflow.state import arrays, lists, variables, variants
 from anabranch.importers.tensorflow.state.declaring import TRAITS, Site
 from anabranch.importers.tensorflow.state.structure import STRUCTURAL
 from anabranch.importers.tensorflow.state.variants import VARIANT_FORMS
-from anabranch.ir.types import DTYPES
+from anabranch.ir.types import ALL_DTYPES, COMPLEXES
 from anabranch.support.errors import GraphError
 from anabranch.tracing.tensor import Tensor
 
 # Importing them fills OPS.
 FAMILIES = (*tensorflow_ops.FAMILIES, *tensorflow_state.FAMILIES, *tensorflow_host.FAMILIES)
-_NUMERIC = frozenset(DTYPES) | HALVES
+_NUMERIC = frozenset(ALL_DTYPES) | HALVES
 _STORABLE = _NUMERIC | {VARIANT, STRING}
 _CARRIED = _STORABLE | {RESOURCE}
 # What these give depends on the layout or the range of the type, so float32 cannot stand in.
 _NOT_FOR_HALVES = re.compile(r"Bitcast|NextAfter|.*Segment(Max|Min)|.*(Uniform|dNormal|mNormal)")
+_HOLDERS = [family.__name__ for family in (arrays, lists, variables, variants)]
 _STORED = ("dtype", "element_dtype")  # attributes that say what a variable or an array holds
 _LAST_PRODUCER_WITHOUT_UNKNOWN_RANK = 21
 
@@ -99,6 +102,8 @@ def interpret_record(record: NodeRecord, model: Model) -> Meaning:
         allowed = _NUMERIC | {STRING}
     if name in SHAPES or "Table" in name or _NOT_FOR_HALVES.match(name):
         allowed -= HALVES
+    if not _takes_complex(kernel.op):
+        allowed -= set(COMPLEXES)
     refused = [x for x in types if not _is_in(x, allowed)]
     refused += [x for x in stored if not _is_in(x, _STORABLE)]
     if refused:
@@ -118,6 +123,13 @@ def interpret_record(record: NodeRecord, model: Model) -> Meaning:
     if "state" in kernel.op.context:
         fields |= {"slot": _random_state(record.name, kernel), "has_effects": True}
     return Meaning(fields, kernel)
+
+
+def _takes_complex(op: Op) -> bool:
+    if op.name in TRAITS:
+        return op.function.__module__ in _HOLDERS
+    is_moving = op.name in MOVING_OPS and not op.name.startswith("Unique")  # which sort
+    return is_moving or op.name in signals.COMPLEX_OPS or op.function.__module__ == signals.__name__
 
 
 def type_name(dtype: Any) -> str:

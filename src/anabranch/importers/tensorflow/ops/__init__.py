@@ -23,6 +23,7 @@ from anabranch.importers.tensorflow.ops import (
     segments,
     selection,
     shapes,
+    signals,
     slices,
     sparse,
     suppression,
@@ -33,7 +34,7 @@ from anabranch.importers.tensorflow.ops.registry import OPS
 FAMILIES = (
     *(arithmetic, reductions, shapes, layout, slices, indexing, segments, sparse, selection),
     *(matrices, einsum, activations, normalization, convolution, pooling, recurrent),
-    *(images, colors, decoding, alignment, suppression, random),
+    *(images, colors, decoding, alignment, suppression, signals, random),
 )
 
 __all__ = ["FAMILIES", "OPS", "initial_random_state"]

@@ -12,7 +12,7 @@ from anabranch.arrays.arguments import ensure_sizes
 from anabranch.importers.tensorflow.ops.common import expect, expect_rank
 from anabranch.importers.tensorflow.ops.derivatives import maximum, minimum, with_tangent
 from anabranch.importers.tensorflow.ops.registry import op
-from anabranch.ir.types import is_bool, is_float
+from anabranch.ir.types import is_bool, is_complex, is_float, is_inexact
 from anabranch.primitives import elementwise
 from anabranch.support.errors import UnsupportedError
 from anabranch.tracing.scopes import bind
@@ -109,7 +109,7 @@ def _shift(count: Tensor) -> Tensor:
 
 @op("Div RealDiv", BINARY)
 def divide(x: Tensor, y: Tensor) -> Tensor:
-    return x / y if is_float(x.dtype) else truncate_divide(x, y)
+    return x / y if is_inexact(x.dtype) else truncate_divide(x, y)
 
 
 @op("Reciprocal Inv", UNARY)
@@ -195,7 +195,7 @@ def clip(t: Tensor, low: Tensor, high: Tensor) -> Tensor:
 
 @op("Cast", "x: SrcT -> y: DstT")
 def cast(x: Tensor, *, DstT: Any, Truncate: Literal[False] = False) -> Tensor:
-    return xp.astype(x, DstT)
+    return xp.astype(x if is_complex(DstT) else xp.real(x), DstT)
 
 
 @op("Bitcast", "input: T -> output: type")

@@ -29,7 +29,12 @@ Mirror = Literal["REFLECT", "SYMMETRIC"]
 Layout = Literal["NHWC", "NCHW"]
 
 
-@op("Transpose ConjugateTranspose", "x: T, perm: known Tperm=int32 -> y: T")
+@op("ConjugateTranspose", "x: T, perm: known Tperm=int32 -> y: T")
+def adjoint(x: Tensor, order: list[int]) -> Tensor:
+    return xp.conj(transpose(x, order))
+
+
+@op("Transpose", "x: T, perm: known Tperm=int32 -> y: T")
 def transpose(x: Tensor, order: list[int]) -> Tensor:
     return xp.permute_dims(x, tuple(axis_of(axis, x.ndim) for axis in order))
 

@@ -42,6 +42,7 @@ def matmul(a: Tensor, b: Tensor, *, transpose_a: bool = False, transpose_b: bool
 
 @op("BatchMatMulV2", "x: T, y: T -> output: T", ignores="grad_x grad_y")
 def batch_matmul(x: Tensor, y: Tensor, *, adj_x: bool = False, adj_y: bool = False) -> Tensor:
+    x, y = xp.conj(x) if adj_x else x, xp.conj(y) if adj_y else y
     return _matrices(x, adj_x) @ _matrices(y, adj_y)
 
 

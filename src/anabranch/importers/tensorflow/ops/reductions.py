@@ -19,7 +19,7 @@ from anabranch.importers.tensorflow.ops.common import (
     passing_over_nan,
 )
 from anabranch.importers.tensorflow.ops.registry import UnknownInputError, op
-from anabranch.ir.types import is_float, is_unsigned
+from anabranch.ir.types import is_inexact, is_unsigned
 from anabranch.tracing.shapes import sizes
 from anabranch.tracing.tensor import Tensor, known_value
 
@@ -80,9 +80,11 @@ def multiply_all(x: Tensor, axes: tuple[int, ...], keep: bool) -> Tensor:
 
 @_reduction("Mean")
 def mean(x: Tensor, axes: tuple[int, ...], keep: bool) -> Tensor:
-    wide = x if is_float(x.dtype) else xp.astype(x, xp.uint64 if is_unsigned(x.dtype) else xp.int64)
+    wide = (
+        x if is_inexact(x.dtype) else xp.astype(x, xp.uint64 if is_unsigned(x.dtype) else xp.int64)
+    )
     count = xp.astype(xp.asarray(product([sizes(x)[axis] for axis in axes])), wide.dtype)
-    count = count if is_float(x.dtype) else xp.maximum(count, 1)
+    count = count if is_inexact(x.dtype) else xp.maximum(count, 1)
     return xp.astype(divide(total(wide, axes, keep), count), x.dtype)
 
 

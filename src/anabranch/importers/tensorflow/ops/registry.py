@@ -34,7 +34,7 @@ OPS: dict[str, "Op"] = {}
 
 _INTEGERS = [f"{sign}int{bits}" for sign in ("", "u") for bits in (8, 16, 32, 64)]
 _TYPES: dict[str, DataType] = {
-    **{name: np.dtype(name) for name in ["bool", "float32", "float64", *_INTEGERS]},
+    **{name: np.dtype(name) for name in ["bool", "float32", "float64", "complex64", *_INTEGERS]},
     **{"string": STRING, "resource": RESOURCE, "variant": VARIANT},
 }
 _ARGUMENT = re.compile(r"(\w+): (known )?(ref )?(?:(\w*)\*)?(\w+)(?:=(\w+))?")

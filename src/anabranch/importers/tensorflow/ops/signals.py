@@ -1,0 +1,114 @@
+"""Complex numbers, Fourier transforms and the features of sound."""
+
+import math
+from typing import Any
+
+import numpy as np
+
+from anabranch import arrays as xp
+from anabranch.arrays import fft
+from anabranch.arrays.creation import positions
+from anabranch.importers.tensorflow.ops.common import ensure, expect, expect_rank, single
+from anabranch.importers.tensorflow.ops.registry import UnknownInputError, op
+from anabranch.primitives.complex_parts import from_parts
+from anabranch.support.limits import enforce
+from anabranch.tracing.shapes import sizes
+from anabranch.tracing.tensor import Tensor
+
+# The other ops whose formulas hold for complex numbers, besides those that only move elements.
+COMPLEX_OPS = frozenset(
+    """
+    Add AddN AddV2 BatchMatMul BatchMatMulV2 BiasAdd Cast ConjugateTranspose Cos Cosh Cumsum Div
+    DivNoNan Einsum Exp Expm1 Inv Log Log1p MatMul Mean Mul Neg OnesLike Pow Prod RealDiv Reciprocal
+    Rsqrt Sin Sinh Sqrt Square StridedSliceGrad Sub Sum Tan Tanh
+    """.split()  # noqa: SIM905
+)
+_PART = "input: T=complex64 -> output: Tout=float32"
+_QUIETEST = 1e-12
+
+op("Complex", "real: T=float32, imag: T -> out: Tout=complex64")(lambda x, y: from_parts(x, y))
+op("Conj", "input: T=complex64 -> output: T")(lambda z: xp.conj(z))
+op("Real", _PART)(lambda z: xp.real(z))
+op("Imag", _PART)(lambda z: xp.imag(z))
+op("Angle", _PART)(lambda z: xp.atan2(xp.imag(z), xp.real(z)))
+op("ComplexAbs", "x: T=complex64 -> y: Tout=float32")(lambda z: xp.abs(z))
+
+
+def _transform(function: Any, x: Tensor, rank: int, lengths: Any) -> Tensor:
+    expect(x.ndim >= rank, f"the input needs at least {rank} axes, found shape {x.shape}")
+    expect(isinstance(lengths, list) and len(lengths) == rank, f"fft_length needs {rank} entries")
+    if None in lengths:
+        raise UnknownInputError("the length of a Fourier transform must be known when compiling")
+    _expect_room(math.prod(lengths))
+    return function(x, lengths, tuple(range(-rank, 0)))
+
+
+def _expect_room(count: int) -> None:
+    enforce("CONSTANT_BYTES", 16 * count, f"its table of {count:,} complex numbers is too large")
+
+
+def _declare(rank: int, suffix: str) -> None:
+    whole = "input: Tcomplex=complex64 -> output: Tcomplex"
+    real, other = "Treal=float32", "Tcomplex=complex64"
+    op(f"FFT{suffix}", whole)(lambda z: _transform(fft.fftn, z, rank, [*z.shape[-rank:]]))
+    op(f"IFFT{suffix}", whole)(lambda z: _transform(fft.ifftn, z, rank, [*z.shape[-rank:]]))
+    op(f"RFFT{suffix}", f"input: {real}, fft_length: known int32 -> output: {other}")(
+        lambda x, lengths: _transform(fft.rfftn, x, rank, lengths)
+    )
+    op(f"IRFFT{suffix}", f"input: {other}, fft_length: known int32 -> output: {real}")(
+        lambda z, lengths: _transform(fft.irfftn, z, rank, lengths)
+    )
+
+
+_declare(1, "")
+_declare(2, "2D")
+_declare(3, "3D")
+
+
+@op("AudioSpectrogram", "input: float32 -> spectrogram: float32")
+def spectrogram(
+    x: Tensor, *, window_size: int, stride: int, magnitude_squared: bool = False
+) -> Tensor:
+    """From (samples, channels) to (channels, frames, frequencies), in float64 as in TensorFlow."""
+    expect_rank(x, 2, "the input")
+    expect(window_size > 1 and stride > 0, "the window must be 2 or more, and the stride positive")
+    _expect_room(window_size)
+    hann = 0.5 - 0.5 * np.cos(2 * np.pi * np.arange(window_size) / window_size)
+    frames = xp.windows(xp.astype(x.T, xp.float64), 1, window_size, stride) * hann
+    terms = fft.rfft(frames, 1 << (window_size - 1).bit_length())
+    power = xp.square(xp.real(terms)) + xp.square(xp.imag(terms))
+    return xp.astype(power if magnitude_squared else xp.sqrt(power), xp.float32)
+
+
+def _mel(hertz: Any) -> Tensor:
+    return 1127 * xp.log1p(hertz / 700)
+
+
+@op("Mfcc", "spectrogram: float32, sample_rate: int32 -> output: float32")
+def cepstrum(
+    power: Tensor,
+    sample_rate: Tensor,
+    *,
+    upper_frequency_limit: float = 4000.0,
+    lower_frequency_limit: float = 20.0,
+    filterbank_channel_count: int = 40,
+    dct_coefficient_count: int = 13,
+) -> Tensor:
+    """The cosine transform of the logarithms of triangular bands, evenly spaced in mels."""
+    low, high, bands = lower_frequency_limit, upper_frequency_limit, filterbank_channel_count
+    expect_rank(power, 3, "the spectrogram")
+    expect(0 <= low < high, f"the frequencies must rise from 0 or more, found {low} and {high}")
+    expect(0 < dct_coefficient_count <= bands, "there must be from 1 coefficient to one a band")
+    _expect_room(bands * dct_coefficient_count)
+    rate, count = single(sample_rate, "sample_rate"), sizes(power)[-1]
+    step = 0.5 * xp.astype(rate, xp.float64) / (count - 1)
+    fits = (rate > 0) & (count > 1) & (xp.floor(high / step) < count)
+    step = ensure(fits, step, "the spectrogram at {} Hz does not reach the upper frequency", rate)
+    terms = positions(count, 1)
+    inside = (terms >= xp.floor(1.5 + low / step)) & (terms <= xp.floor(high / step))
+    place = (_mel(terms * step) - _mel(low)) / (_mel(high) - _mel(low)) * (bands + 1)
+    weights = xp.where(inside, xp.maximum(1 - abs(place - np.arange(1, bands + 1)), 0), 0)
+    energies = xp.sqrt(xp.astype(power, xp.float64)) @ weights
+    angles = np.outer(np.arange(bands) + 0.5, np.arange(dct_coefficient_count)) * np.pi / bands
+    cosines = math.sqrt(2 / bands) * np.cos(angles)
+    return xp.astype(xp.log(xp.maximum(energies, _QUIETEST)) @ cosines, xp.float32)
