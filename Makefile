@@ -40,12 +40,13 @@ test-windows:
 test-arm:
 	tools/emulate.sh arm $(VENV)/arm $(EMULATED) tests/distributed/test_collectives.py
 
-# Needs a GPU, and JAX's plugin for it: make test-gpu PLUGIN="jax[cuda12]"
+# Needs a GPU, and JAX's plugin for it: make test-gpu PLUGIN=".[cuda]"
 DEVICE ?= /gpu:0
 PLUGIN ?= jax
 test-gpu: $(VENV)/.test
 	$(BIN)/python -m pip install -q -e ".[xla]" "$(PLUGIN)"
-	ANABRANCH_TEST_DEVICE=$(DEVICE) $(BIN)/python -m pytest -q tests/distributed/test_accelerators.py
+	ANABRANCH_TEST_DEVICE=$(DEVICE) $(BIN)/python -m pytest -q tests/distributed/test_accelerators.py \
+		tests/backends/test_gpu.py
 	$(BIN)/python bench/run.py accelerator --device $(DEVICE)
 
 lint: $(VENV)/.lint

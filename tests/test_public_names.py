@@ -81,7 +81,7 @@ def instances():
         ),
         (ab.TensorSpec((), ab.float32), "dtype shape"),
         (function, "trace"),
-        (function.trace(0.0), "assembly llvm_ir name stablehlo"),
+        (function.trace(0.0), "assembly llvm_ir name ptx stablehlo"),
         (
             ab.Builder("b"),
             "build call conditional constant get_tuple_element indexed_conditional name parameter"

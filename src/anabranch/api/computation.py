@@ -262,6 +262,12 @@ class Computation(TakesTracedValues):
         """The machine code of the native engine, as text."""
         return self._native().assembly()
 
+    def ptx(self) -> str:
+        """The GPU kernel of each `vmap`, as PTX text. It needs no GPU."""
+        from anabranch.backends.llvm.gpu.ptx import ptx_of_program
+
+        return ptx_of_program(self._region, self._fastmath)
+
     def stablehlo(self) -> str:
         """The program as StableHLO text. A check or a print is left out, with a warning."""
         from anabranch.backends.stablehlo.lowering import stablehlo_text

@@ -1,8 +1,9 @@
 """Runs a program that uses accelerators as a sequence of steps.
 
-A step is a run of top-level nodes on one accelerator, a run of them on the CPUs, or a switch whose
-branches are such programs. A launch is a Python call, so a loop cannot be split between the two.
-Values stay on an accelerator until the CPU reads them, also after the program ends.
+A step is a run of top-level nodes on one accelerator, a map that is a kernel of its own, a run of
+nodes on the CPUs, or a switch whose branches are such programs. A launch is a Python call, so a
+loop cannot be split between the two. XLA's results stay on the accelerator until the CPU reads
+them, also after the program ends.
 """
 
 from __future__ import annotations
@@ -15,11 +16,13 @@ from typing import Any
 import numpy as np
 
 from anabranch.arrays.devices import Device
+from anabranch.backends.llvm.gpu.elements import suits_a_kernel
+from anabranch.backends.llvm.options import Options
 from anabranch.backends.stablehlo.runtime import compile_for
 from anabranch.distributed import ranks
 from anabranch.distributed.layout import in_rounds
 from anabranch.distributed.partitioned import Partitioned
-from anabranch.distributed.placement import accelerator
+from anabranch.distributed.placement import accelerator, kernel_driver
 from anabranch.ir import regions
 from anabranch.ir.graph import Node, Region, Value
 from anabranch.ir.primitive import locate
@@ -50,7 +53,11 @@ class Accelerated:
         last_reads = {value: at for at, node in enumerate(nodes) for value in node.reads()}
         last_reads |= dict.fromkeys(program.results, len(nodes))
         self._steps: list[tuple[Region, Step, list[Value]]] = []
-        steps = [(side, at if side == _SWITCH else None) for at, side in enumerate(sides)]
+        alone = [
+            side == _SWITCH or _is_kernel(node, side)
+            for node, side in zip(nodes, sides, strict=True)
+        ]
+        steps = [(side, at if alone[at] else None) for at, side in enumerate(sides)]
         for (side, _), run in itertools.groupby(range(len(nodes)), steps.__getitem__):
             members = list(run)
             own, end = [nodes[at] for at in members], members[-1]
@@ -90,6 +97,8 @@ def _step(region: Region, side: Side) -> Step:
                 f" accelerators. Write /{side.kind}:{side.number}, which is each rank's own, and"
                 " use collectives."
             )
+        if _is_kernel(region.nodes[0], side):
+            return _kernel_step(region, side)
         return compile_for(region, accelerator(side.kind, side.number))
     if side == _HOST:
         parts = Partitioned(Rewrite().program(region), "native")
@@ -107,6 +116,26 @@ def _step(region: Region, side: Side) -> Step:
         return branches[index if 0 <= index < len(branches) else -1](arguments)
 
     return switch
+
+
+def _is_kernel(node: Node, side: Side) -> bool:
+    if not isinstance(side, Device) or not suits_a_kernel(node):
+        return False
+    return kernel_driver(side.kind, side.number) is not None
+
+
+def _kernel_step(region: Region, device: Device) -> Step:
+    from anabranch.backends.llvm.gpu.launcher import MapKernel
+
+    (node,) = region.nodes
+    kernel = MapKernel(node, kernel_driver(device.kind, device.number), Options())
+
+    def launch(arguments: Sequence[Any]) -> Sequence[Any]:
+        values = dict(zip(region.params, arguments, strict=True))
+        outputs = kernel([values.get(value, value.constant) for value in node.reads()])
+        return [outputs[node.outputs.index(result)] for result in region.results]
+
+    return launch
 
 
 def _side_of(device: Device | None) -> Side:

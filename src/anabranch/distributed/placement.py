@@ -36,6 +36,21 @@ def accelerator(kind: str, number: int) -> Any:
     return find_device(platform, number)
 
 
+@cache
+def kernel_driver(kind: str, number: int) -> Any:
+    """What launches our own kernels on an accelerator that exists, or None."""
+    from importlib import metadata
+
+    if kind != "gpu" or not any(metadata.distributions(name="cuda-bindings")):
+        return None
+    device = accelerator(kind, number)
+    if "cuda" not in device.client.platform_version.lower():
+        return None
+    from anabranch.backends.llvm.gpu.cuda import CudaDriver
+
+    return CudaDriver(device.local_hardware_id)
+
+
 def _resolve(name: str, outer: Device | None) -> tuple[Device, str | None]:
     """The device to use, and what is missing if that is only a stand-in.
 

@@ -2,23 +2,27 @@
 
 The module gets private copies of the runtime's routines that it calls, and an entry with a C
 signature. A call runs on the calling thread, with a heap of its own. One heap is kept for the next
-call, since fresh pages cost more than most programs do. A failure at site n has code n + 1.
+call, since fresh pages cost more than most programs do.
 """
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
 
 from anabranch.backends.llvm.emit.emitter import BOOL, I32, I64, PTR, Function, Module, Symbol, Val
-from anabranch.backends.llvm.lower.expressions import count
+from anabranch.backends.llvm.freestanding import (
+    ArgumentFrame,
+    define_routines,
+    note_first_failure,
+    unknown_axes,
+)
 from anabranch.backends.llvm.lower.program import lower_program
-from anabranch.backends.llvm.lower.slots import DATA, OWNER, SIZES, boxed_words
+from anabranch.backends.llvm.lower.slots import DATA, OWNER, SIZES
 from anabranch.backends.llvm.options import Options
 from anabranch.backends.llvm.passes import prepare
 from anabranch.backends.llvm.runtime import heap, reporting
-from anabranch.backends.llvm.runtime.entry import PARAMETER_WORDS
-from anabranch.backends.llvm.runtime.layout import ROUTINES, Context, call_c
+from anabranch.backends.llvm.runtime.layout import Context, call_c
 from anabranch.backends.llvm.runtime.reports import OUT_OF_MEMORY, Raise
 from anabranch.backends.llvm.targets import jit
 from anabranch.backends.llvm.targets.target import Hooks, Target
@@ -59,34 +63,21 @@ def object_file(program: Region, name: str, target: Target, options: Options) ->
 
 
 def _link_runtime(module: Module) -> None:
-    f = module.function(BOOL, [PTR, I64, PTR], name=_HOOKS.report, attributes=["cold", "noinline"])
-    with f.if_(Context.CANCELLED.get(f.params[0]) == 0):  # the first failure stands
-        Context.CANCELLED.set(f.params[0], f.params[1] + 1)
-    f.ret(True)
-    f.finish()
+    note_first_failure(module)
     f = module.function(BOOL, [PTR], name=_HOOKS.poll, attributes=["alwaysinline"])
     f.ret(False)
     f.finish()
-    routines = {routine.name: routine for routine in ROUTINES}
-    while missing := [routines[name] for name in module.imports() if name in routines]:
-        for routine in missing:
-            routine.define(module)
+    define_routines(module)
 
 
 def _entry(
     module: Module, params: Sequence[TensorType], results: Sequence[TensorType], negative_size: int
 ) -> Symbol:
     f = module.function(I32, [], attributes=["alwaysinline"])
-    frame = f.alloca(I64, PARAMETER_WORDS * len(params) + sum(map(boxed_words, results)) + 1)
-    for number, type_ in enumerate(params):
-        sizes = f.alloca(I64, type_.rank + 1)
-        f.store(frame, f.add_param(PTR), PARAMETER_WORDS * number)
-        f.store(frame, sizes, PARAMETER_WORDS * number + 1)
-        for axis in unknown_axes(type_):
-            size = f.add_param(I64)
-            with f.if_(size < 0, likely=False):
-                f.ret(negative_size)
-            f.store(sizes, size, axis)
+    inputs = ArgumentFrame(f, params, results)
+    for size in inputs.add_parameters(params):
+        with f.if_(size < 0, likely=False):
+            f.ret(negative_size)
     spare = f.address(module.global_word())
     opened = f.variable(PTR, f.atomic_update("xchg", spare, f.const(PTR, 0)))
     with f.if_(opened.get() == 0, likely=False):
@@ -97,8 +88,8 @@ def _entry(
     context = opened.get()
     Context.BUDGET.set(context, reporting.BUDGET)
     main = module.external("anabranch_main", BOOL, [PTR, PTR])
-    with f.if_(~f.call(main, context, frame), likely=True):
-        _copy_out(f, context, f.offset(frame, PARAMETER_WORDS * len(params), I64), results)
+    with f.if_(~f.call(main, context, inputs.words), likely=True):
+        _copy_out(f, context, inputs, results)
     code = f.cast(Context.CANCELLED.get(context), I32)
     with f.if_((code == 0) & (Context.HEAP_BYTES.get(context) <= _KEPT_HEAP_BYTES), likely=True):
         opened.set(f.atomic_update("xchg", spare, context))
@@ -119,23 +110,11 @@ def _free_at_exit(f: Function, spare: Val) -> None:
         call_c(f, "atexit", I32, cleanup)
 
 
-def unknown_axes(type_: TensorType) -> list[int]:
-    return [axis for axis, size in enumerate(type_.known_shape) if size is None]
-
-
-def _each_result(words: Val, results: Sequence[TensorType]) -> Iterator[tuple[Val, Val]]:
-    """The words of each result, and its size in bytes."""
-    f = words.function
-    for type_ in results:
-        known = enumerate(type_.known_shape)
-        shape = [SIZES.get(words, axis) if size is None else size for axis, size in known]
-        yield words, f.value(I64, count(shape) * type_.dtype.itemsize)
-        words = f.offset(words, boxed_words(type_), I64)
-
-
-def _copy_out(f: Function, context: Val, first: Val, results: Sequence[TensorType]) -> None:
+def _copy_out(
+    f: Function, context: Val, frame: ArgumentFrame, results: Sequence[TensorType]
+) -> None:
     """Adds the outputs to the parameters, and writes all of them or none."""
-    found = list(_each_result(first, results))
+    found = list(frame.each_result())
     rooms = {
         at: call_c(f, "malloc", PTR, f.maximum(found[at][1], 1))
         for at, type_ in enumerate(results)

@@ -9,7 +9,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from anabranch.backends.llvm.standalone import unknown_axes
+from anabranch.backends.llvm.freestanding import unknown_axes
 from anabranch.ir.graph import Region
 from anabranch.ir.types import TensorType
 

@@ -351,6 +351,10 @@ class Instructions(ABC):
             # LLVM masks only vectors, so the second lane of a pair stays off.
             pair = self._masked(name, pointer, self.shuffle(mask, (0, 1)), self.splat(x, 2))
             return self.extract(pair, 0) if name == "load" else None
+        if name in ("load", "store") and self.module.target.is_gpu:
+            # LLVM's NVPTX back end aborts on some masked loads, and takes these apart safely.
+            pointers = self.offset(pointer, self.iota(I64.vector(type.lanes)), type)
+            return self._masked("gather" if name == "load" else "scatter", pointers, mask, x)
         mask = self.splat(mask, type.lanes)
         aligned = f"{pointer.type.text} align {type.itemsize} {pointer.text}"
         name, overloads = f"masked.{name}", (type, pointer.type)

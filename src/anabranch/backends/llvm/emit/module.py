@@ -115,6 +115,11 @@ class Module:
         for at in self._exported.values():
             self._definitions[at] = self._definitions[at].replace("define", "define internal", 1)
 
+    def mark_kernel(self, symbol: Symbol) -> None:
+        """Makes an exported function one that a GPU's driver can launch."""
+        at = self._exported[symbol.text]
+        self._definitions[at] = self._definitions[at].replace("define", "define ptx_kernel", 1)
+
     def text(self) -> str:
         imported = (line for name, line in self._declarations.items() if name not in self._exported)
         return "\n".join([*self._definitions, *imported, BRANCH_WEIGHTS])

@@ -17,17 +17,23 @@ from anabranch.backends.llvm.runtime.entry import PARAMETER_WORDS
 from anabranch.backends.llvm.targets.target import Target
 from anabranch.ir.graph import Region, Value
 
-__all__ = ["lower_program", "rules"]
+__all__ = ["lower_into", "lower_program", "rules"]
 
 
 def lower_program(
     program: Region, target: Target, options: Options, declared: Sequence[Value] = ()
 ) -> Unit:
     """`declared` are the results as the caller sees them: a complex one lacks the last axis."""
+    return lower_into(Module(target), "anabranch_main", program, options, declared)
+
+
+def lower_into(
+    module: Module, name: str, program: Region, options: Options, declared: Sequence[Value] = ()
+) -> Unit:
     fusable = fusable_products(program) if options.fastmath else set()
     written = versions(program, options.in_place)
-    unit = Unit(Analysis(program), Module(target), options, written, fusable)
-    f = unit.module.function(BOOL, [PTR, PTR], name="anabranch_main")
+    unit = Unit(Analysis(program), module, options, written, fusable)
+    f = unit.module.function(BOOL, [PTR, PTR], name=name)
     frame, words = Frame(Code(unit, f)), f.params[1]
     in_place, buffers = dict(options.in_place), {}
     for number, param in enumerate(program.params):

@@ -63,6 +63,23 @@ def allocate(context: Val, size: Index) -> Val:
 
 
 @routine(PTR, PTR, I64)
+def allocate_from_system(f: Function, context: Val, size: Val) -> Val:
+    allocation = call_c(f, "malloc", PTR, size)
+    with f.if_(allocation != 0):
+        system.ask_for_huge_pages(allocation, size)
+    return allocation
+
+
+def _count_bytes(operation: str, context: Val, size: Val) -> None:
+    f, root = context.function, Context.ROOT.get(context)
+    if f.module.target.threads > 1:
+        f.atomic_update(operation, Context.HEAP_BYTES.address(root), size)
+    else:
+        total = Context.HEAP_BYTES.get(root)
+        Context.HEAP_BYTES.set(root, total + size if operation == "add" else total - size)
+
+
+@routine(PTR, PTR, I64)
 def allocate_of_class(f: Function, context: Val, number: Val) -> Val:
     block = Context.FREE.get(context, number)
     with f.if_(block != 0, likely=True):
@@ -70,11 +87,10 @@ def allocate_of_class(f: Function, context: Val, number: Val) -> Val:
         Block.REFERENCES.set(block, 1)
         f.ret(block)
     capacity = ((number & 3) + 5) << ((number >> 2) - 1)
-    allocation = call_c(f, f.module.target.hooks.allocate, PTR, capacity + 2 * Block.BYTES)
+    allocation = call_c(f, f.module.target.hooks.allocate, PTR, context, capacity + 2 * Block.BYTES)
     with f.if_(allocation == 0):
         f.ret(0)
     block = f.offset(allocation, -f.cast(allocation, I64) & (Block.BYTES - 1), I8)
-    system.ask_for_huge_pages(allocation, capacity)
     following = Block.NEXT.get(context)
     for field, value in (
         (Block.REFERENCES, 1),
@@ -88,21 +104,40 @@ def allocate_of_class(f: Function, context: Val, number: Val) -> Val:
         field.set(block, value)
     Block.PREVIOUS.set(following, block)
     Block.NEXT.set(context, block)
-    f.atomic_update("add", Context.HEAP_BYTES.address(Context.ROOT.get(context)), capacity)
+    _count_bytes("add", context, capacity)
     return block
 
 
 @routine(None, PTR, PTR)
 def release(f: Function, context: Val, block: Val) -> None:
-    left = Block.REFERENCES.get(block) - 1
-    Block.REFERENCES.set(block, left)
-    with f.if_(left == 0):
-        with f.if_(Block.HOLDS_REFERENCES.get(block) != 0, likely=False):
-            erase(context, block, 0, List.CAPACITY.get(block))
-            Block.HOLDS_REFERENCES.set(block, 0)
+    """Lists wait on a worklist, since recursion would leave a GPU's stack without a bound."""
+    waiting = f.variable(PTR, 0)
+
+    def recycle(block: Val) -> None:
         number = Block.SIZE_CLASS.get(block)
         Block.NEXT_FREE.set(block, Context.FREE.get(context, number))
         Context.FREE.set(context, block, number)
+
+    def drop(block: Val) -> None:
+        left = Block.REFERENCES.get(block) - 1
+        Block.REFERENCES.set(block, left)
+        with f.if_(left == 0):
+            with f.if_(Block.HOLDS_REFERENCES.get(block) != 0, likely=False):
+                Block.NEXT_FREE.set(block, waiting.get())
+                waiting.set(block)
+            with f.else_():
+                recycle(block)
+
+    drop(block)
+    with f.while_() as loop:
+        items = waiting.get()
+        loop.leave_if(items == 0, likely=True)
+        waiting.set(Block.NEXT_FREE.get(items))
+        used = f.minimum(List.LENGTH.get(items), List.CAPACITY.get(items))
+        with f.loop(0, used) as index, f.if_(f.load(List.flag(items, index), BOOL)):
+            drop(f.load(List.slot(items, index, List.SLOT_BYTES.get(items)), PTR))
+        Block.HOLDS_REFERENCES.set(items, 0)
+        recycle(items)
 
 
 @routine(None, PTR, PTR, I64, I64)
@@ -122,13 +157,20 @@ def disown(f: Function, context: Val, block: Val) -> Val:
     before, after = Block.PREVIOUS.get(block), Block.NEXT.get(block)
     Block.NEXT.set(before, after)
     Block.PREVIOUS.set(after, before)
-    total = Context.HEAP_BYTES.address(Context.ROOT.get(context))
-    f.atomic_update("sub", total, Block.CAPACITY.get(block))
+    _count_bytes("sub", context, Block.CAPACITY.get(block))
     return Block.ALLOCATION.get(block)
 
 
 def worker_context(root: Val, worker: Index) -> Val:
     return root.function.offset(root, worker * Context.BYTES, I8)
+
+
+def start_context(context: Val, root: Val) -> None:
+    """Makes zeroed memory a context with an empty heap."""
+    Block.REFERENCES.set(context, _IMMORTAL)
+    Block.NEXT.set(context, context)
+    Block.PREVIOUS.set(context, context)
+    Context.ROOT.set(context, root)
 
 
 @routine(PTR, I64)
@@ -137,11 +179,7 @@ def open_contexts(f: Function, threads: Val) -> Val:
     with f.if_(root != 0):
         Context.THREADS.set(root, threads)
         with f.loop(0, threads) as worker:
-            context = worker_context(root, worker)
-            Block.REFERENCES.set(context, _IMMORTAL)
-            Block.NEXT.set(context, context)
-            Block.PREVIOUS.set(context, context)
-            Context.ROOT.set(context, root)
+            start_context(worker_context(root, worker), root)
     return root
 
 

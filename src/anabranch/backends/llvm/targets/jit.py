@@ -35,7 +35,7 @@ _PASSES = (
 )
 
 _WINDOWS = os.name == "nt"
-_EXPORTED = re.compile(r"^define [^@\n]*@(\w+)\(", re.MULTILINE)
+_EXPORTED = re.compile(r"^define (?!internal )[^@\n]*@(\w+)\(", re.MULTILINE)
 _HOT_FUNCTIONS = re.compile(rf"^define [^@\n]*@([\w.]+)\(.* {FULL_PIPELINE} {{$", re.MULTILINE)
 _EXTERNAL = re.compile(r"^(?:declare [^@\n]*@(\w+)\(|@(\w+) = external )", re.MULTILINE)
 
@@ -121,13 +121,42 @@ def assembly(text: str, optimise: bool, target: Target) -> str:
         return _machine(target, optimise).emit_assembly(module)
 
 
+def whole_program_assembly(text: str, target: Target, library: bytes | None) -> str:
+    """After LLVM's whole pipeline, with what it needs of the bitcode `library` linked in."""
+    machine = _machine(target, True)
+    with llvm.create_context() as context, _parsed(text, target, context) as module:
+        if library is not None:
+            linked = llvm.parse_bitcode(library, context)
+            linked.triple, linked.data_layout = module.triple, module.data_layout
+            for function in linked.functions:
+                if not function.is_declaration:
+                    function.linkage = "linkonce_odr"  # so only what is called is linked
+            names = [function.name for function in module.functions if function.is_declaration]
+            module.link_in(linked)
+            for function in module.functions:
+                if function.name in names and not function.is_declaration:
+                    function.linkage = "internal"
+        with (
+            llvm.create_pipeline_tuning_options(2) as options,
+            llvm.create_pass_builder(machine, options) as builder,
+        ):
+            _run_once(builder.getModulePassManager(), module, builder)
+        return machine.emit_assembly(module)
+
+
+@contextmanager
+def _parsed(text: str, target: Target, context: Any) -> Iterator[Any]:
+    header = f'target triple = "{target.triple}"\ntarget datalayout = "{_layout(target)}"\n'
+    with llvm.parse_assembly(header + text, context) as module:
+        module.verify()
+        yield module
+
+
 @contextmanager
 def _prepared(text: str, optimise: bool, target: Target) -> Iterator[Any]:
     """The module, parsed, verified and ready for the code generator."""
     machine = _machine(target, optimise)
-    header = f'target triple = "{target.triple}"\ntarget datalayout = "{_layout(target)}"\n'
-    with llvm.create_context() as context, llvm.parse_assembly(header + text, context) as module:
-        module.verify()
+    with llvm.create_context() as context, _parsed(text, target, context) as module:
         if optimise:
             _run_passes(module, machine, _HOT_FUNCTIONS.findall(text))
         with _selections_kept() if target.is_x86 else nullcontext():

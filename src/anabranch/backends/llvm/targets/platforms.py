@@ -13,6 +13,7 @@ class Platform:
     sleep: str
     sleep_unit: int  # in microseconds
     huge_page_advice: int | None = None  # for `madvise`
+    math_prefix: str = ""
     spellings: tuple[tuple[str, str], ...] = ()  # of standard functions that go by other names
 
 
@@ -27,6 +28,7 @@ _POSIX = Platform(
 _BY_SYSTEM = {
     "linux": replace(_POSIX, clock_id=1, huge_page_advice=14),
     "apple": replace(_POSIX, clock_id=6),
+    "nvidia": replace(_POSIX, math_prefix="__nv_"),  # a GPU has only libdevice's functions
     "windows": Platform(
         libraries=("ucrtbase", "kernel32"),
         clock="GetTickCount64",

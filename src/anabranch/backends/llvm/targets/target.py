@@ -23,7 +23,7 @@ _NAMED = {
 class Hooks:
     """The symbols through which generated code reaches the world around it."""
 
-    allocate: str = "malloc"
+    allocate: str = "anabranch_allocate_from_system"
     free: str = "free"
     report: str = "anabranch_report_in_python"
     poll: str = "anabranch_poll_in_python"
@@ -51,6 +51,10 @@ class Target:
     @property
     def is_x86(self) -> bool:
         return self.architecture == "x86_64"
+
+    @property
+    def is_gpu(self) -> bool:
+        return self.architecture == "nvptx64"
 
     @property
     def platform(self) -> Platform:

@@ -80,7 +80,8 @@ def libm(name: str, *args: Val) -> Val:
     f, type = _function_of(args), args[0].type
     if type.lanes == 1:
         symbol = name if type.bits == 64 else f"{name}f"
-        symbol = dict(f.module.target.platform.spellings).get(symbol, symbol)
+        platform = f.module.target.platform
+        symbol = platform.math_prefix + dict(platform.spellings).get(symbol, symbol)
         return f.call(f.module.external(symbol, type, [type] * len(args)), *args)
 
     def each_lane(f: Function, *vectors: Val) -> Val:

@@ -1,0 +1,69 @@
+"""The program that one element of a map runs, and which maps a kernel can hold."""
+
+from typing import Any
+
+import numpy as np
+
+from anabranch.arrays.devices import placed_on
+from anabranch.ir import regions
+from anabranch.ir.graph import Node, Region
+from anabranch.ir.types import INDEX, TensorType
+from anabranch.passes.libraries import avoid_libraries
+from anabranch.passes.pipeline import simplify
+from anabranch.primitives import effects
+from anabranch.primitives.foreign import is_foreign
+from anabranch.tracing.replay import replay
+from anabranch.tracing.staging import trace_program
+from anabranch.tracing.tensor import constant_value
+
+# Elements of an array that one thread computes. Whole-array kernels do better with larger ones.
+_LARGEST_LOCAL = 1024
+
+
+def obstacle(node: Node) -> tuple[str, str] | None:
+    """Why no kernel can run a map, and the line at fault."""
+    (body,) = node.regions
+    if not all(isinstance(value.type, TensorType) for value in (*body.captures, *body.results)):
+        return "a TensorArray is used both inside it and outside", node.origin
+    if any(value.tensor_type.count is None for value in body.results):
+        return "the size of an element's result is not known when compiling", node.origin
+    for inner in body.walk():
+        if is_foreign(inner):
+            return f"{inner.attrs['target']} runs only on the CPU", inner.origin
+        if inner.primitive.effect and inner.primitive is not effects.check:
+            return f"a {inner.primitive.name} needs the CPU", inner.origin
+    return None
+
+
+def suits_a_kernel(node: Node) -> bool:
+    """Whether it is a map over small problems, which take their own branches or trips."""
+    if node.primitive is not regions.map_ or obstacle(node):
+        return False
+    nodes = list(node.regions[0].walk())
+    made = (v.type for each in nodes if not each.primitive.view for v in each.outputs)
+    return any(each.regions for each in nodes) and all(
+        (type_.count or 0) <= _LARGEST_LOCAL for type_ in made if isinstance(type_, TensorType)
+    )
+
+
+def element_program(node: Node) -> Region:
+    """From the body's captures and then an index, to what that element adds and stacks."""
+    (body,) = node.regions
+    closed = Region([*body.captures, *body.params], body.nodes, body.results)
+    types = [value.tensor_type for value in body.captures]
+    totals: list[Any] = [result.type for result in body.results[: len(body.params) - 1]]
+    zeros = [constant_value(np.full(type_.shape, -0.0).astype(type_.dtype)) for type_ in totals]
+
+    def element(arguments: list[Any]) -> Any:
+        return replay(closed, [*arguments, *zeros])
+
+    with placed_on(None):
+        program = trace_program(
+            element, [*(TensorType(t.dtype, t.known_shape) for t in types), INDEX]
+        )
+    region = avoid_libraries(simplify(program.region))
+    # The launcher makes room for rows of the body's types.
+    assert [v.tensor_type.known_shape for v in region.results] == [
+        v.tensor_type.known_shape for v in body.results
+    ]
+    return region
