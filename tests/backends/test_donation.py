@@ -129,7 +129,7 @@ def test_buffers_may_end_up_swapped_and_shared_with_other_results(steps):
         return a, b, a, b[::-1], b[1:]
 
     a, b = ramp(), ramp(7)
-    expected = ab.function(swap, engine="reference")(a, b, steps)
+    expected = ab.function(swap, engine="reference")(a.copy(), b.copy(), steps)
     others = compiled(swap, {0: 0, 1: 1}, a, b, np.array(0)).run([a, b, np.array(steps)])
     for found, wanted in zip([a, b, *others], expected, strict=True):
         assert np.array_equal(found, wanted)
