@@ -16,6 +16,7 @@ import pytest
 
 import anabranch as ab
 from anabranch.support.deadline import deadline
+from anabranch.tracing.scopes import Scope
 
 posix = pytest.mark.skipif(os.name != "posix", reason="needs signals, fork or rlimits")
 linux = pytest.mark.skipif(sys.platform != "linux", reason="reads /proc")
@@ -80,6 +81,7 @@ def test_a_function_keeps_a_bounded_number_of_programs():
     f = ab.function(lambda x: x + 1, engine="reference")
     first = weakref.ref(f.trace(np.ones(1)))
     for size in range(2, 200):
+        f.trace(np.ones(size))
         f(np.ones(size))
     gc.collect()
     assert first() is None
@@ -315,18 +317,20 @@ def test_functions_work_after_fork_and_under_multiprocessing(tmp_path):
 
 @posix
 @pytest.mark.filterwarnings("ignore:.*fork")
-def test_a_child_can_call_a_function_that_a_thread_was_compiling_at_the_fork():
+def test_a_child_can_call_a_function_that_a_thread_was_compiling_at_the_fork(monkeypatch):
     tracing, forked, parent = threading.Event(), threading.Event(), os.getpid()
 
-    def pause():
+    def pause(scope, results, finish=Scope.finish):
         if os.getpid() == parent:
             tracing.set()
             forked.wait()
+        return finish(scope, results)
 
-    f = ab.function(lambda x: (pause(), x + 1)[1], engine="reference")
+    monkeypatch.setattr(Scope, "finish", pause)
+    f = ab.function(lambda x: x + 1, engine="reference")
     with ThreadPoolExecutor(1) as thread:
         result = thread.submit(f, 1)
-        tracing.wait()
+        assert tracing.wait(60)
         if (child := os.fork()) == 0:
             signal.alarm(20)
             os._exit(int(f(6)))
@@ -384,6 +388,7 @@ CACHED = """
 import os, sys
 
 weights = np.arange(1000.0) * float(os.environ["SCALE"])
+weights.flags.writeable = False  # so that it is a constant of the program
 
 def main():
     class Refused(Exception):

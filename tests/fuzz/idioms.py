@@ -17,11 +17,7 @@ pushed_sin.defjvp(lambda x, dx: (pushed_sin(x[0]), ab.cos(x[0]) * dx[0]))
 pulled_sin.defvjp(lambda x: (ab.sin(x), x), lambda x, dy: (ab.cos(x) * dy,))
 
 
-def table(seed, *kind):
-    return ab.asarray(random_array(np.random.default_rng(seed), Kind(*kind)))
-
-
-HELPERS = {"table": table, "pushed_sin": pushed_sin, "pulled_sin": pulled_sin}
+HELPERS = {"pushed_sin": pushed_sin, "pulled_sin": pulled_sin}
 
 
 class Idioms:
@@ -34,7 +30,14 @@ class Idioms:
         return self.random.choice(makers)(kind)
 
     def constant(self, kind):
-        return f"table({self.random.randrange(99)}, {kind.dtype!r}, {kind.shape}, {kind.smooth})"
+        """Drawn now, since a draw inside the program would be made on each call."""
+        name, numbers = (
+            f"table_{len(self.tables)}",
+            np.random.default_rng(self.random.randrange(99)),
+        )
+        self.tables[name] = np.array(random_array(numbers, kind))
+        self.tables[name].flags.writeable = False
+        return f"ab.asarray({name})"
 
     def ranked(self, kind):
         """A few places at one end of a sorted order."""

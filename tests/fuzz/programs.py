@@ -35,6 +35,7 @@ class Generator(Idioms):
         self.float = self.random.choice(FLOATS)
         self.sizes = self.random.choices(SIZES, k=3)
         self.integer = self.random.choice(INTEGERS)
+        self.tables = {}
         self.count, self.depth, self.inputs, self.kinds = 0, 0, {}, {}
         self.arguments, self.parameters, self.scope, self.statements = [], [], [], []
         made = [self.value(self.kind()) for _ in range(self.random.randint(2, 7))]
@@ -54,7 +55,7 @@ class Generator(Idioms):
         return "\n".join(render(self.block)) + "\n"
 
     def program(self, whole=lambda compute: compute()):
-        namespace = {"ab": ab, "windows": windows, "whole": whole, **HELPERS}
+        namespace = {"ab": ab, "windows": windows, "whole": whole, **HELPERS, **self.tables}
         source, name = self.source(), f"<program {self.seed}>"
         # Odd seeds have their source at hand, and are interpreted. Python runs the others.
         if self.seed % 2:
