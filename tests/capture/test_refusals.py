@@ -239,13 +239,6 @@ def falls_off_the_end(v, n):
         return v
 
 
-@refused("Write it as a while loop")
-def recursion(v, n):
-    if n <= 1:  # here
-        return 1
-    return recursion(v, n - 1) + recursion(v, n - 2)
-
-
 @refused("cannot catch the IndexError")
 def catching_a_bad_index(v, n):
     try:  # here

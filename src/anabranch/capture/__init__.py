@@ -10,6 +10,7 @@ The rule throughout: the result is what Python would give, or a refusal that nam
       protocols, methods, iterables
     layout, branches, carrying, loops,          how paths meet, and which objects are then one
       aliasing, forms
+    recursion                                   functions that call themselves
     outside, overlays, guards                   what the call reads from outside, and assumes of it
     recipes, outcome                            what it returns, and leaves there
     libraries, library_calls, numpy_calls,      calls of code that is not the user's

@@ -13,7 +13,7 @@ from typing import Any
 from anabranch.arrays.numpy_random.streams import Draws
 from anabranch.capture import effects, source
 from anabranch.capture.branches import returned, then
-from anabranch.capture.errors import Refusal, TooLong, as_python
+from anabranch.capture.errors import Refusal, as_python
 from anabranch.capture.expressions import evaluate
 from anabranch.capture.forking import call_for_each, for_each_present
 from anabranch.capture.forms import call_ours
@@ -42,7 +42,6 @@ from anabranch.capture.unions import Union
 from anabranch.tracing.scopes import context
 from anabranch.tracing.tensor import NeedsValue
 
-_DEEPEST_RECURSION = 100
 _SHOWING_OR_KEEPING = {"print", "str", "repr", "format", "setattr", "__setattr__", "append", "dict"}
 _SUSPENDS = inspect.CO_COROUTINE | inspect.CO_ASYNC_GENERATOR
 # By identity, since code objects from different files can be equal. None is for "no source".
@@ -212,8 +211,11 @@ def _run(frame: Frame, attribute: Any, args: tuple[Any, ...], kwargs: dict[str, 
     if frame.names.is_generator:
         return born(generate(frame))
     trace.count_step()
-    if len(active.heap.regions) >= _DEEPEST_RECURSION:
-        _refuse_recursion(definition)
+    return trace.calls.make(frame, _interpret)
+
+
+def _interpret(frame: Frame) -> Any:
+    definition, trace = frame.definition, active.trace
     origin, call_node = context.origin, trace.call_node
     trace.frames.append(frame)
     context.origin, trace.call_node = definition.origin, None
@@ -227,11 +229,3 @@ def _run(frame: Frame, attribute: Any, args: tuple[Any, ...], kwargs: dict[str, 
     finally:
         trace.frames.pop()
         context.origin, trace.call_node = origin, call_node
-
-
-def _refuse_recursion(definition: Any) -> None:
-    if sum(frame.definition is definition for frame in active.trace.frames) >= _DEEPEST_RECURSION:
-        raise TooLong(
-            "this recursion ends on a run-time test, so tracing it would never end. Write it as a"
-            " while loop."
-        )

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from anabranch.capture.errors import Refusal, raised_here
+from anabranch.capture.errors import Refusal, Unreachable, raised_here
 from anabranch.capture.heap import active
 from anabranch.capture.raising import Watch
 from anabranch.tracing.scopes import context
@@ -43,6 +43,9 @@ class Suppressing(Enclosure):
         watch, origin, outcome = Watch(), context.origin, None
         try:
             outcome = body(None)
+        except Unreachable:
+            watch.refuse_to_catch(self.classes)
+            raise
         except self.classes as error:
             if not raised_here(error):
                 raise

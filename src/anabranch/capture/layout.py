@@ -439,7 +439,7 @@ def _operand(leaf: Leaf, value: Any, path: Path) -> Any:
     return converted
 
 
-class _Sharing(enum.IntEnum):
+class Sharing(enum.IntEnum):
     """What the flag of a link says."""
 
     EXACT = enum.auto()  # that they are one store
@@ -447,14 +447,14 @@ class _Sharing(enum.IntEnum):
     UNKNOWN = enum.auto()  # there is no flag
 
 
-def _relation(first: Source, second: Source) -> tuple[_Sharing, Any]:
+def _relation(first: Source, second: Source) -> tuple[Sharing, Any]:
     (a, a_is_view), (b, b_is_view) = first, second
     flag = True if a is b else a.links.get(b, b.links.get(a, False))
     if flag is PARTLY:
         flag = a.same_memory.get(b, b.same_memory.get(a, PARTLY))
-        return _Sharing.UNKNOWN if flag is PARTLY else _Sharing.VIEWS, flag
+        return Sharing.UNKNOWN if flag is PARTLY else Sharing.VIEWS, flag
     is_of_views = flag is not False and (a_is_view or b_is_view)
-    return _Sharing.VIEWS if is_of_views else _Sharing.EXACT, flag
+    return Sharing.VIEWS if is_of_views else Sharing.EXACT, flag
 
 
 class Layout:
@@ -462,7 +462,7 @@ class Layout:
 
     def __init__(self) -> None:
         self.templates: dict[Place, Template] = {}
-        self.links: dict[tuple[Slot, Slot | Store], _Sharing] = {}
+        self.links: dict[tuple[Slot, Slot | Store], Sharing] = {}
         self.made: dict[Slot, Store] = {}
 
     def split(self, values: dict[Place, Any], path: Path) -> tuple[list[Any], dict[Slot, Source]]:
@@ -511,10 +511,10 @@ class Layout:
 
     def _relation(self, pair: tuple[Slot, Slot | Store], sources: dict[Slot, Source]) -> Any:
         ends = [(end, False) if isinstance(end, Store) else sources.get(end) for end in pair]
-        return _relation(ends[0], ends[1]) if ends[0] and ends[1] else (_Sharing.EXACT, False)
+        return _relation(ends[0], ends[1]) if ends[0] and ends[1] else (Sharing.EXACT, False)
 
     def flags(self, sources: dict[Slot, Source]) -> list[Any]:
-        pairs = [pair for pair, sharing in self.links.items() if sharing != _Sharing.UNKNOWN]
+        pairs = [pair for pair, sharing in self.links.items() if sharing != Sharing.UNKNOWN]
         return [self._relation(pair, sources)[1] for pair in pairs]
 
     def build(self, operands: Iterator[Any]) -> dict[Place, Any]:
@@ -540,10 +540,10 @@ class Layout:
         values = {place: visit(template, (place,)) for place, template in self.templates.items()}
         active.heap.has_stand_ins |= any(isinstance(v, Unusable | Maybe) for v in values.values())
         for (slot, other), sharing in self.links.items():
-            flag = PARTLY if sharing == _Sharing.UNKNOWN else next(operands)
+            flag = PARTLY if sharing == Sharing.UNKNOWN else next(operands)
             first, second = (e if isinstance(e, Store) else self.made.get(e) for e in (slot, other))
             if first and second and flag is not False:
-                link = active.heap.link_views if sharing == _Sharing.VIEWS else active.heap.link
+                link = active.heap.link_views if sharing == Sharing.VIEWS else active.heap.link
                 link(first, second, flag)
         return values
 

@@ -55,7 +55,7 @@ def _scope() -> Scope:
     return context.scope
 
 
-class _Trial:
+class Trial:
     """A point in the trace and in the heap that can be gone back to."""
 
     def __init__(self) -> None:
@@ -99,7 +99,7 @@ class _Loop:
     def can_unroll(self, state: Exit) -> bool:
         raise NotImplementedError
 
-    def restart(self, trial: _Trial) -> None:
+    def restart(self, trial: Trial) -> None:
         trial.undo()
         self.trips, context.origin = 0, self.node.origin
 
@@ -128,7 +128,7 @@ class _Loop:
             if self.node in trace.outside.lessons.fixed:
                 return self.unroll_all(first, None)
             if plan not in trace.compiled_loops and (plan[1] or 0) <= _PLAIN_TRIPS:
-                trial = _Trial()
+                trial = Trial()
                 state = self.unroll(first, lambda state: self.is_over_budget(state, trial))
                 if Way.ON not in state.flags:
                     return state
@@ -140,7 +140,7 @@ class _Loop:
             trace.compiled_loops.add(plan)
         return outcome
 
-    def is_over_budget(self, state: Exit, trial: _Trial) -> bool:
+    def is_over_budget(self, state: Exit, trial: Trial) -> bool:
         if not self.can_unroll(state) or active.trace.trips - trial.trips > 2 * _PLAIN_TRIPS:
             return True
         if not (ops := trial.staged()):
@@ -149,7 +149,7 @@ class _Loop:
         return total > SHORT or (total > 1 and ops * total > _SHORT_LOOP_OPS * self.trips)
 
     def compile_somehow(self, state: Exit) -> Exit:
-        start, trial = self.trips, _Trial()
+        start, trial = self.trips, Trial()
         failure: Any = None
         for peeled in range(3):
             try:
@@ -170,7 +170,7 @@ class _Loop:
         # If Python itself would raise that, it now will.
         return self.unroll_all(state, failure)
 
-    def rewind(self, trial: _Trial, trips: int) -> None:
+    def rewind(self, trial: Trial, trips: int) -> None:
         self.restart(trial)
         self.trips = trips
 
@@ -191,7 +191,7 @@ class _Loop:
         return state
 
     def unroll_all(self, state: Exit, failure: Exception | None) -> Exit:
-        trial, cause = _Trial(), f" The cause: {failure}" if failure else ""
+        trial, cause = Trial(), f" The cause: {failure}" if failure else ""
 
         def stop(state: Exit) -> bool:
             if self.trips > _MOST_UNROLLED and trial.staged():
@@ -264,7 +264,7 @@ class For(_Loop):
         kind = type(self.iterable).__name__
         return self.unroll_all(first, TypeError(f"it goes over a {kind}, not a range or an array"))
 
-    def restart(self, trial: _Trial) -> None:
+    def restart(self, trial: Trial) -> None:
         super().restart(trial)
         self.iterator = None
 
@@ -288,7 +288,7 @@ class For(_Loop):
     def next_item(self, state: Exit) -> list[Any]:
         """The item is taken on all paths, so after a `break` on some, that must change nothing."""
         assert self.iterator is not None
-        trial, is_guarded = _Trial() if len(state.flags) > 1 else None, self.items is None
+        trial, is_guarded = Trial() if len(state.flags) > 1 else None, self.items is None
         found = list(itertools.islice(self.iterator, 1))
         if trial and is_guarded:
             has_effects = any(node.has_effects for node in _scope().nodes[trial.mark[0] :])

@@ -18,6 +18,7 @@ from anabranch.capture.text import Text, formatted
 from anabranch.ir.graph import Node, Region
 from anabranch.ir.primitive import Primitive, has_unknown_sizes, locate
 from anabranch.ir.types import FLOAT64, TensorType, is_integer
+from anabranch.passes.recursion.blocks import RecursiveCall
 from anabranch.primitives import elementwise
 from anabranch.primitives.foreign import is_foreign
 from anabranch.support.errors import ExecutionError, execution_error
@@ -113,7 +114,7 @@ class Watch:
                     f" the {missed.__name__} that this would catch. Test for the case with `if`."
                 )
             caught = [kind for kind in _failures(node) if issubclass(kind, tuple(classes))]
-            if caught or is_foreign(node):
+            if caught or is_foreign(node) or isinstance(node.primitive, RecursiveCall):
                 name = caught[0].__name__ if caught and caught[0] is not ExecutionError else "error"
                 raise Refusal(
                     f"compiled code cannot catch the {name} that {node.origin} may raise when"

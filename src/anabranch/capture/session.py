@@ -18,6 +18,7 @@ from anabranch.capture.frames import Frame
 from anabranch.capture.heap import OUTSIDE, Heap, Store, active
 from anabranch.capture.outside import Outside
 from anabranch.capture.raising import stage_raise
+from anabranch.capture.recursion.inlining import Calls
 from anabranch.capture.tracebacks import shorten_traceback
 from anabranch.capture.values import ELEMENTS
 from anabranch.ir.graph import Node, Value
@@ -33,6 +34,7 @@ class Trace:
     def __init__(self, outside: Outside, is_specialised: bool = False) -> None:
         self.outside, self.is_specialised = outside, is_specialised
         self.frames: list[Frame] = []
+        self.calls = Calls()
         self.forms: list[Form] = []
         self.call_node: Any = None  # the call that is being made
         self.memories = [Memory()]

@@ -12,7 +12,7 @@ from typing import Any
 
 from anabranch.capture import attributes
 from anabranch.capture.branches import Exit, Liveness, if_, nothing, returned, then
-from anabranch.capture.errors import Refusal, as_python, genuine, raised_here
+from anabranch.capture.errors import Refusal, Unreachable, as_python, genuine, raised_here
 from anabranch.capture.expressions import (
     assign,
     augment,
@@ -162,6 +162,9 @@ def _try_and_handle(frame: Frame, node: Any) -> Exit | None:
 
     try:
         outcome = run_block(frame, node.body)
+    except Unreachable:
+        check()
+        raise
     except Exception as error:
         handler = next((h for h in node.handlers if _is_catchable(error, _classes(frame, h))), None)
         if not isinstance(error, UnsupportedError):

@@ -14,6 +14,7 @@ _DEFAULTS = {
     "STRING_BYTES": 2**31,
     "NODES": 2_000_000,
     "NESTING": 2_000,
+    "RECURSION": 2_000_000,
 }
 _FRAMES_PER_LEVEL = 40
 

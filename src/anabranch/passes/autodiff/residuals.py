@@ -26,6 +26,7 @@ from anabranch.passes.autodiff.preparation import reruns
 from anabranch.passes.autodiff.rules import derivative_of, read_by_pullback
 from anabranch.primitives import elementwise, layout
 from anabranch.primitives.derivatives import CONSTANT
+from anabranch.support.partition import Partition
 from anabranch.tracing.scopes import context
 
 SMALL = 16  # elements: such values are packed, and their parts are cheap
@@ -226,7 +227,7 @@ class Residuals:
         direct = [value for value in own if value is not index and value not in self.restored]
         if not mirror.in_loop:
             return direct
-        groups = _Groups()
+        groups = Partition[Value]()
         sources = self._trace_back(mirror, direct, set(), groups)
         excess: dict[Value, int] = defaultdict(int)
         for values, sign in (sources, 1), ([v for v in direct if v in self._costly], -1):
@@ -236,7 +237,11 @@ class Residuals:
         return self._trace_back(mirror, direct, stops, None)
 
     def _trace_back(
-        self, mirror: MirroredRegion, wanted: list[Value], stops: set[Value], groups: _Groups | None
+        self,
+        mirror: MirroredRegion,
+        wanted: list[Value],
+        stops: set[Value],
+        groups: Partition[Value] | None,
     ) -> list[Value]:
         """What must be saved to have `wanted`. With `groups` it is a trial, which fills them."""
         found, saved = dict.fromkeys(wanted), []
@@ -301,19 +306,3 @@ def _pack(values: Iterable[Value]) -> list[Tape]:
     for value in values:
         tapes[value.tensor_type.dtype if is_small(value) else value].append(value)
     return [tuple(tape) for tape in tapes.values()]
-
-
-class _Groups:
-    """Disjoint sets of values."""
-
-    def __init__(self) -> None:
-        self._parents: dict[Value, Value] = {}
-
-    def find(self, value: Value) -> Value:
-        while (parent := self._parents.get(value, value)) is not value:
-            self._parents[value] = self._parents.get(parent, parent)
-            value = parent
-        return value
-
-    def merge(self, first: Value, second: Value) -> None:
-        self._parents[self.find(second)] = self.find(first)
