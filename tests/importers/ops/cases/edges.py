@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from importers.ops.table import Fixed, case, f32, i32
+from importers.ops.table import Fixed, case, data, f32, i32
 
 points = f32([-6, -1, -0.5, 0, 0.5, 1, 6])
 left, right = (f32(x).ravel() for x in np.meshgrid([-1, 0, 0.5, 2], [-1, 0, 0.5, 2]))
@@ -39,3 +39,10 @@ for narrow in ("uint8", "int8", "uint16", "int16"):
 case("Bucketize", np.int64([1699999950, 1700000000, 1700000100]), boundaries=[1.7e9])
 case("Bucketize", i32([-2, -1, 0, 1, 2**24 + 3]), boundaries=[-1.5, 0.5, 2.0**24 + 4])
 case("Bucketize", np.float64([0.1, 0.10000001]), boundaries=[0.1])
+
+
+corners = data(24, 2, low=0, high=3)
+boxes, scores = np.concatenate([corners, corners + 1], 1), data(24, low=0, high=3) // 1 + 1
+case("NonMaxSuppressionV3", boxes, scores, 24, 0.3, 0.0)
+case("NonMaxSuppressionV5", boxes, scores, 24, 0.3, 0.5, 0.5)
+case("NonMaxSuppressionWithOverlaps", data(24, 24, low=0, high=1), scores, 24, 0.8, 0.0)
