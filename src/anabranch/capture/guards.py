@@ -18,7 +18,7 @@ import numpy as np
 from anabranch.arrays.host import array_kind
 from anabranch.capture.heap import ABSENT, own_attribute
 
-_OVERLAP_WORK = 10_000
+_OVERLAP_WORK: Any = 10_000  # NumPy's stubs allow only its two special values
 
 
 class Op(enum.IntEnum):
