@@ -303,7 +303,7 @@ def operands():
     """Fresh ones, as some are written."""
     numbers = [2.5, -0.0, float("inf"), 3, 0, 2**40, 2**62, True]
     dtypes = ["f8", "f4", "i8", "u1", "?", ">f8", "O"]
-    found = [*numbers, 2**70, np.float64(1.5), np.int8(100), np.array([1.0, 0.0]), [1, 2], None]
+    found = [*numbers, 2**70, np.float64(1.5), np.int8(100), np.array([1.0, 0.0]), [], None]
     found += [np.array(number).view(kind) for number in numbers for kind in (HostArray, WeakScalar)]
     found += [np.array(x, dtype).view(HostArray) for dtype in dtypes for x in (200, [200, 0])]
     return [*found, np.ones(2).view(WeakScalar), np.ma.ones(2)]
