@@ -29,7 +29,7 @@ PROGRAMS = 300
 BETWEEN_DEVICES = {communication.collective, communication.send, communication.receive}
 # These have tests of their own, against Python.
 ELSEWHERE = ["callback", "add_fits", "subtract_fits", "multiply_fits", "true_divide"]
-ELSEWHERE += ["composite", "external", "external_effect", "special"]
+ELSEWHERE += ["composite", "external", "external_effect", "special", "complex", "real", "imag"]
 
 
 @pytest.mark.parametrize("first", range(0, PROGRAMS * EFFORT, 25))

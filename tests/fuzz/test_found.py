@@ -78,3 +78,11 @@ def test_each_element_of_a_vmap_may_read_its_own_entry_of_a_shared_array(engine)
     table, indices = np.array([0.1, 0.2, 0.3]), np.arange(40) % 3
     found = ab.function(lookup, engine=engine)(table, indices)
     np.testing.assert_allclose(found, np.sin(np.exp(table[indices])))
+
+
+def test_a_loop_sums_slices_whose_size_is_its_index(compiled):
+    def total(x, start):
+        return ab.fori_loop(0, 40, lambda i, t: t + ab.sum(x[:i] * x[:i]), start)
+
+    x = np.arange(40)
+    assert compiled(total)(x, np.int64(0)) == sum((x[:i] ** 2).sum() for i in range(40))

@@ -78,9 +78,9 @@ class Divergence:
         moving = [at for at, value in enumerate(read.inputs[1:]) if value in self.varying]
         if len(moving) != 1 or read.primitive is not indexing.slice_:
             return not moving
-        return (
-            read.inputs[1 + moving[0]] in self.steps and shape_of(read.outputs[0])[moving[0]] == 1
-        )
+        (at,), shape = moving, shape_of(read.outputs[0])
+        is_start = at < len(shape)  # the sizes follow the starts
+        return is_start and read.inputs[1 + at] in self.steps and shape[at] == 1
 
     def _is_pick(self, node: Node) -> bool:
         (stack, *bounds), part = node.inputs, node.outputs[0].tensor_type
