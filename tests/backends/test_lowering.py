@@ -132,9 +132,9 @@ def test_an_update_is_not_seen_through_an_alias(size, engine):
 def test_a_program_cut_into_functions_gives_the_same_result():
     def long_chain(x, n):
         kept = []
-        for _ in [None] * 30:  # a range would be compiled as a loop
-            for step in [*range(30)]:
-                x = ab.cond(n > step, lambda x=x: x.at[n].add(1.0), lambda x=x: x * 0.5)
+        for _ in range(30):
+            for step in "0123456789" * 3:  # numbers would be compiled as a loop
+                x = ab.cond(n > 3 * int(step), lambda x=x: x.at[n].add(1.0), lambda x=x: x * 0.5)
             kept.append(x[:2])
         return x, ab.stack(kept)
 

@@ -25,6 +25,11 @@ BINARY = """add subtract multiply divide floor_divide remainder pow atan2 hypot 
 # Where the value is a small difference of larger terms, the error is measured against 1.
 ABSOLUTE = ("lgamma", "polygamma")
 SIGNED_ZEROS = ("negative", "abs", "trunc", "copysign", "floor_divide", "remainder", "atan2")
+ELEMENTWISE = {
+    name: primitive
+    for name, primitive in PRIMITIVES.items()
+    if primitive.elementwise and inspect.getmodule(primitive.infer) is elementwise
+}
 
 
 def edge_values(dtype):
@@ -39,16 +44,17 @@ def edge_values(dtype):
     return np.array(values + [~value for value in values if dtype.kind == "i"], dtype)
 
 
+def operands_of(name, x, y):
+    if name == "select":
+        return [bind(elementwise.less, y, x), y, x]
+    if name in ("floor_divide", "remainder", "pow") and x.dtype.kind in "iu":
+        return [x, ab.where(y < 0 if name == "pow" else y == 0, 5, y)]
+    return [x, y] if name in BINARY.split() else [x]
+
+
 def elementwise_cases(x, y):
-    """(label, primitive, operands, attrs) for all that is defined on this dtype."""
-    for name, primitive in PRIMITIVES.items():
-        if not primitive.elementwise or inspect.getmodule(primitive.infer) is not elementwise:
-            continue
-        operands = [x, y] if name in BINARY.split() else [x]
-        if name == "select":
-            operands = [bind(elementwise.less, y, x), y, x]
-        elif name in ("floor_divide", "remainder", "pow") and x.dtype.kind in "iu":
-            operands = [x, ab.where(y < 0 if name == "pow" else y == 0, 5, y)]
+    """(label, name, attrs) for all that is defined on this dtype."""
+    for name, primitive in ELEMENTWISE.items():
         variants = [{}]
         if name in ("convert", "bitcast"):
             variants = [{"dtype": dtype} for dtype in DTYPES]
@@ -56,10 +62,10 @@ def elementwise_cases(x, y):
             variants = [{"order": order} for order in (0, 1, 2)]
         for attrs in variants:
             try:
-                primitive.infer(*map(unwrap, operands), **attrs)
+                primitive.infer(*map(unwrap, operands_of(name, x, y)), **attrs)
             except TypeError:
                 continue
-            yield f"{name} {attrs}", primitive, operands, attrs
+            yield f"{name} {attrs}", name, attrs
 
 
 @every_dtype
@@ -68,10 +74,16 @@ def test_elementwise_primitives_keep_their_meaning_at_the_edges(target, dtype):
     # SciPy's polygamma takes a step for each unit of a negative argument.
     tame = np.where(np.isfinite(x) & (x < -300), x[0], x) if dtype.kind == "f" else x
 
+    cases = list(elementwise_cases(x, y))
+
     def every_op(x, y, tame):
         return {
-            label: bind(primitive, *([tame] if "polygamma" in label else operands), **attrs)
-            for label, primitive, operands, attrs in elementwise_cases(x, y)
+            label: bind(
+                ELEMENTWISE[name],
+                *operands_of(name, tame if name == "polygamma" else x, y),
+                **attrs,
+            )
+            for label, name, attrs in cases
         }
 
     args = x, y, tame
