@@ -249,3 +249,16 @@ def test_a_jacobian_and_an_export_refuse_complex_ends(tmp_path):
         ab.export(ab.function(lambda x: x * 1j).trace(1.0), tmp_path / "f.o")
     inside = ab.function(lambda x: abs(np.fft.fft(np.exp(1j * x)))).trace(np.ones(6))
     assert "complex" not in inside.stablehlo().replace("test_complex", "")
+
+
+def test_setting_the_shape_of_a_new_array(engine):
+    def flattened(z):
+        w = z * 2
+        same, row = w, w[0]
+        w.shape = -1
+        w[1] = 7
+        return same, row
+
+    assert_as_python(flattened, normal(2, 3), engine=engine)
+    with pytest.raises(ab.UnsupportedError, match="reshape"):
+        ab.function(lambda z: setattr(z, "shape", -1))(normal(2, 3))

@@ -142,3 +142,8 @@ def theirs(call, inputs=INPUTS, function=getattr):
     hooks = {"_function": function, "_subscripted": lambda obj: obj}
     with warnings.catch_warnings(action="ignore"):
         return eval(_code(call.source), MODULES | inputs | hooks)
+
+
+def uncaptured(fn):
+    """`fn` as code of the package, which gets plain tensors and is run, not interpreted."""
+    return eval("lambda *args: fn(*args)", {"__name__": "anabranch", "fn": fn})

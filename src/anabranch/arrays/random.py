@@ -16,7 +16,7 @@ from anabranch import arrays as xp
 from anabranch.arrays.arguments import as_shape, demand, one_axis, product, with_sizes
 from anabranch.arrays.arithmetic import as_floats
 from anabranch.arrays.creation import positions
-from anabranch.ir.types import is_float, is_integer
+from anabranch.ir.types import FLOATS, is_integer
 from anabranch.tracing.recording import recordable
 from anabranch.tracing.shapes import SizeLike, as_size, broadcast_to, reshape_to, sizes
 from anabranch.tracing.tensor import Tensor, to_dtype, to_tensor, type_of
@@ -80,7 +80,7 @@ def _integer_scalar(x: Any, what: str) -> Tensor:
 
 
 def float_dtype(dtype: Any) -> np.dtype[Any]:
-    if not is_float(to_dtype(dtype)):
+    if to_dtype(dtype) not in FLOATS:
         raise TypeError(f"expected float32 or float64, found {to_dtype(dtype)}")
     return to_dtype(dtype)
 

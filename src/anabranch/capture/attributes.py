@@ -9,6 +9,7 @@ from typing import Any
 
 import numpy as np
 
+from anabranch import arrays as xp
 from anabranch.arrays.numpy_random.streams import Draws
 from anabranch.capture import aliasing, elements
 from anabranch.capture.effects import Remote, call_later
@@ -181,6 +182,8 @@ def set_attribute(owner: Any, name: str, value: Any) -> None:
         aliasing.write(active.trace.outside.namespace(owner), name, value)
     elif (kind is Closure and name.startswith("__")) or isinstance(owner, BaseException):
         setattr(owner, name, value)
+    elif isinstance(owner, Array) and name == "shape" and value is not ABSENT:
+        elements.set_shape(owner, xp.reshape(lower(owner), lower(value)))
     elif isinstance(owner, Array) and name in ("real", "imag") and value is not ABSENT:
         getattr(owner, name)[...] = value
     elif isinstance(owner, Operators | np.ndarray | Closure) or value is ABSENT:

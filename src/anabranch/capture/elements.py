@@ -11,7 +11,7 @@ from anabranch.arrays.indexing import stretched
 from anabranch.arrays.numpy import common
 from anabranch.capture import aliasing, views
 from anabranch.capture.errors import Refusal, genuine
-from anabranch.capture.heap import OUTSIDE, active, usable
+from anabranch.capture.heap import OUTSIDE, PARTLY, active, usable
 from anabranch.capture.objects import lower
 from anabranch.capture.values import C_ORDER, ELEMENTS, Array, Scalar, from_tensor, new_array
 from anabranch.capture.views import Box, Rearrangement, Reshape
@@ -136,6 +136,19 @@ def reshaped(array: Array, elements: Tensor, needs_contiguous: bool = False) -> 
     if is_view is None:
         return perhaps_a_view(array, elements)
     return array.then(Reshape(shape)) if is_view else new_array(elements)
+
+
+def set_shape(array: Array, elements: Tensor) -> None:
+    """`array.shape = ...`. The journal cannot undo it, so it takes an array that is new here."""
+    buffer, model = array.buffer, array.strides_model()
+    if active.heap.may_undo(buffer) or any(flag is not PARTLY for flag in buffer.links.values()):
+        raise Refusal("setting this array's `shape` is not compiled. Write x = x.reshape(...).")
+    is_known = model is not None and None not in elements.shape
+    if is_known and not _reshapes_in_place(model, elements.shape):
+        raise genuine(AttributeError("this shape needs a copy. Use .reshape()."))
+    if buffer.subject is array:
+        buffer.subject = Array(buffer)
+    array.steps = array.then(Reshape(sizes(elements))).steps
 
 
 def _reshapes_in_place(model: views.NumpyArray, shape: Any) -> bool:

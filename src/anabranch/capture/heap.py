@@ -257,6 +257,10 @@ class Heap:
     def is_older_than_region(self, store: Store) -> bool:
         return bool(self.regions) and store.born < self.regions[-1]
 
+    def may_undo(self, store: Store) -> bool:
+        """Whether the store is the caller's, or older than a checkpoint."""
+        return store.born <= self._latest_checkpoint
+
     def link(self, first: Store, second: Store, flag: Any) -> None:
         first.links[second] = second.links[first] = flag
         self._links.append((first, second))

@@ -100,6 +100,11 @@ def is_numeric(module: str) -> bool:
     return module.partition(".")[0] in ("numpy", "scipy")
 
 
+def is_sparse(value: Any) -> bool:
+    sparse = sys.modules.get("scipy.sparse")
+    return sparse is not None and sparse.issparse(value)
+
+
 def is_plain_class(kind: type) -> bool:
     """Whether its instances are no more than attributes, and its methods can be traced."""
     if kind not in _plain_classes:

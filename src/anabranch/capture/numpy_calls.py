@@ -14,11 +14,11 @@ import numpy as np
 from anabranch import arrays as xp
 from anabranch.arrays.numpy import common
 from anabranch.arrays.numpy.table import implementation_of, method_of
-from anabranch.capture import elements
+from anabranch.capture import elements, sparse
 from anabranch.capture.constants import concrete
 from anabranch.capture.errors import Refusal, as_python, genuine
 from anabranch.capture.heap import ABSENT, OUTSIDE, active
-from anabranch.capture.libraries import CONSTANTS, is_pure, name_of
+from anabranch.capture.libraries import CONSTANTS, is_pure, is_sparse, name_of
 from anabranch.capture.numba_calls import numpy_type
 from anabranch.capture.objects import arrays_in, born, inside, lift, lower, rebuilt, target_of
 from anabranch.capture.values import C_ORDER, Array, Order, Traced, new_array
@@ -46,6 +46,8 @@ def call_numpy(fn: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
     """For a function of a numeric library, whether we have an implementation or not."""
     if isinstance(getattr(fn, "__self__", None), np.ufunc) and fn.__name__ == "at":
         return _at(fn.__self__, *args, **kwargs)
+    if sparse.is_dot(fn, args):
+        return sparse.product(fn.__self__, *args, is_on_the_right=False)
     first = args[0] if args else None
     if isinstance(first, Array) and _is_hashable(fn) and fn in ON_ARRAYS:
         result = ON_ARRAYS[fn](*args, **kwargs)
@@ -181,6 +183,8 @@ def _guard_library_object(item: Any) -> None:
     outside = active.trace.outside
     if store is None or store.born != OUTSIDE or inspect.isroutine(item):
         return
+    if is_sparse(item):  # it notes this when first asked, which would look like a change
+        getattr(item, "has_canonical_format", None)
     if type(item).__module__.startswith(("numpy", "scipy")) and not _gives_scalars(item):
         outside.expect_contents(outside.stores[store])
 

@@ -15,7 +15,7 @@ from anabranch.arrays import python_numbers
 from anabranch.arrays.effects import require
 from anabranch.arrays.numpy.table import implementation_of
 from anabranch.arrays.variables import Variable
-from anabranch.capture import aliasing, elements
+from anabranch.capture import aliasing, elements, sparse
 from anabranch.capture.branches import choose, either, negated
 from anabranch.capture.errors import Refusal, as_python, genuine
 from anabranch.capture.heap import ABSENT, OUTSIDE, PARTLY, active
@@ -166,6 +166,8 @@ def _mixed(op: Operator, left: Any, right: Any) -> Any:
         return _other(op, other, known_count(number, f"repeat a {type(other).__name__} this often"))
     if isinstance(other, list | tuple | range | np.ndarray) and not is_python_number(number):
         return _arithmetic(op, left, right)
+    if sparse.is_product(op, other, number):
+        return sparse.product(other, number, other is right)
     if isinstance(other, numbers.Number) or type(other).__module__.startswith(("numpy", "scipy")):
         if ours := implementation_of(
             getattr(other, f"__{'r' * (other is right)}{name_of(op)}__", None)

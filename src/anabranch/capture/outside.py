@@ -24,7 +24,7 @@ from anabranch.capture.constants import Lessons
 from anabranch.capture.errors import Refusal
 from anabranch.capture.guards import LOADS, Guard, Op, is_equal, overlap, overlaps, strides_of
 from anabranch.capture.heap import ABSENT, OUTSIDE, PARTLY, Store, Unusable, active
-from anabranch.capture.libraries import CONSTANTS, CONTAINERS, is_plain_class
+from anabranch.capture.libraries import CONSTANTS, CONTAINERS, is_plain_class, is_sparse
 from anabranch.capture.objects import is_tuple, lift, tuple_like
 from anabranch.capture.overlays import Attributes, Copy, Namespace, Source, copy_of
 from anabranch.capture.values import (
@@ -107,7 +107,8 @@ class Outside:
     def peek(self, owner: Any, look: Callable[[Any], Any]) -> Any:
         """`look(owner)`, for an opaque object of the caller's. It is done as each call starts."""
         self.peeked[id(owner)] = owner
-        return self.adopt(self.load(Op.APPLY, self.constant(owner), look))
+        known = self._objects.get(id(owner))  # another of its type may take its place
+        return self.adopt(self.load(Op.APPLY, known[0] if known else self.constant(owner), look))
 
     def held(self, fn: Any) -> Any:
         """A function that our library holds. It may be the caller's, or one that the trace made."""
@@ -164,7 +165,7 @@ class Outside:
             stream = self._generator(source)
             self.generators[stream] = source
             return stream
-        if is_plain_class(type(value)) or type(value) in CONTAINERS:
+        if is_plain_class(type(value)) or type(value) in CONTAINERS or is_sparse(value):
             return self.store_for(source).subject
         if isinstance(value, Variable):
             self.check(Op.IS_REFERENT, source, weakref.ref(value))

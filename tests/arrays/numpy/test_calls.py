@@ -8,7 +8,7 @@ import pytest
 import anabranch as ab
 from anabranch.arrays.numpy.common import is_python_number
 from helpers.arrays import assert_close
-from helpers.library import INPUTS, SMOOTH, calls_of, families, ours, theirs
+from helpers.library import INPUTS, SMOOTH, calls_of, families, ours, theirs, uncaptured
 
 STEP = 1e-6
 
@@ -40,7 +40,7 @@ def run(fn, engine, any_size=False):
             arrays = {name: x[(slice(end),) * x.ndim] for name, x in arrays.items()}
         return fn(arrays | scalars)
 
-    return ab.function(whole, engine=engine)(arrays, scalars, 1000)
+    return ab.function(uncaptured(whole), engine=engine)(arrays, scalars, 1000)
 
 
 def assert_numbers(found, expected, call):
@@ -83,8 +83,11 @@ def test_errors_are_the_librarys(family, engine):
         return sum(ab.sum(ab.astype(x, ab.float64)) for x in numbers(ours(call, inputs)))
 
     @ab.function(engine=engine)
+    @uncaptured
     def one_of(which, inputs):
-        return ab.switch_case(which, [functools.partial(branch, call, inputs) for call, _ in later])
+        return ab.switch_case(
+            which, [uncaptured(functools.partial(branch, call, inputs)) for call, _ in later]
+        )
 
     for which, (call, kind) in enumerate(later):
         with pytest.raises(kind):
@@ -96,7 +99,7 @@ def test_errors_are_the_librarys(family, engine):
 def fails_in_tracing(call, kind):
     inputs = {name: INPUTS[name] for name in call.names & set(INPUTS)}
     try:
-        ab.function(lambda inputs: numbers(ours(call, inputs))).trace(inputs)
+        ab.function(uncaptured(lambda inputs: numbers(ours(call, inputs)))).trace(inputs)
     except kind:
         return True
     return False
@@ -108,7 +111,7 @@ def test_a_refusal_names_the_call_and_the_line(family):
         theirs(call)
         inputs = {name: INPUTS[name] for name in call.names & set(INPUTS)}
         with pytest.raises(ab.UnsupportedError, match=r"(?s)^[\w.]+: .* is not compiled. .*  at "):
-            ab.function(functools.partial(ours, call)).trace(inputs)
+            ab.function(uncaptured(functools.partial(ours, call))).trace(inputs)
             pytest.fail(f"{call.source} was not refused")
 
 
@@ -135,10 +138,13 @@ def test_derivatives_match_finite_differences(family):
     direction["s"] = float(direction["s"])
 
     @ab.function(engine="reference")
+    @uncaptured
     def derivatives(inputs, step):
+        @uncaptured
         def scores(smooth):
             return ab.stack([score(ours(call, inputs | smooth), ab) for call in calls])
 
+        @uncaptured
         def forward(smooth):
             return ab.jvp(scores, (smooth,), (direction,))[1]
 
@@ -147,7 +153,11 @@ def test_derivatives_match_finite_differences(family):
 
         point = {name: inputs[name] + step * direction[name] for name in SMOOTH}
         first, second = ab.jvp(forward, (point,), (direction,))
-        return first, second, along(ab.grad(lambda smooth: ab.sum(scores(smooth)))(point))
+        return (
+            first,
+            second,
+            along(ab.grad(uncaptured(lambda smooth: ab.sum(scores(smooth))))(point)),
+        )
 
     def moved(call, step):
         smooth = {name: x + step * direction[name] for name, x in SMOOTH.items()}
@@ -172,6 +182,7 @@ def test_calls_work_under_vmap(family):
         return inputs | {name: inputs[name] * scale for name in SMOOTH if name != "s"}
 
     def batch(inputs):
+        @uncaptured
         def scores(scale):
             return ab.stack([score(ours(call, scaled(inputs, scale)), ab) for call in calls])
 

@@ -20,11 +20,14 @@ from anabranch.arrays.slices import pad_axis, slice_axis
 from anabranch.ir.types import FLOAT64, complex_of, is_complex, real_of
 from anabranch.primitives.complex_parts import from_parts, parts
 from anabranch.tracing.recording import recordable
-from anabranch.tracing.shapes import reshape_to, same_size, sizes
+from anabranch.tracing.scopes import is_tracing
+from anabranch.tracing.shapes import reshape_to, row, same_size, sizes
+from anabranch.tracing.staging import stage_map
 from anabranch.tracing.tensor import Tensor, from_array, to_tensor
 
 Transform = Callable[..., Tensor]
 _SHORTEST_HALVED = 64
+_LONG_ROW = 64  # fills vectors by itself, so that a matrix of such rows needs no transposing
 
 
 def _scale(n: int, norm: str | None, is_forward: bool) -> float:
@@ -54,14 +57,21 @@ def _along(kernel: Transform, x: Any, n: Any, axis: int, norm: Any, is_forward: 
     (x,) = as_floats(x, smallest=FLOAT64)
     x = astype(x, np.result_type(x.dtype, np.float32))
     axis = one_axis(axis, x.ndim)
-    x = moveaxis(x, axis, 0)
-    rows, *rest = sizes(x)
+    rows, rest = sizes(x)[axis], [*sizes(x)[:axis], *sizes(x)[axis + 1 :]]
     if n is None:
         n = 2 * (operator.index(rows) - 1) if kernel is _to_real else rows
     n = operator.index(n)
     if n < 1:
         raise ValueError(f"a transform needs at least one point, found {n}")
-    found = _scaled(kernel(reshape_to(x, [rows, product(rest)]), n), _scale(n, norm, is_forward))
+
+    def transformed(columns: Tensor) -> Tensor:
+        return _scaled(kernel(columns, n), _scale(n, norm, is_forward))
+
+    if is_tracing() and 0 < axis == len(rest) and n >= _LONG_ROW:
+        lines = reshape_to(x, [product(rest), rows, 1])
+        (found,) = stage_map(product(rest), [], lambda at, _: [transformed(row(lines, at))])
+        return reshape_to(found, [*rest, sizes(found)[1]])
+    found = transformed(reshape_to(moveaxis(x, axis, 0), [rows, product(rest)]))
     return moveaxis(reshape_to(found, [sizes(found)[0], *rest]), 0, axis)
 
 

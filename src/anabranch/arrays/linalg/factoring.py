@@ -88,10 +88,10 @@ def lu_factor(a: Any) -> LU:
     `lu` holds U, and L below the diagonal. Step i swapped row i with row `pivots[..., i]`.
     """
     a = as_matrices(*floats(a))
-    if (_is_large(a) or is_complex(a.dtype)) and same_size(*sizes(a)[-2:]):
+    if is_complex(a.dtype):  # only LAPACK picks the pivots as SciPy does
+        return LU(*each_matrix(direct.LuFactor(), square(a, error=UnsupportedError)))
+    if _is_large(a) and same_size(*sizes(a)[-2:]):
         return LU(*each_matrix(direct.LuFactor(), a))
-    if is_complex(a.dtype):
-        raise UnsupportedError("the LU factors of a complex oblong are not compiled. Use qr.")
     return LU(*loops.lu(a)[:2])
 
 

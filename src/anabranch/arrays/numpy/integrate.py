@@ -2,13 +2,14 @@
 
 from typing import Any
 
+import numpy as np
 import scipy.integrate
 
 from anabranch import arrays as xp
 from anabranch.arrays.arguments import demand, most, one_axis, with_sizes
 from anabranch.arrays.creation import positions
 from anabranch.arrays.numpy.calculus import trapezoid, trapezoids
-from anabranch.arrays.numpy.common import array, cast, inexact, length, operand, sample
+from anabranch.arrays.numpy.common import array, cast, inexact, length, operand, refusal, sample
 from anabranch.arrays.numpy.table import implements
 from anabranch.ir.types import FLOAT64
 from anabranch.tracing.shapes import sizes
@@ -54,6 +55,8 @@ def _ratio(a: Tensor, b: Tensor) -> Tensor:
 def _simpson(y: Any, x: Any = None, *, dx: Any = 1.0, axis: Any = -1) -> Tensor:
     """A parabola over each pair of intervals. One left over takes the last three points'."""
     samples = inexact(y)
+    if samples.dtype == np.float16:
+        raise refusal("an array of float16", "Convert it with .astype(np.float32).")
     y = xp.moveaxis(samples, axis, -1)
     size = length(y, -1)
     y = demand(size > 0, y, "at least one point is required", error=IndexError)
