@@ -25,11 +25,11 @@ def test_products_on_either_side_read_the_matrix_on_each_call(engine, form):
 
 def test_another_matrix_is_seen_also_where_one_was_passed_twice():
     def products(a, b, x):
-        return a @ x - 2 * (b @ x) + b.sum()
+        return a @ x - 2 * (b @ x) + b.sum() + (a is b)
 
     compiled, x = ab.function(products, engine="reference"), RNG.normal(size=4)
     a, b = scipy.sparse.csr_array(DENSE), scipy.sparse.csr_array(DENSE[::-1] * 3)
-    for pair in (a, a), (a, b), (b, a), (b, b * 2):
+    for pair in (a, a), (a, b), (b, b), (b, a), (b, b * 2):
         np.testing.assert_allclose(compiled(*pair, x), products(*pair, x))
 
     seen = []

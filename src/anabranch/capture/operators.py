@@ -20,7 +20,7 @@ from anabranch.capture.branches import choose, either, negated
 from anabranch.capture.errors import Refusal, as_python, genuine
 from anabranch.capture.heap import ABSENT, OUTSIDE, PARTLY, active
 from anabranch.capture.iterables import Range, iterate, known_count
-from anabranch.capture.libraries import CONSTANTS, CONTAINERS, is_plain_class
+from anabranch.capture.libraries import CONSTANTS, CONTAINERS, is_plain_class, is_sparse
 from anabranch.capture.numpy_calls import on_known_values, order_like
 from anabranch.capture.objects import born, contents, inside, is_mutable, is_tuple, lower, store_of
 from anabranch.capture.protocols import special_method, truth
@@ -248,7 +248,7 @@ def identical(left: Any, right: Any) -> Any:
         is_related = first is second or second in first.links
         if is_related and not (left is first.subject and right is second.subject):
             raise Refusal("`is` cannot compare views of one array. Compare their elements.")
-    elif is_mutable(left) and is_mutable(right):
+    elif all(is_mutable(each) or is_sparse(each) for each in (left, right)):
         first, second = store_of(left), store_of(right)  # type: ignore[assignment]
     else:
         return False

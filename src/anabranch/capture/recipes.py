@@ -33,7 +33,7 @@ from anabranch.capture.heap import (
     set_own_attribute,
     usable,
 )
-from anabranch.capture.libraries import CONTAINERS
+from anabranch.capture.libraries import CONTAINERS, is_sparse
 from anabranch.capture.objects import (
     attributes_of,
     blank_instance,
@@ -207,6 +207,8 @@ class Packer:
             return lambda run: slice(*bounds(run))
         store = active.heap.stores.get(id(value))
         is_new = store is not None and store.born != OUTSIDE
+        if is_sparse(value) and store is not None and not is_new:
+            return self._callers(store)
         if isinstance(value, Draws) and (source := active.trace.outside.generators.get(value)):
             if self.is_for_a_callback:
                 return Constant(active.trace.outside.expect_identity(source))
