@@ -232,7 +232,8 @@ def _true_positions_type(mask: Value) -> TensorType:
     common_dtype("true_positions", [mask], [BOOL])
     if mask.tensor_type.rank != 1:
         raise ValueError(f"expected a vector, found {mask.type}")
-    return TensorType(INT64, (None,))
+    count = None if mask.constant is None else int(np.count_nonzero(mask.constant))
+    return TensorType(INT64, (count,))
 
 
 def _scattered_positions(mask: Any) -> Any:
