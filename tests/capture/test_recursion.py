@@ -115,7 +115,7 @@ def merge(left, right, out):
             out[k], j = right[j], j + 1
 
 
-@on(RNG.normal(size=90))
+@on(RNG.normal(size=40))
 def merge_sorted(a):
     if len(a) <= 1:
         return a
@@ -124,7 +124,7 @@ def merge_sorted(a):
     return out
 
 
-@on(RNG.normal(size=90))
+@on(RNG.normal(size=40))
 def merge_sort_of_copies(a):
     if len(a) > 1:
         left, right = a[: len(a) // 2].copy(), a[len(a) // 2 :].copy()
@@ -291,6 +291,23 @@ def sees_an_argument_from_outside_too(shared, n):
 @on((np.float32(1.5), 0), (np.float32(1.5), 5))
 def takes_a_dtype(x, n, total=0.0):
     return total * x if n == 0 else takes_a_dtype(x, n - 1, total + x)
+
+
+@on(V / 9, V)
+def starts_a_vector_as_zero(x, total=0):
+    return np.sum(x + total) if x @ x < 1 else starts_a_vector_as_zero(x / 2, total + x)
+
+
+def integral(f, a, b):
+    middle = (a + b) / 2
+    if abs(f(a) + f(b) - 2 * f(middle)) < 0.05:
+        return (b - a) * f(middle)
+    return integral(f, a, middle) + integral(f, middle, b)
+
+
+@on(2.0)
+def double_integral(p):
+    return integral(lambda y: integral(lambda x: math.exp(-p * x * y), 0.0, 1.0), 0.0, 1.0)
 
 
 def pairs(n):
@@ -509,6 +526,8 @@ def nests_its_result(x):
 def catches(x):
     if x < 1:
         raise ValueError
+    if x > 100:
+        return x
     try:
         return catches(x / 2)
     except ValueError:

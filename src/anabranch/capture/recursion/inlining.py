@@ -3,6 +3,7 @@
 A function that may call itself is inlined on trial, as a loop is unrolled, and stays so if it is
 over within a small budget. Otherwise the call is traced again as a `Recursion`. If that is refused,
 as when each call takes a shorter list, it is inlined to the end, provided that there is one.
+Where an argument starts as a plain number and becomes an array, the first call is traced apart.
 """
 
 from __future__ import annotations
@@ -11,20 +12,22 @@ import ast
 from collections import Counter
 from collections.abc import Callable, Hashable, Iterator
 from contextlib import contextmanager
+from types import FunctionType, MethodType
 from typing import Any
 
 from anabranch.capture.errors import Retrace, TooLong
-from anabranch.capture.frames import Frame
+from anabranch.capture.frames import Closure, Frame
 from anabranch.capture.heap import active
 from anabranch.capture.loops import Trial
 from anabranch.capture.objects import is_mutable
-from anabranch.capture.recursion.interface import Arguments, Recursion
+from anabranch.capture.recursion.interface import Arguments, NumberMismatch, Recursion
 from anabranch.capture.values import Traced
 from anabranch.ir.graph import Region
 from anabranch.support.errors import UnsupportedError
 from anabranch.tracing.scopes import Scope, context
 
 Run = Callable[[Frame], Any]
+_FUNCTIONS = Closure, FunctionType, MethodType
 
 # The budget of a trial, in calls of each kind.
 _CALLS_ON_PLAIN_VALUES = 1_100
@@ -45,21 +48,24 @@ class Calls:
     def __init__(self) -> None:
         self.depths = Counter[Any]()  # by definition
         self.outermost: dict[Hashable, _Outermost] = {}
+        self.has_compiled = False  # then trials are short, as those of nested recursions multiply
 
     def make(self, frame: Frame, run: Run) -> Any:
         """`run(frame)`, or what stands for it. The frame holds the arguments."""
-        definition, scope = frame.definition, _scope()
+        definition = frame.definition
         if not self.depths[definition] and not _names_itself(definition):
             return self.inline(frame, run)
-        function = definition, frame.parent, id(frame.globals), *map(id, frame.cells.values())
-        outermost = self.outermost.get((function, scope.root))
-        if outermost is not None:
-            return outermost.call_again(frame)
-        self.outermost[function, scope.root] = outermost = _Outermost(self, frame, run)
+        outermost = self.outermost.get(_function_of(frame))
+        return outermost.call_again(frame) if outermost else self.begin(frame, run)
+
+    def begin(self, frame: Frame, run: Run) -> Any:
+        function, around = _function_of(frame), self.outermost
+        first = _Outermost(self, frame, run, may_peel=function not in around)
+        self.outermost = around | {function: first}
         try:
-            return outermost.call()
+            return first.call()
         finally:
-            del self.outermost[function, scope.root]
+            self.outermost = around
 
     def inline(self, frame: Frame, run: Run) -> Any:
         if self.depths[frame.definition] > _DEEPEST:
@@ -74,6 +80,14 @@ class Calls:
 def _scope() -> Scope:
     assert context.scope is not None
     return context.scope
+
+
+def _function_of(frame: Frame) -> Hashable:
+    """Calls that are given other functions, as in a double integral, are other recursions."""
+    given = [getattr(v, "__func__", v) for v in frame.data.values() if isinstance(v, _FUNCTIONS)]
+    sources = [each.definition if type(each) is Closure else id(each) for each in given]
+    closure = frame.parent, id(frame.globals), *map(id, frame.cells.values())
+    return frame.definition, _scope().root, closure, *sources
 
 
 def _name(frame: Frame) -> str:
@@ -98,8 +112,9 @@ def _endless(frame: Frame) -> TooLong:
 class _Outermost:
     """The first call of a function that may be recursive."""
 
-    def __init__(self, calls: Calls, frame: Frame, run: Run) -> None:
+    def __init__(self, calls: Calls, frame: Frame, run: Run, may_peel: bool) -> None:
         self.calls, self.frame, self.run = calls, frame, run
+        self.may_peel, self.is_peeled = may_peel, False
         self.arguments: Arguments = dict(frame.data)
         self.scope, self.trial = _scope(), Trial()
         self.is_on_trial = frame.definition not in active.trace.outside.lessons.fixed
@@ -124,8 +139,9 @@ class _Outermost:
                 if not self.trial.can_undo():
                     raise
                 failure = error
+        self.is_peeled = self.may_peel and isinstance(failure, NumberMismatch)
         with self._from_the_start(origin):
-            return self._inline_all(failure)
+            return self._run_with(self.arguments) if self.is_peeled else self._inline_all(failure)
 
     @contextmanager
     def _from_the_start(self, origin: str | None) -> Iterator[None]:
@@ -145,6 +161,7 @@ class _Outermost:
     def _compile(self) -> Any:
         start, self.recursion = len(self.scope.nodes), Recursion(_name(self.frame), self._run_with)
         result = self.recursion.stage(self.arguments)
+        self.calls.has_compiled = True
         # If Python turns out to need the result, the next trace inlines the function.
         for node in Region((), self.scope.nodes[start:], ()).walk():
             if "tested" in node.attrs:
@@ -168,6 +185,8 @@ class _Outermost:
     def call_again(self, frame: Frame) -> Any:
         if self.recursion is not None:
             return self.recursion.call(dict(frame.data))
+        if self.is_peeled:
+            return self.calls.begin(frame, self.run)
         nesting = _scope().depth - self.scope.depth
         self.calls_under_tests += nesting > 0
         deepest = _DEEPEST_REPETITION if self._is_like_the_first(frame) else _DEEPEST
@@ -186,7 +205,7 @@ class _Outermost:
     def _cost(self, frame: Frame, nesting: int) -> float:
         """As a share of the budget."""
         if nesting:
-            calls = _CALLS_UNDER_TESTS
+            calls = 1 if self.calls.has_compiled else _CALLS_UNDER_TESTS
         elif ops := self.trial.staged():
             calls = _CALLS_THAT_STAGE_MUCH if ops > _MANY_OPS else _CALLS_THAT_STAGE
         else:

@@ -32,6 +32,10 @@ Arguments = dict[str, Any]
 _MOST_TRACES = 200
 
 
+class NumberMismatch(Refusal):
+    """An argument is a plain number in one call, as in `total=0`, and no number in another."""
+
+
 class _Argument(NamedTuple):
     """A store that goes in, as what comes out refers to it."""
 
@@ -141,7 +145,8 @@ class Recursion:
                 while (new := layout.templates.get(place)) is not old:
                     old, layout.templates[place] = new, widened(new, value, self.path)
             except Mismatch as mismatch:
-                raise Refusal(
+                is_number = isinstance(getattr(new, "value", None), int | float)
+                raise (NumberMismatch if is_number and layout is self.entry else Refusal)(
                     f"{self._label(place)} differs between the calls of `{self.name}`{mismatch}."
                     " Give it one structure, dtype and rank in all of them."
                 ) from None
@@ -170,9 +175,9 @@ class Recursion:
                 with heap.region(entered):
                     result = self.run(arguments)
                     self._note_older_writes()
+                    self._note_uses(record, given)
                     for store, key in heap.changes(entered):
                         self.written |= {(given[store], key): None} if store in given else {}
-                    self._note_uses(record, given)
                     return self._leave(result, given)
             except BaseException as error:
                 if isinstance(error, Unreachable) and error.scope is not context.scope:
