@@ -31,6 +31,12 @@ def test_compiled_programs_agree_with_python(engine, seeds):
     assert len(refused) < MOST_REFUSED * len(seeds), refused
 
 
+def test_recursive_programs_agree_with_python():
+    verdicts = {seed: check(seed, "reference", recursive=True) for seed in range(12 * EFFORT)}
+    assert {seed: v.why for seed, v in verdicts.items() if v.outcome in FAILURES} == {}
+    assert sum(v.outcome == REFUSED for v in verdicts.values()) < MOST_REFUSED * len(verdicts)
+
+
 def test_the_programs_use_every_construct():
     text = "".join(map(source_of, range(250)))
     constructs = r"""

@@ -26,16 +26,16 @@ MOST_REFUSED = 0.1
 _HANG_SECONDS = 120
 
 
-def check(seed, engine):
+def check(seed, engine, recursive=False):
     """The engine "python" compiles nothing, which tests the generator and the comparison."""
     compiler = (lambda f: f) if engine == "python" else partial(ab.function, engine=engine)
-    return judge(generate(seed), compiler, CALLS)
+    return judge(generate(seed, recursive), compiler, CALLS)
 
 
-def show(seed, engine):
+def show(seed, engine, recursive=False):
     """The verdict is in comments, so the output can be saved and run."""
-    print(generate(seed), flush=True)
-    verdict = check(seed, engine)
+    print(generate(seed, recursive), flush=True)
+    verdict = check(seed, engine, recursive)
     for line in [verdict.outcome, *(verdict.traceback or verdict.why).splitlines()]:
         print(f"# {line}")
 
@@ -46,17 +46,19 @@ def main():
     add("--first", type=int, default=0, help="the first seed")
     add("--count", type=int, default=1000, help="how many programs")
     add("--engine", choices=["reference", "native", "python"], default="reference")
+    add("--recursive", action="store_true", help="programs whose helpers call themselves")
     add("--jobs", type=int, default=1, help="how many processes")
     add("--keep-going", action="store_true", help="go on past a failure")
     add("--refusals", action="store_true", help="also print a line for each refusal")
     add("--show", type=int, metavar="SEED", help="print one program and its verdict")
     options = parser.parse_args()
     if options.show is not None:
-        return show(options.show, options.engine)
+        return show(options.show, options.engine, options.recursive)
 
     totals = Counter()
     seeds = iter(range(options.first, options.first + options.count))
-    work, lost = partial(check, engine=options.engine), Verdict(INTERNAL_ERROR, "a crash or a hang")
+    work = partial(check, engine=options.engine, recursive=options.recursive)
+    lost = Verdict(INTERNAL_ERROR, "a crash or a hang")
     try:
         for seed, verdict in reports(work, seeds, options.jobs, _HANG_SECONDS, lambda _: lost):
             totals[verdict.outcome] += 1

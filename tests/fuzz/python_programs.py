@@ -6,6 +6,7 @@ three calls, and changes what `f` captures between them. No program raises, over
 
 import itertools
 import re
+from dataclasses import replace
 from random import Random
 
 from fuzz.python_expressions import Variable
@@ -47,7 +48,8 @@ def mentions(lines, name):
 
 
 class Program:
-    def __init__(self, random):
+    def __init__(self, random, recursive):
+        self.recursive = recursive
         self.random, self.floats = random, random.random() < 0.65
         self.numbers, self.helpers = itertools.count(1), []
         # By name. A helper that is replaced between calls has the text of its replacement too.
@@ -97,6 +99,9 @@ class Program:
                 caller.variables.append(Variable("", type))
             helper = caller.signature(name, receiver)
             shape = helper.parameters, helper.results, self.random.randint(1, 3), receiver
+            if self.recursive:
+                helper = replace(helper, depth=f"DEPTHS[{self.random.randrange(3)}]")
+                shape += (True,)
             self.definitions[name] = self.function().helper(name, *shape)
             if not receiver and self.random.random() < 0.25:
                 self.definitions[f"other_{name}"] = self.function().helper(f"other_{name}", *shape)
@@ -177,6 +182,8 @@ class Program:
                 sections.append([f"class {owner}:", f"    {attribute} = {literal(each.type)}"])
             else:
                 setup.append(f"{each.name} = {literal(each.type)}")
+        if mentions(code, "DEPTHS"):
+            setup.append("DEPTHS = np.array([1, 2, 3])")
         if mentions(code, "tick"):
             sections.append(COUNTER.format(literal(NUMBER)).splitlines())
         sections += [lines for name, lines in self.definitions.items() if name not in methods]
@@ -198,9 +205,10 @@ class Program:
         )
 
 
-def generate(seed):
-    """The source of one program."""
+def generate(seed, recursive=False):
+    """The source of one program. If `recursive`, it has helpers that call themselves."""
     random = Random(seed)
-    while len((program := Program(random)).code()) not in LINES:
-        pass
-    return program.text()
+    while True:
+        code = (program := Program(random, recursive)).code()
+        if len(code) in LINES and (not recursive or mentions(code, "DEPTHS")):
+            return program.text()

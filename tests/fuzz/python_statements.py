@@ -4,7 +4,7 @@ A statement is a list of lines. A method that cannot make its statement here ret
 name has one type, and a name that a block defines is not used after the block.
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from fuzz.python_expressions import Variable
 from fuzz.python_types import ARRAYS, CONTAINERS, NUMBER, VECTOR, Array, Index, List, Record
@@ -17,6 +17,7 @@ class Helper:
     parameters: tuple
     results: tuple
     receiver: Record | None = None  # the class of which it is a method
+    depth: str = ""  # if it is recursive, the last argument of a call, which counts down
 
 
 def indent(lines):
@@ -116,7 +117,8 @@ class Function(Writes):
             if not (receiver := self.place(helper.receiver)):
                 return None
             name = f"{receiver}.{name}"
-        call = f"{name}({', '.join(self.value(each, alias=0.9) for each in helper.parameters)})"
+        arguments = [self.value(each, alias=0.9) for each in helper.parameters]
+        call = f"{name}({', '.join(filter(None, [*arguments, helper.depth]))})"
         if not helper.results or self.chance(0.2):
             return [call]
         (type,) = helper.results
@@ -126,7 +128,7 @@ class Function(Writes):
             return [f"{self.target(place)} = {call}"]
         return [f"{self.define(type)} = {call}"]
 
-    def helper(self, name, parameters, results, room, receiver=None):
+    def helper(self, name, parameters, results, room, receiver=None, recursive=False):
         """The text of a function that sees this one's variables and helpers."""
         inner = Function(
             self.random, self.floats, self.variables, self.helpers, self.numbers, results
@@ -136,9 +138,33 @@ class Function(Writes):
         outside = [each for each in self.variables if each.type == NUMBER]
         body = inner.write_number(outside[-1]) if outside and self.chance(0.5) else []
         body += inner.statements(room - len(body))
+        if recursive:
+            names.append(depth := f"depth{next(self.numbers)}")
+            body += inner.recur(Helper(name, parameters, results, receiver), depth)
         if results:
             body.append(inner.returning())
         return inner.text(name, names, body)
+
+    def recur(self, helper, depth):
+        """One or two calls of the function itself, each perhaps in a loop or a branch."""
+
+        def call():
+            return self.call(replace(helper, depth=f"{depth} - {self.pick(1, 1, 2)}"))
+
+        def calls():
+            lines = []
+            for _ in range(self.pick(1, 1, 2)):
+                lines += self.one_of(
+                    call,
+                    call,
+                    lambda: self.range_loop(2, first=call),
+                    lambda: self.block(f"if {self.test()}:", 2, first=call),
+                )
+            return lines
+
+        if self.chance(0.5):
+            return self.block(f"if {depth} > 0:", 4, first=calls)
+        return [f"if {depth} <= 0:", f"    {self.returning()}", *calls(), *self.statements(1)]
 
     def signature(self, name, receiver=None):
         types = [each.type for each in self.variables if isinstance(each.type, Array | Record)]
