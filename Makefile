@@ -12,6 +12,7 @@ examples: $(VENV)/.peers
 	$(BIN)/python examples/fit_ode.py
 	$(BIN)/python examples/invert_heat.py
 	$(BIN)/python examples/sample_chains.py
+	$(BIN)/python examples/sample_nuts.py
 
 test: $(VENV)/.test
 	$(BIN)/python -m pytest -q -n auto -m "not peers"

@@ -18,6 +18,18 @@ def test_the_fit_finds_the_true_rates_and_draws_them(tmp_path, monkeypatch):
 
 
 @pytest.mark.peers
+def test_the_recursive_sampler_draws_what_python_does(tmp_path, monkeypatch):
+    pytest.importorskip("matplotlib")
+    monkeypatch.setenv("MPLBACKEND", "agg")
+    monkeypatch.setattr("sys.argv", ["sample_nuts.py", str(tmp_path / "nuts.png")])
+    found = runpy.run_path(str(EXAMPLES / "sample_nuts.py"))
+    assert_allclose(found["points"][0, :50], found["plain_points"][0], atol=1e-6)
+    assert_allclose(found["kept"].mean(axis=0), [0, 1], atol=0.1)
+    assert_allclose(found["kept"].var(axis=0), [1, 3], rtol=0.15)
+    assert (tmp_path / "nuts.png").read_bytes().startswith(b"\x89PNG")
+
+
+@pytest.mark.peers
 def test_the_inversion_finds_the_flaw_with_a_solver_that_is_plain_numpy(tmp_path, monkeypatch):
     pytest.importorskip("matplotlib")
     monkeypatch.setenv("MPLBACKEND", "agg")
