@@ -1,6 +1,7 @@
 import functools
 import os
 import signal
+import sys
 from pathlib import Path
 
 import numpy as np
@@ -83,6 +84,15 @@ def _as_argument(x):
 def compiled(engine):
     """`ab.function` for the engine under test. A transform of its result keeps that engine."""
     return functools.partial(ab.function, engine=engine)
+
+
+@pytest.fixture
+def traces(monkeypatch):
+    """A list that grows each time a call is traced."""
+    found, module = [], sys.modules[ab.function.__module__]
+    trace = module.trace_for_running
+    monkeypatch.setattr(module, "trace_for_running", lambda *a: found.append(None) or trace(*a))
+    return found
 
 
 @pytest.fixture

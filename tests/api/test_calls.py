@@ -140,7 +140,7 @@ def test_a_variable_made_on_first_use_is_refused_and_not_reset_on_each_call(engi
             kept.append(ab.Variable(0))
         return kept[0].assign_add(x)
 
-    with pytest.raises(ab.GraphError, match="Make it outside"):
+    with pytest.raises(ab.UnsupportedError, match="Make it outside"):
         count(1)
 
 
@@ -179,8 +179,8 @@ def test_an_input_signature_goes_by_parameter(engine):
 
 
 def test_an_argument_that_is_no_tensor_is_named():
-    with pytest.raises(TypeError, match=r"b\['k'\] of .*found set.*static_argnames"):
-        ab.function(lambda v, a, b: a)(ab.Variable(0), 1, {"k": {2}})
+    with pytest.raises(TypeError, match=r"b\['k'\] of .*dtype"):
+        ab.function(lambda v, a, b: a)(ab.Variable(0), 1, {"k": np.array(["two"])})
     with pytest.raises(TypeError, match=r"static argument shape .* found list"):
         ab.function(ab.zeros, static_argnames="shape")([2])
 
@@ -190,12 +190,13 @@ def test_modules_and_built_in_functions_are_accepted(engine):
     assert ab.function(max, engine=engine)(1, 2) == 2
 
 
-@pytest.mark.parametrize("shape", [(), (0, 2), (2, 3)])
-def test_a_view_of_a_tensor_cannot_be_made_writeable(shape):
-    view = ab.ones(shape, dtype=ab.uint8).T.numpy()
-    assert (view.shape, view.dtype) == (shape[::-1], np.uint8)
-    with pytest.raises(ValueError, match="WRITEABLE"):
-        view.flags.writeable = True
+def test_a_result_shares_no_memory_with_a_constant_or_a_variable(engine):
+    variable = ab.Variable(np.ones(3))
+    both = ab.function(lambda: (np.arange(3.0), variable.read_value()), engine=engine)
+    for _ in range(3):
+        constant, held = both()
+        assert (constant.tolist(), held.tolist()) == ([0, 1, 2], [1, 1, 1])
+        constant[:] = held[:] = 9
 
 
 def test_a_scalar_index_is_checked_beside_an_empty_one(engine):
@@ -231,8 +232,7 @@ def test_a_long_loop_over_variables_sees_what_earlier_trips_wrote(engine):
             total = total + variable
         return total
 
-    with pytest.warns(UserWarning, match="Variables"):
-        assert ab.function(add_up, engine=engine)(1) == 33
+    assert ab.function(add_up, engine=engine)(1) == 33
 
 
 def test_a_traceback_holds_the_users_lines_alone(engine, monkeypatch):

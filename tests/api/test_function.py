@@ -12,19 +12,8 @@ import anabranch as ab
 from helpers.arrays import assert_same
 
 
-def counting(fn, **options):
-    """The compiled function, and a list that grows each time it is traced."""
-    traces = []
-
-    def traced(*args, **kwargs):
-        traces.append(None)
-        return fn(*args, **kwargs)
-
-    return ab.function(traced, **options), traces
-
-
-def test_it_compiles_once_for_each_structure_type_and_shape(engine):
-    double, traces = counting(lambda x: ab.tree.map(lambda leaf: 2 * leaf, x), engine=engine)
+def test_it_compiles_once_for_each_structure_type_and_shape(engine, traces):
+    double = ab.function(lambda x: ab.tree.map(lambda leaf: 2 * leaf, x), engine=engine)
     arguments = [1, 2, 1.5, np.float32(1), np.ones(2), ab.zeros(2), np.ones(3), (1,), [1], [2], 3]
     counts = []
     for x in arguments:
@@ -34,9 +23,9 @@ def test_it_compiles_once_for_each_structure_type_and_shape(engine):
     assert counts == [1, 1, 2, 3, 4, 4, 5, 6, 7, 7, 7]
 
 
-def test_a_signature_compiles_once_and_checks_arguments(engine):
+def test_a_signature_compiles_once_and_checks_arguments(engine, traces):
     signature = [ab.TensorSpec((None, 2), ab.float32)]
-    total, traces = counting(ab.sum, engine=engine, input_signature=signature)
+    total = ab.function(ab.sum, engine=engine, input_signature=signature)
     assert [total(np.ones((n, 2), np.float32)) for n in (0, 1, 5)] == [0, 2, 10]
     assert total([[1, 2]]) == 3
     assert len(traces) == 1
@@ -75,17 +64,19 @@ def test_any_layout_is_accepted_and_no_argument_is_changed(engine):
     for x in layouts:
         before, expected = x.astype(float), x.astype(float)
         expected[:1] += 1
-        assert_same(bump(x), (expected, before))
+        bumped, same = bump(x)
+        assert_same(bumped, expected)
+        assert (same.__array_interface__, same.dtype) == (x.__array_interface__, x.dtype)
         np.testing.assert_array_equal(x, before)
 
 
-def test_results_and_captures_do_not_follow_later_changes(engine):
+def test_views_and_captures_follow_later_changes(engine):
     captured, x = np.ones(2), np.ones(2)
     compiled = ab.function(lambda x: (x, x[::-1], x + captured), engine=engine)
     first = compiled(x)
     captured[:], x[:] = 5, 7
-    assert compiled(x)[2].tolist() == [8, 8]
-    assert [each.tolist() for each in first] == [[1, 1], [1, 1], [2, 2]]
+    assert compiled(x)[2].tolist() == [12, 12]
+    assert [each.tolist() for each in first] == [[7, 7], [7, 7], [2, 2]]
 
 
 def test_dicts_keep_their_order_and_kind(engine):
@@ -158,8 +149,7 @@ def test_a_python_number_equals_no_sequence(engine):
     *found, items = ab.function(compare, engine=engine)(3, np.int64(3))
     assert found == [False, True, False, False, False, False]
     assert items.tolist() == [True, False]
-    with pytest.raises(TypeError, match="never equals a list"):
-        ab.function(lambda n: n == [3], engine=engine)(3)
+    assert not ab.function(lambda n: n == [3], engine=engine)(3)
     assert ab.function(lambda n: n == 3 + 0j, engine=engine)(3)
 
 
@@ -177,7 +167,8 @@ def test_an_instance_that_is_dropped_takes_its_programs_and_variables_along(engi
         model.step(1.0)
     held = weakref.ref(dropped.weights._cell), weakref.ref(Model.step.trace(dropped, 1.0))
     del model, dropped
-    gc.collect()
+    for _ in "the instance", "its programs":
+        gc.collect()
     assert [each() for each in held] == [None, None]
     assert kept.step(1.0).tolist() == [3, 3, 3]
 

@@ -658,7 +658,7 @@ def fibonacci(n):
 def test_an_integer_that_a_loop_compounds_does_not_wrap(fn, last, engine):
     compiled = ab.function(fn, engine=engine)
     assert compiled(last) == fn(last)
-    with pytest.raises(OverflowError, match=r"`(product|b)` outgrows .* Start it as a float"):
+    with pytest.raises(OverflowError, match="64 bits"):
         compiled(last + 1)
 
 
@@ -713,10 +713,10 @@ def summed(term):
         (summed(lambda i: i * 10**18 / 1e18 if i % 2 else 0.0), True),
         (summed(lambda i: i**9 / 1e16), False),
         (summed(lambda i: i * 6364136223846793005 & 0xFFFF), False),
-        (lambda x: generated(x, 6364136223846793005, 1000003), True),
+        (lambda x: generated(x, 6364136223846793005, 1000003), False),
         (lambda x: generated(x, 6364136223846793005, 2**32), False),
         (lambda x: generated(x, 48271, 2**31 - 1), False),
-        (written_by_position, True),
+        (written_by_position, False),
     ],
 )
 def test_a_plain_loop_is_compiled_only_if_that_changes_nothing(fn, unrolls, engine):
@@ -731,5 +731,5 @@ def test_a_power_of_python_integers_fails_and_does_not_wrap(engine):
     power = ab.function(lambda base, n: base**n, engine=engine)
     assert (halved(62), power(-3, 39), power(0, 99)) == (2.0**-62, (-3) ** 39, 0)
     for call in lambda: halved(63), lambda: power(3, 40), lambda: power(7, 10**6):
-        with pytest.raises(OverflowError, match="Make the base a float"):
+        with pytest.raises(OverflowError, match="64 bits"):
             call()

@@ -88,18 +88,14 @@ def test_it_gives_what_numpy_gives(fn, engine):
         np.testing.assert_allclose(np.array(compiled(x)), fn(x))
 
 
-def test_code_that_asks_still_finds_none():
-    seen = []
-
+def test_a_shape_holds_the_real_sizes_and_static_shape_tells_which_are_known(engine):
     def inspect_sizes(x):
-        n = x.shape[0]
-        seen.extend([x.shape, x.shape[0], x.shape[0] is None, 0 if n is None else n + 1])
-        seen.append(x.shape[0])
-        seen.append(isinstance(x.shape[0], int))
-        seen.extend([x.shape == (None,), None in x.shape, x.shape[0] in (None, 7), list(x.shape)])
+        rows, columns = ab.static_shape(x)
+        return x.shape, x.shape[0] is None, isinstance(x.shape[0], int), rows is None, columns
 
-    ab.function(inspect_sizes).trace(ab.TensorSpec((None,), float))
-    assert seen == [(None,), None, True, 0, None, False, True, True, True, [None]]
+    signature = [ab.TensorSpec((None, 3), float)]
+    found = ab.function(inspect_sizes, engine=engine, input_signature=signature)(np.ones((2, 3)))
+    assert found == ((2, 3), False, True, True, 3)
 
 
 def test_an_assertion_on_shapes_is_made_when_the_code_runs(engine):
@@ -114,15 +110,13 @@ def test_an_assertion_on_shapes_is_made_when_the_code_runs(engine):
 
 
 @pytest.mark.parametrize("search", ["count", "index"])
-def test_a_search_of_a_shape_fails_if_an_unknown_size_would_have_matched(search, engine):
-    def summed(x):
-        return x.sum(axis=getattr(x.shape, search)(3))
+def test_a_search_of_a_shape_looks_at_the_real_sizes(search, engine):
+    def find(x):
+        return getattr(x.shape, search)(3)
 
-    compiled = ab.function(summed, engine=engine, input_signature=[ab.TensorSpec((None, 3), float)])
-    x = np.arange(12.0).reshape(4, 3)
-    np.testing.assert_array_equal(compiled(x), summed(x))
-    with pytest.raises(ab.ExecutionError, match="another one is 3 too"):
-        compiled(x[:3])
+    compiled = ab.function(find, engine=engine, input_signature=[ab.TensorSpec((None, 3), float)])
+    for x in np.ones((4, 3)), np.ones((3, 3)):
+        assert compiled(x) == find(x)
 
 
 def test_a_size_is_printed_and_may_stand_in_a_declared_shape(engine, capsys):
@@ -167,14 +161,13 @@ def test_a_size_that_is_kept_and_then_computed_with_is_the_size(engine):
     test_it_gives_what_numpy_gives(through_objects, engine)
 
 
-def test_whole_shapes_compare_rightly_without_source(engine):
+def test_sizes_compare_rightly_without_source(engine):
     names = {}
-    exec("def alike(a, b): return a.shape == b.shape, a.shape == (None,)", names)
+    exec("def alike(a, b): return a.shape[0] == b.shape[0]", names)
     exec("def branches(a, b): return 1 if a.shape == b.shape else 0", names)
     options = {"engine": engine, "input_signature": [ab.TensorSpec((None,), float)] * 2}
     alike = ab.function(names["alike"], **options)
-    assert alike(np.ones(2), np.ones(2)) == (True, True)
-    assert alike(np.ones(2), np.ones(3)) == (False, True)
+    assert [alike(np.ones(2), np.ones(n)) for n in (2, 3)] == [True, False]
     with pytest.raises(TypeError, match="source of branches is not available"):
         ab.function(names["branches"], **options)(np.ones(2), np.ones(3))
 
@@ -203,22 +196,3 @@ def in_every_way(x, limit=None):
 
 def test_a_size_stays_the_size_however_it_is_handed_on(engine):
     test_it_gives_what_numpy_gives(in_every_way, engine)
-
-
-def test_none_is_found_through_names_and_helpers():
-    seen, noted, last = [], {}, 0
-
-    def is_known(shape):
-        return all(size is not None for size in shape) or shape[0] is not None
-
-    def inspect_sizes(x):
-        nonlocal last
-        rows, columns = x.shape
-        listed = list(x.shape)
-        seen.extend([is_known(x.shape), rows, columns, rows is None, listed == [None, 3]])
-        noted["rows"], noted["columns"] = rows, len(seen) - 2
-        np.testing.assert_equal(x.shape, (None, 3))
-        last = x.shape[0]
-
-    ab.function(inspect_sizes).trace(ab.TensorSpec((None, 3), float))
-    assert (seen, noted, last) == ([False, None, 3, True, True], {"rows": None, "columns": 3}, None)

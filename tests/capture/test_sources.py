@@ -18,8 +18,8 @@ def test_without_source_the_explicit_forms_work_and_the_error_says_why_if_does_n
     names = {"ab": ab}
     exec(ABSOLUTE + "explicit = lambda x: ab.cond(x < 0, lambda: -x, lambda: x)", names)
     assert ab.function(names["explicit"], engine="reference")(-2) == 2
-    with pytest.raises(TypeError, match=r"ab\.cond.*source of absolute is not available"):
-        ab.function(names["absolute"]).trace(-2)
+    with pytest.raises(TypeError, match=r"source of absolute is not available.*ab\.cond"):
+        ab.function(names["absolute"]).trace(-2.0)
 
 
 def test_a_file_edited_since_it_was_imported_is_not_believed(load_source):
@@ -27,7 +27,7 @@ def test_a_file_edited_since_it_was_imported_is_not_believed(load_source):
     Path(module.__file__).write_text(ABSOLUTE.replace("x < 0", "x > 0"))
     linecache.checkcache()
     with pytest.raises(TypeError, match="file has changed"):
-        ab.function(module.absolute).trace(-2)
+        ab.function(module.absolute).trace(-2.0)
 
 
 def test_line_ends_and_a_byte_order_mark_make_no_difference(load_source):

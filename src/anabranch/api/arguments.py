@@ -198,8 +198,8 @@ class Arguments:
                 values.append(value if part.is_static else Identity(value))
             else:
                 values.append(tree.map(_weakly, value) if self.references else value)
-        call = self.assembled(values)
-        return lambda: tree.map(_revived, call) if self.key.references else call
+        call, is_weak = self.assembled(values), bool(self.key.references)
+        return lambda: tree.map(_revived, call) if is_weak else call
 
     def _fill_defaults(self, count: int) -> None:
         """Gives their defaults to the `count` parameters that an input_signature is for."""

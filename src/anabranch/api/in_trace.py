@@ -2,7 +2,10 @@
 
 from __future__ import annotations
 
+import functools
 from typing import Any
+
+import numpy as np
 
 from anabranch import arrays
 from anabranch.api import callbacks
@@ -12,7 +15,7 @@ from anabranch.capture.calls import TAKE_TRACED_VALUES
 from anabranch.capture.enclosures import Enclosure
 from anabranch.capture.forms import call_ours
 from anabranch.capture.heap import active
-from anabranch.capture.objects import born, inside, lift, lower, rebuilt
+from anabranch.capture.objects import born, inside, is_growing, lift, lower, lower_data, rebuilt
 from anabranch.capture.text import Text
 from anabranch.capture.values import Array, as_python_number
 from anabranch.distributed.placement import device
@@ -28,7 +31,12 @@ def _print(*values: Any, **options: Any) -> None:
 def _asarray(obj: Any, /, dtype: Any = None, **options: Any) -> Any:
     if options.get("copy") is False and isinstance(obj, Array) and dtype in (None, obj.dtype):
         return obj
-    return call_ours(arrays.asarray, (obj, dtype), options)
+    return call_ours(arrays.asarray, (lower_data(obj), dtype), options)
+
+
+def _join(ours: Any, numpys: Any, /, *args: Any, **kwargs: Any) -> Any:
+    grows = args and is_growing(args[0])
+    return active.call(numpys, args, kwargs) if grows else call_ours(ours, args, kwargs)
 
 
 def _callback(fn: Any, *args: Any, result: Any = None) -> Any:
@@ -64,6 +72,8 @@ TAKE_TRACED_VALUES.update(
         effects.print: _print,
         effects.check: traced_effects.check,
         arrays.asarray: _asarray,
+        arrays.stack: functools.partial(_join, arrays.stack, np.stack),
+        arrays.concat: functools.partial(_join, arrays.concat, np.concatenate),
         arrays.shape: lambda x: tuple(map(as_python_number, arrays.shape(lower(x)))),
         callbacks.callback: _callback,
         device: lambda *args, **kwargs: Enclosure(device(*args, **kwargs)),

@@ -14,7 +14,8 @@ from typing import Any
 
 from anabranch.capture.branches import if_, nothing
 from anabranch.capture.errors import Refusal
-from anabranch.capture.heap import OUTSIDE, PARTLY, SPOILT, Store, Unusable, active, tick
+from anabranch.capture.growth import wish
+from anabranch.capture.heap import ABSENT, OUTSIDE, PARTLY, SPOILT, Store, Unusable, active, tick
 from anabranch.capture.values import ELEMENTS, Buffer
 from anabranch.tracing.scopes import current_origin
 from anabranch.tracing.shapes import reshape_to, sizes
@@ -23,8 +24,9 @@ from anabranch.tracing.staging import stage_case
 
 def write(store: Store, key: Any, value: Any) -> None:
     active.heap.write(store, key, value)
+    store.written_at = tick()
     if isinstance(store, Buffer):
-        store.written_at, store.needs_writing_back = tick(), True
+        store.needs_writing_back = True
     for other in list(store.links):
         pass_on(store, other, key)
 
@@ -56,6 +58,26 @@ def pass_on(store: Store, other: Store, key: Any) -> None:
             heap.write(other, key, (choices[1]() if flag is True else stage_case(flag, choices))[0])
 
 
+def new_witness() -> Store:
+    witness = Store({ELEMENTS: None})
+    witness.born = OUTSIDE
+    return witness
+
+
+def has_seen_a_write(witness: Store) -> bool:
+    return witness.get(ELEMENTS) is not None or witness.spoilt is not ABSENT
+
+
+def expect_no_write(store: Store, witness: Store) -> None:
+    """A copy of `store` is kept where Python keeps the store itself, and would see its changes."""
+    loops = [loop.born for loop in active.heap.loops if loop.born > store.born]
+    if loops and store.written_at > loops[0]:  # the next trip writes it again
+        witness.spoilt = PARTLY
+    for each in store, *store.links:
+        if each.subject is not None:
+            each.links[witness] = PARTLY
+
+
 def _may_be_alike(first: tuple[Any, ...], second: tuple[Any, ...]) -> bool:
     return all(a is None or b is None or a == b for a, b in zip(first, second, strict=True))
 
@@ -64,7 +86,9 @@ def restructure(store: Store, how: str) -> None:
     """Called before Python changes the length, the keys or the order of a container."""
     heap, kind = active.heap, type(store.subject).__name__
     store.load()
+    store.written_at = tick()
     if heap.is_older_than_region(store):
+        wish(store)
         raise Refusal(
             f"a compiled loop or branch cannot {how} a {kind} that was made outside it. Make an"
             " array beforehand and fill that, or collect the values in an ab.TensorArray."

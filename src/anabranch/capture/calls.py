@@ -15,7 +15,7 @@ from anabranch.capture import effects, source
 from anabranch.capture.branches import returned, then
 from anabranch.capture.errors import Refusal, as_python
 from anabranch.capture.expressions import evaluate
-from anabranch.capture.forking import call_for_each, for_each_present
+from anabranch.capture.forking import call_for_each, for_each_present, present
 from anabranch.capture.forms import call_ours
 from anabranch.capture.frames import Closure, Frame, bound_arguments
 from anabranch.capture.generators import generate
@@ -25,6 +25,7 @@ from anabranch.capture.libraries import (
     is_numeric,
     is_ours,
     is_plain_class,
+    is_prelude,
     is_traced,
     module_of,
 )
@@ -39,7 +40,7 @@ from anabranch.capture.substitutes import SUBSTITUTES
 from anabranch.capture.syntax import prepare
 from anabranch.capture.tracebacks import note_frame
 from anabranch.capture.unions import Union
-from anabranch.tracing.scopes import context
+from anabranch.tracing.scopes import context, current_origin
 from anabranch.tracing.tensor import NeedsValue
 
 _SHOWING_OR_KEEPING = {"print", "str", "repr", "format", "setattr", "__setattr__", "append", "dict"}
@@ -93,7 +94,7 @@ def call(fn: Any, args: tuple[Any, ...], kwargs: dict[str, Any], is_used: bool =
         return call(fn.__func__, (fn.__self__, *args), kwargs, is_used)
     if kind is MethodWrapperType and is_plain_class(type(fn.__self__)):
         return call(getattr(fn.__objclass__, fn.__name__), (fn.__self__, *args), kwargs, is_used)
-    if module.startswith("anabranch.capture"):
+    if module.startswith("anabranch.capture") and not is_prelude(module):
         return _naming(fn, args, kwargs)
     if is_ours(module):
         return _naming(call_ours, (fn, args, kwargs), {})
@@ -114,7 +115,9 @@ def _takes_unions(fn: Any) -> bool:
         return _takes_unions(fn.__func__)
     if isinstance(fn, Closure | TakesTracedValues | functools.partial) or is_traced(module_of(fn)):
         return True
-    return module_of(fn) == "builtins" and getattr(fn, "__name__", "") in _SHOWING_OR_KEEPING
+    return fn is present or (
+        module_of(fn) == "builtins" and getattr(fn, "__name__", "") in _SHOWING_OR_KEEPING
+    )
 
 
 def _naming(fn: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
@@ -179,12 +182,20 @@ def _construct(kind: type, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any
 
 def _definition_of(fn: FunctionType) -> Any:
     code: CodeType = fn.__code__
+    if is_prelude(fn.__module__ or ""):
+        return _prelude_definition(fn, active.trace.call_node, current_origin())
     if id(code) not in _definitions:
         found = source.find_definition(code, fn.__globals__)
         found = found and prepare(found, code.co_filename, source.enclosing_class(code))
         watch = weakref.ref(code, functools.partial(_definitions.pop, id(code)))
         _definitions[id(code)] = watch, found
     return _definitions[id(code)][1]
+
+
+@functools.lru_cache(maxsize=2048)
+def _prelude_definition(fn: FunctionType, call_node: Any, origin: str) -> Any:
+    """Each call has its own tree, so that the containers which it makes have their own sites."""
+    return prepare(source.find_definition(fn.__code__, fn.__globals__), "", None, origin)
 
 
 def _call_function(fn: FunctionType, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:

@@ -13,6 +13,7 @@ from typing import Any
 
 import numpy as np
 
+from anabranch.capture.growth import Growth
 from anabranch.ir import regions
 from anabranch.ir.graph import Node, Value
 from anabranch.ir.primitive import Failure
@@ -27,6 +28,7 @@ class Lessons:
     seen: dict[Hashable, Any] = field(default_factory=dict)  # captured numbers, by path
     varying: set[Hashable] = field(default_factory=set)  # those that have changed since
     fixed: set[Hashable] = field(default_factory=set)  # paths to specialise on, and loops to unroll
+    growth: Growth = field(default_factory=Growth)
 
 
 @dataclass

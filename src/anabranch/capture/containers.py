@@ -14,7 +14,7 @@ from anabranch import arrays as xp
 from anabranch.arrays.effects import check_as
 from anabranch.arrays.gathering import position
 from anabranch.arrays.numpy.table import subscript_of
-from anabranch.capture import aliasing, elements
+from anabranch.capture import aliasing, elements, growth
 from anabranch.capture.branches import choose, if_, nothing, pick
 from anabranch.capture.constants import dependencies
 from anabranch.capture.errors import Refusal, as_python, genuine
@@ -28,7 +28,7 @@ from anabranch.capture.libraries import (
     is_ours,
 )
 from anabranch.capture.numpy_calls import on_known_values
-from anabranch.capture.objects import born, contents, is_opaque, lift, lower, store_of
+from anabranch.capture.objects import born, contents, inside, is_opaque, lift, lower, store_of
 from anabranch.capture.operators import contains, key_of
 from anabranch.capture.protocols import special_method, truth
 from anabranch.capture.values import Array, Scalar, is_symbolic
@@ -38,6 +38,7 @@ from anabranch.tracing.operators import Operators
 from anabranch.tracing.tensor import Tensor, to_tensor, value_of
 
 _MOST_CHOICES = 2_000
+_MOST_COPIED = 16
 
 
 def get_item(container: Any, key: Any) -> Any:
@@ -52,7 +53,11 @@ def get_item(container: Any, key: Any) -> Any:
         return _look_up(container, key)
     if isinstance(container, list | tuple | deque | range):
         items = _loaded(container)
+        if _has_unknown_part(key):
+            growth.wish(container)
         if isinstance(key, Scalar) and is_symbolic(key):
+            if len(items) > _MOST_COPIED and any(map(is_symbolic, items)):
+                _prefer_growing(container)
             return _choice(items, _position(key, len(items)))
         if isinstance(key, slice) and kind is list:
             return born(as_python(operator.getitem, contents(items), key))
@@ -101,6 +106,16 @@ def _position(index: Scalar, count: int) -> Tensor:
     return to_tensor(position(tensor, count))
 
 
+def _prefer_growing(items: Any) -> None:
+    """A run-time index into one of the prelude's lists costs one item, and here it costs all."""
+    if type(items) in CONTAINERS and not store_of(items).links and table_of(items):
+        growth.demand(items)
+
+
+def _has_unknown_part(key: Any) -> bool:
+    return any(isinstance(each, Scalar) and is_symbolic(each) for each in inside(key))
+
+
 def _prefer_unrolling(index: Tensor) -> None:
     """A short loop is better unrolled than made to choose among Python's objects."""
     if not dependencies(value_of(index)).parameters.isdisjoint(active.trace.short_indices):
@@ -133,6 +148,8 @@ def _present(mapping: Any, key: Scalar) -> tuple[list[Any], Tensor]:
 
 
 def _look_up(mapping: Any, key: Any) -> Any:
+    if _has_unknown_part(key):
+        growth.wish(mapping)
     if isinstance(key, Scalar) and is_symbolic(key):
         keys, index = _present(mapping, key)
         check_as(KeyError, index < len(keys), "the dict has no key {}", key.tensor)
@@ -151,6 +168,8 @@ def _look_up(mapping: Any, key: Any) -> Any:
 
 
 def get(mapping: Any, key: Any, default: Any = None) -> Any:
+    if _has_unknown_part(key):
+        growth.wish(mapping)
     if isinstance(key, Scalar) and is_symbolic(key):
         keys, index = _key_position(mapping, key)
         return _choice([*(mapping[each] for each in keys), default], index)
@@ -160,6 +179,8 @@ def get(mapping: Any, key: Any, default: Any = None) -> Any:
 
 def set_item(container: Any, key: Any, value: Any) -> None:
     kind = type(container)
+    if kind in MAPPINGS and _has_unknown_part(key):
+        growth.demand(container)
     if isinstance(container, Array):
         elements.set_item(container, key, value)
     elif method := special_method(container, "__setitem__"):
@@ -192,6 +213,8 @@ def set_item(container: Any, key: Any, value: Any) -> None:
 def _set_in_sequence(items: Any, key: Any, value: Any) -> None:
     store, places = store_of(items), range(len(items))
     if isinstance(key, Scalar) and is_symbolic(key):
+        if len(items) > _MOST_COPIED:
+            _prefer_growing(items)
         _set_one_of(items, places, _position(key, len(items)), value)
     elif not isinstance(key, slice):
         aliasing.write(store, as_python(places.__getitem__, key), value)
@@ -221,6 +244,8 @@ def delete_item(container: Any, key: Any) -> None:
 
 
 def setdefault(mapping: Any, key: Any, default: Any = None) -> Any:
+    if _has_unknown_part(key):
+        growth.demand(mapping)
     if get(mapping, key_of(key), ABSENT) is ABSENT:
         set_item(mapping, key, default)
     return get(mapping, key)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import ast
 import contextlib
 import functools
 import pickle
@@ -9,21 +10,23 @@ import sys
 import threading
 import warnings
 from collections.abc import Callable, Iterator
-from types import FunctionType
+from types import FunctionType, MethodType
 from typing import Any
 
 from anabranch.arrays import effects
 from anabranch.arrays.callbacks import stage_callback
+from anabranch.capture.aliasing import expect_no_write
 from anabranch.capture.errors import Refusal
 from anabranch.capture.frames import Closure
-from anabranch.capture.heap import OUTSIDE, PARTLY, active
+from anabranch.capture.heap import OUTSIDE, active
 from anabranch.capture.iterables import Items, items_of, iterate
 from anabranch.capture.libraries import is_library, is_plain_class, module_of, name_of
 from anabranch.capture.objects import arrays_in, born, inside, is_mutable, store_of
 from anabranch.capture.overlays import SequenceCopy
+from anabranch.capture.reach import Reach
 from anabranch.capture.recipes import Late, Packer, Recipe, Run, Use
 from anabranch.capture.text import Text, formatted, joined
-from anabranch.capture.values import ELEMENTS, Array, Scalar, as_python_number
+from anabranch.capture.values import Array, Scalar, as_python_number
 from anabranch.ir.primitive import locate
 from anabranch.ir.types import FLOAT64, TensorType
 from anabranch.support.errors import UnsupportedError
@@ -84,13 +87,42 @@ def enclosing(fn: Any) -> tuple[Callable[[Any, Any], Any], list[Any]]:
         if _is_data(x) and not (s and s.born == OUTSIDE)
     ]
     watched = [packer.pack(each) for each in own]
+    reach = _reach_of(fn, origin)
+    active.trace.reaches.append(reach)
 
     def call(arrays: Any, args: Any) -> Any:
         run = Run(arrays)
-        with _unchanged(lambda: [each(run) for each in watched], "the callback", origin):
+        copies = _unchanged(lambda: [each(run) for each in watched], "the callback", origin)
+        with copies, reach.unchanged():
             return recipe(run)(*args)
 
     return call, packer.outputs
+
+
+def _reach_of(fn: Any, origin: str) -> Reach:
+    """It starts from the caller's own objects, where the trace holds copies."""
+    outside, names = active.trace.outside, set()
+    roots, pending, seen = [], [fn], set()
+    while pending:
+        if id(item := pending.pop()) in seen:
+            continue
+        seen.add(id(item))
+        store = active.heap.stores.get(id(item))
+        if isinstance(item, Closure):
+            nodes = ast.walk(item.definition)
+            names |= {getattr(node, "id", None) or getattr(node, "attr", "") for node in nodes}
+            pending += item.enclosed().values()
+            roots += map(item.frame.globals.get, item.definition.names.free)
+            roots.append(FunctionType((lambda: None).__code__, item.frame.globals))
+        elif store in outside.stores:
+            roots.append(outside.value(outside.stores[store]))
+        elif isinstance(item, MethodType):
+            pending += item.__self__, item.__func__
+        elif isinstance(item, functools.partial):
+            pending += item.func, *item.args, *item.keywords.values()
+        elif isinstance(item, FunctionType):
+            roots.append(item)
+    return Reach(origin, roots, names)
 
 
 @contextlib.contextmanager
@@ -184,13 +216,7 @@ def append_later(items: Any, value: Any) -> bool:
         return False
     store.is_appended_to = True
     for array in arrays_in(value):
-        # The list would hold the array itself, and see later writes.
-        loops = [loop.born for loop in active.heap.loops if loop.born > array.buffer.born]
-        if loops and array.buffer.written_at > loops[0]:
-            trace.escaped.put(ELEMENTS, PARTLY)
-        for buffer in array.buffer, *array.buffer.links:
-            if buffer is not trace.escaped:
-                buffer.links[trace.escaped] = PARTLY
+        expect_no_write(array.buffer, trace.escaped)
     trace.appended.append(store.source.path)
     call_later(trace.outside.expect_identity(store.source).append, (value,), {}, is_read_only=True)
     return True

@@ -12,7 +12,7 @@ from anabranch.arrays.numpy import common
 from anabranch.capture import aliasing, views
 from anabranch.capture.errors import Refusal, genuine
 from anabranch.capture.heap import OUTSIDE, PARTLY, active, usable
-from anabranch.capture.objects import lower
+from anabranch.capture.objects import lower_data
 from anabranch.capture.values import C_ORDER, ELEMENTS, Array, Scalar, from_tensor, new_array
 from anabranch.capture.views import Box, Rearrangement, Reshape
 from anabranch.ir.types import is_float, is_integer
@@ -34,7 +34,7 @@ def rearranged(array: Array, read: Any, writeable: bool = True) -> Array:
 
 
 def get_item(array: Array, key: Any) -> Any:
-    key = lower(key)
+    key = lower_data(key)
     view = _view(array, key)
     if view is None:
         is_simple = not isinstance(key, tuple) and array.has_c_order()
@@ -44,7 +44,7 @@ def get_item(array: Array, key: Any) -> Any:
 
 
 def set_item(array: Array, key: Any, value: Any) -> None:
-    key = lower(key)
+    key = lower_data(key)
     view = _view(array, key)
     if view is None:
         update(array, key, converted(value, array.dtype), "set")
@@ -71,7 +71,7 @@ def _is_same_view(first: Array, second: Array) -> bool:
 
 def converted(value: Any, dtype: np.dtype[Any]) -> Tensor:
     """`value` as an assignment converts it. One number that does not fit is an error."""
-    value = lower(value)
+    value = lower_data(value)
     is_one = isinstance(value, float | np.floating) or (
         isinstance(value, Tensor) and not value.ndim
     )
@@ -110,7 +110,7 @@ def store_result(out: Any, result: Any, casting: str = "same_kind", where: Any =
     if value.ndim > out.ndim:
         raise genuine(ValueError(f"a result of shape {value.shape} does not fit the array"))
     value = common.cast(value, out.dtype)
-    assign(out, value if where is True else xp.where(common.array(lower(where)), value, out))
+    assign(out, value if where is True else xp.where(common.array(lower_data(where)), value, out))
     return out
 
 

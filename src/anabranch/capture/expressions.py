@@ -7,26 +7,30 @@ import functools
 import itertools
 import operator
 from collections.abc import Callable, Iterator, Sequence
+from types import BuiltinMethodType
 from typing import Any
 
 from anabranch.capture import aliasing, attributes, containers, operators
 from anabranch.capture.branches import choose, negated
+from anabranch.capture.comprehensions import as_a_loop, can_be_a_loop
 from anabranch.capture.errors import Refusal, as_python, genuine
 from anabranch.capture.forking import for_each, for_each_present, present
 from anabranch.capture.frames import Closure, Frame
-from anabranch.capture.heap import ABSENT, active
-from anabranch.capture.iterables import iterate, iterate_exactly
+from anabranch.capture.growth import grant, grows
+from anabranch.capture.heap import ABSENT, active, tick
+from anabranch.capture.iterables import is_long, iterate, iterate_exactly
 from anabranch.capture.libraries import MAPPINGS
-from anabranch.capture.objects import born, contents
+from anabranch.capture.objects import born, contents, inside
 from anabranch.capture.operators import flag_value, key_of
 from anabranch.capture.protocols import truth
+from anabranch.capture.sites import growing_like, made_at
 from anabranch.capture.syntax import ScopeNames, bound_names
 from anabranch.capture.text import formatted, joined
 from anabranch.capture.unions import Union
-from anabranch.capture.values import Scalar
+from anabranch.capture.values import Scalar, is_symbolic
 from anabranch.ir.types import BOOL
 from anabranch.tracing.scopes import context
-from anabranch.tracing.tensor import is_weak, value_of
+from anabranch.tracing.tensor import NeedsValue, is_weak, value_of
 
 _o = operator
 OPERATORS: dict[type, Callable[..., Any]] = {
@@ -36,6 +40,8 @@ OPERATORS: dict[type, Callable[..., Any]] = {
     **{ast.Eq: _o.eq, ast.NotEq: _o.ne, ast.Lt: _o.lt, ast.LtE: _o.le, ast.Gt: _o.gt},
     **{ast.GtE: _o.ge, ast.USub: _o.neg, ast.UAdd: _o.pos, ast.Invert: _o.invert},
 }
+_MAKERS = {ast.List, ast.ListComp, ast.Set, ast.SetComp, ast.Dict, ast.DictComp}
+_MAKE_CONTAINERS = {"list", "sorted", "copy", "set", "dict", "deque", "defaultdict", "Counter"}
 _CONVERSIONS = {ord("s"): str, ord("r"): repr, ord("a"): ascii}
 
 
@@ -43,7 +49,10 @@ def evaluate(frame: Frame, node: Any) -> Any:
     rule = _RULES.get(type(node))
     if rule is None:
         raise Refusal(f"`{ast.unparse(node)}` is not compiled where it stands.", node.origin)
-    return rule(frame, node)
+    if type(node) not in _MAKERS:
+        return rule(frame, node)
+    since = tick()
+    return made_at(node, rule(frame, node), since)
 
 
 def test(frame: Frame, node: Any) -> Any:
@@ -102,7 +111,8 @@ def _binary(frame: Frame, node: Any) -> Any:
     op, (left, right) = OPERATORS[type(node.op)], _operands(frame, node, node.left, node.right)
     if isinstance(left, str) and op is _o.mod:
         return operators.binary(op, left, right)
-    return for_each_present(operators.binary, op, left, right)
+    since, result = tick(), for_each_present(operators.binary, op, left, right)
+    return made_at(node, result, since) if list in (type(left), type(right)) else result
 
 
 def _unary(frame: Frame, node: Any) -> Any:
@@ -153,9 +163,7 @@ def _entries(frame: Frame, keys: Sequence[Any], values: Sequence[Any]) -> list[t
     found: list[tuple[Any, Any]] = []
     for key, node in zip(keys, values, strict=True):
         if key is not None:
-            found.append(
-                (key if type(key) is str else key_of(evaluate(frame, key)), evaluate(frame, node))
-            )
+            found.append((key if type(key) is str else evaluate(frame, key), evaluate(frame, node)))
         elif type(mapping := evaluate(frame, node)) in MAPPINGS:
             found += contents(mapping).items()
         else:
@@ -172,7 +180,9 @@ def call(frame: Frame, node: Any, is_used: bool = True) -> Any:
         raise genuine(TypeError("a keyword argument is given twice"))
     outer, trace.call_node = trace.call_node, node
     try:
-        return active.call(fn, tuple(args), dict(named), is_used)
+        since, result = tick(), active.call(fn, tuple(args), dict(named), is_used)
+        is_pythons = isinstance(fn, type | BuiltinMethodType) and fn.__name__ in _MAKE_CONTAINERS
+        return made_at(node, result, since) if is_pythons else result
     finally:
         context.origin, trace.call_node = node.origin, outer
 
@@ -191,6 +201,12 @@ def _call_method(owner: Union, name: str, /, *args: Any, **kwargs: Any) -> Any:
 def _item(container: Any, key: Any) -> Any:
     key = key if isinstance(container, dict) else present(key)
     return for_each(containers.get_item, present(container), key)
+
+
+def _subscript(frame: Frame, node: Any) -> Any:
+    container, key = _operands(frame, node, node.value, node.slice)
+    since, item = tick(), _item(container, key)
+    return made_at(node, item, since) if type(container) is list and type(key) is slice else item
 
 
 def _set_item(container: Any, key: Any, value: Any) -> None:
@@ -270,7 +286,29 @@ class Comprehension:
 
 
 def _collected(frame: Frame, node: Any) -> Any:
-    found = list(Comprehension(frame, node))
+    source = Comprehension(frame, node)
+    if (grows(node) or is_long(source.first)) and can_be_a_loop(node):
+        return as_a_loop(type(node).__name__, node, frame, source.first)
+    try:
+        return _known_collection(node, list(source))
+    except (Refusal, NeedsValue):
+        active.trace.wishes.append(node)
+        raise
+
+
+def _display(frame: Frame, node: Any) -> Any:
+    """A set or a dict."""
+    is_set = isinstance(node, ast.Set)
+    found = items(frame, node.elts) if is_set else _entries(frame, node.keys, node.values)
+    keys = found if is_set else [key for key, _ in found]
+    if any(map(is_symbolic, inside(tuple(keys)))):
+        grant([node])
+    if grows(node):
+        return growing_like(node, set() if is_set else {}, born(found))
+    return born(set(map(key_of, found)) if is_set else {key_of(key): x for key, x in found})
+
+
+def _known_collection(node: Any, found: list[Any]) -> Any:
     if isinstance(node, ast.DictComp):
         return born({key_of(key): value for key, value in found})
     return born(found if isinstance(node, ast.ListComp) else as_python(set, map(key_of, found)))
@@ -280,7 +318,7 @@ _RULES: dict[type, Callable[[Frame, Any], Any]] = {
     ast.Constant: lambda frame, node: node.value,
     ast.Name: _name,
     ast.Attribute: lambda f, n: _attribute(*_operands(f, n, n.value), n.attr),
-    ast.Subscript: lambda f, n: _item(*_operands(f, n, n.value, n.slice)),
+    ast.Subscript: _subscript,
     ast.Slice: _slice,
     ast.BinOp: _binary,
     ast.UnaryOp: _unary,
@@ -290,8 +328,8 @@ _RULES: dict[type, Callable[[Frame, Any], Any]] = {
     ast.Call: call,
     ast.Tuple: lambda frame, node: tuple(items(frame, node.elts)),
     ast.List: lambda frame, node: born(items(frame, node.elts)),
-    ast.Set: lambda frame, node: born(set(map(key_of, items(frame, node.elts)))),
-    ast.Dict: lambda frame, node: born(dict(_entries(frame, node.keys, node.values))),
+    ast.Set: _display,
+    ast.Dict: _display,
     ast.JoinedStr: lambda frame, node: joined(items(frame, node.values)),
     ast.FormattedValue: _formatted,
     ast.NamedExpr: _walrus,

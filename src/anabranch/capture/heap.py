@@ -68,6 +68,8 @@ class Store:
         self.links: dict[Store, Any] = {}  # True, a bool tensor or PARTLY
         self.same_memory: dict[Store, Any] = {}  # the flags of PARTLY links, where they are known
         self.spoilt: Any = ABSENT
+        self.written_at = 0
+        self.site: Any = None  # the expression that made a container. See `growth`.
 
     def get(self, key: Any) -> Any:
         if key is SPOILT:

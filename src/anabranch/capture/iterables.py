@@ -20,6 +20,7 @@ from anabranch.capture.libraries import CONTAINERS, is_plain_class
 from anabranch.capture.objects import (
     born,
     contents,
+    is_growing,
     is_opaque,
     is_tuple,
     lift,
@@ -32,9 +33,10 @@ from anabranch.ir.regions import UNBOUNDED
 from anabranch.ir.types import INT64
 from anabranch.tracing.operators import Operators
 from anabranch.tracing.promotion import adopt, promoted_type
-from anabranch.tracing.shapes import as_index, same_size
+from anabranch.tracing.shapes import as_index, same_size, sizes
 from anabranch.tracing.tensor import to_tensor, with_weakness
 
+_LONG = 128
 Getter = Callable[[Any], Any]
 
 
@@ -215,10 +217,23 @@ def items_of(iterable: Any) -> Items | None:
     return None
 
 
+def is_long(iterable: Any) -> bool:
+    """Whether its items are too many to be traced one by one, or their number is not known."""
+    if isinstance(iterable, Iteration):
+        length = iterable.items.length if iterable.items else 0
+    elif isinstance(iterable, Operators):
+        length = sizes(iterable)[0] if iterable.ndim else 0
+    elif type(iterable) is range:
+        length = len(iterable[: _LONG + 1])
+    else:
+        return isinstance(iterable, Range) or is_growing(iterable)
+    return length is not UNBOUNDED and (not isinstance(length, int) or length > _LONG)
+
+
 def iterate(iterable: Any) -> Iterator[Any]:
     """Python's `iter`, whose items can be had while tracing."""
     kind = type(iterable)
-    if is_plain_class(kind):
+    if is_plain_class(kind) and not hasattr(kind, "as_items"):
         return born(_by_protocol(iterable))
     if isinstance(iterable, Iterator):
         advance(iterable)
@@ -330,7 +345,7 @@ def reversed_(iterable: Any) -> Any:
         return lambda index: item_at(last - index)
 
     def backwards() -> Iterator[Any]:
-        if isinstance(iterable, Operators):
+        if isinstance(iterable, Operators) or is_growing(iterable):
             return map(prepare_known, reversed(range(known_count(items.length))))
         return reversed(iterable)
 

@@ -19,6 +19,7 @@ from anabranch.arrays.numpy_random.streams import Draws
 from anabranch.arrays.tensor_array import TensorArray
 from anabranch.arrays.variables import Variable
 from anabranch.capture import views
+from anabranch.capture.growth import ItemType, unite, wish
 from anabranch.capture.guards import is_equal
 from anabranch.capture.heap import (
     ABSENT,
@@ -54,6 +55,10 @@ from anabranch.tracing.staging import Kind, meet
 from anabranch.tracing.tensor import Tensor, is_weak, to_tensor
 
 _DEEPEST = 24
+CHOSEN_VARIABLE = (
+    "a Variable that is assigned cannot be chosen at run time. Choose its .read_value(), or assign"
+    " inside the branches."
+)
 Slot = tuple[Hashable, ...]  # a place, and the positions of the children down from it
 Source = tuple[Store, bool]  # a store, and whether only a view of it is meant
 
@@ -69,6 +74,7 @@ class Path:
     since: int
     outer: Scope
     changes: dict[Place, Any] = field(default_factory=dict)
+    copies = False  # whether a view's elements matter, and not what it is a view of
 
     def get(self, store: Store, key: Any) -> Any:
         place = store, key
@@ -128,20 +134,22 @@ def _parts(value: Any, path: Path) -> _Parts:
         other = UNSET if value.other is ABSENT else value.other
         return _Parts(_UNION, [value.tag, other], value.constants)
     if isinstance(value, Array):
-        return _array_parts(value)
+        return _array_parts(value, path)
     if isinstance(value, Buffer):
-        return _memory_parts(value, path, is_placed=value.placement is not None)
+        return _memory_parts(value, path, is_placed=value.placement is not None and not path.copies)
     if isinstance(value, _Detached):
         array, memory = value.array, path.get(value.array.buffer, ELEMENTS)
         elements = memory if isinstance(memory, Unusable) else views.read(memory, array.steps)
-        children = [elements, Unusable(""), *placement_of_view(array).integers()]
-        return _Parts(_PLACED, children, source=(array.buffer, True))
+        integers = [] if path.copies else placement_of_view(array).integers()
+        children = [elements, Unusable(""), *integers]
+        return _Parts(_PLACED if integers else _MEMORY, children, source=(array.buffer, True))
     if isinstance(value, Draws):
         return _Parts(("stream", type(value)), [value.handle])
     if isinstance(value, TensorArray):
         leaves, structure = tree.flatten(value)
         return _Parts(("tensor array", structure), leaves)
     if not is_mutable(value) or isinstance(value, set):
+        wish(value)
         raise Mismatch(f": a Python {type(value).__name__} cannot be chosen at run time")
     store = active.heap.stores.get(id(value)) or store_of(value)
     if (spoilt := path.get(store, SPOILT)) is not ABSENT:
@@ -161,10 +169,10 @@ def _memory_parts(buffer: Buffer, path: Path, is_placed: bool) -> _Parts:
     return _Parts(_PLACED if is_placed else _MEMORY, children, source=(buffer, False))
 
 
-def _array_parts(array: Array) -> _Parts:
+def _array_parts(array: Array, path: Path) -> _Parts:
     if not array.steps:
         return _Parts(_WHOLE, [array.buffer, array.is_writeable])
-    if any(isinstance(step, views.Rearrangement) for step in array.steps):
+    if path.copies or any(isinstance(step, views.Rearrangement) for step in array.steps):
         return _Parts(_WHOLE, [_Detached(array), array.is_writeable])
     parts = [step.parts() for step in array.steps]  # type: ignore[union-attr]
     memory = array.buffer.model
@@ -216,6 +224,8 @@ def _composed(node: Node, children: list[Any]) -> Any:
 def _object(node: Node, children: list[Any]) -> Any:
     _, kind, keys = node.form
     made = born(empty_like(node.model) if kind in CONTAINERS else blank_instance(kind))
+    if model := active.heap.stores.get(id(node.model)):
+        store_of(made).site = model.site
     if kind in CONTAINERS and not isinstance(made, dict):
         refill(made, children)
     else:
@@ -321,6 +331,8 @@ def widened(template: Template, value: Any, path: Path, depth: int = 0) -> Templ
     if isinstance(template, Fixed):
         if _is_same(template.value, value):
             return template
+        if isinstance(template.value, ItemType) and isinstance(value, ItemType):
+            unite(template.value, value)
         if not is_optional or template.value is ABSENT or isinstance(template.value, Maybe):
             is_tagged = _is_tagged(template.value, path)
             template = (
@@ -345,6 +357,7 @@ def widened(template: Template, value: Any, path: Path, depth: int = 0) -> Templ
         widened(template.children[0], parts.children[0], path)  # for its error about the ranks
         raise Mismatch(": arrays of different ranks")
     if parts.form != template.form:
+        wish(template.model, value)
         raise Mismatch(f": {_described(template.form)} against {_described(parts.form)}")
     pairs = list(zip(template.children, parts.children, strict=True))
     children = tuple(_widened_child(parts.form, old, child, path, depth) for old, child in pairs)

@@ -76,10 +76,16 @@ def module_of(fn: Any) -> str:
 def is_library(module: str) -> bool:
     """Whether a module's code is to be left alone. A user's file may be called `code.py`."""
     package = module.partition(".")[0]
+    if is_prelude(module):
+        return False
     if package not in sys.stdlib_module_names:
         return package in _PACKAGES
     path = getattr(sys.modules.get(package), "__file__", None)
     return path is None or path.startswith(sys.base_prefix)
+
+
+def is_prelude(module: str) -> bool:
+    return module.startswith("anabranch.capture.prelude.")
 
 
 def is_traced(module: str) -> bool:
@@ -89,11 +95,11 @@ def is_traced(module: str) -> bool:
 def is_installed(module: str) -> bool:
     """Whether it is somebody else's package, which may do anything."""
     path = getattr(sys.modules.get(module), "__file__", None) or ""
-    return "site-packages" in path or "dist-packages" in path
+    return not is_prelude(module) and ("site-packages" in path or "dist-packages" in path)
 
 
 def is_ours(module: str) -> bool:
-    return module.partition(".")[0] == "anabranch"
+    return module.partition(".")[0] == "anabranch" and not is_prelude(module)
 
 
 def is_numeric(module: str) -> bool:

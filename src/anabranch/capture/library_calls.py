@@ -14,7 +14,7 @@ import numpy as np
 
 from anabranch.arrays import numpy_random
 from anabranch.arrays.numpy.table import implementation_of
-from anabranch.capture import attributes, containers, effects, elements
+from anabranch.capture import attributes, containers, effects, elements, growth
 from anabranch.capture.aliasing import restructure
 from anabranch.capture.errors import Refusal, as_python
 from anabranch.capture.frames import Closure
@@ -30,11 +30,20 @@ from anabranch.capture.libraries import (
     name_of,
 )
 from anabranch.capture.numpy_calls import call_numpy
-from anabranch.capture.objects import born, born_inside, contents, inside, lift, lower, store_of
+from anabranch.capture.objects import (
+    born,
+    born_inside,
+    contents,
+    inside,
+    is_growing,
+    lift,
+    lower,
+    store_of,
+)
 from anabranch.capture.operators import key_of
 from anabranch.capture.protocols import special_method
 from anabranch.capture.text import Text, formatted, joined
-from anabranch.capture.values import Array
+from anabranch.capture.values import Array, is_symbolic
 from anabranch.support.errors import UnsupportedError
 from anabranch.tracing.operators import Operators
 
@@ -44,6 +53,7 @@ _READ_ONLY_METHODS = {
     *("issuperset", "__len__", "__iter__", "__contains__"),
 }
 _COMPARING = {"count", "index", "remove", "sort", "sorted", "set", "dict", "frozenset", "add"}
+_KEEPING = "append", "appendleft"
 _HOLD_FUNCTIONS = {"partial", "wraps", "update_wrapper", "property", "staticmethod", "classmethod"}
 _ITEM_METHODS = {"get": containers.get, "setdefault": containers.setdefault}
 _ITEM_METHODS |= {"__getitem__": containers.get_item, "__setitem__": containers.set_item}
@@ -138,9 +148,12 @@ def _call_container_method(owner: Any, name: str, args: tuple[Any, ...], kwargs:
         and effects.append_later(owner, *args)
     ):
         return None
+    looked_at = inside((owner, args) if name in _COMPARING else args)
+    if name not in _KEEPING and any(is_growing(each) or is_symbolic(each) for each in looked_at):
+        growth.wish(owner)
     if name not in _READ_ONLY_METHODS:
         restructure(store_of(owner), f"call `{name}` on")
-    if name in ("append", "appendleft", "insert") and not kwargs:
+    if name in (*_KEEPING, "insert") and not kwargs:
         return as_python(getattr(owner, name), *args)
     if name in _COMPARING:
         _check_objects(owner)
@@ -173,7 +186,7 @@ def _call_pure(fn: Any, name: str, args: tuple[Any, ...], kwargs: dict[str, Any]
     def given(value: Any) -> Any:
         if holds or isinstance(value, type):
             return value
-        if isinstance(value, Iterator) or special_method(value, "__iter__"):
+        if isinstance(value, Iterator) or special_method(value, "__iter__") or is_growing(value):
             return iterate(value)
         if callable(value) and not isinstance(value, Closure) and name != "defaultdict":
             return lambda *args, **kwargs: active.call(value, args, kwargs)

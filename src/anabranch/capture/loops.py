@@ -30,6 +30,7 @@ from anabranch.capture.carrying import Carrier
 from anabranch.capture.constants import overflows_by_itself
 from anabranch.capture.errors import Refusal, Retrace, TooLong, Unreachable
 from anabranch.capture.frames import Frame
+from anabranch.capture.growth import Unfit, grant
 from anabranch.capture.heap import ABSENT, Unusable, active
 from anabranch.capture.iterables import items_of, iterate, table_of
 from anabranch.capture.objects import is_mutable, store_of
@@ -149,7 +150,7 @@ class _Loop:
         return total > SHORT or (total > 1 and ops * total > _SHORT_LOOP_OPS * self.trips)
 
     def compile_somehow(self, state: Exit) -> Exit:
-        start, trial = self.trips, Trial()
+        start, trial, wishes = self.trips, Trial(), len(active.trace.wishes)
         failure: Any = None
         for peeled in range(3):
             try:
@@ -157,7 +158,10 @@ class _Loop:
             except TooLong:
                 raise
             except Exception as error:
-                if not trial.can_undo():
+                is_short = isinstance(self.length, int) and self.length <= SHORT
+                if not is_short:
+                    grant(active.trace.wishes[wishes:])
+                if not trial.can_undo() or isinstance(error, Unfit):
                     raise
                 failure = error
                 self.rewind(trial, start)
@@ -167,6 +171,7 @@ class _Loop:
             if isinstance(failure, Refusal | NeedsValue):
                 failure.needs += self.needs(state)
             raise failure
+        del active.trace.wishes[wishes:]
         # If Python itself would raise that, it now will.
         return self.unroll_all(state, failure)
 
@@ -197,7 +202,7 @@ class _Loop:
             if self.trips > _MOST_UNROLLED and trial.staged():
                 raise TooLong(
                     f"this loop cannot be compiled, and is too long to unroll.{cause}",
-                    self.node.origin,
+                    "" if "\n  at " in cause else self.node.origin,
                 )
             return not self.can_unroll(state)
 
@@ -256,7 +261,7 @@ class For(_Loop):
     def quiet_trips(self) -> int:
         """Nothing else could be done with a list of Python's objects."""
         lists = self.items.lists if self.items else ()
-        return _PLAIN_TRIPS if any(x and table_of(x) is None for x in lists) else SHORT
+        return _PLAIN_TRIPS if any(_has_no_table(x) for x in lists) else SHORT
 
     def drive(self, first: Exit) -> Exit:
         if self.items is not None:
@@ -335,6 +340,10 @@ class For(_Loop):
         return isinstance(self.length, int | None) and (
             self.length is not UNBOUNDED or len(state.flags) == 1
         )
+
+
+def _has_no_table(items: Any) -> bool:
+    return type(items) is list and bool(items) and table_of(items) is None
 
 
 class _Staged:

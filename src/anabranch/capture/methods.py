@@ -18,6 +18,7 @@ from anabranch.capture.constants import concrete
 from anabranch.capture.errors import Refusal, genuine
 from anabranch.capture.heap import active
 from anabranch.capture.iterables import Items, items_of, iterate, known_count
+from anabranch.capture.layout import CHOSEN_VARIABLE
 from anabranch.capture.numpy_calls import call_method, call_numpy
 from anabranch.capture.objects import born, lift, lower, target_of
 from anabranch.capture.protocols import length, truth
@@ -156,6 +157,8 @@ class _Methods(Traced):
     def __getattr__(self, name: str) -> Any:
         if name in _ABOUT_MEMORY:
             raise Refusal(f"`{name}` is about memory, which compiled code lays out in its own way.")
+        if name.startswith("assign") and active.trace.snapshots:
+            raise Refusal(CHOSEN_VARIABLE)
         is_pythons = is_python_number(self) and not name.startswith("_")
         if is_pythons and not hasattr(np.ndarray, name) and hasattr(self.dtype.type().item(), name):
             return getattr(self.known(f"take its `{name}`"), name)  # type: ignore[attr-defined]

@@ -18,9 +18,21 @@ from anabranch.capture import elements, sparse
 from anabranch.capture.constants import concrete
 from anabranch.capture.errors import Refusal, as_python, genuine
 from anabranch.capture.heap import ABSENT, OUTSIDE, active
+from anabranch.capture.iterables import iterate
+from anabranch.capture.joins import JOINS, joined
 from anabranch.capture.libraries import CONSTANTS, is_pure, is_sparse, name_of
 from anabranch.capture.numba_calls import numpy_type
-from anabranch.capture.objects import arrays_in, born, inside, lift, lower, rebuilt, target_of
+from anabranch.capture.objects import (
+    arrays_in,
+    born,
+    inside,
+    is_growing,
+    lift,
+    lower,
+    lower_data,
+    rebuilt,
+    target_of,
+)
 from anabranch.capture.values import C_ORDER, Array, Order, Traced, new_array
 from anabranch.capture.views import Part, Reshape
 from anabranch.support.errors import UnsupportedError
@@ -48,12 +60,29 @@ def call_numpy(fn: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         return _at(fn.__self__, *args, **kwargs)
     if sparse.is_dot(fn, args):
         return sparse.product(fn.__self__, *args, is_on_the_right=False)
-    first = args[0] if args else None
+    first: Any = args[0] if args else None
+    if is_growing(first) and any(fn is each for each in JOINS):
+        return lift(joined(fn, first.as_array(), *args[1:], **kwargs))
     if isinstance(first, Array) and _is_hashable(fn) and fn in ON_ARRAYS:
         result = ON_ARRAYS[fn](*args, **kwargs)
         if result is not NotImplemented:
-            return result
-    return call_implementation(fn, implementation_of(fn), args, kwargs)
+            return noting_views(result, fn, args, kwargs)
+    result = call_implementation(fn, implementation_of(fn), args, kwargs)
+    return noting_views(result, fn, args, kwargs)
+
+
+def noting_views(result: Any, fn: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+    """If what may be a view outlasts the call, NumPy itself will make it."""
+    for at, made in enumerate(result) if isinstance(result, tuple | list) else [(None, result)]:
+        is_new = isinstance(made, Array) and not (made.steps or made.buffer.made_by)
+        if is_new and made.buffer.links and not _is_among(made, (args, kwargs)):
+            made.buffer.made_by = fn, at, rebuilt((args, tuple(kwargs.items())), lambda x: x)
+    return result
+
+
+def _is_among(array: Array, given: Any) -> bool:
+    args, kwargs = given
+    return any(each.buffer is array.buffer for each in arrays_in((args, tuple(kwargs.values()))))
 
 
 def _is_hashable(fn: Any) -> bool:
@@ -134,7 +163,8 @@ def _gives_scalars(fn: Any) -> bool:
 def _for_library(value: Any) -> Any:
     value = target_of(value)
     if not callable(value) or isinstance(value, type):
-        return list(value) if hasattr(type(value), "as_items") else lower(value)
+        is_listed = hasattr(type(value), "as_items") and not is_growing(value)
+        return list(value) if is_listed else lower_data(value)
     return lambda *args, **kwargs: lower(active.call(value, lift(args), lift(kwargs)))
 
 
@@ -196,7 +226,7 @@ def _known(value: Any) -> Any:
         array.flags.writeable = False
         return array if isinstance(value, Array) else array.item() if is_weak(tensor) else array[()]
     if hasattr(type(value), "as_items"):
-        return list(value)
+        return [_known(item) for item in iterate(value)]
     if callable(value) and not isinstance(value, type | np.ufunc) and not is_pure(value):
         return lambda *args, **kwargs: rebuilt(active.call(value, lift(args), lift(kwargs)), _known)
     return value
@@ -351,7 +381,8 @@ def einsum(*args: Any, **kwargs: Any) -> Any:
     """That of one operand may be a view."""
     result = call_implementation(np.einsum, implementation_of(np.einsum), args, kwargs)
     is_alone = len(arrays_in(args)) == 1 and kwargs.get("out") is None
-    return linked_to_operands(result, args) if is_alone else result
+    result = linked_to_operands(result, args) if is_alone else result
+    return noting_views(result, np.einsum, args, kwargs)
 
 
 @_replaces("fill")
@@ -448,7 +479,7 @@ def call_method(name: str, array: Traced, /, *args: Any, **kwargs: Any) -> Any:
     if isinstance(array, Array) and name in ON_ARRAYS:
         result = ON_ARRAYS[name](array, *args, **kwargs)
         if result is not NotImplemented:
-            return result
+            return noting_views(result, getattr(np.ndarray, name), (array, *args), kwargs)
     if name == "copy" and not args:
         kwargs = {"order": "C", **kwargs}
     return call_implementation(getattr(np.ndarray, name), method_of(name), (array, *args), kwargs)

@@ -28,7 +28,7 @@ from anabranch.capture.heap import (
     refill,
     usable,
 )
-from anabranch.capture.libraries import CONTAINERS, MAPPINGS, is_plain_class
+from anabranch.capture.libraries import CONTAINERS, MAPPINGS, is_plain_class, is_prelude
 from anabranch.capture.unions import Union
 from anabranch.capture.values import C_ORDER, Array, Order, Scalar, Traced, from_tensor, new_array
 from anabranch.ir.types import ALL_DTYPES
@@ -50,6 +50,11 @@ def target_of(value: Any) -> Any:
 def is_mutable(value: Any) -> bool:
     """Whether it is a container or an object whose every change is traced."""
     return type(value) in CONTAINERS or is_plain_class(type(value))
+
+
+def is_growing(value: Any) -> bool:
+    """Whether it is one of the prelude's containers."""
+    return is_prelude(type(value).__module__)
 
 
 def is_opaque(value: Any) -> bool:
@@ -192,11 +197,23 @@ def _fields(instance: Any) -> tuple[Any, Any]:
 
 
 def _lowered(leaf: Any) -> Any:
+    if is_growing(leaf):
+        raise Refusal(
+            "a container whose size is known only at run time cannot be passed on here. Make an"
+            " array of it."
+        )
     return to_tensor(leaf) if isinstance(leaf, Traced) else leaf
 
 
 def lower(value: Any) -> Any:
     return _lowered(value) if isinstance(value, Traced) else rebuilt(value, _lowered)
+
+
+def lower_data(value: Any) -> Any:
+    """`lower`, where a list means the array of its items."""
+    if isinstance(value, Traced):
+        return to_tensor(value)
+    return rebuilt(value, lambda x: x.as_array() if is_growing(x) else _lowered(x))
 
 
 def lift(value: Any, order: Order = C_ORDER) -> Any:

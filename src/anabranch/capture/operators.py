@@ -22,7 +22,17 @@ from anabranch.capture.heap import ABSENT, OUTSIDE, PARTLY, active
 from anabranch.capture.iterables import Range, iterate, known_count
 from anabranch.capture.libraries import CONSTANTS, CONTAINERS, is_plain_class, is_sparse
 from anabranch.capture.numpy_calls import on_known_values, order_like
-from anabranch.capture.objects import born, contents, inside, is_mutable, is_tuple, lower, store_of
+from anabranch.capture.objects import (
+    born,
+    contents,
+    inside,
+    is_mutable,
+    is_tuple,
+    lower,
+    lower_data,
+    store_of,
+)
+from anabranch.capture.prelude import sequences
 from anabranch.capture.protocols import special_method, truth
 from anabranch.capture.text import Text, formatted, joined
 from anabranch.capture.unions import Union
@@ -74,6 +84,8 @@ def binary(op: Operator, left: Any, right: Any) -> Any:
     if isinstance(left, _NUMBERS) and isinstance(right, _NUMBERS):
         is_traced = isinstance(left, Operators) or isinstance(right, Operators)
         return _arithmetic(op, left, right) if is_traced else as_python(op, left, right)
+    if {type(left), type(right)} == {sequences.List, Array}:
+        return _arithmetic(op, left, right)
     result = _by_protocol(op, left, right)
     if result is not NotImplemented:
         return result
@@ -88,7 +100,19 @@ def binary(op: Operator, left: Any, right: Any) -> Any:
         return _mixed(op, left, right)
     if op in (_o.eq, _o.ne) and (equal := _equal(left, right)) is not NotImplemented:
         return equal if op is _o.eq else flag_value(negated(truth(equal)))
+    if op in (_o.lt, _o.le, _o.gt, _o.ge) and is_tuple(left) and is_tuple(right):
+        return _ordered(op, left, right)
     return _other(op, left, right)
+
+
+def _ordered(op: Operator, left: tuple[Any, ...], right: tuple[Any, ...]) -> Any:
+    """The first items that differ decide."""
+    if not left or not right:
+        return op(len(left), len(right))
+    first, rest = (left[0], right[0]), (left[1:], right[1:])
+    return choose(
+        _differs(*first), lambda: flag_value(truth(binary(op, *first))), lambda: _ordered(op, *rest)
+    )
 
 
 def _by_protocol(op: Operator, left: Any, right: Any) -> Any:
@@ -162,6 +186,8 @@ def _mixed(op: Operator, left: Any, right: Any) -> Any:
     """An array or a number that is traced, and something that is no number."""
     number, other = (left, right) if isinstance(left, Operators) else (right, left)
     is_count = not isinstance(number, Array) and not number.ndim and is_integer(number.dtype)
+    if op is _o.mul and is_count and type(other) is list and is_symbolic(number):
+        return active.call(sequences.repeated, (other, number), {})
     if op is _o.mul and is_count and isinstance(other, list | tuple | str):
         return _other(op, other, known_count(number, f"repeat a {type(other).__name__} this often"))
     if isinstance(other, list | tuple | range | np.ndarray) and not is_python_number(number):
@@ -181,7 +207,7 @@ def _mixed(op: Operator, left: Any, right: Any) -> Any:
 
 
 def _arithmetic(op: Operator, *operands: Any) -> Any:
-    lowered = [lower(operand) for operand in operands]
+    lowered = [lower_data(operand) for operand in operands]
     if all(map(is_python_number, operands)) and op is not _o.matmul:
         compute: Any = python_numbers.binary if len(operands) == 2 else python_numbers.unary
         return as_python_number(compute(op, *lowered))
@@ -257,7 +283,8 @@ def identical(left: Any, right: Any) -> Any:
         any(each.born == OUTSIDE for each in (store, *store.links)) for store in (first, second)
     )
     flag = first.links.get(second, False)
-    if flag is PARTLY:
+    is_copied = any(each.subject is None and each in second.links for each in first.links)
+    if flag is PARTLY or is_copied:
         raise Refusal("whether these are one array depends on the path taken. Use a flag.")
     return flag_value(flag)
 

@@ -72,6 +72,13 @@ class Outside:
         self._objects: dict[int, tuple[Source, Any]] = {}
         self._namespaces: dict[int, Store] = {}
 
+    def release(self) -> None:
+        """Lets go of the caller's objects, since parts of the trace live as long as its program."""
+        for store in self.stores:
+            store.subject = None
+        for table in self.registers, self.peeked, self._objects:
+            table.clear()
+
     def value(self, source: Source) -> Any:
         return self.registers[source.register]
 

@@ -16,7 +16,7 @@ import numpy as np
 
 from anabranch import arrays as xp
 from anabranch.capture.values import C_ORDER, Array, Buffer
-from anabranch.capture.views import Box, NumpyArray, Reshape, Shape, Step
+from anabranch.capture.views import Box, NumpyArray, Part, Reshape, Shape, Step
 from anabranch.support.errors import UnsupportedError
 from anabranch.tracing.shapes import SizeLike, as_size, same_size, sizes
 
@@ -56,11 +56,8 @@ def placement_of(buffer: Buffer) -> Placement:
 def placement_of_view(array: Array) -> Placement:
     placement, shape = placement_of(array.buffer), sizes(array.buffer.model)
     for step in array.steps:
-        if (
-            isinstance(step, Reshape)
-            and _joins_axes(shape, step)
-            and array.buffer.order() != C_ORDER
-        ):
+        joins_axes = isinstance(step, Reshape) and _joins_axes(shape, step)
+        if isinstance(step, Part) or (joins_axes and array.buffer.order() != C_ORDER):
             return Placement(_UNKNOWN, 0, (0,) * array.ndim)
         placement, shape = _after(step, placement, shape), step.shape
     return placement
@@ -88,7 +85,7 @@ def host_positions(placement: Placement, shape: Shape) -> NumpyArray:
     """For a placement of plain integers, after a run."""
     if placement.total == _UNKNOWN:
         raise UnsupportedError(
-            "on the path taken, an array that outlasts the call is a reshaped view of one that is"
-            " not in C order. Return a .copy() of it."
+            "on the path taken, an array that outlasts the call is a view whose place in memory"
+            " is not known. Return a .copy() of it."
         )
     return np.asarray(placement.positions(shape, np.arange))

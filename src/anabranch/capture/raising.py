@@ -45,8 +45,12 @@ def stage_raise(error: BaseException) -> bool:
     if found is None or (is_mistake and not found[1]):
         return False
     kind, origin, message = type(error), found[0], message_of(error)
+    state = {name: x for name, x in vars(error).items() if not name.startswith("_anabranch")}
+    state = state if found[1] else {}
     with located(origin):
-        if isinstance(message, str):
+        if state or (found[1] and len(error.args) > 1):
+            _stage_whole(kind, error.args, state)
+        elif isinstance(message, str):
             check_as(kind, False, message)
         elif template := message.template():
             check_as(kind, False, template[0], *template[1])
@@ -59,6 +63,20 @@ def stage_raise(error: BaseException) -> bool:
 
             stage_callback(fail, packer.outputs, [], "this `raise`")
     return True
+
+
+def _stage_whole(kind: type[BaseException], args: Any, state: dict[str, Any]) -> None:
+    """For an error that holds more than a message."""
+    packer = Packer(Use.SHOWN)
+    parts = packer.pack((args, tuple(state.items())))
+
+    def fail(*arrays: Any) -> None:
+        given, attributes = parts(Run(arrays))
+        error = kind.__new__(execution_error(kind), *given)
+        vars(error).update(attributes)
+        raise error
+
+    stage_callback(fail, packer.outputs, [], "this `raise`")
 
 
 def message_of(error: BaseException) -> str | Text:

@@ -196,6 +196,11 @@ class Packer:
         if isinstance(value, Closure):
             parts = {name: self.pack(each) for name, each in value.environment().items()}
             return lambda run: value.as_function({name: part(run) for name, part in parts.items()})
+        if isinstance(value, MethodType) and isinstance(value.__self__, Draws):
+            stream, name = self.pack(value.__self__), value.__name__
+            if name.startswith("_"):  # it takes the name of a distribution
+                return lambda run: lambda name, *a, **k: getattr(stream(run), name)(*a, **k)
+            return lambda run: getattr(stream(run), name)
         if isinstance(value, MethodType):
             fn, owner = self.pack(value.__func__), self.pack(value.__self__)
             return lambda run: MethodType(fn(run), owner(run))
@@ -283,11 +288,6 @@ class Packer:
                 continue
             if flag is not PARTLY:
                 found.append((self.output(flag), self._packed.get(other) or recipe_of(other)))
-            elif self.use is Use.STORED and other not in store.same_memory:
-                raise Refusal(
-                    "this array is kept after the call, and may share memory with another in a way"
-                    " that depends on its layout or on the path taken. Keep a .copy()."
-                )
         return found
 
     def _array(self, array: Array) -> Recipe:
@@ -299,7 +299,6 @@ class Packer:
         if array.steps and is_alone and not self._sharing_memory(buffer):
             if buffer in self._packed:
                 self.shared.add(buffer)
-            self._aliases(buffer, self._memory)  # for its refusal
             self._packed.setdefault(buffer, None)
             return Output(self.output(array))
         memory = self._memory(buffer)
@@ -356,7 +355,12 @@ class Packer:
     def _new_memory(self, buffer: Buffer) -> Recipe:
         at = self.output(usable(active.heap.read(buffer, ELEMENTS)))
         others = self._sharing_memory(buffer)
-        own = self._placed(buffer, at, others) if others and buffer.placement else Output(at)
+        unknown = [other for other, flag in others.items() if flag is PARTLY]
+        known = {other: flag for other, flag in others.items() if flag is not PARTLY}
+        own: Recipe = self._placed(buffer, at, known) if known and buffer.placement else Output(at)
+        older = [other for other in unknown if other.born < buffer.born]
+        if older and (buffer.made_by or not all(map(_overlaps_outside, older))):
+            own = self._made_again(buffer)
         aliases = self._aliases(buffer, self._memory_or_register)
         if isinstance(own, Output) and all(isinstance(other, int) for _, other in aliases):
             return Output(at, tuple(aliases))
@@ -372,13 +376,30 @@ class Packer:
     def _sharing_memory(self, buffer: Buffer) -> dict[Any, Any]:
         """The other buffers that outlast the call and may lie in its memory, with their flags."""
         found: dict[Any, Any] = {
-            other: flag
-            for other, flag in buffer.same_memory.items()
+            other: buffer.same_memory.get(other, PARTLY)
+            for other, flag in buffer.links.items()
+            if flag is PARTLY and other.subject is not None
             if other.born == OUTSIDE or other in self._packed or other in self.shared
         }
         if made := [other for other in found if other.born != OUTSIDE]:
             self.shared.update([buffer, *made])
         return found
+
+    def _made_again(self, buffer: Buffer) -> Recipe:
+        if buffer.made_by is None:
+            raise Refusal(
+                "an array that outlasts the call may be a view of another, depending on its layout"
+                " and on the path taken. Return or keep a .copy() of it."
+            )
+        (fn, at, given), use, self.use = buffer.made_by, self.use, Use.STORED
+        arguments, key, self.use = self.pack(given), ("view", buffer.born), use
+
+        def make(run: Run) -> Any:
+            args, kwargs = arguments(run)
+            made = fn(*args, **dict(kwargs))
+            return as_host_tensor(made if at is None else made[at])
+
+        return lambda run: run.made[key] if key in run.made else run.made.setdefault(key, make(run))
 
     def _placed(self, buffer: Buffer, at: int, others: dict[Any, Any]) -> Recipe:
         """A view of the whole that it lies in, which is made anew if only parts are left."""
@@ -407,6 +428,12 @@ class Packer:
     def _memory_or_register(self, buffer: Any) -> Any:
         register = self._register(buffer)
         return self._memory(buffer) if register is None else register
+
+
+def _overlaps_outside(buffer: Buffer) -> bool:
+    """Then an array that is exactly one of the caller's seems to be a part of the other."""
+    is_callers = [each.born == OUTSIDE and each.subject is not None for each in buffer.links]
+    return buffer.born == OUTSIDE and any(is_callers)
 
 
 def _partial(fn: Any, args: Any, keywords: Any) -> Any:

@@ -10,19 +10,22 @@ from typing import Any
 
 from anabranch.arrays.variables import cell_of
 from anabranch.capture import calls
+from anabranch.capture.aliasing import has_seen_a_write, new_witness
 from anabranch.capture.carrying import Memory
 from anabranch.capture.constants import Lessons, dependencies
 from anabranch.capture.errors import Refusal, Retrace, TooLong, Unreachable, raised_here
 from anabranch.capture.forms import Form, call_back
 from anabranch.capture.frames import Frame
-from anabranch.capture.heap import OUTSIDE, Heap, Store, active
+from anabranch.capture.growth import Growth, ItemType, Unfit
+from anabranch.capture.heap import Heap, Store, active
+from anabranch.capture.layout import CHOSEN_VARIABLE
 from anabranch.capture.outside import Outside
 from anabranch.capture.raising import stage_raise
+from anabranch.capture.reach import Reach
 from anabranch.capture.recursion.inlining import Calls
 from anabranch.capture.tracebacks import shorten_traceback
-from anabranch.capture.values import ELEMENTS
 from anabranch.ir.graph import Node, Value
-from anabranch.tracing.scopes import context
+from anabranch.tracing.scopes import context, current_origin
 from anabranch.tracing.tensor import NeedsValue
 
 _MOST_STEPS_WHEN_SPECIALISED = 200_000
@@ -43,12 +46,18 @@ class Trace:
         self.short_indices: list[Value] = []  # of the loops that would gladly be unrolled
         self.trips = self.steps = self.catches_warnings = 0
         self.warnings: list[Callable[[], None]] = []
+        self.reaches: list[Reach] = []  # of the callbacks
         self.proxies: dict[int, Any] = {}
         self.snapshots: list[Any] = []  # the Variables that were read where paths met
         self.changed_objects: dict[int, Any] = {}  # the opaque ones that callbacks may change
         # Stands for the arrays in the caller's lists, at `appended`, that callbacks append to.
-        self.escaped, self.appended = Store({ELEMENTS: None}), list[Hashable]()
-        self.escaped.born = OUTSIDE
+        self.escaped, self.appended = new_witness(), list[Hashable]()
+        self.wishes: list[Hashable] = []  # the sites of containers that might better grow
+        self._witnesses: dict[ItemType, tuple[Store, str]] = {}
+
+    def witness_for(self, item_type: ItemType) -> Store:
+        """Stands for the arrays and objects that containers which grow have copied."""
+        return self._witnesses.setdefault(item_type, (new_witness(), current_origin()))[0]
 
     def warn(self, issue: Callable[[], None]) -> None:
         """A warning waits for the end, since the trace may yet be discarded."""
@@ -67,7 +76,15 @@ class Trace:
 
     def check(self) -> None:
         """What can be judged only once the whole call has been traced."""
-        if self.escaped.get(ELEMENTS) is not None:
+        for item_type, (witness, origin) in self._witnesses.items():
+            if has_seen_a_write(witness):
+                raise Unfit(
+                    "a container whose size is known only at run time holds an array or an object"
+                    " that is changed afterwards. Store a copy, and replace an item to change it.",
+                    item_type,
+                    origin,
+                )
+        if has_seen_a_write(self.escaped):
             self.outside.lessons.fixed.update(self.appended)
             raise Retrace(self.outside)
         for key in self.outside.peeked.keys() & self.changed_objects.keys():
@@ -78,10 +95,9 @@ class Trace:
         assert context.scope is not None
         for variable in self.snapshots:
             if cell_of(variable) in context.scope.cells:
-                raise Refusal(
-                    "a Variable that is assigned cannot be chosen at run time. Choose its"
-                    " .read_value(), or assign inside the branches."
-                )
+                raise Refusal(CHOSEN_VARIABLE)
+        for reach in self.reaches:
+            reach.compare_with(self.outside)
         for store in self.outside.enclosed:
             if store.changes():  # type: ignore[attr-defined]
                 raise Refusal(
@@ -125,7 +141,8 @@ class Attempt:
     trace: Trace | None = None
 
     def repeat(self, trace_once: Callable[[], Any]) -> Any:
-        before, first = set(self.lessons.fixed), None
+        before, first, unfit = set(self.lessons.fixed), None, None
+        growth = self.lessons.growth
         while True:
             try:
                 result = trace_once()
@@ -133,15 +150,22 @@ class Attempt:
             except Retrace:
                 continue
             except Exception as error:
-                is_refusal = isinstance(error, Refusal | NeedsValue) and self.trace is not None
-                fixes = self.trace.fixes_for(error.needs) if is_refusal else set()  # type: ignore[union-attr, attr-defined]
-                if not fixes:
-                    self.lessons.fixed = before
-                    raise (
-                        first if first and isinstance(error, TooLong) else error
-                    ) from error.__cause__
-                self.lessons.fixed |= fixes
-                first = first or error
+                trace = self.trace
+                is_refusal = isinstance(error, Refusal | NeedsValue) and trace is not None
+                if is_refusal and growth.grant(trace.wishes):  # type: ignore[union-attr]
+                    continue
+                fixes = trace.fixes_for(error.needs) if is_refusal else set()  # type: ignore[union-attr, attr-defined]
+                if fixes:
+                    self.lessons.fixed |= fixes
+                    first = first or error
+                elif growth.give_up(getattr(error, "sites", ())) or growth.give_up(growth.sites):
+                    unfit = unfit or error
+                else:
+                    self.lessons.fixed, self.lessons.growth = before, Growth()
+                    if is_refusal and unfit and trace.wishes:  # type: ignore[union-attr]
+                        raise unfit from unfit.__cause__
+                    is_futile = first and isinstance(error, TooLong)
+                    raise (first if is_futile else error) from error.__cause__  # type: ignore[misc]
         for issue in self.trace.warnings if self.trace else ():
             issue()
         return result
@@ -151,8 +175,11 @@ class Attempt:
         assert context.scope is not None
         outside = Outside(context.scope.root, self.arguments, self.lessons, self.is_frozen)
         self.trace = Trace(outside, is_specialised=bool(self.lessons.fixed))
-        with _activated(self.trace):
-            yield outside
+        try:
+            with _activated(self.trace):
+                yield outside
+        finally:
+            outside.release()
 
 
 def call_traced(fn: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
@@ -180,16 +207,26 @@ def capture(fn: Any, *, is_once: bool = False) -> Callable[..., Any]:
     def captured(*args: Any, **kwargs: Any) -> Any:
         if active.trace is not None:
             return call_back(active.trace.outside.held(fn), args, kwargs, is_once)
-        with Attempt(Lessons(), [], is_frozen=True).tracing() as outside:
-            try:
+        attempt, scope = Attempt(Lessons(), [], is_frozen=True), context.scope
+        assert scope is not None
+        mark = scope.mark()
+
+        def once() -> Any:
+            scope.rewind(mark)
+            with attempt.tracing() as outside:
                 result = call_back(outside.held(fn), args, kwargs)
-            except Exception as error:
-                shorten_traceback(error)
-                raise
-            if outside.is_changed():
-                raise Refusal(
-                    "this function changes what it captures, which takes a call under ab.function."
-                )
-            return result
+                active.trace.check()
+                if outside.is_changed():
+                    raise Refusal(
+                        "this function changes what it captures, which is compiled only inside an"
+                        " ab.function. Decorate the code that makes this call."
+                    )
+                return result
+
+        try:
+            return attempt.repeat(once)
+        except Exception as error:
+            shorten_traceback(error)
+            raise
 
     return captured

@@ -32,7 +32,7 @@ from anabranch.capture.protocols import truth
 from anabranch.capture.raising import Watch
 from anabranch.capture.syntax import Way
 from anabranch.support.errors import UnsupportedError
-from anabranch.tracing.scopes import context
+from anabranch.tracing.scopes import context, located
 
 _BROKE, _CONTINUED = Exit({Way.BREAK: True}), Exit({Way.CONTINUE: True})
 
@@ -125,7 +125,8 @@ def _assert(frame: Frame, node: Any) -> Exit | None:
 
 
 def _classes(frame: Frame, handler: Any) -> tuple[type, ...]:
-    named = BaseException if handler.type is None else evaluate(frame, handler.type)
+    with located(handler.origin):
+        named = BaseException if handler.type is None else evaluate(frame, handler.type)
     return named if isinstance(named, tuple) else (named,)
 
 
@@ -156,9 +157,10 @@ def _try_and_handle(frame: Frame, node: Any) -> Exit | None:
     watch = Watch()
 
     def check() -> None:
-        context.origin = node.origin
         if watch.has_nodes():
-            watch.refuse_to_catch([c for each in node.handlers for c in _classes(frame, each)])
+            classes = [c for each in node.handlers for c in _classes(frame, each)]
+            with located(node.origin):
+                watch.refuse_to_catch(classes)
 
     try:
         outcome = run_block(frame, node.body)

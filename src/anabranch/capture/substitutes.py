@@ -7,7 +7,6 @@ import contextlib
 import copy
 import dataclasses
 import functools
-import heapq
 import itertools
 import operator
 import time
@@ -30,10 +29,9 @@ from anabranch.capture import (
     operators,
     products,
 )
-from anabranch.capture.aliasing import restructure
-from anabranch.capture.branches import choose, negated
+from anabranch.capture.branches import negated
 from anabranch.capture.errors import Refusal, as_python, genuine, raised_here
-from anabranch.capture.expressions import Comprehension
+from anabranch.capture.folds import FOLDS
 from anabranch.capture.forking import for_each
 from anabranch.capture.frames import Closure, Frame
 from anabranch.capture.heap import ABSENT, active
@@ -56,6 +54,7 @@ from anabranch.capture.objects import (
 )
 from anabranch.capture.operators import binary, flag_value
 from anabranch.capture.protocols import length, special_method, truth
+from anabranch.capture.rows import Growing
 from anabranch.capture.syntax import prepare
 from anabranch.capture.text import Text, formatted
 from anabranch.capture.unions import Union
@@ -66,6 +65,7 @@ from anabranch.capture.values import (
     as_python_number,
     is_python_number,
     new_array,
+    python_class,
 )
 from anabranch.ir.types import FLOAT64, is_float
 from anabranch.primitives.complex_parts import from_parts
@@ -154,20 +154,15 @@ def _traced(value: Any) -> Any:
 
 def kind_of(value: Any) -> type:
     """The class that `value` has in Python."""
-    if isinstance(value, Array):
-        return np.ndarray
-    if isinstance(value, Scalar):
-        return type(value.dtype.type().item()) if is_python_number(value) else value.dtype.type
-    known = {Range: range, Text: str, Closure: type(kind_of)}
-    return (
-        known.get(type(value)) or getattr(type(value), "kind", None)
-        if _is_stand_in(value)
-        else type(value)
-    )
+    if isinstance(value, Growing):
+        return attributes.get_attribute(value, "kind")
+    if isinstance(value, Draws):
+        return value.kind
+    return {Range: range, Text: str, Closure: type(kind_of)}.get(type(value)) or python_class(value)
 
 
 def _is_stand_in(value: Any) -> bool:
-    return isinstance(value, Range | Text | Closure | Draws)
+    return isinstance(value, Range | Text | Closure | Draws | Growing)
 
 
 @_replaces(isinstance)
@@ -229,127 +224,6 @@ def _next(iterator: Any, *default: Any) -> Any:
         return default[0]
 
 
-_REDUCTIONS = {
-    "sum": ("result = start", "result = result + {}", "result"),
-    "any": ("pass", "if {}: return True", "False"),
-    "all": ("pass", "if not {}: return False", "True"),
-    "max": (
-        "result = None",
-        "item = {}; result = item if result is None or item > result else result",
-        "result",
-    ),
-    "min": (
-        "result = None",
-        "item = {}; result = item if result is None or item < result else result",
-        "result",
-    ),
-}
-
-
-def _as_a_loop(name: str, source: Comprehension, start: Any = None) -> Any:
-    """A reduction of a generator expression, as the function with `for` statements that it is."""
-    node = source.node
-    loops = vars(node).setdefault("loops", {})
-    if name not in loops:
-        before, step, result = _REDUCTIONS[name]
-        loop = f"for _ in _:\n  {step.format('element')}"
-        text = f"def {name}(items, start):\n {before}\n {loop}\n return {result}"
-        definition: Any = ast.parse(text).body[0]
-        for each in ast.walk(definition):
-            ast.copy_location(each, node)
-            for field in "id", "arg":
-                if isinstance(getattr(each, field, None), str):
-                    setattr(each, field, f"_ab_{getattr(each, field)}")
-        body = _Splice(copy.deepcopy(node.elt)).visit(definition.body[1]).body
-        for depth, clause in reversed(list(enumerate(copy.deepcopy(node.generators)))):
-            for condition in reversed(clause.ifs):
-                body = [ast.copy_location(ast.If(condition, body, []), node)]
-            iterable = (
-                clause.iter if depth else ast.copy_location(ast.Name("_ab_items", ast.Load()), node)
-            )
-            body = [ast.copy_location(ast.For(clause.target, iterable, body, []), node)]
-        definition.body[1:2] = body
-        loops[name] = prepare(definition, node.origin.rpartition(":")[0], None)
-    source.iterator = iter(())
-    return active.call(Closure(loops[name], source.outer, [], {}), (source.first, start), {})
-
-
-class _Splice(ast.NodeTransformer):
-    def __init__(self, element: Any) -> None:
-        self.element = element
-
-    def visit_Name(self, node: ast.Name) -> Any:
-        return self.element if node.id == "_ab_element" else node
-
-
-def _is_unused(items: Any) -> bool:
-    if not isinstance(items, Comprehension) or items.iterator is not None:
-        return False
-    advance(items)
-    return not any(isinstance(each, ast.NamedExpr) for each in ast.walk(items.node))
-
-
-@_replaces(sum)
-def _sum(items: Any, /, start: Any = 0) -> Any:
-    if _is_unused(items):
-        return _as_a_loop("sum", items, start)
-    if isinstance(items, Operators) and items.ndim:
-        dtype = xp.add(lower(start), items.dtype.type()).dtype
-        return binary(operator.add, start, lift(xp.sum(items, axis=0, dtype=dtype)))
-    return functools.reduce(functools.partial(binary, operator.add), iterate(items), start)
-
-
-def _any(name: str, items: Any) -> Any:
-    if _is_unused(items):
-        return _as_a_loop(name, items)
-    if isinstance(items, Operators) and items.ndim == 1:
-        return flag_value(getattr(xp, name)(xp.astype(items, bool)))
-    if name == "any":
-        return flag_value(operators.any_of(map(truth, iterate(items))))
-    return flag_value(negated(operators.any_of(negated(truth(each)) for each in iterate(items))))
-
-
-def _extreme(name: str, *args: Any, key: Any = None, default: Any = ABSENT) -> Any:
-    """As in Python, the first of equals wins, and so does a NaN that comes first."""
-    source = args[0] if len(args) == 1 else args
-    if isinstance(source, Operators) and key is None and source.ndim == 1:
-        if default is not ABSENT:
-            return choose(truth(length(source)), lambda: _extreme(name, source), lambda: default)
-        vector = to_tensor(source)
-        if is_float(vector.dtype) and vector.shape != (0,):
-            vector = xp.where(vector != vector, vector[0], vector)
-        return Scalar(getattr(xp, name)(vector))
-    if key is None and _is_unused(source) and not any(each.ifs for each in source.node.generators):
-        best = _as_a_loop(name, source)
-    else:
-        beats, best, best_key = operator.gt if name == "max" else operator.lt, None, ABSENT
-        for item in iterate(source):
-            own = item if key is None else active.call(key, (item,), {})
-            wins = best_key is ABSENT or truth(binary(beats, own, best_key))
-            best = _selected(wins, item, best)
-            best_key = best if key is None else _selected(wins, own, best_key)
-    if best is None and default is ABSENT:
-        raise genuine(ValueError(f"{name}() arg is an empty sequence"))
-    return default if best is None else best
-
-
-def _selected(wins: Any, first: Any, second: Any) -> Any:
-    """Numbers that surely keep their values need no branch."""
-    kinds = {kind_of(each) for each in (first, second)}
-    is_tracked = any(
-        getattr(each, "was_python", None) is not None
-        for each in (first, second)
-        if isinstance(each, Scalar)
-    )
-    is_simple = (
-        kinds <= {float, np.float64} or kinds <= {float, np.float32} or kinds <= {int, np.int64}
-    )
-    if isinstance(wins, bool) or is_tracked or not is_simple:
-        return choose(wins, lambda: first, lambda: second)
-    is_python = is_python_number(first) and is_python_number(second)
-    return Scalar(with_weakness(xp.where(wins, lower(first), lower(second)), is_python))
-
-
 @_replaces(copy.copy)
 def _copy(
     value: Any, inner: Function = lambda each: each, made: dict[int, Any] | None = None
@@ -357,6 +231,8 @@ def _copy(
     made = {} if made is None else made
     if id(value) in made:
         return made[id(value)]
+    if isinstance(value, Growing):
+        return active.call(attributes.get_attribute(value, "copy"), (), {})
     if type(value) is Union:
         return for_each(lambda each: _copy(each, inner, dict(made)), value)
     if special_method(value, "__copy__") or special_method(value, "__deepcopy__"):
@@ -418,11 +294,6 @@ def _eval(text: Any, global_names: Any = None, local_names: Any = None, /) -> An
     return active.call(Closure(definition, frame, [], {}), tuple(given.values()), {})
 
 
-def _on_a_heap(fn: Function, heap: Any, *args: Any) -> Any:
-    restructure(store_of(heap), "change the size of")
-    return fn(contents(heap), *args)
-
-
 def _new(kind: type, *args: Any, **kwargs: Any) -> Any:
     return born(blank_instance(kind))
 
@@ -451,15 +322,9 @@ def _vars(instance: Any) -> Any:
 
 SUBSTITUTES |= {
     **{fn: functools.partial(formatted, fn) for fn in (str, repr, format, ascii)},
-    **{fn: functools.partial(_any, fn.__name__) for fn in (any, all)},
-    **{fn: functools.partial(_extreme, fn.__name__) for fn in (min, max)},
+    **FOLDS,
     **{fn: functools.partial(effects.read_clock, fn) for fn in (time.time, time.perf_counter)},
     **{fn: functools.partial(effects.read_clock, fn) for fn in (time.monotonic, time.process_time)},
-    **{
-        getattr(heapq, name): functools.partial(_on_a_heap, getattr(heapq, name))
-        for name in heapq.__all__
-        if name.startswith("heap")
-    },
     **{
         op: functools.partial(binary if u.nin == 2 else operators.unary, op)
         for op, u in operators.UFUNCS.items()

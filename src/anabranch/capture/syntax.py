@@ -41,10 +41,11 @@ class ScopeNames(NamedTuple):
     is_generator: bool
 
 
-def prepare(definition: Any, filename: str, owner: str | None) -> Any:
-    """`owner` is the class that private names are mangled for."""
+def prepare(definition: Any, filename: str, owner: str | None, origin: str | None = None) -> Any:
+    """`owner` is the class that private names are mangled for. The prelude is given an `origin`."""
     for node in ast.walk(definition):
-        vars(node)["origin"] = f"{filename}:{getattr(node, 'lineno', definition.lineno)}"
+        own = f"{filename}:{getattr(node, 'lineno', definition.lineno)}"
+        vars(node).update(origin=origin or own, is_prelude=origin is not None)
     _mangle(definition, owner)
     for node in ast.walk(definition):
         if isinstance(node, SCOPES):

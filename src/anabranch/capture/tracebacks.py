@@ -23,6 +23,8 @@ def note_frame(error: Exception, frame: Any) -> None:
     is_plain = isinstance(error, TypeError | ValueError | IndexError) and len(error.args) == 1
     if not frames and is_ours and is_plain and "\n  at " not in str(error.args[0]):
         error.args = (locate(str(error.args[0]), current_origin()),)
+    if frame.definition.is_prelude:
+        return
     frames.insert(0, (getattr(frame.definition, "name", "<lambda>"), frame.node))
 
 

@@ -70,8 +70,8 @@ class Buffer(Store):
         super().__init__({ELEMENTS: model})
         self.model = model
         self.name = "an array"
-        self.written_at = 0
         self.needs_writing_back = False
+        self.made_by: Any = None  # the call of NumPy, if that may have given a view
         self.placement: Any = None  # a `Placement`, if it may be a part of other memory
         self.subject = Array(self)
         self._order = order
@@ -173,6 +173,12 @@ def is_python_number(value: Any) -> bool:
     if isinstance(value, Scalar):
         return is_weak(value.tensor)
     return isinstance(value, int | float | complex) and not isinstance(value, np.generic)
+
+
+def python_class(value: Any) -> type:
+    if isinstance(value, Scalar):
+        return type(value.dtype.type().item()) if is_python_number(value) else value.dtype.type
+    return np.ndarray if isinstance(value, Array) else type(value)
 
 
 def is_symbolic(value: Any) -> bool:

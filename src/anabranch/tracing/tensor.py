@@ -36,7 +36,8 @@ class NeedsValue(UnsupportedError, TypeError):
     def __init__(self, value: Value, purpose: str) -> None:
         super().__init__(
             f"this {value.type} has no value until the compiled function runs, so Python cannot"
-            f" {purpose}. Compute it before the call, or use ab.callback."
+            f" {purpose}. Compute it before the call, name the arguments that it depends on in"
+            " static_argnames, or use ab.callback."
         )
         self.needs, self.is_named = [value], False
 

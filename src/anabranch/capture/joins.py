@@ -1,0 +1,31 @@
+"""`np.stack` and its kin, for a list whose length is known only at run time."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+
+from anabranch import arrays as xp
+from anabranch.arrays.effects import check_as
+from anabranch.capture.errors import Refusal, as_python
+from anabranch.tracing.shapes import sizes
+from anabranch.tracing.tensor import Tensor
+
+JOINS = np.stack, np.concatenate, np.vstack, np.hstack, np.column_stack, np.dstack, np.block
+
+
+def joined(fn: Any, rows: Tensor, axis: Any = 0) -> Tensor:
+    """`rows` are the list's items."""
+    count, *shape = sizes(rows)
+    check_as(ValueError, count > 0, "need at least one array to join")
+    if fn is np.stack or (fn is np.column_stack and len(shape) == 1):
+        return xp.moveaxis(rows, 0, axis if fn is np.stack else 1)
+    if fn in (np.dstack, np.block) or axis is None:
+        raise Refusal("this is not compiled for a list that grows. Use np.stack.")
+    if fn is not np.concatenate:
+        shape = [1] * ((1 if fn is np.hstack else 2) - len(shape)) + shape
+        axis = int(fn is not np.vstack and len(shape) > 1)
+    axis = as_python(range(len(shape)).__getitem__, axis)
+    rows = xp.moveaxis(xp.reshape(rows, (count, *shape)), 0, axis)
+    return xp.reshape(rows, (*shape[:axis], count * shape[axis], *shape[axis + 1 :]))

@@ -1,0 +1,36 @@
+"""The places in the user's code that make containers, where one of the prelude's may stand in."""
+
+from __future__ import annotations
+
+from collections import deque
+from collections.abc import Hashable
+from typing import Any
+
+from anabranch.capture.growth import GROWABLE, grows
+from anabranch.capture.heap import active
+from anabranch.capture.objects import born, contents
+from anabranch.capture.prelude import sequences, tables
+
+
+def made_at(site: Hashable, value: Any, since: int) -> Any:
+    """`value`, which an expression gave, or what stands in for it if it is a new container."""
+    store = active.heap.stores.get(id(value)) if type(value) in GROWABLE else None
+    if store is None or store.born < since or store.site is not None or store.links:
+        return value
+    store.site = site
+    if not grows(site):
+        return value
+    items = contents(value).items() if isinstance(value, dict) else contents(value)
+    return growing_like(site, value, born(list(items)))
+
+
+def growing_like(site: Hashable, model: Any, items: Any) -> Any:
+    """A container of the class of `model`. The items of a dict are pairs."""
+    made: Any
+    if isinstance(model, dict):
+        made = tables.Dict, (site, type(model), getattr(model, "default_factory", None))
+    elif isinstance(model, deque):
+        made = sequences.Deque, (site, model.maxlen)
+    else:
+        made = tables.Set if isinstance(model, set) else sequences.List, (site,)
+    return active.call(sequences.filled, (active.call(*made, {}), items), {})
