@@ -18,7 +18,7 @@ def flattened(value):
     if isinstance(value, np.random.Generator):
         return [value.bit_generator.state]
     if isinstance(value, dict):
-        return [dict, *flattened(list(value.items()))]
+        return [type(value), *flattened(list(value.items()))]
     if isinstance(value, list | tuple):
         return [type(value), len(value), *(leaf for item in value for leaf in flattened(item))]
     is_plain = (

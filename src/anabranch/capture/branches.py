@@ -12,6 +12,7 @@ from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 from anabranch.capture.errors import Refusal, Unreachable
+from anabranch.capture.growth import wish
 from anabranch.capture.heap import ABSENT, Place, Store, Unusable, active
 from anabranch.capture.layout import Layout, Mismatch, Path, widened
 from anabranch.capture.raising import stage_raise
@@ -199,6 +200,7 @@ class _Merger:
         added = [list(filter(is_new_key, end.path.changes)) for end in ends]
         for keys in added:
             if keys != added[0]:
+                wish(*(store for store, _ in (*keys, *added[0])))
                 raise Refusal(NEW_KEY.format((keys or added[0])[-1][1]))
 
     def template(self, place: Place, ends: list[_End]) -> Any:

@@ -16,6 +16,7 @@ from typing import Any
 from anabranch.capture.aliasing import pass_on
 from anabranch.capture.branches import NEW_KEY, RETURNED, is_new_key
 from anabranch.capture.errors import Retrace
+from anabranch.capture.growth import wish
 from anabranch.capture.heap import Checkpoint, LoopRecord, Place, Store, Unusable, active
 from anabranch.capture.layout import (
     Layout,
@@ -115,6 +116,7 @@ class Carrier:
         """The operands before the loop."""
         places = [place for place in self.layout.templates if place not in self.results]
         for place in filter(is_new_key, places):
+            wish(place[0])
             raise Unusable(NEW_KEY.format(place[1]), is_from_a_loop=True).refusal()
         return self.operands({place: active.heap.read(*place) for place in places})
 

@@ -158,8 +158,9 @@ class _Loop:
             except TooLong:
                 raise
             except Exception as error:
-                is_short = isinstance(self.length, int) and self.length <= SHORT
-                if not is_short:
+                if active.trace.outdated:
+                    raise Retrace(active.trace.outside) from None
+                if not isinstance(self.length, int) or self.length > SHORT:
                     grant(active.trace.wishes[wishes:])
                 if not trial.can_undo() or isinstance(error, Unfit):
                     raise

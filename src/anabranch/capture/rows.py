@@ -106,7 +106,9 @@ class Rows(Growing):
         if template is not item_type.template:
             item_type.template = template
             item_type.columns = [_without_sizes(each) for each in operands]
-            raise Retrace(active.trace.outside)
+            active.trace.outdated.add(item_type)
+        if item_type in active.trace.outdated:  # the trace goes on, to learn of other containers
+            return
         for store, _ in sources.values():
             aliasing.expect_no_write(store, active.trace.witness_for(item_type))
         pairs = zip(self._get("columns"), operands, strict=True)
@@ -115,6 +117,8 @@ class Rows(Growing):
 
     def fetch(self, index: Any) -> Any:
         item_type: ItemType = self._get("item_type")
+        if item_type in active.trace.outdated:
+            raise Retrace(active.trace.outside)
         if item_type.template is None:  # once something is stored, the call is traced again
             raise genuine(IndexError("this container is empty"), is_stated=True)
         pairs = zip(self._get("columns"), item_type.columns, strict=True)
@@ -137,7 +141,10 @@ class Rows(Growing):
             return self._call("at", as_python_number(index))
 
         def iterate() -> Iterator[Any]:
-            return map(item_at, range(known_count(length)))
+            index = 0
+            while index < known_count(self._get("length")):  # the loop may append
+                yield item_at(index)
+                index += 1
 
         return Items(length, lambda: item_at, iterate, (self,))
 

@@ -53,6 +53,7 @@ class Trace:
         # Stands for the arrays in the caller's lists, at `appended`, that callbacks append to.
         self.escaped, self.appended = new_witness(), list[Hashable]()
         self.wishes: list[Hashable] = []  # the sites of containers that might better grow
+        self.outdated: set[ItemType] = set()  # those that were widened, so that this trace is void
         self._witnesses: dict[ItemType, tuple[Store, str]] = {}
 
     def witness_for(self, item_type: ItemType) -> Store:
@@ -76,6 +77,8 @@ class Trace:
 
     def check(self) -> None:
         """What can be judged only once the whole call has been traced."""
+        if self.outdated:
+            raise Retrace(self.outside)
         for item_type, (witness, origin) in self._witnesses.items():
             if has_seen_a_write(witness):
                 raise Unfit(
@@ -151,6 +154,8 @@ class Attempt:
                 continue
             except Exception as error:
                 trace = self.trace
+                if trace is not None and trace.outdated:
+                    continue
                 is_refusal = isinstance(error, Refusal | NeedsValue) and trace is not None
                 if is_refusal and growth.grant(trace.wishes):  # type: ignore[union-attr]
                     continue

@@ -6,7 +6,7 @@ from collections import deque
 from collections.abc import Hashable
 from typing import Any
 
-from anabranch.capture.growth import GROWABLE, grows
+from anabranch.capture.growth import GROWABLE, grows, item_type_at
 from anabranch.capture.heap import active
 from anabranch.capture.objects import born, contents
 from anabranch.capture.prelude import sequences, tables
@@ -30,7 +30,9 @@ def growing_like(site: Hashable, model: Any, items: Any) -> Any:
     if isinstance(model, dict):
         made = tables.Dict, (site, type(model), getattr(model, "default_factory", None))
     elif isinstance(model, deque):
-        made = sequences.Deque, (site, model.maxlen)
+        made = sequences.Deque, (item_type_at(site, "items"), model.maxlen)
+    elif isinstance(model, set):
+        made = tables.Set, (site,)
     else:
-        made = tables.Set if isinstance(model, set) else sequences.List, (site,)
+        made = sequences.List, (item_type_at(site, "items"),)
     return active.call(sequences.filled, (active.call(*made, {}), items), {})

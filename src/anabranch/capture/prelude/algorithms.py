@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 
 from anabranch.capture.forking import present
+from anabranch.capture.prelude.sequences import listed
 from anabranch.support.errors import UnsupportedError
 
 
@@ -37,14 +38,15 @@ def _has_nan(key: Any) -> Any:
     return any(_has_nan(each) for each in key) if isinstance(key, tuple) else key != key
 
 
-def sorted_(iterable: Any, /, *, key: Any = None, reverse: bool = False) -> list[Any]:
+def sorted_(iterable: Any, /, *, key: Any = None, reverse: bool = False) -> Any:
     source = iterable.in_any_order() if hasattr(iterable, "in_any_order") and not key else iterable
-    items = [item for item in source]  # noqa: C416
+    items = listed(source)
     keys = items if key is None else [key(item) for item in items]
     for each in keys:
         if _has_nan(each):
             raise UnsupportedError("Python gives NaN no place in an order. Use np.sort.")
-    return [items[at] for at in _merge_order(keys, reverse)]
+    order = _merge_order(keys, reverse)
+    return items.taken(order) if hasattr(items, "taken") else [items[at] for at in order]
 
 
 def sum_(items: Any, start: Any) -> Any:

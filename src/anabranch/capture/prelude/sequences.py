@@ -3,18 +3,17 @@
 from __future__ import annotations
 
 import collections
-from collections.abc import Hashable
 from typing import Any
 
-from anabranch.capture.growth import item_type_at
+from anabranch.capture.growth import ItemType
 from anabranch.capture.rows import Rows
 
 
 class _Sequence(Rows):
     __hash__ = None  # type: ignore[assignment]
 
-    def __init__(self, site: Hashable, part: str = "items") -> None:
-        self.item_type = item_type_at(site, part)
+    def __init__(self, item_type: ItemType) -> None:
+        self.item_type = item_type
         self.columns = self.no_columns()
         self.length = 0
 
@@ -90,9 +89,15 @@ class List(_Sequence):
         first, last = (low, high) if step > 0 else (high, low)
         return range(bound(key.start, first), bound(key.stop, last), step)
 
+    def taken(self, places: Any) -> List:
+        found = List(self.item_type)
+        for at in places:
+            found.append(self.fetch(at))
+        return found
+
     def __getitem__(self, key: Any) -> Any:
         if isinstance(key, slice):
-            return [self.fetch(at) for at in self._places(key)]
+            return self.taken(self._places(key))
         return self.fetch(self.checked(key))
 
     def __setitem__(self, key: Any, item: Any) -> None:
@@ -102,16 +107,20 @@ class List(_Sequence):
         self.pop(key)
 
     def __add__(self, other: Any) -> Any:
-        return joined(self, other) if isinstance(other, list) else NotImplemented
+        return filled(self.copy(), other) if isinstance(other, list) else NotImplemented
 
     def __radd__(self, other: Any) -> Any:
-        return joined(other, self) if isinstance(other, list) else NotImplemented
+        if not isinstance(other, list):
+            return NotImplemented
+        return filled(filled(List(self.item_type), other), self)
 
     def __mul__(self, count: Any) -> Any:
         return repeated(self, count)
 
-    def copy(self) -> list[Any]:
-        return listed(self)
+    def copy(self) -> List:
+        found = List(self.item_type)
+        found.columns, found.length = self.columns, self.length
+        return found
 
     def pop(self, index: Any = None) -> Any:
         if index is None:
@@ -150,8 +159,8 @@ class Deque(_Sequence):
 
     kind = collections.deque
 
-    def __init__(self, site: Hashable, maxlen: int | None) -> None:
-        _Sequence.__init__(self, site)
+    def __init__(self, item_type: ItemType, maxlen: int | None) -> None:
+        _Sequence.__init__(self, item_type)
         self.maxlen, self.head, self.capacity = maxlen, 0, 8
 
     @staticmethod
@@ -202,15 +211,10 @@ class Deque(_Sequence):
         return item
 
 
-def listed(items: Any) -> list[Any]:
+def listed(items: Any) -> Any:
+    if hasattr(items, "taken"):
+        return items.copy()
     return [item for item in items]  # noqa: C416
-
-
-def joined(first: Any, second: Any) -> list[Any]:
-    found = listed(first)
-    for item in second:
-        found.append(item)
-    return found
 
 
 def repeated(items: Any, count: Any) -> list[Any]:

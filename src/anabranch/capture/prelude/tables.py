@@ -11,7 +11,7 @@ from typing import Any
 
 import numpy as np
 
-from anabranch.capture.growth import refuse_to_list
+from anabranch.capture.growth import item_type_at, refuse_to_list
 from anabranch.capture.prelude.sequences import List
 from anabranch.capture.rows import Growing, hash_of
 
@@ -20,8 +20,9 @@ class _Table(Growing):
     __hash__ = None  # type: ignore[assignment]
 
     def __init__(self, site: Hashable) -> None:
-        self.entries, self.held = List(site, "keys"), List(site, "values")
-        self.is_live = List(site, "liveness")
+        self.entries = List(item_type_at(site, "keys"))
+        self.held = List(item_type_at(site, "values"))
+        self.is_live = List(item_type_at(site, "liveness"))
         self.slots, self.size = np.full(8, -1), 0
 
     def _slot(self, key: Any) -> int:
@@ -44,7 +45,7 @@ class _Table(Growing):
         self.slots[slot] = len(self.entries)
         self.entries.append(key)
         self.held.append(value)
-        self.is_live.append(True)
+        self.is_live.append(1)
         self.size += 1
         if 2 * len(self.entries) > len(self.slots):
             self._rebuild()
@@ -59,17 +60,21 @@ class _Table(Growing):
                 key = self.entries.fetch(entry)
                 self.entries.store(kept, key)
                 self.held.store(kept, self.held.fetch(entry))
-                self.is_live.store(kept, True)
+                self.is_live.store(kept, 1)
                 self.slots[self._slot(key)] = kept
                 kept += 1
         self.entries.length = self.held.length = self.is_live.length = kept
 
     def _drop(self, entry: int) -> None:
-        self.is_live.store(entry, False)
+        self.is_live.store(entry, 0)
         self.size -= 1
 
     def _live(self, column: List) -> Any:
-        return [column.fetch(at) for at in range(len(column)) if self.is_live.fetch(at)]
+        found = List(column.item_type)
+        for entry in range(len(column)):
+            if self.is_live.fetch(entry):
+                found.append(column.fetch(entry))
+        return found
 
     def __len__(self) -> int:
         return self.size
@@ -108,13 +113,13 @@ class Dict(_Table):
         return (self.is_live,)
 
     def keys(self) -> Any:
-        return self
+        return _Keys(self)
 
     def values(self) -> Any:
-        return _View(self, has_keys=False)
+        return _Values(self)
 
     def items(self) -> Any:
-        return _View(self, has_keys=True)
+        return _Items(self)
 
     def __getitem__(self, key: Any) -> Any:
         if self.kind is collections.Counter:
@@ -156,25 +161,46 @@ class Dict(_Table):
             self._put(key, value)
 
 
-class _View(Growing):
+class _Keys(Growing):
     kind = object
+    __hash__ = None  # type: ignore[assignment]
 
-    def __init__(self, table: Dict, has_keys: bool) -> None:
-        self.table, self.has_keys = table, has_keys
+    def __init__(self, table: Dict) -> None:
+        self.table = table
 
     def __len__(self) -> int:
         return self.table.size
 
+    def __contains__(self, key: Any) -> bool:
+        return key in self.table
+
+    def __eq__(self, other: Any) -> Any:
+        refuse_to_list("compared")
+
     def snapshot(self) -> Any:
-        table = self.table
-        values = table._live(table.held)
-        return zip(table._live(table.entries), values, strict=False) if self.has_keys else values
+        return self.table.snapshot()
+
+    def watched(self) -> tuple[Any, ...]:
+        return self.table.watched()
+
+    def parts(self) -> tuple[Any, ...]:
+        refuse_to_list("returned as a view")
+
+
+class _Values(_Keys):
+    def __contains__(self, wanted: Any) -> bool:
+        return any(item == wanted for item in self.snapshot())
+
+    def snapshot(self) -> Any:
+        return self.table._live(self.table.held)
 
     def watched(self) -> tuple[Any, ...]:
         return self.table.is_live, self.table.held
 
-    def parts(self) -> tuple[Any, ...]:
-        refuse_to_list("returned")
+
+class _Items(_Values):
+    def snapshot(self) -> Any:
+        return zip(self.table.snapshot(), _Values.snapshot(self), strict=False)
 
 
 class Set(_Table):
