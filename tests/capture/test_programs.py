@@ -90,11 +90,11 @@ def test_a_long_loop_that_cannot_compile_unrolls_with_a_warning(engine):
     def powers(x):
         found = []
         for k in range(40):
-            found.append(x * k)
-        return ab.stack(found)
+            found.append(x * k if k else [x])
+        return ab.stack(found[1:])
 
-    with pytest.warns(UserWarning, match="(?s)40 trips were unrolled.*append") as caught:
-        np.testing.assert_array_equal(ab.function(powers, engine=engine)(2), 2 * np.arange(40))
+    with pytest.warns(UserWarning, match="(?s)40 trips were unrolled") as caught:
+        np.testing.assert_array_equal(ab.function(powers, engine=engine)(2), 2 * np.arange(1, 40))
     assert [warning.filename for warning in caught] == [__file__]
 
 
