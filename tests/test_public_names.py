@@ -21,7 +21,7 @@ MODULES = {
         asin asinh astype atan atan2 atanh bitwise_and bitwise_invert bitwise_left_shift bitwise_or
         bitwise_right_shift bitwise_xor bool broadcast_arrays broadcast_shapes broadcast_to can_cast
         callback case ceil check checkpoint clip collective concat cond conj constant copysign cos
-        cosh implicit
+        cosh implicit complex64 complex128 fft float16
         count_nonzero cumulative_prod cumulative_sum custom_jvp custom_vjp dataflow device devices
         diff divide dynamic_slice dynamic_update_slice e einsum empty empty_like equal erf erfc
         execute_fn_for_device exp expand_dims expm1 export eye finfo flip float32 float64 floor
@@ -46,6 +46,9 @@ MODULES = {
         matrix_transpose norm outer slice_in_minor_dims slogdet solve tensordot trace
         transpose_in_minor_dims triangular_solve update_slice update_slice_in_minor_dims vecdot
         vector_norm eigh eigvalsh expm lstsq matrix_rank pinv qr svd svdvals
+    """,
+    ab.fft: """
+        fft fftfreq fftn fftshift hfft ifft ifftn ifftshift ihfft irfft irfftn rfft rfftfreq rfftn
     """,
     ab.random: """
         bernoulli beta categorical choice exponential fold_in gamma key multivariate_normal normal
