@@ -3,18 +3,20 @@
 The rule throughout: the result is what Python would give, or a refusal that names the line.
 
     source, syntax, frames                      a function's tree, its names and its variables
-    expressions, statements, patterns,          the interpreter
-      generators, sourceless, calls
+    expressions, statements, patterns, calls,   the interpreter
+      comprehensions, generators, sourceless
     heap, objects, values, views, elements      objects and arrays, with a journal of writes
-    operators, attributes, containers,          what Python's operations do to them
-      protocols, methods, iterables
-    layout, branches, carrying, loops,          how paths meet, and which objects are then one
-      aliasing, forms
-    recursion                                   functions that call themselves
-    outside, overlays, guards                   what the call reads from outside, and assumes of it
-    recipes, outcome                            what it returns, and leaves there
-    libraries, library_calls, numpy_calls,      calls of code that is not the user's
-      substitutes, enclosures
+    operators, attributes, containers, methods, what Python's operations do to them
+      protocols, iterables, products
+    parts, templates, layout, aliasing,         how paths meet, and which objects are then one
+      placements, unions, forking
+    branches, loops, staged_loops, carrying,    control flow
+      forms, recursion
+    growth, sites, rows, joins, prelude         containers whose size is known only at run time
+    outside, overlays, guards, arguments, reach what the call reads from outside, and assumes of it
+    recipes, packer, outcome                    what it returns, and leaves there
+    libraries, library_calls, numpy_*, sparse,  calls of code that is not the user's
+      numba_calls, substitutes, folds, enclosures
     effects, text, raising, errors, tracebacks  prints, strings and errors
     constants, session                          tracing again with more known
 """

@@ -14,9 +14,11 @@ from typing import Any, NamedTuple
 from anabranch.capture.errors import Refusal, Unreachable
 from anabranch.capture.growth import wish
 from anabranch.capture.heap import ABSENT, Place, Store, Unusable, active
-from anabranch.capture.layout import Layout, Mismatch, Path, widened
+from anabranch.capture.layout import Layout
+from anabranch.capture.parts import Mismatch, Path
 from anabranch.capture.raising import stage_raise
 from anabranch.capture.syntax import Live, Way
+from anabranch.capture.templates import widened
 from anabranch.ir.types import BOOL
 from anabranch.primitives import elementwise
 from anabranch.tracing.scopes import UNSET, Scope, bind, context, current_origin
@@ -40,7 +42,9 @@ class Liveness(NamedTuple):
 
     def wants(self, place: Place, ways: Iterable[Way]) -> bool:
         store, name = place
-        if store is not self.frame or name in self.frame.names.shared:
+        if store is not self.frame:
+            return True
+        if name in self.frame.names.shared:
             return True
         return any(way not in self.live or name in self.live[way] for way in ways)
 
@@ -170,7 +174,7 @@ class _Merger:
         self.layout = Layout()
 
     def reconcile(self, scopes: list[Scope], found: list[Any]) -> list[Any]:
-        ends = [_End(at, scopes[at], *each, {}) for at, each in enumerate(found) if each]
+        ends = [_End(at, scopes[at], x[0], x[1], {}) for at, x in enumerate(found) if x]
         self.ways = list(dict.fromkeys(way for end in ends for way in end.outcome.flags))
         self.check_new_keys(ends)
         for place in [

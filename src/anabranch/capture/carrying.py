@@ -18,17 +18,9 @@ from anabranch.capture.branches import NEW_KEY, RETURNED, is_new_key
 from anabranch.capture.errors import Retrace
 from anabranch.capture.growth import wish
 from anabranch.capture.heap import Checkpoint, LoopRecord, Place, Store, Unusable, active
-from anabranch.capture.layout import (
-    Layout,
-    Leaf,
-    Mismatch,
-    Node,
-    Path,
-    Template,
-    is_union,
-    opened,
-    widened,
-)
+from anabranch.capture.layout import Layout
+from anabranch.capture.parts import Mismatch, Path
+from anabranch.capture.templates import Leaf, Node, Template, is_union, opened, widened
 from anabranch.capture.unions import Union
 from anabranch.tracing.scopes import Scope, current_origin
 
@@ -107,7 +99,8 @@ class Carrier:
             if isinstance(template, _Failed) and self.is_recalled:
                 self.layout.templates, self.is_recalled = dict(self.guesses), False
                 raise Retrace(self)
-            is_shared = place[0] is self.frame and place[1] in self.frame.names.shared
+            names = self.frame.names.shared if self.frame else ()
+            is_shared = place[0] is self.frame and place[1] in names
             if isinstance(template, _Failed) and not is_shared:
                 raise template.refusal()
         self.layout.templates |= templates
@@ -155,7 +148,7 @@ class Carrier:
         templates = self.layout.templates
         if changed := self._changes(values):
             # Weak numbers settle first: what was computed from their passing dtypes means nothing.
-            settling = {
+            settling: dict[Place, Template] = {
                 place: new
                 for place, new in changed.items()
                 if not isinstance(new, Unusable)

@@ -27,7 +27,7 @@ from anabranch.capture.libraries import (
     is_numeric,
     is_ours,
 )
-from anabranch.capture.numpy_calls import on_known_values
+from anabranch.capture.numpy_values import on_known_values
 from anabranch.capture.objects import born, contents, inside, is_opaque, lift, lower, store_of
 from anabranch.capture.operators import contains, key_of
 from anabranch.capture.protocols import special_method, truth

@@ -23,8 +23,9 @@ from anabranch.capture.iterables import Items, items_of, iterate
 from anabranch.capture.libraries import is_library, is_plain_class, module_of, name_of
 from anabranch.capture.objects import arrays_in, born, inside, is_mutable, store_of
 from anabranch.capture.overlays import SequenceCopy
+from anabranch.capture.packer import Packer
 from anabranch.capture.reach import Reach
-from anabranch.capture.recipes import Late, Packer, Recipe, Run, Use
+from anabranch.capture.recipes import Late, Recipe, Run, Use
 from anabranch.capture.text import Text, formatted, joined
 from anabranch.capture.values import Array, Scalar, as_python_number
 from anabranch.ir.primitive import locate
@@ -102,7 +103,8 @@ def enclosing(fn: Any) -> tuple[Callable[[Any, Any], Any], list[Any]]:
 def _reach_of(fn: Any, origin: str) -> Reach:
     """It starts from the caller's own objects, where the trace holds copies."""
     outside, names = active.trace.outside, set()
-    roots, pending, seen = [], [fn], set()
+    roots: list[Any] = []
+    pending, seen = [fn], set()
     while pending:
         if id(item := pending.pop()) in seen:
             continue

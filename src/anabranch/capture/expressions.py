@@ -34,12 +34,12 @@ from anabranch.tracing.tensor import NeedsValue, is_weak, value_of
 
 _o = operator
 OPERATORS: dict[type, Callable[..., Any]] = {
-    **{ast.Add: _o.add, ast.Sub: _o.sub, ast.Mult: _o.mul, ast.Div: _o.truediv, ast.Mod: _o.mod},
-    **{ast.FloorDiv: _o.floordiv, ast.Pow: _o.pow, ast.MatMult: _o.matmul, ast.BitOr: _o.or_},
-    **{ast.LShift: _o.lshift, ast.RShift: _o.rshift, ast.BitAnd: _o.and_, ast.BitXor: _o.xor},
-    **{ast.Eq: _o.eq, ast.NotEq: _o.ne, ast.Lt: _o.lt, ast.LtE: _o.le, ast.Gt: _o.gt},
-    **{ast.GtE: _o.ge, ast.USub: _o.neg, ast.UAdd: _o.pos, ast.Invert: _o.invert},
-}
+    ast.Add: _o.add, ast.Sub: _o.sub, ast.Mult: _o.mul, ast.Div: _o.truediv, ast.Mod: _o.mod,
+    ast.FloorDiv: _o.floordiv, ast.Pow: _o.pow, ast.MatMult: _o.matmul, ast.BitOr: _o.or_,
+    ast.LShift: _o.lshift, ast.RShift: _o.rshift, ast.BitAnd: _o.and_, ast.BitXor: _o.xor,
+    ast.Eq: _o.eq, ast.NotEq: _o.ne, ast.Lt: _o.lt, ast.LtE: _o.le, ast.Gt: _o.gt,
+    ast.GtE: _o.ge, ast.USub: _o.neg, ast.UAdd: _o.pos, ast.Invert: _o.invert,
+}  # fmt: skip
 _MAKERS = {ast.List, ast.ListComp, ast.Set, ast.SetComp, ast.Dict, ast.DictComp}
 _MAKE_CONTAINERS = {"list", "sorted", "copy", "set", "dict", "deque", "defaultdict", "Counter"}
 _CONVERSIONS = {ord("s"): str, ord("r"): repr, ord("a"): ascii}
@@ -317,7 +317,7 @@ def _known_collection(node: Any, found: list[Any]) -> Any:
 _RULES: dict[type, Callable[[Frame, Any], Any]] = {
     ast.Constant: lambda frame, node: node.value,
     ast.Name: _name,
-    ast.Attribute: lambda f, n: _attribute(*_operands(f, n, n.value), n.attr),
+    ast.Attribute: lambda f, n: _attribute(_operands(f, n, n.value)[0], n.attr),
     ast.Subscript: _subscript,
     ast.Slice: _slice,
     ast.BinOp: _binary,

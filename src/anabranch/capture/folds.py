@@ -69,7 +69,7 @@ def _any(name: str, items: Any) -> Any:
 
 def _extreme(name: str, *args: Any, key: Any = None, default: Any = ABSENT) -> Any:
     """As in Python, the first of equals wins, and so does a NaN that comes first."""
-    source = args[0] if len(args) == 1 else args
+    source: Any = args[0] if len(args) == 1 else args
     if isinstance(source, Operators) and key is None and source.ndim == 1:
         if default is not ABSENT:
             return choose(truth(length(source)), lambda: _extreme(name, source), lambda: default)

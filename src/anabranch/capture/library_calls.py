@@ -55,7 +55,7 @@ _READ_ONLY_METHODS = {
 _COMPARING = {"count", "index", "remove", "sort", "sorted", "set", "dict", "frozenset", "add"}
 _KEEPING = "append", "appendleft"
 _HOLD_FUNCTIONS = {"partial", "wraps", "update_wrapper", "property", "staticmethod", "classmethod"}
-_ITEM_METHODS = {"get": containers.get, "setdefault": containers.setdefault}
+_ITEM_METHODS: dict[str, Any] = {"get": containers.get, "setdefault": containers.setdefault}
 _ITEM_METHODS |= {"__getitem__": containers.get_item, "__setitem__": containers.set_item}
 
 

@@ -16,56 +16,42 @@ from typing import Any
 
 from anabranch.capture.branches import (
     ONWARD,
-    RETURNED,
     Block,
     Exit,
     Liveness,
-    either,
     if_,
     negated,
     rename,
     then,
 )
-from anabranch.capture.carrying import Carrier
-from anabranch.capture.constants import overflows_by_itself
-from anabranch.capture.errors import Refusal, Retrace, TooLong, Unreachable
+from anabranch.capture.errors import Refusal, Retrace, TooLong
 from anabranch.capture.frames import Frame
 from anabranch.capture.growth import Unfit, grant
-from anabranch.capture.heap import ABSENT, Unusable, active
+from anabranch.capture.heap import Unusable, active
 from anabranch.capture.iterables import items_of, iterate, table_of
-from anabranch.capture.objects import is_mutable, store_of
-from anabranch.capture.raising import stage_raise
+from anabranch.capture.objects import store_of
+from anabranch.capture.staged_loops import PLAIN_TRIPS, SHORT, StagedLoop, current_scope
 from anabranch.capture.syntax import Way
-from anabranch.capture.values import Array, Scalar
 from anabranch.ir.graph import Region
 from anabranch.ir.regions import UNBOUNDED
-from anabranch.tracing.scopes import Scope, context, unwrap
-from anabranch.tracing.staging import stage_loop
+from anabranch.tracing.scopes import context, unwrap
 from anabranch.tracing.tensor import NeedsValue, Tensor
 
-SHORT = 32  # trips, of a loop that may be unrolled without a warning
 _SHORT_LOOP_OPS = 128
-_PLAIN_TRIPS = 1_100  # 2**k is a finite float for no more than these
 _MOST_UNROLLED = 10_000
 _DONE = Exit({Way.DONE: True})
-_JUMPS = (Way.BREAK, Way.RETURN)
-
-
-def _scope() -> Scope:
-    assert context.scope is not None
-    return context.scope
 
 
 class Trial:
     """A point in the trace and in the heap that can be gone back to."""
 
     def __init__(self) -> None:
-        self.mark, self.since = _scope().mark(), active.heap.checkpoint()
+        self.mark, self.since = current_scope().mark(), active.heap.checkpoint()
         self.advanced, self.trips = len(active.heap.irreversible), active.trace.trips
         self.counted, self.ops = self.mark[0], 0
 
     def staged(self) -> int:
-        nodes = _scope().nodes
+        nodes = current_scope().nodes
         self.ops += sum(1 for _ in Region((), nodes[self.counted :], ()).walk())
         self.counted = len(nodes)
         return self.ops
@@ -75,7 +61,7 @@ class Trial:
 
     def undo(self) -> None:
         active.heap.undo(self.since)
-        _scope().rewind(self.mark)
+        current_scope().rewind(self.mark)
 
 
 class _Loop:
@@ -128,7 +114,7 @@ class _Loop:
         if self.can_unroll(first):
             if self.node in trace.outside.lessons.fixed:
                 return self.unroll_all(first, None)
-            if plan not in trace.compiled_loops and (plan[1] or 0) <= _PLAIN_TRIPS:
+            if plan not in trace.compiled_loops and (plan[1] or 0) <= PLAIN_TRIPS:
                 trial = Trial()
                 state = self.unroll(first, lambda state: self.is_over_budget(state, trial))
                 if Way.ON not in state.flags:
@@ -142,10 +128,10 @@ class _Loop:
         return outcome
 
     def is_over_budget(self, state: Exit, trial: Trial) -> bool:
-        if not self.can_unroll(state) or active.trace.trips - trial.trips > 2 * _PLAIN_TRIPS:
+        if not self.can_unroll(state) or active.trace.trips - trial.trips > 2 * PLAIN_TRIPS:
             return True
         if not (ops := trial.staged()):
-            return self.trips > _PLAIN_TRIPS
+            return self.trips > PLAIN_TRIPS
         total = max(self.trips, self.length or 0)
         return total > SHORT or (total > 1 and ops * total > _SHORT_LOOP_OPS * self.trips)
 
@@ -238,8 +224,14 @@ class While(_Loop):
 
     def compile(self, state: Exit) -> Exit:
         if state.flags.keys() <= {Way.ON, Way.DONE}:
-            return _Staged(self, self.step, UNBOUNDED, state.flags[Way.ON]).stage()
-        return then(state, _Staged(self, self.step, UNBOUNDED, True).stage, self.liveness)
+            return StagedLoop(
+                self.frame, self.node, self.trips > 0, self.step, UNBOUNDED, state.flags[Way.ON]
+            ).stage()
+        return then(
+            state,
+            StagedLoop(self.frame, self.node, self.trips > 0, self.step, UNBOUNDED, True).stage,
+            self.liveness,
+        )
 
     def can_unroll(self, state: Exit) -> bool:
         return len(state.flags) == 1
@@ -262,7 +254,7 @@ class For(_Loop):
     def quiet_trips(self) -> int:
         """Nothing else could be done with a list of Python's objects."""
         lists = self.items.lists if self.items else ()
-        return _PLAIN_TRIPS if any(_has_no_table(x) for x in lists) else SHORT
+        return PLAIN_TRIPS if any(_has_no_table(x) for x in lists) else SHORT
 
     def drive(self, first: Exit) -> Exit:
         if self.items is not None:
@@ -297,7 +289,7 @@ class For(_Loop):
         trial, is_guarded = Trial() if len(state.flags) > 1 else None, self.items is None
         found = list(itertools.islice(self.iterator, 1))
         if trial and is_guarded:
-            has_effects = any(node.has_effects for node in _scope().nodes[trial.mark[0] :])
+            has_effects = any(node.has_effects for node in current_scope().nodes[trial.mark[0] :])
             places = active.heap.changes(trial.since)
             if has_effects or any(not getattr(store, "is_suspended", False) for store, _ in places):
                 raise Refusal("a loop that a run-time test ends cannot go over this generator.")
@@ -333,7 +325,14 @@ class For(_Loop):
                 return outcome
 
             is_safe = isinstance(count, int) or not first
-            return _Staged(self, step, count if is_safe else count * (count > 0), None).stage()
+            return StagedLoop(
+                self.frame,
+                self.node,
+                self.trips > 0,
+                step,
+                count if is_safe else count * (count > 0),
+                None,
+            ).stage()
 
         return then(state, stage, self.liveness)
 
@@ -345,96 +344,3 @@ class For(_Loop):
 
 def _has_no_table(items: Any) -> bool:
     return type(items) is list and bool(items) and table_of(items) is None
-
-
-class _Staged:
-    """`step(index)` traces one trip, whose way out is ON if the loop goes on, count allowing."""
-
-    def __init__(self, loop: _Loop, step: Callable[[Tensor], Exit], count: Any, go: Any) -> None:
-        self.frame, self.node, self.liveness = loop.frame, loop.node, loop.liveness
-        self.step, self.count, self.go, self.is_peeled = step, count, go, loop.trips > 0
-        self.is_tested = go is not None or self.node.may_leave
-        self.makes_a_trip = isinstance(count, int) if go is None else go is True
-        self.own = self.is_tested + 2 * self.node.may_leave
-
-    def stage(self) -> Exit:
-        """Gives the ways DONE, BREAK and RETURN, and leaves the heap as the loop does."""
-        context.origin = self.node.origin
-        self.carrier = carrier = Carrier(self.node, active.heap.checkpoint(), _scope(), self.frame)
-        carrier.is_peeled = self.is_peeled
-        self.guess()
-        mark = _scope().mark()
-        while True:
-            try:
-                flags = [True if self.go is None else self.go] * self.is_tested
-                initial = [*flags, *[False, False] * self.node.may_leave, *carrier.initial()]
-                outputs = stage_loop(
-                    self.count, initial, self.body, tested=self.is_tested, site=self.node
-                )
-                break
-            except Retrace as retrace:
-                if retrace.owner is not carrier:
-                    raise
-                _scope().rewind(mark)
-                context.origin = self.node.origin
-        loop = next(node for node in reversed(_scope().nodes) if node.regions)
-        active.trace.loop_sites[loop] = self.node
-        is_short = isinstance(self.count, int) and self.count <= _PLAIN_TRIPS
-        if is_short and not self.is_tested and overflows_by_itself(loop):
-            raise Refusal("one of its integers outgrows 64 bits. Compute it in floats.")
-        return self.deliver(outputs)
-
-    def guess(self) -> None:
-        frame, node, carrier = self.frame, self.node, self.carrier
-        after = self.liveness.live
-        for name in sorted(node.assigned & frame.names.locals):
-            place, value = (frame, name), frame.get(name)
-            is_read_first = name in node.body_live or name in frame.names.shared
-            if not is_read_first and (self.makes_a_trip or name not in after[Way.DONE]):
-                carrier.results.add(place)
-            elif value is ABSENT or isinstance(value, Unusable):
-                continue
-            elif (
-                name in node.rebound
-                or isinstance(value, int | float | complex | Scalar)
-                or not (isinstance(value, Array) or is_mutable(value))
-            ):
-                carrier.expect(place)
-        carrier.recall()
-
-    def body(self, index: Tensor, params: list[Any]) -> list[Any]:
-        carrier, heap, trace = self.carrier, active.heap, active.trace
-        is_short = isinstance(self.count, int) and self.count <= SHORT
-        trace.short_indices += [unwrap(index)] * is_short
-        with carrier.trip(params[self.own :]):
-            try:
-                self.outcome = self.step(index)
-            except BaseException as error:
-                if not stage_raise(error):
-                    raise
-                self.outcome = Exit({})
-                return params
-            finally:
-                context.origin = self.node.origin
-            flags = self.outcome.flags
-            places = [*heap.changes(carrier.since), *carrier.layout.templates]
-            wanted = [p for p in places if p is not RETURNED and self.liveness.wants(p, flags)]
-            values = {place: heap.read(*place) for place in wanted}
-            if Way.RETURN in flags:
-                values[RETURNED] = self.outcome.value
-            nexts = [flags.get(Way.ON, False)] * self.is_tested
-            nexts += [flags.get(way, False) for way in _JUMPS] * self.node.may_leave
-            return nexts + carrier.following(values)
-
-    def deliver(self, outputs: list[Any]) -> Exit:
-        found = self.outcome.flags
-        if not found and self.makes_a_trip:
-            raise Unreachable(_scope())
-        jumps = dict(zip(_JUMPS, outputs[self.is_tested : self.own], strict=False))
-        result = self.carrier.finish(outputs[self.own :])
-        flags: dict[Way, Any] = {way: jumps[way] for way in _JUMPS if way in found}
-        runs_out = Way.DONE in found or (Way.ON in found and self.count is not UNBOUNDED)
-        # An endless loop has no way out, but what follows it is traced all the same.
-        if runs_out or not self.makes_a_trip or not flags:
-            flags[Way.DONE] = negated(either(flags.values())) if flags else True
-        return Exit(flags if len(flags) > 1 else dict.fromkeys(flags, True), result)

@@ -18,10 +18,10 @@ from anabranch.capture.constants import concrete
 from anabranch.capture.errors import Refusal, genuine
 from anabranch.capture.heap import active
 from anabranch.capture.iterables import Items, items_of, iterate, known_count
-from anabranch.capture.layout import CHOSEN_VARIABLE
 from anabranch.capture.numpy_calls import call_method, call_numpy
 from anabranch.capture.objects import born, lift, lower, target_of
 from anabranch.capture.protocols import length, truth
+from anabranch.capture.templates import CHOSEN_VARIABLE
 from anabranch.capture.values import Array, Scalar, Traced, as_python_number, is_python_number
 from anabranch.capture.views import Reshape
 from anabranch.tracing.operators import Operators, methods_of
@@ -102,7 +102,11 @@ class _Methods(Traced):
             return _rounding(xp.round)(self)
         if is_python_number(self) and isinstance(digits, int) and 0 <= digits <= _EXACT_TENS:
             is_whole = self.dtype.kind != "f"
-            return +self if is_whole else Scalar(_to_decimals(to_tensor(self), 10.0**digits))
+            return (
+                operators.unary(operator.pos, self)
+                if is_whole
+                else Scalar(_to_decimals(to_tensor(self), 10.0**digits))
+            )
         if is_python_number(self):
             return round(self.known("round it to decimal places, as np.round could"), digits)
         return call_numpy(np.round, (self, digits), {})
@@ -227,7 +231,7 @@ class _Methods(Traced):
 
     def conjugate(self) -> Any:
         if is_python_number(self):
-            return as_python_number(xp.conj(+to_tensor(self)))
+            return as_python_number(xp.conj(to_tensor(operators.unary(operator.pos, self))))
         return call_method("conjugate", self)
 
     def is_integer(self) -> Any:
@@ -245,7 +249,7 @@ def _install_operator(op: Callable[..., Any]) -> None:
     if operators.UFUNCS[op].nin == 1:
         members[name] = lambda a: operators.unary(op, a)
     elif name not in operators.MIRRORED:
-        members[f"r{name}"] = lambda a, b: operators.binary(op, *_own((b,)), a)
+        members[f"r{name}"] = lambda a, b: operators.binary(op, _own((b,))[0], a)
         members[f"i{name}"] = lambda a, b: operators.in_place(op, a, *_own((b,)))
     for each, member in members.items():
         setattr(Traced, f"__{each}__", member)

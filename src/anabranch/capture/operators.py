@@ -21,7 +21,7 @@ from anabranch.capture.errors import Refusal, as_python, genuine
 from anabranch.capture.heap import ABSENT, OUTSIDE, PARTLY, active
 from anabranch.capture.iterables import Range, iterate, known_count
 from anabranch.capture.libraries import CONSTANTS, CONTAINERS, is_plain_class, is_sparse
-from anabranch.capture.numpy_calls import on_known_values, order_like
+from anabranch.capture.numpy_values import on_known_values, order_like
 from anabranch.capture.objects import (
     born,
     contents,

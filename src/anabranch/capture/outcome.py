@@ -8,7 +8,8 @@ from typing import Any, NamedTuple
 
 from anabranch.capture.heap import ABSENT, SPOILT, Maybe, active, refill, usable
 from anabranch.capture.overlays import Copy, Setter
-from anabranch.capture.recipes import Constant, Packer, Recipe, Run, Use
+from anabranch.capture.packer import Packer
+from anabranch.capture.recipes import Constant, Recipe, Run, Use
 from anabranch.capture.values import ELEMENTS, Buffer
 from anabranch.tracing.tensor import Tensor
 

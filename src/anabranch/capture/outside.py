@@ -83,8 +83,8 @@ class Outside:
         return self.registers[source.register]
 
     def load(self, op: Op, source: Source, operand: Any = None) -> Source:
-        label = id(operand) if op is Op.CONSTANT else (type(operand), operand)
-        key = op, source.register, label
+        label: Any = id(operand) if op is Op.CONSTANT else (type(operand), operand)
+        key: Any = op, source.register, label
         if key not in self._loaded:
             self.guards.append(Guard(op, source.register, operand))
             holder = None if op is Op.CONSTANT else self.value(source)
@@ -135,7 +135,8 @@ class Outside:
         return at
 
     def _hidden_parameter(self, source: Source) -> Tensor:
-        dtype, shape, weak = kind = array_kind(self.value(source))
+        kind: Any = array_kind(self.value(source))
+        dtype, shape, weak = kind
         self.check(Op.KIND, source, kind)
         parameter = from_value(self.root.parameter(TensorType(dtype, shape)), weak)
         self.fixable[value_of(parameter)] = source.path

@@ -79,7 +79,7 @@ def _matches(frame: Frame, pattern: Any, subject: Any) -> Any:
             inner = getattr(pattern, "pattern", None)
             holds = inner is None or _matches(frame, inner, subject)
             if pattern.name and holds is not False:
-                if_(holds, lambda: set_name(frame, pattern.name, subject), nothing)
+                if_(holds, functools.partial(set_name, frame, pattern.name, subject), nothing)
             return holds
         case ast.MatchSequence():
             return (is_tuple(subject) or type(subject) in (list, range)) and _sequence(

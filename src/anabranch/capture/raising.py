@@ -13,7 +13,8 @@ from typing import Any
 from anabranch.arrays.callbacks import stage_callback
 from anabranch.arrays.effects import check_as
 from anabranch.capture.errors import Refusal, Unreachable, raised_here, unmark
-from anabranch.capture.recipes import Packer, Run, Use
+from anabranch.capture.packer import Packer
+from anabranch.capture.recipes import Run, Use
 from anabranch.capture.text import Text, formatted
 from anabranch.ir.graph import Node, Region
 from anabranch.ir.primitive import Primitive, has_unknown_sizes, locate

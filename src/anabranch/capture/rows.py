@@ -21,12 +21,15 @@ from anabranch.capture.errors import Refusal, Retrace, genuine
 from anabranch.capture.growth import ItemType, Unfit
 from anabranch.capture.heap import active, usable
 from anabranch.capture.iterables import Items, items_of, known_count
-from anabranch.capture.layout import Layout, Mismatch, Path, widened
+from anabranch.capture.layout import Layout
 from anabranch.capture.objects import inside, lower_data, store_of
-from anabranch.capture.recipes import Late, Number, Packer, Recipe, Run, Use
+from anabranch.capture.packer import Packer
+from anabranch.capture.parts import Mismatch, Path
+from anabranch.capture.recipes import Late, Number, Recipe, Run, Use
+from anabranch.capture.templates import widened
 from anabranch.capture.unions import is_tag_worthy
 from anabranch.capture.values import Scalar, as_python_number
-from anabranch.ir.types import INT64, is_exact
+from anabranch.ir.types import INT64, forget_sizes, is_exact
 from anabranch.tracing.lists import List
 from anabranch.tracing.scopes import UNSET, context
 from anabranch.tracing.shapes import as_index
@@ -49,7 +52,7 @@ class _Copying(Path):
 class Growing(Late):
     """The base of the prelude's containers. `kind` is the class that one stands for."""
 
-    kind: type
+    kind: Any
 
     def _get(self, name: str) -> Any:
         return usable(store_of(self).get(name))
@@ -61,6 +64,9 @@ class Growing(Late):
         """The loop goes over a copy, so it must not change the original."""
         items: Any = items_of(self._call("snapshot"))
         return replace(items, lists=(*items.lists, *self._call("watched")))
+
+    def __iter__(self) -> Iterator[Any]:
+        return self.as_items().iterate()
 
     def as_array(self) -> Tensor:
         raise Refusal(f"a {self.kind.__name__} is no array. Make a list of it first.")
@@ -194,7 +200,7 @@ class _Listed(Late):
 
 def _without_sizes(operand: Any) -> Any:
     kind = kind_of(operand)
-    return kind._replace(type=List.empty(kind.type).element_type)
+    return kind._replace(type=forget_sizes(kind.type))
 
 
 def hash_of(key: Any) -> Any:

@@ -18,11 +18,11 @@ from anabranch.capture.forms import Form, call_back
 from anabranch.capture.frames import Frame
 from anabranch.capture.growth import Growth, ItemType, Unfit
 from anabranch.capture.heap import Heap, Store, active
-from anabranch.capture.layout import CHOSEN_VARIABLE
 from anabranch.capture.outside import Outside
 from anabranch.capture.raising import stage_raise
 from anabranch.capture.reach import Reach
 from anabranch.capture.recursion.inlining import Calls
+from anabranch.capture.templates import CHOSEN_VARIABLE
 from anabranch.capture.tracebacks import shorten_traceback
 from anabranch.ir.graph import Node, Value
 from anabranch.tracing.scopes import context, current_origin

@@ -158,7 +158,8 @@ def kind_of(value: Any) -> type:
         return attributes.get_attribute(value, "kind")
     if isinstance(value, Draws):
         return value.kind
-    return {Range: range, Text: str, Closure: type(kind_of)}.get(type(value)) or python_class(value)
+    known: dict[type, type] = {Range: range, Text: str, Closure: type(kind_of)}
+    return known.get(type(value)) or python_class(value)
 
 
 def _is_stand_in(value: Any) -> bool:

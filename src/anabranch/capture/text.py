@@ -13,7 +13,8 @@ from anabranch.arrays.effects import escape
 from anabranch.capture.errors import Refusal, as_python
 from anabranch.capture.heap import Store, active
 from anabranch.capture.libraries import CONSTANTS
-from anabranch.capture.recipes import Late, Packer, Recipe, Run, Use
+from anabranch.capture.packer import Packer
+from anabranch.capture.recipes import Late, Recipe, Run, Use
 from anabranch.capture.values import is_symbolic
 from anabranch.ir.types import FLOAT64, is_float
 from anabranch.tracing.operators import Operators
@@ -86,7 +87,9 @@ def _rendered(part: Any, arrays: Any) -> str:
 
 
 def joined(pieces: Iterable[Any]) -> Any:
-    parts = [part for piece in pieces for part in (piece.parts if type(piece) is Text else [piece])]
+    parts: list[Any] = [
+        part for piece in pieces for part in (piece.parts if type(piece) is Text else [piece])
+    ]
     return Text(parts) if any(isinstance(p, _Field | _Call) for p in parts) else "".join(parts)
 
 

@@ -124,7 +124,7 @@ class Array(Traced):
         if not (steps and isinstance(steps[-1], Box)):
             steps = (*steps, Box.whole(self.sizes))
         last = narrow(steps[-1])  # type: ignore[arg-type]
-        return last and Array(self.buffer, (*steps[:-1], last), self.is_writeable)
+        return None if last is None else Array(self.buffer, (*steps[:-1], last), self.is_writeable)
 
     def strides_model(self) -> views.NumpyArray | None:
         """A NumPy array of bytes that is laid out as this one is, if that is known."""

@@ -56,7 +56,7 @@ class _Sequence(Rows):
         self.length = 0
 
     def count(self, wanted: Any) -> int:
-        return sum(1 for item in self if item == wanted)
+        return sum(bool(item == wanted) for item in self)
 
     def index(self, wanted: Any) -> int:
         at = 0

@@ -18,9 +18,11 @@ from anabranch.capture.branches import NEW_KEY, RETURNED, is_new_key
 from anabranch.capture.carrying import Memory
 from anabranch.capture.errors import Refusal, Retrace, Unreachable
 from anabranch.capture.heap import PARTLY, LoopRecord, Place, Store, Unusable, active
-from anabranch.capture.layout import Layout, Mismatch, Path, Sharing, Slot, Source, widened
+from anabranch.capture.layout import Layout, Sharing, Slot
+from anabranch.capture.parts import Mismatch, Path, Source
 from anabranch.capture.raising import stage_raise
 from anabranch.capture.recursion.signature import Signature
+from anabranch.capture.templates import widened
 from anabranch.capture.values import ELEMENTS, Array, Buffer
 from anabranch.capture.views import Box
 from anabranch.passes.recursion.blocks import ENCLOSED

@@ -112,7 +112,7 @@ def _search(frame: Frame, node: Node, source: Expression, axis: int) -> Expressi
     if partner := frame.analysis.extremes.get(node):
         found.append(frame.allocate(source.dtype, shape))
     position, *extreme = (views.spread(each, source.shape, [axis]) for each in found)
-    job = Job(position, source, "arg" + node.attrs["kind"], True, *extreme)
+    job = Job(position, source, "arg" + node.attrs["kind"], True, extreme[0] if extreme else None)
     frame.queue(job, source.shape, (axis,))
     frame.flush()
     if node.primitive is reductions.reduce:
