@@ -41,10 +41,8 @@ class Liveness(NamedTuple):
     live: Live
 
     def wants(self, place: Place, ways: Iterable[Way]) -> bool:
-        store, name = place
-        if store is not self.frame:
-            return True
-        if name in self.frame.names.shared:
+        is_own, name = place[0] is self.frame, place[1]
+        if not is_own or name in self.frame.names.shared:
             return True
         return any(way not in self.live or name in self.live[way] for way in ways)
 

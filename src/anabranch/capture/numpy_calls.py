@@ -33,7 +33,7 @@ def call_numpy(fn: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
     if isinstance(getattr(fn, "__self__", None), np.ufunc) and fn.__name__ == "at":
         return ufunc_at(fn.__self__, *args, **kwargs)
     if sparse.is_dot(fn, args):
-        return sparse.product(fn.__self__, *args, is_on_the_right=False)
+        return sparse.product(fn.__self__, args[0], is_on_the_right=False)
     first: Any = args[0] if args else None
     if is_growing(first) and any(fn is each for each in JOINS):
         return lift(joined(fn, first.as_array(), *args[1:], **kwargs))

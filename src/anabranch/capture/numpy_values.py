@@ -1,4 +1,4 @@
-"""Calls of NumPy and SciPy that compute new values: ours if there is one, and else the library's."""
+"""Calls of NumPy and SciPy that compute new values, with our implementation or with their own."""
 
 from __future__ import annotations
 
