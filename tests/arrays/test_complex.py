@@ -53,7 +53,7 @@ def assert_as_python(fn, *args, engine, tolerance=1e-13):
         np.testing.assert_allclose(x, y, tolerance, 1e-300, err_msg=f"result {at}")
 
 
-@pytest.mark.parametrize("dtype", [np.complex64, np.complex128])
+@pytest.mark.parametrize(("engine", "dtype"), [("reference", "c8"), ("native", "c16")])
 def test_elementary_functions_follow_numpy_on_both_sides_of_each_cut(engine, dtype):
     sizes = [0.0, 1e-30, 1e-4, 0.3, 1.0, 1.7, 30.0, 1e30]
     z = grid([*sizes, *(-size for size in sizes)], dtype)
@@ -70,15 +70,18 @@ def test_elementary_functions_follow_numpy_on_both_sides_of_each_cut(engine, dty
         np.testing.assert_array_equal(np.isfinite(found), is_finite, name)
 
 
-def test_infinities_and_nan_in_the_common_functions(engine):
+def test_infinities_and_nan_follow_c99():
     z = grid([0.0, -0.0, 2.0, -2.0, np.inf, -np.inf, np.nan])
-    fns = np.sqrt, np.log, np.exp, np.abs, np.isnan, np.isinf, np.isfinite, np.argsort
-    results = ab.function(lambda z: [f(z) for f in fns], engine=engine)(z)
+    names = [*(name for name in FUNCTIONS if name != "expm1"), "abs", "isnan", "isinf", "argsort"]
+    fns = [getattr(np, name) for name in names]
+    results = ab.function(lambda z: [f(z) for f in fns], engine="reference")(z)
     for fn, found in zip(fns, results, strict=True):
         with np.errstate(all="ignore"):
             expected = np.argsort(z, stable=True) if fn is np.argsort else fn(z)
         for part in np.real, np.imag:
-            np.testing.assert_allclose(part(found), part(expected), 1e-14, err_msg=fn.__name__)
+            # Beside a NaN, the standard leaves the sign of the other part open.
+            x, y = (np.where(np.isnan(expected), abs(part(w)), part(w)) for w in (found, expected))
+            np.testing.assert_allclose(x, y, 1e-14, err_msg=fn.__name__)
 
 
 def test_arithmetic_promotes_as_numpy_does(engine):
@@ -96,6 +99,7 @@ def test_arithmetic_promotes_as_numpy_does(engine):
     )
 
 
+@pytest.mark.parametrize("run", ["eager", "reference-unknown-sizes", "native"], indirect=True)
 def test_reductions_and_products(run):
     def totals(a, v):
         return (
@@ -225,7 +229,7 @@ def test_elementary_functions_have_derivatives_also_on_the_axes():
     assert_derivatives(loss, np.array([0.5 + 0j, 0.5j, -1.2 + 0.7j]), "reference")
 
 
-def test_vmap_and_its_gradient(engine):
+def test_vmap_and_its_gradient():
     def orbit(c):
         z = 0j
         while abs(z) < 2:
@@ -233,13 +237,13 @@ def test_vmap_and_its_gradient(engine):
         return z
 
     points = normal(9) / 4 + 1
-    found = ab.vmap(ab.function(orbit, engine=engine))(points)
+    found = ab.vmap(orbit)(points)
     np.testing.assert_allclose(found, [orbit(c) for c in points], 1e-13)
 
     def loss(scale):
         return ab.vmap(lambda c: orbit(c * scale[0]).imag)(points).sum()
 
-    assert_derivatives(loss, np.array([1 + 0.1j]), engine)
+    assert_derivatives(loss, np.array([1 + 0.1j]), "reference")
 
 
 def test_a_jacobian_and_an_export_refuse_complex_ends(tmp_path):

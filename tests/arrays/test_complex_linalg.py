@@ -66,3 +66,10 @@ def test_native_code_calls_lapack_in_both_precisions():
 
     a, b = normal(2, 20, 20), normal(5, 3).astype(np.complex64)
     assert_near(ab.function(factor)(a, b), factor(a, b), 1e-5)
+
+
+def test_the_standards_eig_is_complex_for_a_real_matrix():
+    turn = np.array([[0.0, -2], [2, 0]], np.float32)
+    values, vectors = ab.linalg.eig(turn)
+    assert_near(turn @ vectors, vectors * values, 1e-6)
+    assert_near(np.sort(ab.linalg.eigvals(turn).imag), np.float32([-2, 2]), 1e-6)

@@ -143,8 +143,8 @@ def set_shape(array: Array, elements: Tensor) -> None:
     buffer, model = array.buffer, array.strides_model()
     if active.heap.may_undo(buffer) or any(flag is not PARTLY for flag in buffer.links.values()):
         raise Refusal("setting this array's `shape` is not compiled. Write x = x.reshape(...).")
-    is_known = model is not None and None not in elements.shape
-    if is_known and not _reshapes_in_place(model, elements.shape):
+    shape = elements.shape
+    if model is not None and None not in shape and not _reshapes_in_place(model, shape):
         raise genuine(AttributeError("this shape needs a copy. Use .reshape()."))
     if buffer.subject is array:
         buffer.subject = Array(buffer)

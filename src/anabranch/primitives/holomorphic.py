@@ -58,17 +58,32 @@ def _scaled(size: Tensor, factor: Tensor) -> Tensor:
     return where(factor == 0, factor * where(size < 0, -1, size.dtype.type(1)), size * factor)
 
 
+def _is_lost(angle: Tensor) -> Tensor:
+    """Whether it is infinite or NaN."""
+    return angle - angle != 0
+
+
+def _is_far(x: Tensor, y: Tensor) -> Tensor:
+    return (abs(x) == math.inf) | (abs(y) == math.inf)
+
+
+def _cosine(x: Tensor, y: Tensor) -> Tensor:
+    """cos(y), but what an infinite x gives stays infinite whatever the angle."""
+    return where((abs(x) == math.inf) & _is_lost(y), 1, cos(y))
+
+
 def _exp(x: Tensor, y: Tensor) -> Pair:
     is_large = x > math.log(np.finfo(x.dtype).max) - 1  # the parts may fit where the size does not
     size = exp(where(is_large, x / 2, x))
-    again, y = where(is_large, size, 1), where((x == -math.inf) & (y - y != 0), 0, y)
-    cosine = where((x == math.inf) & (y - y != 0), 1, cos(y))
-    return size * cosine * again, where(y == 0, y, size * sin(y) * again)
+    again, y = where(is_large, size, 1), where((x == -math.inf) & _is_lost(y), 0, y)
+    return size * _cosine(x, y) * again, where(y == 0, y, size * sin(y) * again)
 
 
 def _expm1(x: Tensor, y: Tensor) -> Pair:
-    half = sin(y / 2)
-    return bind(ew.expm1, x) * cos(y) - 2 * half * half, _scaled(exp(x), sin(y))
+    angle = where((abs(x) == math.inf) & _is_lost(y), 0, y)
+    half = sin(angle / 2)
+    real = bind(ew.expm1, x) * cos(angle) - 2 * half * half + 0.0
+    return real, _scaled(exp(x), sin(where(x < 0, angle, y)))
 
 
 def _rescaling(x: Tensor, y: Tensor) -> Tensor:
@@ -103,20 +118,20 @@ def _log_to(base: float) -> Callable[[Tensor, Tensor], Sequence[Tensor]]:
 
 
 def _sinh(x: Tensor, y: Tensor) -> Pair:
-    return where(x == 0, x, sinh(x) * cos(y)), _scaled(cosh(x), sin(y))
+    return where(x == 0, x, sinh(x) * _cosine(x, y)), _scaled(cosh(x), sin(y))
 
 
 def _cosh(x: Tensor, y: Tensor) -> Pair:
-    return cosh(x) * cos(y), where((x == 0) & (y - y != 0), 0, _scaled(sinh(x), sin(y)))
+    return cosh(x) * _cosine(x, y), where((x == 0) & _is_lost(y), 0, _scaled(sinh(x), sin(y)))
 
 
 def _tanh(x: Tensor, y: Tensor) -> Pair:
     is_far = abs(x) > 20
-    y = where((abs(x) == math.inf) & (y - y != 0), 0, y)
+    y = where((abs(x) == math.inf) & _is_lost(y), 0, y)
     s, c = sinh(x), cos(y)
     divisor, product = s * s + c * c, sin(y) * c
     imaginary = where(is_far, 4 * product * exp(-2 * abs(x)), product / divisor)
-    real = where(is_far, copysign(1, x), s * cosh(x) / divisor)
+    real = where(is_far & ~_is_lost(y), copysign(1, x), s * cosh(x) / divisor)
     return where(x == 0, x, real), where(y == 0, y, imaginary)
 
 
@@ -130,9 +145,11 @@ def _drawn_in(x: Tensor, y: Tensor) -> tuple[Tensor, Tensor, Tensor]:
 
 def _arc(x: Tensor, y: Tensor) -> tuple[Tensor, Tensor, Tensor]:
     """The real parts of asin and acos, and the imaginary part of asin."""
-    x, y, growth = _drawn_in(x, y)
-    (a, b), (c, d) = _sqrt(1 - x, -y), _sqrt(1 + x, y)
-    return atan2(x, a * c - b * d), 2 * atan2(a, c), copysign(asinh(abs(a * d - b * c)) + growth, y)
+    u, v, growth = _drawn_in(x, y)
+    (a, b), (c, d) = _sqrt(1 - u, -v), _sqrt(1 + u, v)
+    size = where(_is_far(x, y), math.inf, asinh(abs(a * d - b * c)) + growth)
+    sine, cosine = atan2(u, a * c - b * d), 2 * atan2(a, c)
+    return where(x == 0, x, sine), where(x == 0, math.pi / 2, cosine), copysign(size, y)
 
 
 def _asin(x: Tensor, y: Tensor) -> Pair:
@@ -151,11 +168,13 @@ def _acosh(x: Tensor, y: Tensor) -> Pair:
 
 
 def _atanh(x: Tensor, y: Tensor) -> Pair:
-    x, y, growth = _drawn_in(x, y)
-    distance = hypot(1 - abs(x), y)
+    u, v, growth = _drawn_in(x, y)
+    distance = hypot(1 - abs(u), v)
     near_pole = (math.log(2) - log(distance)) / 2
-    size = where(distance < 1e-17, near_pole, log1p(4 * abs(x) / distance / distance) / 4)
-    return copysign(size * exp(-growth), x), atan2(2 * y, (1 - x) * (1 + x) - y * y) / 2
+    size = where(distance < 1e-17, near_pole, log1p(4 * abs(u) / distance / distance) / 4)
+    size = where((x == 0) | _is_far(x, y), 0, size * exp(-growth))
+    angle = atan2(2 * v, (1 - u) * (1 + u) - v * v) / 2
+    return copysign(size, x), where(abs(y) == math.inf, copysign(math.pi / 2, y), angle)
 
 
 def _turned(formula: Callable[[Tensor, Tensor], Pair]) -> Callable[[Tensor, Tensor], Pair]:

@@ -23,6 +23,7 @@ from anabranch.arrays.linalg.factoring import (
     solve,
     triangular_solve,
 )
+from anabranch.arrays.linalg.general import eig, eigvals
 from anabranch.arrays.linalg.minor import (
     batch_dot,
     dynamic_slice_in_minor_dims,
@@ -38,9 +39,9 @@ from anabranch.arrays.products import matmul, tensordot, vecdot
 
 __all__ = [
     "batch_dot", "cholesky", "cross", "det", "diagonal", "dynamic_slice_in_minor_dims",
-    "dynamic_update_slice_in_minor_dims", "eigh", "eigvalsh", "expm", "inv", "lstsq", "lu_factor",
-    "lu_solve", "matmul", "matrix_norm", "matrix_power", "matrix_rank", "matrix_transpose", "norm",
-    "outer", "pinv", "qr", "slice_in_minor_dims", "slogdet", "solve", "svd", "svdvals", "tensordot",
-    "trace", "transpose_in_minor_dims", "triangular_solve", "update_slice",
-    "update_slice_in_minor_dims", "vecdot", "vector_norm",
+    "dynamic_update_slice_in_minor_dims", "eig", "eigh", "eigvals", "eigvalsh", "expm", "inv",
+    "lstsq", "lu_factor", "lu_solve", "matmul", "matrix_norm", "matrix_power", "matrix_rank",
+    "matrix_transpose", "norm", "outer", "pinv", "qr", "slice_in_minor_dims", "slogdet", "solve",
+    "svd", "svdvals", "tensordot", "trace", "transpose_in_minor_dims", "triangular_solve",
+    "update_slice", "update_slice_in_minor_dims", "vecdot", "vector_norm",
 ]  # fmt: skip

@@ -5,13 +5,14 @@ A real matrix must have real eigenvalues, as the dtype of the results cannot dep
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from anabranch.arrays import reductions
 from anabranch.arrays.arithmetic import conj
 from anabranch.arrays.creation import positions
+from anabranch.arrays.dtypes import astype
 from anabranch.arrays.gathering import take, take_along_axis
 from anabranch.arrays.linalg.basics import diagonal
 from anabranch.arrays.linalg.factoring import solve
@@ -26,10 +27,12 @@ from anabranch.arrays.linalg.lapack import (
     workspace,
 )
 from anabranch.arrays.linalg.orthogonal import off_diagonal_ratio, only_if_finite, phase_turns
+from anabranch.arrays.linalg.stacks import each_matrix, floats, square
 from anabranch.arrays.logic import where
 from anabranch.arrays.sorting import argsort, sort
-from anabranch.ir.types import TensorType, is_complex, real_of
+from anabranch.ir.types import TensorType, complex_of, is_complex, real_of
 from anabranch.primitives.composite import Composite
+from anabranch.tracing.recording import recordable
 from anabranch.tracing.shapes import reshape_to, sizes
 from anabranch.tracing.tensor import Tensor
 
@@ -55,7 +58,7 @@ class Eig(Composite):
         bases = blank(dtype, 1), 1, blank(dtype, n if self.vectors else 1, n), stride(n)
         spaces = workspace(dtype, (3 + 2 * BLOCK) * n + 2 * BLOCK * BLOCK)
         if is_complex(dtype):
-            rest = blank(dtype, n), *bases, *spaces, blank(real_of(dtype), 2 * n + 1)
+            rest: Any = blank(dtype, n), *bases, *spaces, blank(real_of(dtype), 2 * n + 1)
             _, values, _, vectors, *_, status = lapack("geev", dtype, *given, *rest)
         else:
             rest = blank(dtype, n), blank(dtype, n), *bases, *spaces
@@ -80,3 +83,25 @@ class Eig(Composite):
             entries = (take_along_axis(x, largest, axis=0) for x in (vectors, moved))
             moved = moved + vectors * phase_turns(*entries)
         return [None, diagonal(inner), moved]
+
+
+class EigResult(NamedTuple):
+    eigenvalues: Tensor
+    eigenvectors: Tensor
+
+
+def _as_complex(x: Any) -> Tensor:
+    x = square(*floats(x))
+    return astype(x, complex_of(x.dtype))
+
+
+@recordable
+def eig(x: Any, /) -> EigResult:
+    """The eigenvalues in no order, and the vectors as columns. Both are always complex."""
+    return EigResult(*each_matrix(Eig(), _as_complex(x))[1:])
+
+
+@recordable
+def eigvals(x: Any, /) -> Tensor:
+    """The eigenvalues in no order. They are always complex."""
+    return each_matrix(Eig(vectors=False), _as_complex(x))[1]
