@@ -45,7 +45,7 @@ MODULES = {
         dynamic_update_slice_in_minor_dims inv lu_factor lu_solve matmul matrix_norm matrix_power
         matrix_transpose norm outer slice_in_minor_dims slogdet solve tensordot trace
         transpose_in_minor_dims triangular_solve update_slice update_slice_in_minor_dims vecdot
-        vector_norm eigh eigvalsh expm lstsq matrix_rank pinv qr svd svdvals
+        vector_norm eig eigvals eigh eigvalsh expm lstsq matrix_rank pinv qr svd svdvals
     """,
     ab.fft: """
         fft fftfreq fftn fftshift hfft ifft ifftn ifftshift ihfft irfft irfftn rfft rfftfreq rfftn

@@ -255,6 +255,12 @@ def test_a_jacobian_and_an_export_refuse_complex_ends(tmp_path):
     assert "complex" not in inside.stablehlo().replace("test_complex", "")
 
 
+def test_repeated_calls_read_each_kind_of_scalar():
+    doubled = ab.function(lambda c: c * 2)
+    for kind in complex, np.complex64, np.array:
+        assert [doubled(kind(n + 1j)) for n in range(4)] == [2 * n + 2j for n in range(4)]
+
+
 def test_setting_the_shape_of_a_new_array(engine):
     def flattened(z):
         w = z * 2

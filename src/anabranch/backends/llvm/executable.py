@@ -17,11 +17,11 @@ from anabranch.backends.llvm.runtime.plans import Plan, Step
 from anabranch.backends.llvm.targets import jit
 from anabranch.backends.llvm.targets.target import Target, host
 from anabranch.ir.graph import Region
-from anabranch.ir.types import BOOL, FLOAT64, INT64, TensorType
+from anabranch.ir.types import BOOL, COMPLEX128, FLOAT64, INT64, TensorType
 from anabranch.support.limits import deep_recursion
 from anabranch.tracing.tensor import to_dtype
 
-_PYTHON_CLASSES = {BOOL: bool, INT64: int, FLOAT64: float}
+_PYTHON_CLASSES = {BOOL: bool, INT64: int, FLOAT64: float, COMPLEX128: complex}
 _BRIEF_WORK = 2000
 
 

@@ -57,6 +57,9 @@ def read_argument(f: Function, argument: Val, port: Val, words: Val) -> Val:
 
     kind, spare = CLASS.get(argument), f.offset(words, 2, I64)
     with f.if_(kind == Port.PYTHON_CLASS.get(port)):
+        with f.if_(Port.ITEMSIZE.get(port) == 16):  # a complex holds its parts as NumPy's does
+            f.store(words, CONTENT.address(argument))
+            f.ret(True)
         f.store(words, spare)
         with f.if_(kind == python_object(f, "PyFloat_Type")):
             f.store(spare, call_c(f, "PyFloat_AsDouble", F64, argument))
