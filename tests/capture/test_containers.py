@@ -145,6 +145,34 @@ def frontiers_that_swap(n):
     return steps, frontier
 
 
+@cases.of(RNG.integers(0, 4, (40, 2)))
+def lists_in_a_list(edges):
+    neighbours = [[] for _ in range(4)]
+    for u, v in edges:
+        neighbours[u].append(v)
+    return neighbours
+
+
+@cases.of(27)
+def list_that_grows_under_its_loop(n):
+    found = [n]
+    for k in found:
+        if k > 1:
+            found.append(k // 2)
+    return found
+
+
+@cases.of(V)
+def arrays_of_several_sizes(x):
+    parts = [x[:i] for i in range(len(x)) if x[i] > 0.8]
+    return parts, np.concatenate(parts)
+
+
+@cases.of(LABELS)
+def made_from_an_array(labels):
+    return collections.Counter(labels), sorted(set(labels % 7))
+
+
 @pytest.mark.parametrize(("fn", "arguments"), cases)
 @pytest.mark.filterwarnings("error")
 def test_it_does_what_python_does(fn, arguments, engine, traces):

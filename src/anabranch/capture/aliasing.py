@@ -95,6 +95,7 @@ def restructure(store: Store, how: str) -> None:
         )
     heap.before_restructuring(store)
     for other in store.links:
+        wish(store, other)
         reason = (
             f"this {kind} may be the one that was changed at {current_origin()}, depending on the"
             " path taken. Change a copy there."

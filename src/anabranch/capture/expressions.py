@@ -6,6 +6,7 @@ import ast
 import functools
 import itertools
 import operator
+from collections import Counter, deque
 from collections.abc import Callable, Iterator, Sequence
 from types import BuiltinMethodType
 from typing import Any
@@ -23,7 +24,7 @@ from anabranch.capture.libraries import MAPPINGS
 from anabranch.capture.objects import born, contents, inside
 from anabranch.capture.operators import flag_value, key_of
 from anabranch.capture.protocols import truth
-from anabranch.capture.sites import growing_like, made_at
+from anabranch.capture.sites import constructed, growing_like, made_at
 from anabranch.capture.syntax import ScopeNames, bound_names
 from anabranch.capture.text import formatted, joined
 from anabranch.capture.unions import Union
@@ -42,6 +43,7 @@ OPERATORS: dict[type, Callable[..., Any]] = {
 }  # fmt: skip
 _MAKERS = {ast.List, ast.ListComp, ast.Set, ast.SetComp, ast.Dict, ast.DictComp}
 _MAKE_CONTAINERS = {"list", "sorted", "copy", "set", "dict", "deque", "defaultdict", "Counter"}
+_TAKE_ITEMS = set, dict, deque, Counter
 _CONVERSIONS = {ord("s"): str, ord("r"): repr, ord("a"): ascii}
 
 
@@ -180,11 +182,18 @@ def call(frame: Frame, node: Any, is_used: bool = True) -> Any:
         raise genuine(TypeError("a keyword argument is given twice"))
     outer, trace.call_node = trace.call_node, node
     try:
-        since, result = tick(), active.call(fn, tuple(args), dict(named), is_used)
+        since, is_one = tick(), len(args) == 1 and not named
+        if is_one and any(fn is each for each in _TAKE_ITEMS) and not _is_mapping(args[0]):
+            return made_at(node, constructed(node, fn, args[0]), since)
+        result = active.call(fn, tuple(args), dict(named), is_used)
         is_pythons = isinstance(fn, type | BuiltinMethodType) and fn.__name__ in _MAKE_CONTAINERS
         return made_at(node, result, since) if is_pythons else result
     finally:
         context.origin, trace.call_node = node.origin, outer
+
+
+def _is_mapping(value: Any) -> bool:
+    return hasattr(type(value), "keys")
 
 
 def _attribute(owner: Any, name: str) -> Any:

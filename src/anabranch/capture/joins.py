@@ -9,16 +9,27 @@ import numpy as np
 from anabranch import arrays as xp
 from anabranch.arrays.effects import check_as
 from anabranch.capture.errors import Refusal, as_python
+from anabranch.capture.protocols import length
 from anabranch.tracing.shapes import sizes
-from anabranch.tracing.tensor import Tensor
+from anabranch.tracing.tensor import Tensor, to_tensor
 
+_EMPTY = "need at least one array to join"
 JOINS = np.stack, np.concatenate, np.vstack, np.hstack, np.column_stack, np.dstack, np.block
 
 
-def joined(fn: Any, rows: Tensor, axis: Any = 0) -> Tensor:
-    """`rows` are the list's items."""
+def joined(fn: Any, items: Any, axis: Any = 0) -> Tensor:
+    if ragged := items.ragged_type():
+        goes_down = {
+            np.concatenate: axis == 0,
+            np.hstack: ragged.rank == 1,
+            np.vstack: ragged.rank > 1,
+        }
+        if goes_down.get(fn):
+            check_as(ValueError, length(items) > 0, _EMPTY)
+            return items.concatenated(ragged.dtype, to_tensor)
+    rows = items.as_array()
     count, *shape = sizes(rows)
-    check_as(ValueError, count > 0, "need at least one array to join")
+    check_as(ValueError, count > 0, _EMPTY)
     if fn is np.stack or (fn is np.column_stack and len(shape) == 1):
         return xp.moveaxis(rows, 0, axis if fn is np.stack else 1)
     if fn in (np.dstack, np.block) or axis is None:

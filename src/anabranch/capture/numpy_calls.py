@@ -21,7 +21,6 @@ from anabranch.capture.numpy_writes import (
 )
 from anabranch.capture.objects import (
     arrays_in,
-    is_growing,
     lift,
     rebuilt,
 )
@@ -35,8 +34,8 @@ def call_numpy(fn: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
     if sparse.is_dot(fn, args):
         return sparse.product(fn.__self__, args[0], is_on_the_right=False)
     first: Any = args[0] if args else None
-    if is_growing(first) and any(fn is each for each in JOINS):
-        return lift(joined(fn, first.as_array(), *args[1:], **kwargs))
+    if hasattr(type(first), "concatenated") and any(fn is each for each in JOINS):
+        return lift(joined(fn, first, *args[1:], **kwargs))
     if isinstance(first, Array) and _is_hashable(fn) and fn in ON_ARRAYS:
         result = ON_ARRAYS[fn](*args, **kwargs)
         if result is not NotImplemented:

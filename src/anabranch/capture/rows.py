@@ -13,8 +13,11 @@ from typing import Any
 import numpy as np
 
 from anabranch import arrays as xp
+from anabranch.arrays.control import fori_loop
 from anabranch.arrays.gathering import position
+from anabranch.arrays.host import as_host_tensor
 from anabranch.arrays.numpy import common
+from anabranch.arrays.tensor_array import TensorArray
 from anabranch.capture import aliasing
 from anabranch.capture.branches import RETURNED
 from anabranch.capture.errors import Refusal, Retrace, genuine
@@ -22,9 +25,9 @@ from anabranch.capture.growth import ItemType, Unfit
 from anabranch.capture.heap import active, usable
 from anabranch.capture.iterables import Items, items_of, known_count
 from anabranch.capture.layout import Layout
-from anabranch.capture.objects import inside, lower_data, store_of
+from anabranch.capture.objects import inside, lower, lower_data, store_of
 from anabranch.capture.packer import Packer
-from anabranch.capture.parts import Mismatch, Path
+from anabranch.capture.parts import WHOLE, Mismatch, Path
 from anabranch.capture.recipes import Late, Number, Recipe, Run, Use
 from anabranch.capture.templates import widened
 from anabranch.capture.unions import is_tag_worthy
@@ -36,6 +39,7 @@ from anabranch.tracing.shapes import as_index
 from anabranch.tracing.staging import kind_of, stage_map, to_operand
 from anabranch.tracing.tensor import Tensor, to_tensor, with_weakness
 
+_ONE_BY_ONE = "take apart a container of this size, as indexing or np.array could"
 _GOLDEN_RATIO = np.uint64(0x9E3779B97F4A7C15)  # of 2**64, for Fibonacci hashing
 
 
@@ -106,7 +110,8 @@ class Rows(Growing):
         except Mismatch as mismatch:
             raise Unfit(f"the items of this container differ{mismatch}.", item_type) from None
         operands, sources = self._layout(template).split({RETURNED: item}, path)
-        if any(each is UNSET or isinstance(each, List) for each in operands):
+        is_nested = any(isinstance(store.subject, Growing) for store, _ in sources.values())
+        if is_nested or any(each is UNSET or isinstance(each, List) for each in operands):
             raise Unfit("a container that grows cannot hold None or another such.", item_type)
         operands = list(map(to_operand, operands))
         if template is not item_type.template:
@@ -135,6 +140,8 @@ class Rows(Growing):
         return usable(item)
 
     def _is_empty(self) -> bool:
+        if self._get("item_type") in active.trace.outdated:
+            raise Retrace(active.trace.outside)
         return self._get("item_type").template is None
 
     def as_items(self) -> Items:
@@ -148,7 +155,7 @@ class Rows(Growing):
 
         def iterate() -> Iterator[Any]:
             index = 0
-            while index < known_count(self._get("length")):  # the loop may append
+            while index < known_count(self._get("length"), _ONE_BY_ONE):  # the loop may append
                 yield item_at(index)
                 index += 1
 
@@ -165,6 +172,23 @@ class Rows(Growing):
             return xp.zeros(0)
         return self._stacked(lambda item: [with_weakness(common.array(lower_data(item)), False)])[0]
 
+    def concatenated(self, dtype: Any, tensor_of: Callable[[Any], Any]) -> Tensor:
+        """Joins, along their first axis, tensors that may differ in its size."""
+
+        def add(index: Tensor, parts: TensorArray) -> TensorArray:
+            return parts.write(index, tensor_of(self._call("at", Scalar(index))))
+
+        count = as_index(self._get("length"))
+        return fori_loop(0, count, add, TensorArray(dtype, count, infer_shape=False)).concat()
+
+    def ragged_type(self) -> Any:
+        """That of the items, if they are arrays whose first size is not known."""
+        is_array = (
+            not self._is_empty() and getattr(self._get("item_type").template, "form", 0) == WHOLE
+        )
+        found = self._get("columns")[0].element_type if is_array else None
+        return found if found is not None and found.shape[0] is None else None
+
     def listed(self) -> Late:
         return _Listed(self)
 
@@ -178,6 +202,8 @@ class _Listed(Late):
     def recipe(self, packer: Packer) -> Recipe:
         if self.rows._is_empty():
             return lambda run: []
+        if ragged := self.rows.ragged_type():
+            return self._of_arrays(packer, ragged.dtype)
         found: list[Recipe] = []
 
         def tensors_of(item: Any) -> list[Any]:
@@ -194,6 +220,18 @@ class _Listed(Late):
                 return columns[0].tolist() if item.is_weak else list(columns[0])
             rows = range(int(run.outputs[count]))
             return [item(Run([column[at, ...] for column in columns])) for at in rows]
+
+        return build
+
+    def _of_arrays(self, packer: Packer, dtype: Any) -> Recipe:
+        (shapes,) = self.rows._stacked(lambda item: [xp.stack(list(map(as_index, item.sizes)))])
+        flat = self.rows.concatenated(dtype, lambda item: xp.reshape(lower(item), -1))
+        places = packer.output(shapes), packer.output(flat)
+
+        def build(run: Run) -> list[Any]:
+            shapes, flat = (np.asarray(run.outputs[at]) for at in places)
+            parts = np.split(flat, shapes.prod(axis=1).cumsum())
+            return [as_host_tensor(x.reshape(n)) for x, n in zip(parts, shapes, strict=False)]
 
         return build
 

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections import deque
+from collections import Counter, deque
 from collections.abc import Hashable
 from typing import Any
 
@@ -22,6 +22,20 @@ def made_at(site: Hashable, value: Any, since: int) -> Any:
         return value
     items = contents(value).items() if isinstance(value, dict) else contents(value)
     return growing_like(site, value, born(list(items)))
+
+
+def constructed(site: Hashable, kind: type, items: Any) -> Any:
+    """`kind(items)`, for a set, a dict, a deque or a Counter."""
+    if not grows(site):
+        active.trace.wishes.append(site)
+        made = active.call(kind, (items,), {})
+        active.trace.wishes.remove(site)
+        return made
+    if kind is not Counter:
+        return growing_like(site, kind(), items)
+    made = growing_like(site, Counter(), ())
+    active.call(tables.Dict.tally, (made, items), {})
+    return made
 
 
 def growing_like(site: Hashable, model: Any, items: Any) -> Any:

@@ -28,6 +28,7 @@ from anabranch.capture.frames import Frame
 from anabranch.capture.heap import ABSENT, OUTSIDE, active
 from anabranch.capture.loops import For, While
 from anabranch.capture.patterns import run_match
+from anabranch.capture.prelude.sequences import Cursor, List
 from anabranch.capture.protocols import truth
 from anabranch.capture.raising import Watch
 from anabranch.capture.syntax import Way
@@ -99,7 +100,17 @@ def _for(frame: Frame, node: Any) -> Exit:
 
     iterable = present(evaluate(frame, node.iter))
     context.origin = node.origin
-    return For(frame, node, body, iterable).run(_block(frame, node.orelse) if node.orelse else None)
+    orelse = _block(frame, node.orelse) if node.orelse else None
+    if type(iterable) is List and _is_named_in(node.iter, node.body):  # so it may grow meanwhile
+        cursor = active.call(Cursor, (iterable,), {})
+        step = lambda: body(active.call(Cursor.advance, (cursor,), {}))  # noqa: E731
+        return While(frame, node, step, lambda: truth(cursor)).run(orelse)
+    return For(frame, node, body, iterable).run(orelse)
+
+
+def _is_named_in(expression: Any, body: Sequence[Any]) -> bool:
+    text = ast.dump(expression)
+    return any(text in ast.dump(statement) for statement in body)
 
 
 def _raise(frame: Frame, node: Any) -> None:

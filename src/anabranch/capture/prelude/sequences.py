@@ -154,6 +154,20 @@ class List(_Sequence):
             self.store(at, item)
 
 
+class Cursor:
+    """A place in a list. It is true until that is past the end."""
+
+    def __init__(self, items: List) -> None:
+        self.items, self.place = items, 0
+
+    def __bool__(self) -> bool:
+        return self.place < self.items.length
+
+    def advance(self) -> Any:
+        self.place += 1
+        return self.items.fetch(self.place - 1)
+
+
 class Deque(_Sequence):
     """A ring, whose capacity is a power of two."""
 

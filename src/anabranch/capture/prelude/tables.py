@@ -160,6 +160,10 @@ class Dict(_Table):
         for key, value in pairs:
             self._put(key, value)
 
+    def tally(self, keys: Any) -> None:
+        for key in keys:
+            self._put(key, self.get(key, 0) + 1)
+
 
 class _Keys(Growing):
     kind = object
