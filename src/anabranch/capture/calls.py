@@ -113,6 +113,8 @@ def _takes_unions(fn: Any) -> bool:
     """Whether it is traced, or does no more with its arguments than to keep or show them."""
     if isinstance(fn, MethodType):
         return _takes_unions(fn.__func__)
+    if isinstance(fn, type) and issubclass(fn, BaseException):
+        return True
     if isinstance(fn, Closure | TakesTracedValues | functools.partial) or is_traced(module_of(fn)):
         return True
     return fn is present or (

@@ -30,9 +30,9 @@ def is_tag_worthy(value: Any) -> bool:
     """Whether a number can stand for it, as it holds nothing of the trace's."""
     if value is None or isinstance(value, str | bytes | enum.Enum | type | ModuleType | np.dtype):
         return True
-    is_bound = not isinstance(getattr(value, "__self__", None), ModuleType | None)
-    is_object = is_plain_class(type(value)) or isinstance(value, functools.partial)
-    return not is_object and callable(value) and not is_bound
+    if not callable(value) or is_plain_class(type(value)) or isinstance(value, functools.partial):
+        return False
+    return isinstance(getattr(value, "__self__", None), ModuleType | None)
 
 
 def tag_of(constants: tuple[Any, ...], value: Any) -> int | None:
