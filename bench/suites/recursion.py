@@ -1,8 +1,9 @@
-"""Recursive programs beside Numba, from the same source, and the cost of a gradient.
+"""Recursion and containers that grow, beside Numba, from one source, and a gradient.
 
 Each time is the best of a second of calls, in CPU time on one core.
 """
 
+import heapq
 import statistics
 from functools import partial
 
@@ -57,6 +58,26 @@ def merge_sort(a):
     return merged
 
 
+@numba.njit
+def dijkstra(neighbours, lengths):
+    far, queue = np.full(len(neighbours), np.inf), [(0.0, 0)]
+    while queue:
+        distance, node = heapq.heappop(queue)
+        if distance < far[node]:
+            far[node] = distance
+            for edge in range(neighbours.shape[1]):
+                heapq.heappush(queue, (distance + lengths[node, edge], neighbours[node, edge]))
+    return far
+
+
+@numba.njit
+def commonest(labels):
+    counts = {labels[0]: 0}
+    for label in labels:
+        counts[label] = counts.get(label, 0) + 1
+    return max(counts.values())
+
+
 def area(p, tolerance, a=0.0, b=3.0, whole=9.0):
     """The integral of exp(-p x**2), by the adaptive midpoint rule, and the number of calls."""
     middle = (a + b) / 2
@@ -70,10 +91,13 @@ def area(p, tolerance, a=0.0, b=3.0, whole=9.0):
 
 
 def run(options):
+    rng = np.random.default_rng(0)
     programs = [
         (fibonacci, 30),
         (queens, np.zeros(9, int), 0),
-        (merge_sort, np.random.default_rng(0).normal(size=100_000)),
+        (merge_sort, rng.normal(size=100_000)),
+        (dijkstra, rng.integers(0, 20_000, (20_000, 5)), rng.random((20_000, 5))),
+        (commonest, rng.integers(0, 10_000, 1_000_000)),
     ]
     ratios = []
     for theirs, *args in programs:

@@ -1,5 +1,7 @@
 """What a function reads from outside is read on each call, and what it writes there arrives."""
 
+import array
+
 import numpy as np
 import pytest
 
@@ -55,6 +57,19 @@ def test_the_environment_is_read_on_each_call(compiled, monkeypatch):
     assert fn(1.0) == 2
     monkeypatch.setenv("SOME_SCALE", "3")
     assert fn(1.0) == 3
+
+
+def test_other_sequences_stay_what_they_are_and_are_read_on_each_call(compiled):
+    class Samples(list):
+        pass
+
+    total = compiled(lambda items, steps: np.sum(items) * steps.stop)
+    for items in Samples([1.0, 2.0]), array.array("d", [1.0, 2.0]):
+        assert total(items, range(2)) == 6
+        items[0] = 5.0
+        assert total(items, range(3)) == 21
+        with pytest.raises(ab.UnsupportedError):
+            compiled(lambda items: items * 2)(items)
 
 
 def test_a_log_that_grows_needs_no_new_program(compiled, traces):

@@ -1,5 +1,6 @@
 """Prints, logs, warnings, draws and errors happen on each call, where control reaches them."""
 
+import contextlib
 import io
 import logging
 import random
@@ -33,6 +34,20 @@ def prints(x, n):
     for i in range(n):
         if x[i] > 1:
             print(f"{i:3d} {x[i]:.3f}", x[:2], "x=%g" % x[i], sep="|")  # noqa: UP031
+
+
+@contextlib.contextmanager
+def announced():
+    print("start", flush=True)
+    yield
+    print("end", flush=True)
+
+
+@cases.of(np.float32(1))
+def prints_under_a_manager(x):
+    with announced():
+        print(x / 3, str(x / 7))
+    print(f"{x / 3}")
 
 
 @cases.of(np.array([0.285, 2.675, 0.125, -0.001, 1e300, 0.375]), 37)
@@ -102,6 +117,14 @@ def test_an_error_keeps_what_it_holds(compiled):
     with pytest.raises(Diverged) as caught:
         compiled(solve)(2.0)
     assert (caught.value.args, caught.value.size) == (("it diverged", 4.0), 4.0)
+
+
+def test_an_error_that_is_always_raised_shows_its_value(compiled):
+    def fail(x):
+        raise ValueError(x)
+
+    with pytest.raises(ValueError, match=r"2\.5"):
+        compiled(fail)(2.5)
 
 
 def test_numpy_raises_for_a_bad_matrix(compiled):

@@ -46,14 +46,9 @@ class Parameters:
 
 def is_tensor_like(leaf: Any) -> bool:
     """Any other leaf, such as an object or a Variable, is passed as itself."""
-    if isinstance(
-        leaf, np.ndarray | np.generic | int | float | complex | range | list | TensorSpec
-    ):
+    if isinstance(leaf, np.ndarray | np.generic | int | float | complex | TensorSpec):
         return True
-    kind = type(leaf)
-    return not isinstance(leaf, Variable) and (
-        hasattr(kind, "__array__") or hasattr(kind, "buffer_info")
-    )
+    return not isinstance(leaf, Variable) and hasattr(type(leaf), "__array__")
 
 
 def _expect_hashable(value: Any, what: str) -> None:

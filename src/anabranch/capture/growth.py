@@ -56,8 +56,8 @@ class Unfit(Refusal):
         self.sites = item_type.sites
 
 
-def refuse_to_list(how: str) -> NoReturn:
-    raise Refusal(f"a dict or a set whose size is known only at run time cannot be {how}.")
+def refuse_use(what: str) -> NoReturn:
+    raise Refusal(f"{what} is not compiled where the size is known only at run time. Use `sorted`.")
 
 
 def _growth() -> Growth:

@@ -199,7 +199,8 @@ class _Loop:
             message = f"this loop could not be compiled, so {self.trips:,} trips were unrolled,"
             message += f" which is slow to compile.{cause}"
             active.trace.warn(
-                lambda: warnings.warn_explicit(message, UserWarning, filename, int(line))
+                self.node.origin,
+                lambda: warnings.warn_explicit(message, UserWarning, filename, int(line)),
             )
         return self.compile(state) if Way.ON in state.flags else state
 

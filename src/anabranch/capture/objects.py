@@ -6,6 +6,7 @@ and `lift` makes arrays and objects of the trace from what it returns.
 
 from __future__ import annotations
 
+import array
 import dataclasses
 from collections import defaultdict, deque
 from collections.abc import Callable, Iterator
@@ -202,6 +203,8 @@ def _lowered(leaf: Any) -> Any:
             "a container whose size is known only at run time cannot be passed on here. Make an"
             " array of it."
         )
+    if isinstance(leaf, list | array.array | deque) and is_opaque(leaf):
+        leaf = active.trace.outside.peek(leaf, np.array)
     return to_tensor(leaf) if isinstance(leaf, Traced) else leaf
 
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 import functools
 import numbers
 import operator
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Collection, Iterable
 from typing import Any
 
 import numpy as np
@@ -27,6 +27,7 @@ from anabranch.capture.objects import (
     contents,
     inside,
     is_mutable,
+    is_opaque,
     is_tuple,
     lower,
     lower_data,
@@ -168,6 +169,12 @@ def any_of(flags: Iterable[Any]) -> Any:
 def _other(op: Operator, *operands: Any) -> Any:
     if any(type(each).__module__.startswith(("numpy", "scipy")) for each in operands):
         return on_known_values(op, operands, {})
+    for each in operands:
+        if is_opaque(each) and isinstance(each, Collection):
+            kind = type(each)
+            raise Refusal(
+                f"an operator of {kind.__name__} is not compiled. Use a list or an array."
+            )
     for kind in map(type, operands):
         is_known = issubclass(kind, (*CONSTANTS, *CONTAINERS, tuple, type)) or is_plain_class(kind)
         if (

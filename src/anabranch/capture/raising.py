@@ -13,9 +13,12 @@ from typing import Any
 from anabranch.arrays.callbacks import stage_callback
 from anabranch.arrays.effects import check_as
 from anabranch.capture.errors import Refusal, Unreachable, raised_here, unmark
+from anabranch.capture.objects import inside
 from anabranch.capture.packer import Packer
-from anabranch.capture.recipes import Run, Use
+from anabranch.capture.recipes import Late, Run, Use
 from anabranch.capture.text import Text, formatted
+from anabranch.capture.unions import Union
+from anabranch.capture.values import Traced
 from anabranch.ir.graph import Node, Region
 from anabranch.ir.primitive import Primitive, has_unknown_sizes, locate
 from anabranch.ir.types import FLOAT64, TensorType, is_integer
@@ -46,8 +49,7 @@ def stage_raise(error: BaseException) -> bool:
     if found is None or (is_mistake and not found[1]):
         return False
     kind, origin, message = type(error), found[0], message_of(error)
-    state = {name: x for name, x in vars(error).items() if not name.startswith("_anabranch")}
-    state = state if found[1] else {}
+    state = _state_of(error) if found[1] else {}
     with located(origin):
         if state or (found[1] and len(error.args) > 1):
             _stage_whole(kind, error.args, state)
@@ -78,6 +80,15 @@ def _stage_whole(kind: type[BaseException], args: Any, state: dict[str, Any]) ->
         raise error
 
     stage_callback(fail, packer.outputs, [], "this `raise`")
+
+
+def holds_traced_values(error: BaseException) -> bool:
+    held = inside((error.args, tuple(_state_of(error).values())))
+    return any(isinstance(each, Traced | Late | Union) for each in held)
+
+
+def _state_of(error: BaseException) -> dict[str, Any]:
+    return {name: x for name, x in vars(error).items() if not name.startswith("_anabranch")}
 
 
 def message_of(error: BaseException) -> str | Text:

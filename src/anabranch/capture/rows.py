@@ -108,7 +108,10 @@ class Rows(Growing):
             while (template := widened(template, item, path)) is not before:
                 before = template
         except Mismatch as mismatch:
-            raise Unfit(f"the items of this container differ{mismatch}.", item_type) from None
+            message = (
+                f"the items of this container differ{mismatch}. Keep one container for each kind."
+            )
+            raise Unfit(message, item_type) from None
         operands, sources = self._layout(template).split({RETURNED: item}, path)
         is_nested = any(isinstance(store.subject, Growing) for store, _ in sources.values())
         if is_nested or any(each is UNSET or isinstance(each, List) for each in operands):

@@ -19,7 +19,7 @@ from anabranch.capture.frames import Frame
 from anabranch.capture.growth import Growth, ItemType, Unfit
 from anabranch.capture.heap import Heap, Store, active
 from anabranch.capture.outside import Outside
-from anabranch.capture.raising import stage_raise
+from anabranch.capture.raising import holds_traced_values, stage_raise
 from anabranch.capture.reach import Reach
 from anabranch.capture.recursion.inlining import Calls
 from anabranch.capture.templates import CHOSEN_VARIABLE
@@ -45,7 +45,7 @@ class Trace:
         self.loop_sites: dict[Node, Any] = {}
         self.short_indices: list[Value] = []  # of the loops that would gladly be unrolled
         self.trips = self.steps = self.catches_warnings = 0
-        self.warnings: list[Callable[[], None]] = []
+        self.warnings: dict[str, Callable[[], None]] = {}
         self.reaches: list[Reach] = []  # of the callbacks
         self.proxies: dict[int, Any] = {}
         self.snapshots: list[Any] = []  # the Variables that were read where paths met
@@ -60,9 +60,9 @@ class Trace:
         """Stands for the arrays and objects that containers which grow have copied."""
         return self._witnesses.setdefault(item_type, (new_witness(), current_origin()))[0]
 
-    def warn(self, issue: Callable[[], None]) -> None:
+    def warn(self, origin: str, issue: Callable[[], None]) -> None:
         """A warning waits for the end, since the trace may yet be discarded."""
-        self.warnings.append(issue)
+        self.warnings[origin] = issue
 
     def call_text(self, otherwise: str) -> str:
         return f"`{ast.unparse(self.call_node.func) if self.call_node else otherwise}`"
@@ -171,7 +171,7 @@ class Attempt:
                         raise unfit from unfit.__cause__
                     is_futile = first and isinstance(error, TooLong)
                     raise (first if is_futile else error) from error.__cause__  # type: ignore[misc]
-        for issue in self.trace.warnings if self.trace else ():
+        for issue in self.trace.warnings.values() if self.trace else ():
             issue()
         return result
 
@@ -197,7 +197,9 @@ def call_traced(fn: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         return None
     except Exception as error:
         # What came before must happen first, as it would in Python.
-        is_later = raised_here(error) and any(node.has_effects for node in scope.nodes)
+        is_later = raised_here(error) and (
+            any(node.has_effects for node in scope.nodes) or holds_traced_values(error)
+        )
         if is_later and stage_raise(error):
             return None
         raise

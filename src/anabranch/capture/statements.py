@@ -170,6 +170,9 @@ def _try_and_handle(frame: Frame, node: Any) -> Exit | None:
     def check() -> None:
         if watch.has_nodes():
             classes = [c for each in node.handlers for c in _classes(frame, each)]
+            # It steps a generator, which lets no StopIteration out but that of its own end.
+            if frame.globals is vars(contextlib) and classes == [StopIteration]:
+                return
             with located(node.origin):
                 watch.refuse_to_catch(classes)
 

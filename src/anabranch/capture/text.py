@@ -27,7 +27,7 @@ class _Field(NamedTuple):
     """Native code can format this by itself."""
 
     tensor: Tensor
-    spec: str
+    spec: str | None  # None for `str`, which shows fewer digits of a float32 than `format` does
 
 
 @dataclass(frozen=True)
@@ -49,8 +49,8 @@ class Text(Late):
         """A format string and the tensors for its fields, if it needs no Python."""
         if any(isinstance(part, _Call) for part in self.parts):
             return None
-        fields = (f"{{:{p.spec}}}" if isinstance(p, _Field) else escape(str(p)) for p in self.parts)
-        return "".join(fields).replace("{:}", "{}"), self.tensors()
+        fields = (_placeholder(p) if isinstance(p, _Field) else escape(str(p)) for p in self.parts)
+        return "".join(fields), self.tensors()
 
     def recipe(self, packer: Packer) -> Recipe:
         places = [packer.output(tensor) for tensor in self.tensors()]
@@ -78,9 +78,13 @@ class Text(Late):
         return functools.partial(formatted, getattr(str, name), self)
 
 
+def _placeholder(field: _Field) -> str:
+    return "{!s}" if field.spec is None else f"{{:{field.spec}}}" if field.spec else "{}"
+
+
 def _rendered(part: Any, arrays: Any) -> str:
     if isinstance(part, _Field):
-        return format(next(arrays), part.spec)
+        return str(next(arrays)) if part.spec is None else format(next(arrays), part.spec)
     if isinstance(part, _Call):
         return part.recipe(Run([next(arrays) for _ in part.operands]))
     return part
@@ -120,9 +124,9 @@ def _simply(fn: Any, value: Any, spec: Any = "", *others: Any) -> Text | None:
     if not (isinstance(value, Operators) and is_symbolic(value)):
         return None
     tensor = to_tensor(value)
-    # str and format disagree on a float32.
-    if fn is format and not spec and is_float(tensor.dtype) and tensor.dtype != FLOAT64:
+    is_narrow = is_float(tensor.dtype) and tensor.dtype != FLOAT64
+    if fn is format and not spec and is_narrow:
         return None
     example = np.zeros((1,) * tensor.ndim, tensor.dtype)
     as_python(format, example.item() if is_weak(tensor) else example, spec)  # fail now, if ever
-    return Text([_Field(tensor, spec)])
+    return Text([_Field(tensor, None if fn is str and is_narrow else spec)])

@@ -11,7 +11,7 @@ from typing import Any
 
 import numpy as np
 
-from anabranch.capture.growth import item_type_at, refuse_to_list
+from anabranch.capture.growth import item_type_at, refuse_use
 from anabranch.capture.prelude.sequences import List
 from anabranch.capture.rows import Growing, hash_of
 
@@ -83,7 +83,7 @@ class _Table(Growing):
         return self._find(key) >= 0
 
     def __eq__(self, other: Any) -> Any:
-        refuse_to_list("compared")
+        refuse_use("comparing dicts or sets")
 
     def clear(self) -> None:
         self.entries.length = self.held.length = self.is_live.length = self.size = 0
@@ -179,7 +179,7 @@ class _Keys(Growing):
         return key in self.table
 
     def __eq__(self, other: Any) -> Any:
-        refuse_to_list("compared")
+        refuse_use("comparing dicts or sets")
 
     def snapshot(self) -> Any:
         return self.table.snapshot()
@@ -188,7 +188,7 @@ class _Keys(Growing):
         return self.table.watched()
 
     def parts(self) -> tuple[Any, ...]:
-        refuse_to_list("returned as a view")
+        refuse_use("returning a view of a dict")
 
 
 class _Values(_Keys):
@@ -219,7 +219,7 @@ class Set(_Table):
 
     def snapshot(self) -> Any:
         """Python's order depends on its own table."""
-        refuse_to_list("gone through, but for `sorted`")
+        refuse_use("going through a set")
 
     def in_any_order(self) -> Any:
         return self._live(self.entries)
