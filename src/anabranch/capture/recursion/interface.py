@@ -116,7 +116,9 @@ class Recursion:
             self._start_over()
 
     def _pass(self, arguments: Arguments) -> tuple[list[Any], dict[Slot, Source]]:
-        values = {(self.parameters, k): self._alike(k, value) for k, value in arguments.items()}
+        values: dict[Place, Any] = {
+            (self.parameters, name): self._alike(name, value) for name, value in arguments.items()
+        }
         if _scope() is self.outer:
             for place in filter(is_new_key, self.places):
                 raise Refusal(NEW_KEY.format(place[1]))
@@ -229,14 +231,14 @@ class Recursion:
             raise Unreachable(_scope())
         heap, layout, remaining = active.heap, Layout(), iter(outputs)
         layout.templates = self.exit.templates
-        values = layout.build(remaining)
+        values: dict[Any, Any] = layout.build(remaining)
         for place in self.places:
             heap.write(*place, values[place])
         for store, key in self.places:  # the body knew only of the older aliases
             for other in [other for other in store.links if other.born > self.since.time]:
                 aliasing.pass_on(store, other, key)
-        for place in self.written:
-            self._write_back(place, sources.get(place[0].slot), values[place])  # type: ignore[index]
+        for written in self.written:
+            self._write_back(written, sources.get(written[0].slot), values[written])
         self._link(layout.made, remaining, sources)
         if isinstance(values[RETURNED], Unusable):
             raise values[RETURNED].refusal()

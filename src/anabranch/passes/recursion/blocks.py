@@ -50,7 +50,7 @@ class Jump(NamedTuple):
 
 
 class Switch(NamedTuple):
-    index: Value
+    selector: Value
     targets: Sequence[Block]
 
 
