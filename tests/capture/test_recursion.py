@@ -310,6 +310,41 @@ def double_integral(p):
     return integral(lambda y: integral(lambda x: math.exp(-p * x * y), 0.0, 1.0), 0.0, 1.0)
 
 
+@on((V, 0.5))
+def collects_subsets(x, limit):
+    found, chosen = [], []
+
+    def extend(at):
+        if at == 5:
+            found.append((len(chosen), sum(chosen, 0.0)))
+            return
+        extend(at + 1)
+        if x[at] < limit:
+            chosen.append(x[at])
+            extend(at + 1)
+            chosen.pop()
+
+    extend(0)
+    return found
+
+
+@on(1.0, 5.0)
+def joins_lists(x):
+    return [x] if x < 2 else joins_lists(x - 1) + joins_lists(x - 2)
+
+
+@on(30.5)
+def remembers(x):
+    known = {}
+
+    def paths(n):
+        if n not in known:
+            known[n] = 1 if n < 2 else paths(n - 1) + paths(n - 2)
+        return known[n]
+
+    return paths(int(x))
+
+
 def pairs(n):
     return 0 if n <= 0 else fibonacci(n) + pairs(n - 1)
 
@@ -538,6 +573,21 @@ def through_vmap(x):
     return x if x < 1 else np.sum(ab.vmap(through_vmap)(x / np.arange(2, 4)))
 
 
+def changes_what_it_has_stored(x):
+    found = []
+
+    def visit(a):
+        if a[0] < 1:
+            found.append(a)
+        else:
+            half = a / 2
+            visit(half)
+            half[1] = 7.0
+
+    visit(np.full(2, x))
+    return found
+
+
 def through_cond(x):
     return ab.cond(x < 1, lambda: x, lambda: through_cond(x / 2))
 
@@ -550,6 +600,7 @@ def through_grad(x):
     ("fn", "cause"),
     [
         (nests_its_result, "differs between the paths"),
+        (changes_what_it_has_stored, "changed afterwards"),
         (catches, "cannot catch"),
         (through_vmap, "cannot go through"),
         (through_grad, "cannot go through"),

@@ -64,6 +64,10 @@ def new_witness() -> Store:
     return witness
 
 
+def is_witness(store: Store) -> bool:
+    return type(store) is Store and store.subject is None and store.born == OUTSIDE
+
+
 def has_seen_a_write(witness: Store) -> bool:
     return witness.get(ELEMENTS) is not None or witness.spoilt is not ABSENT
 

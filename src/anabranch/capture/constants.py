@@ -28,6 +28,7 @@ class Lessons:
     seen: dict[Hashable, Any] = field(default_factory=dict)  # captured numbers, by path
     varying: set[Hashable] = field(default_factory=set)  # those that have changed since
     fixed: set[Hashable] = field(default_factory=set)  # paths to specialise on, and loops to unroll
+    has_recursion: bool = False  # that was too long to inline
     growth: Growth = field(default_factory=Growth)
 
 

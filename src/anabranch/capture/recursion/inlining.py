@@ -17,6 +17,7 @@ from typing import Any
 
 from anabranch.capture.errors import Retrace, TooLong
 from anabranch.capture.frames import Closure, Frame
+from anabranch.capture.growth import Unfit, grant
 from anabranch.capture.heap import active
 from anabranch.capture.loops import Trial
 from anabranch.capture.objects import is_mutable
@@ -48,7 +49,6 @@ class Calls:
     def __init__(self) -> None:
         self.depths = Counter[Any]()  # by definition
         self.outermost: dict[Hashable, _Outermost] = {}
-        self.has_compiled = False  # then trials are short, as those of nested recursions multiply
 
     def make(self, frame: Frame, run: Run) -> Any:
         """`run(frame)`, or what stands for it. The frame holds the arguments."""
@@ -131,12 +131,16 @@ class _Outermost:
         except Retrace as retrace:
             if retrace.owner is not self:
                 raise
-        self.is_on_trial = False
+        trace, self.is_on_trial = active.trace, False
+        trace.outside.lessons.has_recursion, wishes = True, len(trace.wishes)
         with self._from_the_start(origin):
             try:
                 return self._compile()
             except Exception as error:
-                if not self.trial.can_undo():
+                if trace.outdated:
+                    raise Retrace(trace.outside) from None
+                grant(trace.wishes[wishes:])
+                if not self.trial.can_undo() or isinstance(error, Unfit):
                     raise
                 failure = error
         self.is_peeled = self.may_peel and isinstance(failure, NumberMismatch)
@@ -161,7 +165,6 @@ class _Outermost:
     def _compile(self) -> Any:
         start, self.recursion = len(self.scope.nodes), Recursion(_name(self.frame), self._run_with)
         result = self.recursion.stage(self.arguments)
-        self.calls.has_compiled = True
         # If Python turns out to need the result, the next trace inlines the function.
         for node in Region((), self.scope.nodes[start:], ()).walk():
             if "tested" in node.attrs:
@@ -205,7 +208,8 @@ class _Outermost:
     def _cost(self, frame: Frame, nesting: int) -> float:
         """As a share of the budget."""
         if nesting:
-            calls = 1 if self.calls.has_compiled else _CALLS_UNDER_TESTS
+            # Trials multiply where recursions nest, or the whole call is traced again.
+            calls = 1 if active.trace.outside.lessons.has_recursion else _CALLS_UNDER_TESTS
         elif ops := self.trial.staged():
             calls = _CALLS_THAT_STAGE_MUCH if ops > _MANY_OPS else _CALLS_THAT_STAGE
         else:

@@ -17,6 +17,7 @@ from anabranch.capture import aliasing
 from anabranch.capture.branches import NEW_KEY, RETURNED, is_new_key
 from anabranch.capture.carrying import Memory
 from anabranch.capture.errors import Refusal, Retrace, Unreachable
+from anabranch.capture.growth import wish
 from anabranch.capture.heap import PARTLY, LoopRecord, Place, Store, Unusable, active
 from anabranch.capture.layout import Layout, Sharing, Slot
 from anabranch.capture.parts import Mismatch, Path, Source
@@ -74,6 +75,7 @@ class Recursion:
     def _forget_exit(self) -> None:
         self.exit = Layout()
         self.written: dict[tuple[_Argument, Any], None] = {}
+        self.kept: set[tuple[Slot, Store]] = set()  # arguments that it stores, with their witnesses
         self.signature.results = None
 
     def _start_over(self) -> None:
@@ -121,6 +123,7 @@ class Recursion:
         }
         if _scope() is self.outer:
             for place in filter(is_new_key, self.places):
+                wish(place[0])
                 raise Refusal(NEW_KEY.format(place[1]))
         values |= {place: active.heap.read(*place) for place in self.places}
         has_widened = self._widen(self.entry, values)
@@ -200,8 +203,14 @@ class Recursion:
         woken = {
             other for store, other, _ in record.deferred if other in used or store not in given
         }
-        if woken or used - self.used:
+        kept = {
+            (argument.slot, other)
+            for store, argument in given.items()
+            for other in filter(aliasing.is_witness, store.links)
+        }
+        if woken or used - self.used or kept - self.kept:
             self.used |= used
+            self.kept |= kept
             self.awake |= woken
             raise Retrace(self)
 
@@ -239,6 +248,9 @@ class Recursion:
                 aliasing.pass_on(store, other, key)
         for written in self.written:
             self._write_back(written, sources.get(written[0].slot), values[written])
+        for slot, witness in self.kept:
+            if slot in sources:
+                aliasing.expect_no_write(sources[slot][0], witness)
         self._link(layout.made, remaining, sources)
         if isinstance(values[RETURNED], Unusable):
             raise values[RETURNED].refusal()
