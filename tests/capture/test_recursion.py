@@ -600,7 +600,7 @@ def through_grad(x):
     ("fn", "cause"),
     [
         (nests_its_result, "differs between the paths"),
-        (changes_what_it_has_stored, "changed afterwards"),
+        (changes_what_it_has_stored, "a copy"),
         (catches, "cannot catch"),
         (through_vmap, "cannot go through"),
         (through_grad, "cannot go through"),
