@@ -255,8 +255,10 @@ def test_a_function_that_returns_not_implemented_runs_once():
 def test_a_captured_array_outlives_its_rebinding_during_the_call():
     holder = Plain(w=np.ones(10**5))
 
+    hidden = weakref.ref(holder)  # a callback that is seen to change it is refused
+
     def rebind():
-        holder.w = np.ones(10**5)
+        hidden().w = np.ones(10**5)
         alive.append(reference() is not None)
 
     @ab.function

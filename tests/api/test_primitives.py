@@ -20,6 +20,7 @@ REPEATED = np.array([2, 0, 2, -1])
 WITH_ZEROS = np.array([[0.0, 2.0, 3.0], [0.0, 0.0, 4.0], [1.5, -2.0, 0.5]])
 
 GIVES_NO_FLOAT = {
+    "true_positions",
     *("not", "and", "or", "xor", "shift_left", "shift_right"),
     *("equal", "not_equal", "less", "less_equal"),
     *("size", "iota", "checked_index", "arg_reduce", "argsort", "list_length", "list_has"),
@@ -155,6 +156,7 @@ def test_every_primitive_that_gives_floats_has_a_derivative_and_a_sample():
     own -= {"collective", "send", "receive"}  # the first refuses; the others come after transforms
     own -= {"callback", "external", "external_effect"}  # they refuse
     own -= {"special"}  # tests/arrays/numpy has a sample of each function
+    own -= {"complex", "real", "imag"}  # they are split into real parts before any derivative
     own -= {"composite"}  # each kind is tested where it is defined
     assert own == {*SAMPLES, *WITH_LIST_GET, *GIVES_NO_FLOAT, *CUTS_THE_DERIVATIVE}
     for name in own - GIVES_NO_FLOAT - {"case", "loop", "map", "call"}:

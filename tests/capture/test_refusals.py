@@ -131,6 +131,18 @@ def views_that_differ_by_path(v, n):
     return part.sum()  # here
 
 
+def fail(x):
+    if x > 0:
+        raise ValueError
+    else:
+        raise KeyError
+
+
+@refused("raises on every path")
+def a_branch_of_cond_that_always_raises(v, n):
+    return ab.cond(n > 5, lambda: fail(v[0]), lambda: 1.0)  # here
+
+
 @refused("Change a copy")
 def alias_of_a_list_that_changes(v, n):
     a, b = ["a"], ["b"]
