@@ -143,12 +143,12 @@ def a_branch_of_cond_that_always_raises(v, n):
     return ab.cond(n > 5, lambda: fail(v[0]), lambda: 1.0)  # here
 
 
-@refused("Change a copy")
-def alias_of_a_list_that_changes(v, n):
-    a, b = ["a"], ["b"]
-    chosen = a if v[0] > 0 else b
-    a.append("c")
-    return len(chosen)  # here
+@refused("cannot hold None.*Store a number")
+def none_in_a_list_that_grows(v, n):
+    found = [v]
+    if v[0] > 0:
+        found.append(None)  # here
+    return len(found)
 
 
 @pytest.mark.parametrize(("fn", "remedy"), CASES)

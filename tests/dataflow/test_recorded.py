@@ -48,13 +48,9 @@ def test_lowered_graphs_keep_their_names_and_answers(folder, traced_session):
     replay(folder, traced_session(lowered))
 
 
-@pytest.mark.parametrize("name", ["app-kws-basic-lstm", "app-precise-wake-word"])
+@pytest.mark.parametrize(
+    "name", ["app-dtln-denoiser", "app-kws-basic-lstm", "app-precise-wake-word"]
+)
 def test_trained_recurrent_models(shared, name):
     folder = shared / "graphs" / "public" / name
     replay(folder, ab.load(graph_path(folder), engine="native"))
-
-
-def test_one_error_lists_every_missing_op_that_the_fetches_need(shared, engine):
-    folder = shared / "graphs" / "public" / "app-dtln-denoiser"
-    with pytest.raises(ab.UnsupportedError, match=r"(?s)IRFFT.*\n  RFFT"):
-        replay(folder, ab.load(graph_path(folder), engine=engine))

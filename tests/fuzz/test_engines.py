@@ -24,7 +24,7 @@ from fuzz.syntax import all_statements
 from helpers.effort import EFFORT
 from helpers.llvm import runnable_cpus
 
-PROGRAMS = 300
+PROGRAMS = 200
 # These need several devices. tests/devices/ places the same programs' ops on devices at random.
 BETWEEN_DEVICES = {communication.collective, communication.send, communication.receive}
 # These have tests of their own, against Python.

@@ -78,8 +78,9 @@ def accepts(primitive, *arrays):
 
 def test_every_primitive_is_written_but_those_that_communicate():
     foreign = {"callback", "composite", "external", "external_effect", "special"}
+    split = {"complex", "real", "imag"}  # into real parts, before any export
     unexpanded = {name for name, each in PRIMITIVES.items() if not each.expansion}
-    assert unexpanded - set(RULES) <= {"collective", "send", "receive", *foreign}
+    assert unexpanded - set(RULES) <= {"collective", "send", "receive", *foreign, *split}
 
 
 @pytest.mark.parametrize(

@@ -7,7 +7,7 @@ import pytest
 
 import anabranch as ab
 from anabranch.passes.combining import combine_early
-from helpers.passes import names, traced
+from helpers.passes import names, staged
 
 X = np.arange(20.0)
 
@@ -36,7 +36,7 @@ def most_waiting(region):
 
 @pytest.mark.parametrize("program", [stacked, added])
 def test_the_values_that_wait_do_not_grow_with_the_program(program):
-    before = traced(lambda x: program(ab, x, 2000), X)
+    before = staged(lambda x: program(ab, x, 2000), X)
     assert most_waiting(before) >= 2000
     assert most_waiting(combine_early(before)) < 300
 
@@ -57,5 +57,5 @@ def test_a_division_that_may_fail_stays_behind_a_check():
         ab.check(divisors[0] != 0, "no divisor")
         return others, early // divisors
 
-    found = names(combine_early(traced(f, np.arange(20), np.arange(20))))
+    found = names(combine_early(staged(f, np.arange(20), np.arange(20))))
     assert found.index("check") < found.index("floor_divide")

@@ -115,7 +115,11 @@ class Rows(Growing):
         operands, sources = self._layout(template).split({RETURNED: item}, path)
         is_nested = any(isinstance(store.subject, Growing) for store, _ in sources.values())
         if is_nested or any(each is UNSET or isinstance(each, List) for each in operands):
-            raise Unfit("a container that grows cannot hold None or another such.", item_type)
+            raise Unfit(
+                "a container whose size is known only at run time cannot hold None, or another"
+                " such container. Store a number in its place.",
+                item_type,
+            )
         operands = list(map(to_operand, operands))
         if template is not item_type.template:
             item_type.template = template
