@@ -14,7 +14,9 @@ examples: $(VENV)/.peers
 	$(BIN)/python examples/sample_chains.py
 	$(BIN)/python examples/sample_nuts.py
 
+# Many tests start a process, which would compile the source anew wherever bytecode is not written.
 test: $(VENV)/.test
+	$(BIN)/python -m compileall -q src
 	$(BIN)/python -m pytest -q -n auto -m "not peers"
 
 # With every heap block between guard pages.

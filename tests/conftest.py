@@ -1,4 +1,5 @@
 import functools
+import gc
 import os
 import signal
 import sys
@@ -16,6 +17,12 @@ os.environ["ANABRANCH_CACHE_DIR"] = ""
 os.environ["ANABRANCH_VERIFY"] = "1"
 # A shell starts background jobs with SIGINT ignored, and the tests of Ctrl-C would never end.
 signal.signal(signal.SIGINT, signal.default_int_handler)
+
+
+def pytest_collection_finish():
+    """Tracing makes many small objects, and looking for cycles took a sixth of the run."""
+    gc.freeze()
+    gc.set_threshold(50_000, 10, 10)
 
 
 def pytest_addoption(parser):
