@@ -5,6 +5,7 @@ exit status is 1 if there is such a program, or if a tenth or more are refused.
 """
 
 import argparse
+import gc
 import os
 import sys
 from collections import Counter
@@ -55,6 +56,7 @@ def main():
     if options.show is not None:
         return show(options.show, options.engine, options.recursive)
 
+    gc.set_threshold(50_000, 10, 10)  # tracing makes many small objects
     totals = Counter()
     seeds = iter(range(options.first, options.first + options.count))
     work = partial(check, engine=options.engine, recursive=options.recursive)

@@ -19,7 +19,7 @@ from dataclasses import dataclass, field
 from types import MemberDescriptorType
 from typing import Any, NamedTuple
 
-from anabranch.capture.errors import Refusal
+from anabranch.capture.errors import Refusal, TooLong
 from anabranch.ir.graph import Value
 
 
@@ -33,6 +33,7 @@ class Mark(enum.Enum):
 
 ABSENT, UNREAD, CONTENTS, SPOILT, PARTLY = Mark
 OUTSIDE = 0  # when the stores that are older than the call were born
+_MOST_LINKS = 40_000  # each costs a flag, and their number can grow as a cube
 tick = itertools.count(OUTSIDE + 1).__next__
 
 
@@ -228,6 +229,7 @@ class Heap:
         self.has_stand_ins = False  # whether any container has held an Unusable or a Maybe
         self._writes: list[tuple[Store, Any, Any]] = []
         self._links: list[tuple[Store, Store]] = []
+        self._links_made = 0
         self._latest_checkpoint = OUTSIDE
         self._saved_whole: dict[Store, int] = {}
 
@@ -264,6 +266,12 @@ class Heap:
         return store.born <= self._latest_checkpoint
 
     def link(self, first: Store, second: Store, flag: Any) -> None:
+        self._links_made += 1
+        if self._links_made > _MOST_LINKS:
+            raise TooLong(
+                "too many objects may be one another here, depending on run-time values. Keep"
+                " their numbers in arrays, or move indices and not the objects."
+            )
         first.links[second] = second.links[first] = flag
         self._links.append((first, second))
 
