@@ -143,6 +143,12 @@ def test_a_result_is_a_view_of_an_argument_where_it_is_in_python(fn, n, compiled
     np.testing.assert_array_equal(ours, theirs)
 
 
+def test_a_view_of_arguments_that_overlap_is_not_returned_as_a_copy(compiled):
+    a = M.copy()
+    with pytest.raises(ab.UnsupportedError, match="may be a view"):
+        compiled(lambda a, column: a[:, 0] if a[0, 0] > 0 else column)(a, a[:, 1])
+
+
 def test_results_are_arrays(compiled):
     y = compiled(lambda x: 2 * x)(np.ones(3))
     assert isinstance(y, np.ndarray)

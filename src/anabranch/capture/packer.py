@@ -285,7 +285,7 @@ class Packer:
         known = {other: flag for other, flag in others.items() if flag is not PARTLY}
         own: Recipe = self._placed(buffer, at, known) if known and buffer.placement else Output(at)
         older = [other for other in unknown if other.born < buffer.born]
-        if older and (buffer.made_by or not all(map(_overlaps_outside, older))):
+        if older and (buffer.made_by or buffer.placement or not all(map(_overlaps_outside, older))):
             own = self._made_again(buffer)
         aliases = self._aliases(buffer, self._memory_or_register)
         if isinstance(own, Output) and all(isinstance(other, int) for _, other in aliases):
