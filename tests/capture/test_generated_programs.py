@@ -21,7 +21,7 @@ source_of = cache(generate)
 
 @pytest.mark.parametrize(
     ("engine", "seeds"),
-    [("reference", range(200 * EFFORT)), ("native", range(10**6, 10**6 + 25 * EFFORT))],
+    [("reference", range(200 * EFFORT)), ("native", range(10**6, 10**6 + 50 * EFFORT))],
     ids=["reference", "native"],
 )
 def test_compiled_programs_agree_with_python(engine, seeds):

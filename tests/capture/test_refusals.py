@@ -131,16 +131,15 @@ def views_that_differ_by_path(v, n):
     return part.sum()  # here
 
 
-def fail(x):
-    if x > 0:
-        raise ValueError
-    else:
-        raise KeyError
-
-
 @refused("raises on every path")
 def a_branch_of_cond_that_always_raises(v, n):
-    return ab.cond(n > 5, lambda: fail(v[0]), lambda: 1.0)  # here
+    def fail():
+        if v[0] > 0:  # here
+            raise ValueError
+        else:
+            raise KeyError
+
+    return ab.cond(n > 5, fail, lambda: 1.0)
 
 
 @refused("cannot hold None.*Store a number")

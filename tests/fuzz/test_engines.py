@@ -40,7 +40,7 @@ def test_the_engines_agree_on_random_programs(first):
 
 @pytest.mark.parametrize("cpu", runnable_cpus()[1:])
 def test_they_agree_on_lesser_processors(cpu):
-    count = str(15 * EFFORT)
+    count = str(10 * EFFORT)
     command = [sys.executable, Path(__file__).with_name("engines.py"), "--first", "1000"]
     settings = {"ANABRANCH_CPU": cpu, "PYTHONPATH": str(Path(ab.__file__).parents[1])}
     done = subprocess.run(

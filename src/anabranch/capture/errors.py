@@ -38,7 +38,7 @@ class Unreachable(BaseException):
     """Every path through a staged branch raises, so nothing after it runs."""
 
     def __init__(self, scope: Scope) -> None:
-        self.scope = scope
+        self.scope, self.origin = scope, current_origin()
 
 
 class Retrace(BaseException):

@@ -12,7 +12,7 @@ from typing import Any
 from anabranch.arrays.host import with_callbacks
 from anabranch.capture.branches import RETURNED
 from anabranch.capture.carrying import Carrier
-from anabranch.capture.errors import Refusal, Retrace, Unreachable
+from anabranch.capture.errors import Refusal, Retrace
 from anabranch.capture.heap import active
 from anabranch.capture.objects import lift, lower
 from anabranch.tracing.cells import Cell
@@ -111,11 +111,6 @@ def call_back(fn: Any, args: Any, kwargs: dict[str, Any], is_once: bool = False)
         active.trace.forms = []
         try:
             return lower(active.call(fn, lift(args), lift(kwargs)))
-        except Unreachable:
-            raise Refusal(
-                "this function raises on every path, so it has no result to give. Use `if`, or"
-                " ab.check."
-            ) from None
         finally:
             active.trace.forms, context.origin = forms, origin
 

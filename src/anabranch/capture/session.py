@@ -193,7 +193,13 @@ def call_traced(fn: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
     assert scope is not None
     try:
         return calls.call(fn, args, kwargs)
-    except Unreachable:
+    except Unreachable as end:
+        if end.scope is not scope:  # it came out of one of the explicit forms, which was not staged
+            raise Refusal(
+                "this function raises on every path, so it has no result to give. Use `if`, or"
+                " ab.check.",
+                end.origin,
+            ) from None
         return None
     except Exception as error:
         # What came before must happen first, as it would in Python.

@@ -17,7 +17,7 @@ from helpers.effort import EFFORT
 ANSWERS = Path(__file__).parent / "answers.npz"
 CASES = []
 
-# Unknown sizes compile slowly, so native code gets only a sample of them in a usual run.
+# Compiling is slow, so native code gets only a sample of the cases in a usual run.
 THOROUGH = EFFORT > 1
 
 

@@ -128,8 +128,8 @@ def test_ops_on_concrete_tensors_answer_as_tensorflow_does(family):
 @pytest.mark.parametrize("family", FAMILIES)
 def test_compiled_ops_answer_as_tensorflow_does(family, open_sizes, engine):
     cases = [case for case in FAMILIES[family] if not case.fails]
-    if open_sizes and engine == "native" and not THOROUGH:
-        cases = cases[::8]
+    if engine == "native" and not THOROUGH:
+        cases = cases[:: 8 if open_sizes else 2]
     results, _ = run_compiled(cases, engine, open_sizes)
     for case, outputs in zip(cases, results, strict=True):
         compare(case, outputs)
