@@ -2,7 +2,7 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
 
-.PHONY: run examples test test-memory test-peers test-oldest test-windows test-arm test-gpu lint bench bench-all fuzz fuzz-files clean
+.PHONY: run examples test test-sweeps test-memory test-peers test-oldest test-windows test-arm test-gpu lint bench bench-all fuzz fuzz-files clean
 
 run: $(VENV)/.core
 	$(BIN)/python examples/run_model.py
@@ -14,10 +14,16 @@ examples: $(VENV)/.peers
 	$(BIN)/python examples/sample_chains.py
 	$(BIN)/python examples/sample_nuts.py
 
+# Random programs, and the tables of NumPy's calls and TensorFlow's ops: a third of the time.
+SWEEPS := tests/fuzz tests/capture/test_generated_programs.py tests/arrays/numpy tests/importers/ops
+
 # Many tests start a process, which would compile the source anew wherever bytecode is not written.
 test: $(VENV)/.test
 	$(BIN)/python -m compileall -q src
-	$(BIN)/python -m pytest -q -n auto -m "not peers"
+	$(BIN)/python -m pytest -q -n auto -m "not peers" $(SWEEPS:%=--ignore=%)
+
+test-sweeps: $(VENV)/.test
+	$(BIN)/python -m pytest -q -n auto -m "not peers" $(SWEEPS)
 
 # With every heap block between guard pages.
 test-memory: $(VENV)/.test
