@@ -30,11 +30,12 @@ from anabranch.capture.growth import Unfit, grant
 from anabranch.capture.heap import Unusable, active
 from anabranch.capture.iterables import items_of, iterate, table_of
 from anabranch.capture.objects import store_of
-from anabranch.capture.staged_loops import PLAIN_TRIPS, SHORT, StagedLoop, current_scope
+from anabranch.capture.staged_loops import PLAIN_TRIPS, SHORT, StagedLoop
 from anabranch.capture.syntax import Way
 from anabranch.ir.graph import Region
 from anabranch.ir.regions import UNBOUNDED
 from anabranch.tracing.scopes import context, unwrap
+from anabranch.tracing.staging import current_scope
 from anabranch.tracing.tensor import NeedsValue, Tensor
 
 _SHORT_LOOP_OPS = 128

@@ -22,18 +22,13 @@ from anabranch.capture.raising import stage_raise
 from anabranch.capture.syntax import Way
 from anabranch.capture.values import Array, Scalar
 from anabranch.ir.regions import UNBOUNDED
-from anabranch.tracing.scopes import Scope, context, unwrap
-from anabranch.tracing.staging import stage_loop
+from anabranch.tracing.scopes import context, unwrap
+from anabranch.tracing.staging import current_scope, stage_loop
 from anabranch.tracing.tensor import Tensor
 
 SHORT = 32  # trips, of a loop that may be unrolled without a warning
 PLAIN_TRIPS = 1_100  # 2**k is a finite float for no more than these
 _JUMPS = (Way.BREAK, Way.RETURN)
-
-
-def current_scope() -> Scope:
-    assert context.scope is not None
-    return context.scope
 
 
 class StagedLoop:

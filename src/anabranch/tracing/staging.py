@@ -91,7 +91,7 @@ def _of_kind(value: Value, kind: Kind) -> Operand:
     return UNSET if kind.unset else as_operand(value, kind.weak)
 
 
-def _current_scope() -> Scope:
+def current_scope() -> Scope:
     assert context.scope is not None, "regions are staged under a trace"
     return context.scope
 
@@ -133,7 +133,7 @@ def stage_case(
 
     `reconcile(scopes, results)` sees what all the branches gave, and makes that into operands.
     """
-    outer = _current_scope()
+    outer = current_scope()
     selector = outer.use(unwrap(index))
     memory = outer.next_memory("case")
     scopes = [Scope(outer, memory.setdefault(number, {})) for number in range(len(branches))]
@@ -206,7 +206,7 @@ def _stage_trips(
     widths: Sequence[Type | None],
     site: Hashable,
 ) -> list[Operand]:
-    outer = _current_scope()
+    outer = current_scope()
     trips = outer.use(unwrap(count))
     memory = outer.next_memory(site)
     starts = [to_operand(item) for item in initial]
@@ -309,7 +309,7 @@ def _widen_like(type_: Type, width: Type | None) -> Type:
 def stage_call(
     arguments: Sequence[Any], body: Callable[[list[Operand]], Sequence[Any]], **attrs: Any
 ) -> list[Operand]:
-    outer = _current_scope()
+    outer = current_scope()
     operands = [to_operand(item) for item in arguments]
     inputs = [outer.use(unwrap(operand)) for operand in operands]
     with Scope(outer, outer.next_memory("call")) as scope:

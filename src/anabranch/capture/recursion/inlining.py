@@ -25,7 +25,8 @@ from anabranch.capture.recursion.interface import Arguments, NumberMismatch, Rec
 from anabranch.capture.values import Traced
 from anabranch.ir.graph import Region
 from anabranch.support.errors import UnsupportedError
-from anabranch.tracing.scopes import Scope, context
+from anabranch.tracing.scopes import context
+from anabranch.tracing.staging import current_scope
 
 Run = Callable[[Frame], Any]
 _FUNCTIONS = Closure, FunctionType, MethodType
@@ -77,17 +78,12 @@ class Calls:
             self.depths[frame.definition] -= 1
 
 
-def _scope() -> Scope:
-    assert context.scope is not None
-    return context.scope
-
-
 def _function_of(frame: Frame) -> Hashable:
     """Calls that are given other functions, as in a double integral, are other recursions."""
     given = [getattr(v, "__func__", v) for v in frame.data.values() if isinstance(v, _FUNCTIONS)]
     sources = [each.definition if type(each) is Closure else id(each) for each in given]
     closure = frame.parent, id(frame.globals), *map(id, frame.cells.values())
-    return frame.definition, _scope().root, closure, *sources
+    return frame.definition, current_scope().root, closure, *sources
 
 
 def _name(frame: Frame) -> str:
@@ -116,7 +112,7 @@ class _Outermost:
         self.calls, self.frame, self.run = calls, frame, run
         self.may_peel, self.is_peeled = may_peel, False
         self.arguments: Arguments = dict(frame.data)
-        self.scope, self.trial = _scope(), Trial()
+        self.scope, self.trial = current_scope(), Trial()
         self.is_on_trial = frame.definition not in active.trace.outside.lessons.fixed
         self.recursion: Recursion | None = None
         self.spent, self.calls_under_tests = 0.0, 0
@@ -190,7 +186,7 @@ class _Outermost:
             return self.recursion.call(dict(frame.data))
         if self.is_peeled:
             return self.calls.begin(frame, self.run)
-        nesting = _scope().depth - self.scope.depth
+        nesting = current_scope().depth - self.scope.depth
         self.calls_under_tests += nesting > 0
         deepest = _DEEPEST_REPETITION if self._is_like_the_first(frame) else _DEEPEST
         is_deep = nesting > deepest or self.calls.depths[frame.definition] > _DEEPEST

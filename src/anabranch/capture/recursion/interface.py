@@ -28,8 +28,9 @@ from anabranch.capture.values import ELEMENTS, Array, Buffer
 from anabranch.capture.views import Box
 from anabranch.passes.recursion.blocks import ENCLOSED
 from anabranch.primitives import elementwise
-from anabranch.tracing.scopes import Scope, bind, context
+from anabranch.tracing.scopes import bind, context
 from anabranch.tracing.shapes import reshape_to, sizes
+from anabranch.tracing.staging import current_scope
 
 Arguments = dict[str, Any]
 _MOST_TRACES = 200
@@ -50,17 +51,12 @@ class _Parameters(Store):
         return f"the argument `{key}`"
 
 
-def _scope() -> Scope:
-    assert context.scope is not None
-    return context.scope
-
-
 class Recursion:
     """`run(arguments)` interprets the function's body."""
 
     def __init__(self, name: str, run: Callable[[Arguments], Any]) -> None:
         self.name, self.run = name, run
-        self.since, self.outer = active.heap.checkpoint(), _scope()
+        self.since, self.outer = active.heap.checkpoint(), current_scope()
         self.path = Path(self.since.time, self.outer)
         self.latest_call = context.origin
         self.parameters = _Parameters({})
@@ -121,7 +117,7 @@ class Recursion:
         values: dict[Place, Any] = {
             (self.parameters, name): self._alike(name, value) for name, value in arguments.items()
         }
-        if _scope() is self.outer:
+        if current_scope() is self.outer:
             for place in filter(is_new_key, self.places):
                 wish(place[0])
                 raise Refusal(NEW_KEY.format(place[1]))
@@ -237,7 +233,7 @@ class Recursion:
     def _take(self, outputs: list[Any], sources: dict[Slot, Source]) -> Any:
         """Leaves the heap as a call does, and gives its result."""
         if self.signature.results is None:
-            raise Unreachable(_scope())
+            raise Unreachable(current_scope())
         heap, layout, remaining = active.heap, Layout(), iter(outputs)
         layout.templates = self.exit.templates
         values: dict[Any, Any] = layout.build(remaining)
