@@ -139,3 +139,15 @@ def test_importing_leaves_the_heavy_parts_for_later(monkeypatch):
     loaded = subprocess.check_output([sys.executable, "-c", script], text=True).split()
     heavy = {"anabranch.dataflow", "google.protobuf", "jax", "llvmlite", "mpi4py", "rich", "scipy"}
     assert heavy.isdisjoint(loaded) and "anabranch.capture" not in loaded
+
+
+def test_running_a_model_does_without_the_front_end_for_python(monkeypatch):
+    monkeypatch.setenv("PYTHONPATH", str(ROOT / "src"))
+    graph = ROOT / "tests/dataflow/recorded/raw_count_to_ten/graph.pbtxt"
+    script = f"""if True:
+        import sys, anabranch as ab
+        session = ab.load({str(graph)!r}, "native")
+        print(session.run("exit:0"), session.run("exit:0"), ab.Error.__name__, *sys.modules)
+    """
+    output = subprocess.check_output([sys.executable, "-c", script], text=True).split()
+    assert output[:3] == ["10", "10", "Error"] and "anabranch.capture" not in output

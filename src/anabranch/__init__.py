@@ -13,6 +13,11 @@ from anabranch.support.collector import rare_collections as _rare_collections
 
 __version__ = "0.1.0"
 
+# Running a model needs only these, and none of the front end for Python.
+_LIGHT_NAMES = {"load": "anabranch.importers.tensorflow.loading"} | dict.fromkeys(
+    ["Error", "ExecutionError", "GraphError", "UnsupportedError"], "anabranch.support.errors"
+)
+
 if _typing.TYPE_CHECKING:
     from anabranch import collective as collective
     from anabranch import dataflow as dataflow
@@ -26,7 +31,9 @@ else:
     def __getattr__(name: str) -> object:
         if name.isidentifier() and _util.find_spec(f"anabranch.{name}"):
             return _importlib.import_module(f"anabranch.{name}")
-        if not name.startswith("_") or name.startswith(("__all__", "__array_")):
+        if name in _LIGHT_NAMES:
+            globals()[name] = getattr(_importlib.import_module(_LIGHT_NAMES[name]), name)
+        elif not name.startswith("_") or name.startswith(("__all__", "__array_")):
             with _rare_collections():
                 globals().update(_importlib.import_module("anabranch.public").NAMESPACE)
         if name not in globals():

@@ -70,8 +70,7 @@ def test_a_cpu_that_cannot_run_here_is_refused_and_does_not_crash(monkeypatch):
 
 def test_another_build_of_python_does_not_read_this_ones_runtime(tmp_path, monkeypatch):
     monkeypatch.setenv("ANABRANCH_CACHE_DIR", str(tmp_path))
-    monkeypatch.setattr(runtime.jit, "compile_module", lambda text, target: None)
     for suffix in ".cpython-314.so", ".cpython-314t.so", ".cpython-314.so":
         monkeypatch.setattr(cache, "EXTENSION_SUFFIXES", [suffix])
-        runtime._library.__wrapped__()
+        runtime._text.__wrapped__()
     assert len(list(tmp_path.rglob("*.code"))) == 2

@@ -70,7 +70,7 @@ def test_calls_and_failures_do_not_grow_the_process(tmp_path):
 def test_dropping_a_function_frees_its_code():
     f = ab.function(lambda x: x + 1)
     result = f(np.ones(10_000))
-    library = weakref.ref(f.trace(np.ones(10_000))._native()._library)
+    library = weakref.ref(f.trace(np.ones(10_000))._runner.native()._library)
     del f
     gc.collect()
     assert library() is None

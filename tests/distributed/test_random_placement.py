@@ -18,7 +18,7 @@ def outcome(program, inputs, specs, engine, seed=None):
         for node in computation._region.walk():
             device = Device(number=rng.randrange(3)) if rng.random() < 0.4 else device
             node.device = device
-        computation._is_distributed = True
+        computation._runner.is_distributed = True
     try:
         return [np.asarray(result) for result in computation(*inputs)]
     except ab.ExecutionError:

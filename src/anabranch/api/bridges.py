@@ -18,6 +18,7 @@ from anabranch.api.computation import Computation, TensorSpec
 from anabranch.api.differentiable import fit_derivative, has_derivative
 from anabranch.api.function import Function
 from anabranch.api.prepared import prepared_call
+from anabranch.api.runner import Runner
 from anabranch.api.wrapping import compile_like, expect_function, name_of, options_of
 from anabranch.arrays.host import host_tensor
 from anabranch.capture.session import capture
@@ -40,15 +41,12 @@ class _Kernel:
     def __init__(self, name: str, region: Region, options: dict[str, Any]) -> None:
         self.name, self.region, self.options = name, region, options
         self.outputs = [at for at, value in enumerate(region.results) if has_derivative(value)]
-        fields = (), tree.LEAF, [False] * len(region.results), options["engine"]
-        self._computation = Computation(
-            name, Program(region), *fields, fastmath=options["fastmath"]
-        )
+        self._runner = Runner(Program(region), options["engine"], options["fastmath"])
         self._pullbacks: dict[tuple[int, ...], _Kernel] = {}
 
     def __call__(self, arrays: Sequence[Any]) -> list[Any]:
         pairs = zip(arrays, self.region.params, strict=True)
-        return self._computation._results([np.asarray(x, p.tensor_type.dtype) for x, p in pairs])
+        return self._runner.run([np.asarray(x, p.tensor_type.dtype) for x, p in pairs])
 
     def pullback(self, inputs: tuple[int, ...]) -> _Kernel:
         """From the arguments, and then the cotangents of `outputs`, to those of `inputs`."""

@@ -96,7 +96,7 @@ class CompiledCall:
             if parameter is not None:
                 _set_apart(arrays, parameter, target)
         try:
-            results = self.computation._results(arrays)
+            results = self.computation._runner.run(arrays)
         except BaseException as error:
             raise self.failures.settle(error, registers) from error.__cause__
         copies = iter(results[len(results) - len(self.written) + len(self.in_place) :])

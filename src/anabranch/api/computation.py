@@ -8,18 +8,17 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from anabranch.api.runner import Runner
 from anabranch.arrays import host
 from anabranch.arrays.arguments import declared_shape, may_be_equal, with_sizes
 from anabranch.arrays.effects import escape
 from anabranch.arrays.packing import pack_lists
-from anabranch.arrays.resident import Resident, as_resident, buffer_of, on_host, result_tensor
-from anabranch.backends.reference import interpret
+from anabranch.arrays.resident import Resident, as_resident, buffer_of, result_tensor
 from anabranch.capture.calls import TakesTracedValues
 from anabranch.capture.forms import call_ours
 from anabranch.capture.heap import active
 from anabranch.capture.objects import lower
 from anabranch.capture.session import capture
-from anabranch.distributed.running import is_distributed, runner_for
 from anabranch.drawing.notebooks import svg_or_notice
 from anabranch.drawing.programs import picture_of_program
 from anabranch.ir import pickling
@@ -29,8 +28,6 @@ from anabranch.ir.types import TensorType
 from anabranch.passes.pipeline import simplify
 from anabranch.support import tree
 from anabranch.support.errors import UnsupportedError
-from anabranch.support.locks import new_lock
-from anabranch.tracing.cells import Exclusive, contents_of, store_all
 from anabranch.tracing.promotion import adopt, to_adopt, weak_fits
 from anabranch.tracing.recording import recordable, recording
 from anabranch.tracing.replay import Replay, replay
@@ -111,23 +108,14 @@ class Computation(TakesTracedValues):
         fastmath: bool = False,
         in_place: Mapping[int, int] | None = None,
     ) -> None:
-        """Users get one from `Function.trace` or `Builder.build`.
-
-        `in_place` maps a parameter to the result that a run leaves in that argument.
-        """
+        """Users get one from `Function.trace` or `Builder.build`."""
         self.name = name
         self._program = program
         self._parameters = tuple(parameters)
         self._result = result
         self._weak_results = tuple(weak_results)
-        self._engine, self._fastmath = engine, fastmath
-        self._source, self._in_place = source, dict(in_place or {})
+        self._runner, self._source = Runner(program, engine, fastmath, in_place), source
         self._cell_types = [cell.content.type for cell in program.reads]
-        self._lock = new_lock()
-        self._simplified: Region | None = None
-        self._executable: Any = None
-        self._is_distributed = is_distributed(program.region)
-        self._runners: dict[str, Any] = {}
 
     @property
     def _input_names(self) -> list[str]:
@@ -136,33 +124,7 @@ class Computation(TakesTracedValues):
 
     @property
     def _region(self) -> Region:
-        """The simplified program, which is what every engine and exporter gets."""
-        with self._lock:
-            if self._simplified is None:
-                self._simplified = simplify(self._program.region)
-            return self._simplified
-
-    def _distributed(self, engine: str) -> Any:
-        with self._lock:
-            if engine not in self._runners:
-                self._runners[engine] = runner_for(self._region, engine, self._fastmath)
-            return self._runners[engine]
-
-    def _native(self, light: bool = False) -> Any:
-        if self._is_distributed:
-            return self._distributed("native")
-        with self._lock:
-            if self._executable is None:
-                from anabranch.backends.llvm.executable import Executable
-
-                self._executable = Executable(
-                    self._program.region,
-                    lambda: self._region,
-                    fastmath=self._fastmath,
-                    in_place=self._in_place,
-                    light=light,
-                )
-            return self._executable
+        return self._runner.simplified
 
     def _fits_variables(self) -> bool:
         """False once a variable that it reads has been given another shape."""
@@ -233,43 +195,22 @@ class Computation(TakesTracedValues):
         return tree.unflatten(self._result, map(as_operand, results, self._weak_results))
 
     def _run(self, arrays: list[Array]) -> Any:
-        results = map(result_tensor, self._results(arrays), self._weak_results)
+        results = map(result_tensor, self._runner.run(arrays), self._weak_results)
         return tree.unflatten(self._result, results)
-
-    def _results(self, arrays: list[Array]) -> list[Array]:
-        """Runs on arrays of the right types. Variables change only if the whole run succeeds."""
-        program, own = self._program, len(self._weak_results)
-        # Programs that meet in a collective must be free to run at the same time.
-        with Exclusive(() if self._is_distributed else program.writes):
-            results = self._execute(arrays + contents_of(program.reads))
-            store_all(program.writes, map(on_host, results[own:]))
-        return results[:own]
-
-    def _execute(self, arrays: list[Array]) -> list[Array]:
-        if self._is_distributed:
-            results = self._distributed(self._engine).run(arrays)
-        elif self._engine == "native":
-            return self._native().run([on_host(array) for array in arrays])
-        else:
-            found = interpret(self._region, [on_host(array) for array in arrays])
-            results = [np.array(result, order="C") for result in found]
-        for parameter, at in self._in_place.items():
-            arrays[parameter][...] = on_host(results[at])
-        return [result for at, result in enumerate(results) if at not in self._in_place.values()]
 
     def llvm_ir(self) -> str:
         """The optimised LLVM IR of the native engine."""
-        return self._native().llvm_ir()
+        return self._runner.native().llvm_ir()
 
     def assembly(self) -> str:
         """The machine code of the native engine, as text."""
-        return self._native().assembly()
+        return self._runner.native().assembly()
 
     def ptx(self) -> str:
         """The GPU kernel of each `vmap`, as PTX text. It needs no GPU."""
         from anabranch.backends.llvm.gpu.ptx import ptx_of_program
 
-        return ptx_of_program(self._region, self._fastmath)
+        return ptx_of_program(self._region, self._runner.fastmath)
 
     def stablehlo(self) -> str:
         """The program as StableHLO text. A check or a print is left out, with a warning."""
@@ -309,7 +250,7 @@ class Computation(TakesTracedValues):
             return self._source.remade()
         if self._program.reads or self._program.writes:
             raise TypeError(f"{self.name} uses a Variable, which it cannot take with it")
-        fields = self._parameters, self._result, self._weak_results, self._engine
+        fields = self._parameters, self._result, self._weak_results, self._runner.engine
         return _unpickled, (self.name, pickling.flattened(self._program.region), *fields)
 
     def _repr_svg_(self) -> str:
@@ -322,13 +263,6 @@ class Computation(TakesTracedValues):
     def __repr__(self) -> str:
         pairs = zip(self._input_names, self._program.region.params, strict=False)
         return f"<Computation {self.name}({', '.join(f'{n}: {p.type}' for n, p in pairs)})>"
-
-
-def compiled_lightly(computation: Computation, may_repeat: Callable[[Region], bool]) -> Any:
-    """The `Executable` that will run it, perhaps unoptimised, if it `may_repeat`; or else None."""
-    is_native = computation._engine == "native" and not computation._is_distributed
-    is_wanted = is_native and may_repeat(computation._program.region)
-    return computation._native(light=True) if is_wanted else None
 
 
 def _unpickled(name: str, flat: tuple[Any, ...], *fields: Any) -> Computation:

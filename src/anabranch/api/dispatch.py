@@ -188,7 +188,7 @@ def repeater(
     The parameters at `strided` get dense copies.
     """
     computation = call.computation
-    if computation._is_distributed or len(call.in_place) < len(call.written):
+    if computation._runner.is_distributed or len(call.in_place) < len(call.written):
         return None
     if isinstance(result := call.outcome.result, Constant) and result.value is NotImplemented:
         return None  # the call would seem not to have been served, and would run again
@@ -199,7 +199,7 @@ def repeater(
     for guard in call.guards:
         if not guard.is_implied(fed, dense):
             translation.add_guard(guard)
-    plan, executable = translation.plan, computation._native()
+    plan, executable = translation.plan, computation._runner.native()
     reads, writes = computation._program.reads, computation._program.writes
     given = [translation.fed[at] for at in range(len(translation.fed))]
     originals = list(given)

@@ -67,7 +67,7 @@ def profile(f: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Profile:
         region,
         lambda: computation._region,
         may_wait=True,
-        fastmath=computation._fastmath,
+        fastmath=computation._runner.fastmath,
         in_place=call.compiled.in_place,
         profiled=True,
     )

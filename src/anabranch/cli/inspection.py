@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from anabranch.api.computation import Computation
+from anabranch.api.runner import Runner
 from anabranch.cli.interface import Interface, Port
 from anabranch.cli.terminal import table
 from anabranch.dataflow.drawing import changing_variables
@@ -46,7 +46,7 @@ def inspect_model(interface: Interface, shapes: Mapping[Port, Shape]) -> Facts:
     nodes = _all_nodes(needed)
     unset = _fill_variables(interface, nodes)
     missing = find_missing(needed)
-    computation = None
+    runner = None
     compiles: bool | None
     try:
         control = list(_control_flow(functionalize(needed)))
@@ -56,12 +56,12 @@ def inspect_model(interface: Interface, shapes: Mapping[Port, Shape]) -> Facts:
     else:
         compiles, note = False, "it has no outputs; name one with --fetch"
         if interface.outputs and not missing:
-            compiles, note, computation = _try_compiling(interface, inputs, dtypes)
+            compiles, note, runner = _try_compiling(interface, inputs, dtypes)
     if missing:
         note = f"it needs ops that are not implemented; {_cutting_advice(needed, missing)}"
     outputs = [_port(port, port.tensor.dtype, port.shape) for port in interface.outputs]
-    if computation and not note:
-        types = [result.tensor_type for result in computation._program.region.results]
+    if runner and not note:
+        types = [result.tensor_type for result in runner.program.region.results]
         pairs = zip(interface.outputs, types, strict=False)
         outputs = [_port(port, port.tensor.dtype, type_.known_shape) for port, type_ in pairs]
     model = interface.table.model
@@ -168,7 +168,7 @@ def _frames(top: Subgraph) -> Iterator[Facts]:
 
 def _try_compiling(
     interface: Interface, inputs: Mapping[Port, Shape], dtypes: Mapping[Port, Any]
-) -> tuple[bool | None, str, Computation | None]:
+) -> tuple[bool | None, str, Runner | None]:
     """Compiles it for inputs of any size. None means that it depends on the feeds."""
     ports = [port for port in inputs if not port.is_optional or inputs[port] != port.shape]
     if not all(
@@ -185,13 +185,13 @@ def _try_compiling(
         guessed = {port: (None,) * rank for port, rank in zip(unranked, ranks, strict=True)}
         shapes: Any = {**inputs, **guessed}
         try:
-            computation = pruned.trace([(dtypes[port], shapes[port]) for port in ports])
-            computation._native()
+            runner = pruned.trace([(dtypes[port], shapes[port]) for port in ports])
+            runner.native()
         except (Error, TypeError, ValueError) as error:
             failures.append(error)
             continue
         tried = ", ".join(f"{port.name} of rank {len(shape)}" for port, shape in guessed.items())
-        return True, tried and f"tried with {tried}", computation
+        return True, tried and f"tried with {tried}", runner
     if unranked:
         advice = f"give the shape of {unranked[0].name} with --input to find out"
         return None, f"{advice}. As a scalar: {failures[0]}", None

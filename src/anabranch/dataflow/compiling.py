@@ -12,9 +12,7 @@ from typing import Any, Literal
 
 import numpy as np
 
-from anabranch.api.computation import Computation, TensorSpec
-from anabranch.api.function import function
-from anabranch.arrays.devices import placed_on
+from anabranch.api.runner import Runner
 from anabranch.dataflow.evaluation import MissingOpsError, Run, in_order
 from anabranch.dataflow.halves import widened
 from anabranch.dataflow.nodes import (
@@ -29,13 +27,14 @@ from anabranch.dataflow.resources import Resources
 from anabranch.dataflow.strings import Host, is_string
 from anabranch.dataflow.tiers import Tiers
 from anabranch.dataflow.values import read
-from anabranch.ir.types import BOOL, INT64, is_exact, is_float
+from anabranch.ir.types import BOOL, INDEX, INT64, TensorType, is_exact, is_float
 from anabranch.support.caching import LruCache
 from anabranch.support.collector import rare_collections
 from anabranch.support.errors import UnsupportedError
 from anabranch.tracing.cells import Cell
 from anabranch.tracing.recording import unrecorded
-from anabranch.tracing.tensor import Tensor, known_value, to_tensor
+from anabranch.tracing.staging import trace_program
+from anabranch.tracing.tensor import Tensor, known_value, to_dtype, to_tensor
 
 Array = np.ndarray[Any, Any]
 Feed = Callable[[int, Any], Any]
@@ -125,10 +124,10 @@ class Compiler:
             results[at] = pool.decode(results[at])
         return results
 
-    def trace(self, types: Sequence[tuple[Any, Any]]) -> Computation:
+    def trace(self, types: Sequence[tuple[Any, Any]]) -> Runner:
         """The program for arguments of these dtypes and shapes."""
         examples = [np.empty(0, dtype) for dtype, _ in types]
-        return self._trace(examples, [shape for _, shape in types], (), True).tiers.computation
+        return self._trace(examples, [shape for _, shape in types], (), True).tiers.runner
 
     def _key(self, arguments: Sequence[Array], shapes: Hashable = None) -> Hashable:
         values = [repr(arguments[at].tolist()) for at in self._compiled_in]
@@ -201,7 +200,7 @@ class Compiler:
         written: dict[Slot, bool] = {}
         constants = {at: arguments[at] for at in sorted(compiled_in)}
 
-        def graph(*tensors: Tensor) -> list[Tensor]:
+        def graph(tensors: list[Any]) -> list[Tensor]:
             values: list[Any] = list(tensors)
             host.token = values.pop() if self._has_pool else None
             for at, array in constants.items():
@@ -223,15 +222,14 @@ class Compiler:
                         results.append(is_set)
             return results
 
-        specs = [
-            TensorSpec(shape, INT64 if is_string(x.dtype) else widened(x.dtype))
+        types = [
+            TensorType(INT64 if is_string(x.dtype) else to_dtype(widened(x.dtype)), tuple(shape))
             for at, (x, shape) in enumerate(zip(arguments, shapes, strict=True))
             if at not in constants
         ]
-        specs += [TensorSpec((), INT64)] * self._has_pool
-        with unrecorded(), placed_on(None), rare_collections():
-            computation = function(graph, engine=self._backend).trace(*specs)
-        return _Program(Tiers(computation, host), host, written, compiled_in)
+        with unrecorded(), rare_collections():
+            program = trace_program(graph, types + [INDEX] * self._has_pool)
+        return _Program(Tiers(Runner(program, self._backend), host), host, written, compiled_in)
 
 
 def _common(first: Any, second: Any) -> Shape:

@@ -4,11 +4,9 @@ from __future__ import annotations
 
 import threading
 
-from anabranch.dataflow.drawing import picture_of_graph
 from anabranch.dataflow.recording.dispatch import record_call
 from anabranch.dataflow.recording.handles import GraphTensor, Op, Recorder, op_of, tensor_of
 from anabranch.dataflow.table import NodeTable
-from anabranch.drawing.notebooks import svg_or_notice
 from anabranch.tracing.recording import recording
 
 
@@ -39,6 +37,9 @@ class Graph:
         return tensor_of(self._root.table.tensor(name), self._root)
 
     def _repr_svg_(self) -> str:
+        from anabranch.dataflow.drawing import picture_of_graph
+        from anabranch.drawing.notebooks import svg_or_notice
+
         return svg_or_notice(picture_of_graph(self._root.table))
 
     def __repr__(self) -> str:

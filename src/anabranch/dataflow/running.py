@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from anabranch.api.computation import Computation
+from anabranch.api.runner import Runner
 from anabranch.dataflow.compiling import Array, Compiler, fetched
 from anabranch.dataflow.evaluation import Meter, MissingOpsError, Run, constant_tensor, in_order
 from anabranch.dataflow.executor import Executor
@@ -129,7 +129,7 @@ class PrunedGraph:
 
         return call
 
-    def trace(self, feeds: Sequence[tuple[Any, Any]]) -> Computation:
+    def trace(self, feeds: Sequence[tuple[Any, Any]]) -> Runner:
         """The program that `run` would use for feeds of these dtypes and shapes."""
         self._choose_compiler()
         assert self._compiler is not None

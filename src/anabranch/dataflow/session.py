@@ -8,9 +8,8 @@ import keyword
 import re
 from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
 from types import MappingProxyType
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
-from anabranch.api.function import Function, function
 from anabranch.dataflow.compiling import Array
 from anabranch.dataflow.conversion import with_values
 from anabranch.dataflow.feeding import declared, feed_array, feed_tensor, feedable
@@ -25,6 +24,9 @@ from anabranch.support.caching import LruCache
 from anabranch.support.collector import rare_collections
 from anabranch.support.deadline import deadline
 from anabranch.support.errors import execution_error
+
+if TYPE_CHECKING:
+    from anabranch.api.function import Function
 
 ENGINES = ("auto", "native", "reference")
 _KEPT_CALLS = 256
@@ -105,6 +107,8 @@ class Session:
 
         It can be differentiated, batched and exported. It shares this session's variables.
         """
+        from anabranch.api.function import function  # `run` does without the Python front end
+
         given = inputs if isinstance(inputs, list | tuple) else [inputs]
         fed = feedable([self._tensor(item) for item in given])
         leaves: list[Any] = []

@@ -8,9 +8,9 @@ optimised code. A program that prints or changes a table cannot do that, so it i
 import time
 from typing import Any
 
-from anabranch.api.computation import Computation, compiled_lightly
+from anabranch.api.runner import Runner
+from anabranch.arrays.resident import on_host
 from anabranch.dataflow.strings import Array, Host
-from anabranch.ir.graph import Region
 from anabranch.primitives import effects, foreign
 from anabranch.support.deadline import watching
 from anabranch.support.locks import new_lock
@@ -24,8 +24,8 @@ class _TooSlow(Exception):
 
 
 class Tiers:
-    def __init__(self, computation: Computation, host: Host) -> None:
-        self.computation, self._host = computation, host
+    def __init__(self, runner: Runner, host: Host) -> None:
+        self.runner, self._host = runner, host
         self._light_runs_left = _LIGHT_RUNS
         self._light: Any = None  # the executable, while it is not optimised
         self._lock = new_lock()
@@ -57,19 +57,21 @@ class Tiers:
     def _take_light_run(self) -> float:
         """The seconds that optimising would take, or 0 if this run is to have optimised code."""
         with self._lock:
-            self._light = self._light or compiled_lightly(self.computation, self._may_repeat)
+            if self._light is None and self._may_start_lightly():
+                self._light = self.runner.native(light=True)
             self._light_runs_left = max(self._light_runs_left - 1, 0)
             return self._light.seconds_to_optimise if self._light else 0
 
-    def _may_repeat(self, program: Region) -> bool:
-        return all(
+    def _may_start_lightly(self) -> bool:
+        is_native = self.runner.engine == "native" and not self.runner.is_distributed
+        return is_native and all(
             node.primitive is effects.check
             or (
                 node.primitive is foreign.callback and node.attrs["target"].fn in self._host.readers
             )
-            for node in program.walk()
+            for node in self.runner.program.region.walk()
             if node.primitive.effect
         )
 
     def _run(self, arguments: list[Array]) -> list[Array]:
-        return [tensor._array for tensor in self.computation._run(arguments)]
+        return [on_host(result) for result in self.runner.run(arguments)]

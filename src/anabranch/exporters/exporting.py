@@ -72,7 +72,7 @@ def write_computation(
         from anabranch.exporters.c.library import write_library
 
         program, _, inputs, outputs = computation._for_export(inputs, outputs)
-        write_library(program, Path(path), inputs, outputs, target, computation._fastmath)
+        write_library(program, Path(path), inputs, outputs, target, computation._runner.fastmath)
     elif suffix == ".onnx":
         from anabranch.exporters.onnx.layers import has_layers, with_layers
         from anabranch.exporters.onnx.model import onnx_bytes, warn_of_effects

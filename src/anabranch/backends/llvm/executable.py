@@ -9,6 +9,7 @@ from typing import Any
 
 import numpy as np
 
+from anabranch.backends.llvm import runtime
 from anabranch.backends.llvm.options import Options
 from anabranch.backends.llvm.program_cache import Lowered, cached
 from anabranch.backends.llvm.runtime import host_arrays
@@ -81,14 +82,15 @@ class Executable:
 
     def _load(self, effort: jit.Effort) -> None:
         self._library = jit.compile_module(self._text, self._target, effort)
-        host_arrays.install()
+        if not self.seconds_to_optimise:
+            host_arrays.install()
         self._plain = self.entry([None] * len(self._parameters), [np.ndarray] * len(self._results))
 
     def entry(self, weak: Sequence[bool | None], classes: Sequence[type]) -> Callable[..., Any]:
         """A native callable from arrays and numbers to a tuple of arrays. See `run_in`."""
         plan = Plan(len(weak))
         results = self.run_in(plan, range(len(weak)), weak, classes)
-        return plan.returning(plan.make(Step.TUPLE, *results))
+        return plan.returning(plan.make(Step.TUPLE, *results), bool(self.seconds_to_optimise))
 
     def run_in(
         self,
@@ -154,7 +156,7 @@ class Executable:
 
 
 def _light_effort(unit: Lowered) -> jit.Effort:
-    if len(unit.text) <= _SHORT_TEXT:
+    if len(unit.text) <= _SHORT_TEXT and runtime.is_optimised():
         return jit.Effort.FULL
     is_heavy = sum(constant.nbytes for constant in unit.constants) >= _HEAVY_WEIGHT_BYTES
     return jit.Effort.KERNELS if is_heavy else jit.Effort.NONE

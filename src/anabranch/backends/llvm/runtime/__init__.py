@@ -12,9 +12,25 @@ from anabranch.backends.llvm.targets import cache as disk_cache
 from anabranch.backends.llvm.targets import jit
 from anabranch.backends.llvm.targets.target import host
 
+_libraries: dict[jit.Effort, jit.Library] = {}
+
+
+def is_optimised() -> bool:
+    """Whether the optimised runtime is loaded, which takes longer than most programs do."""
+    return jit.Effort.FULL in _libraries
+
+
+def _address(name: str, effort: jit.Effort) -> int:
+    """The routines keep no state of their own, so the two versions work side by side."""
+    library = _libraries.get(jit.Effort.FULL) or _libraries.get(effort)
+    if library is None:
+        library = jit.compile_module(_text(), host(), effort)
+        _libraries[library.effort] = library
+    return library.address(name)
+
 
 @cache
-def _library() -> jit.Library:
+def _text() -> str:
     path = disk_cache.entry_path("runtime", disk_cache.environment(), repr(host()))
     text = path and disk_cache.read(path)
     if not text:
@@ -24,8 +40,9 @@ def _library() -> jit.Library:
         text = module.text().encode()
         if path:
             disk_cache.write(path, text)
-    return jit.compile_module(text.decode(), host())
+    return text.decode()
 
 
-for _routine in ROUTINES:
-    jit.provide_symbol(_routine.name, partial(lambda name: _library().address(name), _routine.name))
+for _name in (routine.name for routine in ROUTINES):
+    jit.provide_symbol(_name, partial(_address, _name, jit.Effort.FULL))
+    jit.provide_symbol(_name, partial(_address, _name, jit.Effort.NONE), light=True)

@@ -111,16 +111,18 @@ class _PyMethodDef(ctypes.Structure):
 
 
 @cache
-def _definition(symbol: str, flags: int) -> _PyMethodDef:
-    definition = _PyMethodDef(b"compiled", jit.symbol_address(symbol), flags, None)
+def _definition(symbol: str, flags: int, light: bool) -> _PyMethodDef:
+    definition = _PyMethodDef(b"compiled", jit.symbol_address(symbol, light), flags, None)
     ctypes.pythonapi.Py_IncRef(py_object(definition))  # callables outlive us at exit
     return definition
 
 
-def native_callable(code: Routine, this: Any, flags: int = FASTCALL) -> Callable[..., Any]:
+def native_callable(
+    code: Routine, this: Any, flags: int = FASTCALL, light: bool = False
+) -> Callable[..., Any]:
     """A built-in function, which gets `this` before its arguments."""
     make = jit.c_api("PyCFunction_NewEx", py_object, c_void_p, py_object, c_void_p)
-    return make(ctypes.addressof(_definition(code.name, flags)), this, None)
+    return make(ctypes.addressof(_definition(code.name, flags, light)), this, None)
 
 
 def as_method(fn: Callable[..., Any]) -> Any:

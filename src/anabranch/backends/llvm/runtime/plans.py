@@ -101,13 +101,15 @@ class Plan:
         self._registers += descriptor[Descriptor.RESULTS.word]
         return range(first, self._registers)
 
-    def returning(self, result: int) -> Callable[..., Any]:
-        """The native function that follows the plan."""
+    def returning(self, result: int, light: bool = False) -> Callable[..., Any]:
+        """The native function that follows the plan. A `light` one may be unoptimised."""
         constants = tuple(value for _, value in self._constants.values())
         words = [self._arguments, len(constants), len(self._steps), result, self._registers]
         words += [self._frame_words, *map(id, reversed(constants))]
         words += [word for step in self._steps for word in step]
-        return objects.native_callable(enter, (array.array("q", words).tobytes(), constants))
+        return objects.native_callable(
+            enter, (array.array("q", words).tobytes(), constants), light=light
+        )
 
 
 @routine(I64, PTR, PTR)

@@ -59,6 +59,7 @@ if hasattr(os, "register_at_fork"):
     )
 
 _providers: dict[str, Callable[[], int]] = {}
+_light_providers: dict[str, Callable[[], int]] = {}
 
 
 class Effort(Enum):
@@ -69,14 +70,17 @@ class Effort(Enum):
     FULL = 2
 
 
-def provide_symbol(name: str, find_address: Callable[[], int]) -> None:
-    """Lets modules use the external symbol `name`, whose address is asked for on first use."""
-    _providers[name] = find_address
+def provide_symbol(name: str, find_address: Callable[[], int], *, light: bool = False) -> None:
+    """Lets modules use the external symbol `name`, whose address is asked for on first use.
+
+    A `light` one is a second version, sooner ready, for modules that are not fully optimised.
+    """
+    (_light_providers if light else _providers)[name] = find_address
 
 
-def symbol_address(name: str) -> int:
+def symbol_address(name: str, light: bool = False) -> int:
     with _llvm_lock:  # so that each provider is asked once
-        return _find(name)
+        return _find(name, light and name in _light_providers)
 
 
 def c_api(name: str, returns: type, *params: type) -> Callable[..., Any]:
@@ -92,8 +96,8 @@ class Library:
         builder = llvm.JITLibraryBuilder().add_current_process()
         for code in objects:
             builder.add_object_img(code)
-        for function, variable in _EXTERNAL.findall(text):
-            builder.import_symbol(function or variable, symbol_address(function or variable))
+        for name in map("".join, _EXTERNAL.findall(text)):
+            builder.import_symbol(name, symbol_address(name, light=effort is not Effort.FULL))
         exports = _EXPORTED.findall(text)
         for name in exports:
             builder.export_symbol(name)
@@ -286,9 +290,9 @@ def _initialise(foreign: bool) -> None:
 
 
 @cache
-def _find(name: str) -> int:
+def _find(name: str, light: bool) -> int:
     if name in _providers:
-        return _providers[name]()
+        return (_light_providers if light else _providers)[name]()
     if name.startswith(libraries.LINK_PREFIX):
         return libraries.linked_address(name)
     for library in (ctypes.pythonapi, *map(ctypes.CDLL, named_target("").platform.libraries)):
