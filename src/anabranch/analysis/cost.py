@@ -9,6 +9,7 @@ from anabranch.ir.graph import Node, Region, Value
 from anabranch.ir.regions import MOST_TRIPS
 from anabranch.ir.types import TensorType
 from anabranch.primitives import layout, reductions
+from anabranch.primitives.subroutines import subroutine
 
 VECTOR = 8  # elements in a vector, on a middling machine
 TYPICAL_TRIPS, _TYPICAL_SIZE = 16, 1000  # assumed where the program does not say
@@ -86,6 +87,8 @@ class Work:
         if node.regions:
             trips = node.inputs[0].constant if is_loop(node) else 1
             return math.inf if trips is None else self.of_trip(node) * max(int(trips), 1)
+        if node.primitive is subroutine:
+            return self.of_region(node.attrs["target"].body)
         is_product = node.primitive is reductions.matmul
         types = (value.type for value in (node.inputs[:1] if is_product else _touched(node)))
         if any(isinstance(type_, TensorType) and type_.count is None for type_ in types):

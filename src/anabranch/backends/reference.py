@@ -13,6 +13,7 @@ from anabranch.ir.graph import Node, Region, Value
 from anabranch.ir.primitive import RAGGED_STACK, Failure, Fault, has_unknown_sizes
 from anabranch.ir.types import TensorType
 from anabranch.primitives import foreign
+from anabranch.primitives.subroutines import subroutine
 from anabranch.support.deadline import check_deadline
 from anabranch.support.limits import deep_recursion
 from anabranch.tracing.tensor import constant_value
@@ -58,6 +59,8 @@ class _Interpreter:
     def node(self, node: Node, inputs: list[Any]) -> list[Any]:
         if node.regions:
             return run_control_flow(node, inputs, self.region)
+        if node.primitive is subroutine:
+            return self.region(node.attrs["target"].body, inputs)
         if node not in self.unchecked:
             self.unchecked[node] = has_unknown_sizes(node)
         if self.unchecked[node]:

@@ -13,7 +13,7 @@ from typing import Any, Literal
 import numpy as np
 
 from anabranch.api.runner import Runner
-from anabranch.dataflow.evaluation import MissingOpsError, Run, in_order
+from anabranch.dataflow.evaluation import Engine, MissingOpsError, Run, in_order
 from anabranch.dataflow.halves import widened
 from anabranch.dataflow.nodes import (
     Shape,
@@ -24,6 +24,7 @@ from anabranch.dataflow.nodes import (
     makes_strings,
 )
 from anabranch.dataflow.resources import Resources
+from anabranch.dataflow.sharing import Sharing
 from anabranch.dataflow.strings import Host, is_string
 from anabranch.dataflow.tiers import Tiers
 from anabranch.dataflow.values import read
@@ -69,6 +70,8 @@ class Compiler:
         self._has_pool = makes_strings(subgraph) or any(is_string(x.dtype) for x in subgraph.params)
         self.passed, self.baked = list(passed), dict(baked)
         self._subgraph, self._feed, self._backend = subgraph, feed, backend
+        writes = any(x.operation.writes for part in all_subgraphs(subgraph) for x in part.nodes)
+        self._engine: Engine = in_order if writes else Sharing()
         self._compiled_in: tuple[int, ...] = ()
         self._flags: dict[int, bool] | None = None  # those compiled in, from the first run on
         self._by_shapes = LruCache[_Program](_KEPT_PROGRAMS)
@@ -210,7 +213,9 @@ class Compiler:
             cells = {
                 slot: Cell(value, f"the variable {slot.name!r}") for slot, value in state.items()
             }
-            run = Run(in_order, cells, communicates(self._subgraph), host)
+            run = Run(
+                in_order if is_embedded else self._engine, cells, communicates(self._subgraph), host
+            )
             fed = [self._feed(at, value) for at, value in enumerate(values[:count])]
             results = fetched(self._subgraph, run.start(self._subgraph, fed))
             for store in run.stores.values():

@@ -6,7 +6,7 @@ from typing import Any, TypeVar
 
 from anabranch.arrays.effects import require
 from anabranch.dataflow.halves import widened
-from anabranch.dataflow.nodes import BOOL, Kind, Node, Slot, Subgraph
+from anabranch.dataflow.nodes import BOOL, Kind, Node, Output, Slot, Subgraph
 from anabranch.dataflow.strings import Host, is_string
 from anabranch.dataflow.structured import run_branches, run_loop
 from anabranch.dataflow.timeout import check_while_compiling
@@ -76,12 +76,17 @@ class Run:
             self._by_site[site] = make()
         return self._by_site[site]
 
-    def evaluate(self, node: Node, inputs: list[Any]) -> Sequence[Any]:
-        self._check_limits()
+    def enter(self, node: Node) -> tuple[str | None, Any]:
+        """Gives ops the origin and the device of `node`. The caller puts back those it returns."""
         outer = context.origin, context.device
         if node.device:
             context.device = self._place(node.device, context.device)
         context.origin = f"node {node.origin!r} ({node.type})"
+        return outer
+
+    def evaluate(self, node: Node, inputs: list[Any]) -> Sequence[Any]:
+        self._check_limits()
+        outer = self.enter(node)
         try:
             outputs = self._evaluate(node, inputs)
             if self._meter:
@@ -94,7 +99,7 @@ class Run:
                 if isinstance(error, Error):
                     raise
                 error.args = (str(error).partition("\n  at ")[0],)
-            raise _named(error, context.origin, inputs) from error
+            raise _named(error, str(context.origin), inputs) from error
         finally:
             context.origin, context.device = outer
 
@@ -166,11 +171,15 @@ class Run:
 def in_order(run: Run, subgraph: Subgraph, arguments: Sequence[Any]) -> list[Any]:
     """The engine for what `functionalize` gives: each node in turn. Under a trace, it compiles."""
     values = dict(zip(subgraph.params, arguments, strict=True))
-    for node in subgraph.nodes:
+    evaluate_nodes(run, subgraph.nodes, values)
+    return [values[tensor] for tensor in subgraph.results]
+
+
+def evaluate_nodes(run: Run, nodes: Sequence[Node], values: dict[Output, Any]) -> None:
+    for node in nodes:
         if node.kind is not Kind.PARAMETER:
             outputs = run.evaluate(node, [values[tensor] for tensor in node.inputs])
             values.update(zip(node.outputs, outputs, strict=True))
-    return [values[tensor] for tensor in subgraph.results]
 
 
 def constant_tensor(array: Any) -> Tensor:

@@ -26,6 +26,7 @@ from anabranch.ir.primitive import Fault
 from anabranch.ir.regions import call
 from anabranch.ir.types import Size
 from anabranch.primitives.foreign import PythonFunction
+from anabranch.primitives.subroutines import Subroutine
 
 
 @dataclass(frozen=True)
@@ -79,6 +80,9 @@ class _Fingerprint:
         self.digest = hashlib.sha256()
         self.objects: list[Any] = []
         self._numbers: dict[Any, int] = {}
+        self._add_program(program)
+
+    def _add_program(self, program: Region) -> None:
         self._add(self._edges(program))
         for node in program.walk():
             is_call = node.primitive is call
@@ -111,6 +115,10 @@ class _Fingerprint:
         if isinstance(value, PythonFunction):  # the code depends only on the node's types
             if value not in self._numbers:
                 self.objects.append(value)
+            return self._number(value)
+        if isinstance(value, Subroutine):
+            if value not in self._numbers:
+                self._add_program(value.body)
             return self._number(value)
         if isinstance(value, Fault):
             if value.also is not None and id(value.also) not in self._numbers:

@@ -54,6 +54,7 @@ class Unit:
     constant_numbers: dict[int, int] = field(default_factory=dict)
     workers_may_report: bool = False  # which takes the GIL, so the caller must not keep it
     nests: dict[Any, Symbol] = field(default_factory=dict)  # their functions, by signature
+    subroutines: dict[Any, Symbol] = field(default_factory=dict)
     packed_vectors: dict[Any, int] = field(default_factory=dict)  # by product
     packed_constants: dict[Any, np.ndarray[Any, Any]] = field(default_factory=dict)
 

@@ -15,4 +15,5 @@ from anabranch.backends.llvm.lower.rules import (  # noqa: F401
     products,
     reductions,
     sorting,
+    subroutines,
 )
