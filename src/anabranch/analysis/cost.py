@@ -18,7 +18,7 @@ _REPEATABLE_NODES, _FEW_ELEMENTS = 400, 4
 
 
 def guessed_count(shape: Sequence[Any]) -> int:
-    return math.prod(size if isinstance(size, int) else _TYPICAL_SIZE for size in shape)
+    return math.prod([size if isinstance(size, int) else _TYPICAL_SIZE for size in shape])
 
 
 def elements(value: Value) -> int:

@@ -44,6 +44,8 @@ def stacked(node: Node) -> list[tuple[Value, Value]]:
 
 def region_flows(node: Node) -> Iterator[tuple[Value, Value]]:
     """Each (source, target) along which a value enters, goes round or leaves the node's regions."""
+    if not node.regions:
+        return
     for start, param, result, output in carried(node):
         yield from ((start, param), (result, param), (param, output))
     yield from stacked(node)

@@ -87,7 +87,9 @@ class Node:
 
     @property
     def has_effects(self) -> bool:
-        return self.primitive.effect or any(region.has_effects for region in self.regions)
+        if not self.regions:
+            return self.primitive.effect
+        return any(region.has_effects for region in self.regions)
 
     @property
     def may_fail(self) -> bool:
@@ -106,7 +108,10 @@ class Node:
 
     def reads(self) -> list[Value]:
         """Its inputs, then what its regions capture."""
-        return [*self.inputs, *(value for region in self.regions for value in region.captures)]
+        found = list(self.inputs)
+        for region in self.regions:
+            found += region.captures
+        return found
 
     def __repr__(self) -> str:
         return f"<{self.primitive.name} at {self.origin}>"
@@ -122,17 +127,22 @@ class Region:
         self.nodes = tuple(nodes)
         self.results = tuple(results)
         self.has_effects: bool = any(node.has_effects for node in self.nodes)
-        defined = {*self.params, *(value for node in self.nodes for value in node.outputs)}
-        read = dict.fromkeys([*(v for node in self.nodes for v in node.reads()), *self.results])
-        self.captures: tuple[Value, ...] = tuple(
-            value for value in read if value.constant is None and value not in defined
-        )
+        defined, read = set(self.params), list[Value]()
+        for node in self.nodes:
+            defined.update(node.outputs)
+            read += node.reads() if node.regions else node.inputs
+        read += self.results
+        outer = [value for value in read if value.constant is None and value not in defined]
+        self.captures: tuple[Value, ...] = tuple(dict.fromkeys(outer))
 
     def walk(self) -> Iterator[Node]:
         """Every node, those of inner regions included, each before the ones inside it."""
-        pending = list(reversed(self.nodes))
+        pending = [iter(self.nodes)]
         while pending:
-            node = pending.pop()
-            yield node
-            for region in reversed(node.regions):
-                pending.extend(reversed(region.nodes))
+            for node in pending[-1]:
+                yield node
+                if node.regions:
+                    pending += [iter(region.nodes) for region in reversed(node.regions)]
+                    break
+            else:
+                pending.pop()

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import math
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
@@ -100,13 +99,17 @@ class TensorType:
 
     @property
     def known_shape(self) -> tuple[int | None, ...]:
-        return tuple(size if isinstance(size, int) else None for size in self.shape)
+        return tuple([size if isinstance(size, int) else None for size in self.shape])
 
     @property
     def count(self) -> int | None:
         """The number of elements, if every size is known."""
-        sizes = [size for size in self.shape if isinstance(size, int)]
-        return math.prod(sizes) if len(sizes) == len(self.shape) else None
+        count = 1
+        for size in self.shape:
+            if not isinstance(size, int):
+                return None
+            count *= size
+        return count
 
     def __str__(self) -> str:
         sizes = ",".join(str(size) if isinstance(size, int) else "?" for size in self.shape)

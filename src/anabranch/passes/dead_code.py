@@ -56,6 +56,8 @@ class _Liveness:
     def record(self, node: Node) -> None:
         for output in node.outputs:
             self.makers[output] = node, []
+        if not node.regions:
+            return
         for each in carried(node):
             self.makers[each.param] = node, [each.output]
         for source, target in region_flows(node):

@@ -107,11 +107,13 @@ class Scope:
         return self.params[-1]
 
     def new_value(self, type_: Type) -> Value:
-        if isinstance(type_, TensorType) and None in type_.shape:
+        if not isinstance(type_, TensorType):
+            return Value(type_, self)
+        if None in type_.shape:
             shape = tuple(Size(self) if size is None else size for size in type_.shape)
             type_ = TensorType(type_.dtype, shape)
         value = Value(type_, self)
-        for size in type_.shape if isinstance(type_, TensorType) else ():
+        for size in type_.shape:
             if isinstance(size, Size) and size.holder is None:
                 size.holder = value
         return value
@@ -245,17 +247,22 @@ def located(origin: str) -> Iterator[None]:
         context.origin = outer
 
 
-@contextmanager
-def standing_for(node: Node) -> Iterator[None]:
+class standing_for:  # a class, since it is entered for every node of every pass
     """Gives the ops inside the origin and the device of `node`. Passes rewrite under this."""
-    outer = context.origin, context.device
-    context.origin = node.origin
-    if node.device is not None:
-        context.device = node.device
-    try:
-        yield
-    finally:
-        context.origin, context.device = outer
+
+    __slots__ = ("_node", "_outer")
+
+    def __init__(self, node: Node) -> None:
+        self._node = node
+
+    def __enter__(self) -> None:
+        self._outer = context.origin, context.device
+        context.origin = self._node.origin
+        if self._node.device is not None:
+            context.device = self._node.device
+
+    def __exit__(self, *error: object) -> None:
+        context.origin, context.device = self._outer
 
 
 def unwrap(operand: Any) -> Value:
@@ -315,7 +322,7 @@ def bind_all(
     types = primitive.output_types(inputs, attrs)
     if primitive.effect or not types:
         return scope.add_node(primitive, inputs, types, attrs)
-    if all(value.constant is not None for value in inputs) and all(map(_is_small, types)):
+    if _are_constants(inputs) and all(map(_is_small, types)):
         try:
             return evaluate(primitive, inputs, attrs, types)
         except Failure:
@@ -353,6 +360,13 @@ def evaluate(
         constant_value(np.asarray(each)) if isinstance(t, TensorType) else Value(t, constant=each)
         for t, each in zip(types, results, strict=True)
     ]
+
+
+def _are_constants(values: Sequence[Value]) -> bool:
+    for value in values:  # noqa: SIM110  (a generator takes three times as long)
+        if value.constant is None:
+            return False
+    return True
 
 
 def _is_small(type_: Type) -> bool:

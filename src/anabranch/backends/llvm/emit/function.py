@@ -76,9 +76,7 @@ class WhileLoop:
         self.function, self.head, self.exit = function, function.block(), function.block()
 
     def leave_if(self, condition: Val, likely: bool | None = None) -> None:
-        rest = self.function.block()
-        self.function.cbranch(condition, self.exit, rest, likely)
-        self.function.enter(rest)
+        self.function.branch_if(condition, self.exit, likely)
 
     def leave_unless(self, condition: Val, likely: bool | None = None) -> None:
         rest = self.function.block()
@@ -187,6 +185,12 @@ class Function(Instructions):
         condition = self.value(BOOL, condition)
         targets = f"label %{then.label}, label %{other.label}"
         self._terminate(f"br {condition}, {targets}{_WEIGHT_OF[likely]}")
+
+    def branch_if(self, condition: Val, target: BasicBlock, likely: bool | None = None) -> None:
+        """Otherwise the code goes on."""
+        rest = self.block()
+        self.cbranch(condition, target, rest, likely)
+        self.enter(rest)
 
     def switch(self, selector: Val, default: BasicBlock, cases: Mapping[int, BasicBlock]) -> None:
         arms = " ".join(

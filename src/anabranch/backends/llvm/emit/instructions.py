@@ -26,6 +26,15 @@ class Symbol:
     params: tuple[Type, ...] = ()
 
 
+def _constant(type: Type, number: Number) -> tuple[str, Number]:
+    number = type.hold(number)
+    text = type.spell(number)
+    return text if type.lanes == 1 else f"splat ({type.element.text} {text})", number
+
+
+_integer_constant = functools.lru_cache(4096)(_constant)  # not for floats, as -0.0 equals 0.0
+
+
 class Instructions(ABC):
     """The half of `Function` that appends instructions to the current block."""
 
@@ -47,11 +56,8 @@ class Instructions(ABC):
 
     def const(self, type: Type, number: Number) -> Val:
         """The constant with `number` in every lane. `const(PTR, 0)` is the null pointer."""
-        number = type.hold(number)
-        text = type.spell(number)
-        if type.lanes > 1:
-            text = f"splat ({type.element.text} {text})"
-        return self.literal(type, text, number)
+        spell = _integer_constant if number.__class__ is int else _constant
+        return self.literal(type, *spell(type, number))
 
     def constants(self, element: Type, numbers: Sequence[Number]) -> Val:
         """The vector that holds `numbers`."""
@@ -147,6 +153,8 @@ class Instructions(ABC):
         if not a.type.is_float:
             if a.known is not None and b.known is not None:
                 return self.const(a.type, self._extreme(name, a.known, b.known))  # type: ignore[arg-type]
+            if a.type.lanes == 1:  # unoptimised, LLVM is slow to compile the intrinsic
+                return self.select(a < b if name == "min" else a > b, a, b)
             return self.intrinsic(("s" if a.type.kind == "signed" else "u") + name, a, b)
         # This is one instruction on most machines, and lets a NaN in `a` through.
         chosen = self.select(b < a if name == "min" else b > a, b, a)

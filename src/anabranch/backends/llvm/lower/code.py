@@ -103,12 +103,14 @@ class Code:
 
     def stop(self) -> None:
         """Leaves the program. Whatever failed has been reported."""
-        self._failed = self._failed or self.f.block()
-        self.f.branch(self._failed)
+        self.f.branch(self._exit())
 
     def stop_if(self, failed: Val) -> None:
-        with self.f.if_(failed, likely=False):
-            self.stop()
+        self.f.branch_if(failed, self._exit(), likely=False)
+
+    def _exit(self) -> BasicBlock:
+        self._failed = self._failed or self.f.block()
+        return self._failed
 
     def require(self, holds: Val | bool, fault: Fault | None, *numbers: Index) -> None:
         """Fails with `fault`, or for lack of memory if there is none, unless `holds`."""
