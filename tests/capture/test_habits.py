@@ -13,6 +13,16 @@ habit = cases.of(np.array([3.0, -1.0, 4.0]), 2)
 
 
 @habit
+def bounds_of_a_slice_that_may_be_none(v, n):
+    total = 0.0
+    for k in range(n + 1):
+        total += v[k : k - 1 or None].sum() + 10 * v[k or None :: -1].sum()
+        total += 100 * v[: k or None : k - 1 or None][:1].sum()
+        v[: k - 2 or None] += 1
+    return total
+
+
+@habit
 def append_in_a_loop(v, n):
     found = []
     for i in range(n):

@@ -21,7 +21,7 @@ from anabranch.tracing.recording import recordable
 from anabranch.tracing.shapes import SizeLike, as_size, broadcast_to, reshape_to, same_size, sizes
 from anabranch.tracing.tensor import Tensor, to_tensor
 
-_FAR = 2**62  # beyond any axis, with room left for arithmetic
+BEYOND_ANY_AXIS = 2**62  # with room left for arithmetic
 _WHOLE = slice(None)
 _COMBINE = {
     "set": lambda old, new: new,
@@ -36,7 +36,7 @@ def _bound(bound: Any) -> SizeLike:
     if bound is None:
         return None
     bound = as_size(bound)
-    return max(min(bound, _FAR), -_FAR) if isinstance(bound, int) else bound
+    return max(min(bound, BEYOND_ANY_AXIS), -BEYOND_ANY_AXIS) if isinstance(bound, int) else bound
 
 
 def _entry(entry: Any) -> Any:
@@ -99,7 +99,7 @@ def _extent(part: slice, size: SizeLike, step: int) -> tuple[SizeLike, SizeLike]
     if isinstance(start, int) and start >= 0:
         if stop is None or (isinstance(stop, int) and stop < 0):
             # One formula for all of these, so that x[1:] and x[:-1] are known to be equally long.
-            dropped = min(start - (stop or 0), _FAR)
+            dropped = min(start - (stop or 0), BEYOND_ANY_AXIS)
             return start, most(size - dropped, 0) if dropped else size
     else:
         start = _from_start(start, size, 0, size)
@@ -117,7 +117,7 @@ def slice_span(part: slice, size: SizeLike) -> tuple[SizeLike, SizeLike, SizeLik
         return start, length if abs(step) == 1 else (length + (abs(step) - 1)) // abs(step), step
     forward, backward = _extent(part, size, 1), _extent(part, size, -1)
     start, length = (where(step > 0, *pair) for pair in zip(forward, backward, strict=True))
-    return start, -(-length // arithmetic.abs(most(step, -_FAR))), step
+    return start, -(-length // arithmetic.abs(most(step, -BEYOND_ANY_AXIS))), step
 
 
 @dataclass

@@ -30,7 +30,7 @@ from anabranch.capture.heap import (
     usable,
 )
 from anabranch.capture.libraries import CONTAINERS, MAPPINGS, is_plain_class, is_prelude
-from anabranch.capture.unions import Union
+from anabranch.capture.unions import Union, slice_parts
 from anabranch.capture.values import C_ORDER, Array, Order, Scalar, Traced, from_tensor, new_array
 from anabranch.capture.views import by_strides
 from anabranch.ir.types import ALL_DTYPES
@@ -174,7 +174,7 @@ def rebuilt(value: Any, convert: Callable[[Any], Any], is_ours: bool = False) ->
         if is_tuple(item):
             return tuple_like(kind, [copy(each) for each in item])
         if kind is slice:
-            return slice(copy(item.start), copy(item.stop), copy(item.step))
+            return slice(*map(copy, slice_parts(item)))
         if kind in CONTAINERS:
             source, made = item if is_ours else contents(item), empty_like(item)
             if isinstance(source, dict):

@@ -14,6 +14,7 @@ import numpy as np
 
 from anabranch import arrays as xp
 from anabranch.arrays.effects import check_as, require
+from anabranch.arrays.indexing import BEYOND_ANY_AXIS
 from anabranch.arrays.numpy.table import NOT_REAL
 from anabranch.capture.errors import Refusal, genuine
 from anabranch.capture.guards import is_equal
@@ -21,6 +22,7 @@ from anabranch.capture.heap import ABSENT, active
 from anabranch.capture.libraries import is_plain_class
 from anabranch.capture.values import Array, Scalar
 from anabranch.capture.views import Part
+from anabranch.ir.types import is_integer
 from anabranch.support.errors import UnsupportedError
 from anabranch.tracing.shapes import sizes
 from anabranch.tracing.tensor import Tensor, is_weak, value_of, with_weakness
@@ -117,3 +119,20 @@ class Union:
 def real_where(is_real: Any, value: Array | Scalar) -> Union:
     """A complex value, or its real part where `is_real`."""
     return Union(with_weakness(xp.astype(is_real, np.int64), True), (Narrowed.REAL,), value)
+
+
+def slice_parts(part: slice) -> tuple[Any, Any, Any]:
+    """Start, stop and step. One that is None on some paths is there the number that None means."""
+
+    def defaulted(bound: Any, default: Any) -> Any:
+        is_optional = type(bound) is Union and bound.constants == (None,)
+        if not (is_optional and isinstance(bound.other, Scalar) and is_integer(bound.other.dtype)):
+            return bound
+        return Scalar(xp.where(bound.tag == 0, xp.astype(bound.other.tensor, np.int64), default()))
+
+    def far(sign: int) -> Any:
+        is_backward = step is not None and (step.tensor if isinstance(step, Scalar) else step) < 0
+        return xp.where(is_backward, -sign * BEYOND_ANY_AXIS, sign * BEYOND_ANY_AXIS)
+
+    step = defaulted(part.step, lambda: 1)
+    return defaulted(part.start, lambda: far(-1)), defaulted(part.stop, lambda: far(1)), step
