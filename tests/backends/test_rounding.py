@@ -126,7 +126,11 @@ def nested_gradient(w, x):
     return ab.sum(ab.vmap(lambda row: long_gradient(w, row))(x.reshape(-1, 100)))
 
 
-@pytest.mark.parametrize("loss", [long_gradient, nested_gradient])
+def gradient_of_long_rows(w, x):
+    return ab.sum(ab.vmap(lambda row: long_gradient(w, row))(x.reshape(20, -1)))
+
+
+@pytest.mark.parametrize("loss", [long_gradient, nested_gradient, gradient_of_long_rows])
 @pytest.mark.parametrize("is_known", [True, False])
 @pytest.mark.parametrize("shape", [(), (3,), (200,)])
 def test_long_float32_totals_are_as_accurate_as_sum(loss, is_known, shape):

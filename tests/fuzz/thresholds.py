@@ -3,7 +3,8 @@
 from contextlib import ExitStack
 from unittest import mock
 
-from anabranch.backends.llvm.lower import kernels, nests, regions, views
+from anabranch.analysis import loops as loop_analysis
+from anabranch.backends.llvm.lower import kernels, nests, regions, schedules, views
 from anabranch.backends.llvm.lower.rules import gathering, indexing, layout, loops, products, totals
 from anabranch.backends.llvm.runtime import reporting
 from anabranch.passes import combining, outlining
@@ -52,7 +53,8 @@ _LOWERED = {
     outer_products: {"_SMALLEST": 2},
     outlining: {"_FUNCTION_WEIGHT": 60, "_FUNCTION_DEPTH": 3, "_HUGE_WEIGHT": 300},
     array_of_structs: {"_FEWEST_PAIRS": 1},
-    totals: {"_SHORT_SUM": 1, "_BLOCK_WORK": 32, "_BLOCK_WORK_AN_ELEMENT": 0},
+    loop_analysis: {"_SHORT_SUM": 1},
+    totals: {"_BLOCK_WORK": 32, "_BLOCK_WORK_AN_ELEMENT": 0},
     products: {"_SMALLEST_SYMMETRIC": 2, "_SMALLEST_FUSED": 1, "_SMALLEST_OUTER": 1},
     reporting: {"BUDGET": 24},
     regions: {"_BEYOND_CACHE": 64},
@@ -72,6 +74,7 @@ _LOWERED = {
     divergence: {"LARGE_PART": 2},
     slp: {"_WORTHWHILE": 100},
     zero_cotangents: {"_WORTH_SKIPPING": 1},
+    schedules: {"_BEYOND_REGISTERS": 1},
     views: {"_LONG_SLICE": 1},
 }
 

@@ -5,6 +5,9 @@ from typing import NamedTuple
 
 from anabranch.ir import regions
 from anabranch.ir.graph import Node, Region, Value
+from anabranch.ir.types import TensorType
+
+_SHORT_SUM = 256
 
 
 class Carried(NamedTuple):
@@ -65,3 +68,15 @@ def invariant_nodes(
         else:
             pinned.update(node.outputs)
     return found
+
+
+def is_long_float32_sum(node: Node) -> bool:
+    """Whether a map, with the loops inside it, may add so many terms that rounding would show."""
+    if node.primitive is not regions.map_:
+        return False
+    totals = (total.type for total in node.inputs[1:])
+    if not any(isinstance(total, TensorType) and total.dtype == "float32" for total in totals):
+        return False
+    counts = [each.inputs[0].constant for each in (node, *node.regions[0].walk()) if is_loop(each)]
+    trips, *inner = (_SHORT_SUM + 1 if count is None else int(count) for count in counts)
+    return trips * max([1, *inner]) > _SHORT_SUM

@@ -12,6 +12,7 @@ from contextlib import contextmanager
 from functools import partial
 from typing import Any
 
+from anabranch.analysis.loops import is_long_float32_sum
 from anabranch.ir import regions
 from anabranch.ir.graph import Node, Region, Value
 from anabranch.ir.types import is_bool
@@ -208,7 +209,8 @@ class Vectoriser(Replay):
                 return self.one_by_one(node)
             return self.masked_loop(node)
         targets = [*body.params[1:], *node.outputs[carried:]]
-        outputs = stage_loop(
+        stage = self.inner_map if is_long_float32_sum(node) else stage_loop
+        outputs = stage(
             self[node.inputs[0]],
             self.passed(node.inputs[1:], body.params[1:]),
             lambda index, values: self.results(body, [index, *values], targets),
@@ -219,6 +221,21 @@ class Vectoriser(Replay):
             if node.outputs[at] in self.divergence.varying and not self.batch.is_last:
                 outputs[at] = permuted(outputs[at], [1, 0, *range(2, outputs[at].ndim)])
         return outputs
+
+    def inner_map(self, count: Value, initial: list[Any], body: Any, site: Node) -> list[Any]:
+        """It stays a map, whose sums are blocked, and so carries the batch's totals itself."""
+        cells, own = self.cells, len(self.cells)
+
+        def element(index: Tensor, totals: list[Any]) -> list[Any]:
+            self.cells = [Cell(total) for total in totals[:own]]
+            results = body(index, totals[own:])
+            return [*(cell.read() for cell in self.cells), *results]
+
+        outputs = stage_map(count, [*(cell.read() for cell in cells), *initial], element, site)
+        self.cells = cells
+        for cell, total in zip(cells, outputs, strict=False):
+            cell.write(total)
+        return outputs[own:]
 
     def masked_loop(self, node: Node) -> Sequence[Any]:
         (body,), count = node.regions, self.operand(node.inputs[0])

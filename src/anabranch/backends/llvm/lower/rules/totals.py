@@ -15,29 +15,18 @@ from typing import Any
 
 import numpy as np
 
+from anabranch.analysis.loops import is_long_float32_sum
 from anabranch.backends.llvm.emit.emitter import BOOL, I64, Type, Val
 from anabranch.backends.llvm.lower.arithmetic import convert
 from anabranch.backends.llvm.lower.expressions import Apply, Expression, Splat, count
 from anabranch.backends.llvm.lower.frame import Frame
 from anabranch.backends.llvm.lower.slots import Slot, deliver
-from anabranch.ir import regions
 from anabranch.ir.graph import Node
 from anabranch.ir.types import FLOAT64, TensorType
 
 FLOAT32 = np.dtype(np.float32)
-_SHORT_SUM = 256
 # The work of a block, in all and for each element of a total; and of a trip whose work is unknown.
 _BLOCK_WORK, _BLOCK_WORK_AN_ELEMENT, _GUESSED_TRIP_WORK = 1024, 16, 64
-
-
-def _terms(node: Node) -> float:
-    """How many additions a map, with the maps inside it, may make in a row."""
-    trips = node.inputs[0].constant
-    inner = (
-        each.inputs[0].constant for each in node.regions[0].walk() if each.primitive is regions.map_
-    )
-    most = max((math.inf if each is None else int(each) for each in inner), default=1)
-    return math.inf if trips is None else int(trips) * max(most, 1)
 
 
 class _WideTotal:
@@ -92,7 +81,7 @@ class _WideTotal:
 @contextmanager
 def blocked_sums(frame: Frame, node: Node, slots: Sequence[Slot]) -> Iterator[Callable[[], None]]:
     """Around a loop whose slots hold their initial values. Gives what to emit after each trip."""
-    is_long = node.primitive is regions.map_ and _terms(node) > _SHORT_SUM
+    is_long = is_long_float32_sum(node)
     totals = [
         _WideTotal(frame, slot, frame.analysis.work.of_trip(node))
         for slot in slots
