@@ -56,6 +56,33 @@ def test_writes_allocate_nothing(fn):
     assert heap_bytes() == 0
 
 
+def empty_the_heap():
+    with pytest.raises(IndexError):
+        ab.function(lambda x, at: x[at])(np.zeros(1), np.array(1))
+
+
+def test_a_result_that_is_dropped_is_used_again_and_one_that_is_held_is_not():
+    double, x = ab.function(lambda x: x * 2), np.arange(1e5)
+    empty_the_heap()
+    held, address = double(x), double(x + 1).ctypes.data
+    assert x.nbytes <= heap_bytes() < 2 * x.nbytes
+    again = double(x + 2)
+    assert again.ctypes.data == address and heap_bytes() == 0
+    assert np.array_equal(held, x * 2) and np.array_equal(again, x * 2 + 4)
+
+
+def test_arrays_that_shrink_reuse_their_blocks():
+    def sift(x):
+        while len(x) > 10:
+            x = x[x < 0.9 * x.max()]
+        return x.sum()
+
+    x = np.arange(1e5)
+    empty_the_heap()
+    assert ab.function(sift)(x) == sift(x)
+    assert heap_bytes() < 7 * x.nbytes
+
+
 def test_writes_in_loops_and_branches_reach_the_buffer_at_once():
     def fill(x, indices):
         for i in indices:

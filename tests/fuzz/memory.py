@@ -125,6 +125,8 @@ def _retire_released(context):
             block = Context.FREE.get(context, _GUARDED)
             loop.leave_if(block == 0)
             Context.FREE.set(context, Block.NEXT_FREE.get(block), _GUARDED)
+            with f.if_(Block.NEXT.get(block) != block):  # a result that was dropped
+                heap.disown(context, block)
             call_c(f, "free", None, Block.ALLOCATION.get(block))
             start = f.offset(block, -(f.cast(block, I64) & (mmap.PAGESIZE - 1)), I8)
             _reserve(f, start, _mapped_bytes(Block.CAPACITY.get(block)), _MAP_FIXED)

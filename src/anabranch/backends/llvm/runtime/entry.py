@@ -36,6 +36,7 @@ RESULT_OWNER, RESULT_DATA, RESULT_SIZES = Field(0, PTR), Field(1, PTR), Field(2)
 _HANDED_OVER_BYTES = 1 << 15  # a smaller result is copied, and its block is used again
 _KEPT_HEAP_BYTES = 1 << 26  # a larger heap is not kept for the next call
 _spare_contexts = ctypes.c_void_p()
+ctypes.pythonapi.Py_IncRef(ctypes.py_object(_spare_contexts))  # results may outlive this module
 jit.provide_symbol("anabranch_spare", lambda: ctypes.addressof(_spare_contexts))
 
 
@@ -119,7 +120,24 @@ def writes_overlap(f: Function, callee: Val, frame: Val) -> Val:
 
 @routine(None, PTR)
 def free_capsule(f: Function, capsule: Val) -> None:
-    call_c(f, "free", None, call_c(f, "PyCapsule_GetPointer", PTR, capsule, f.const(PTR, 0)))
+    """A result's block goes back to the kept heap if there is room, for the next result."""
+    block = call_c(f, "PyCapsule_GetPointer", PTR, capsule, f.const(PTR, 0))
+    context, is_kept = _swap_spare(f.const(PTR, 0)), f.variable(BOOL, False)
+    with f.if_(context != 0):
+        with f.if_(Context.HEAP_BYTES.get(context) + Block.CAPACITY.get(block) <= _KEPT_HEAP_BYTES):
+            heap.adopt(context, block)
+            heap.release(context, block)
+            is_kept.set(True)
+        other = _swap_spare(context)
+        with f.if_(other != 0, likely=False):
+            heap.close_contexts(other)
+    with f.if_(~is_kept.get()):
+        heap.free(Block.ALLOCATION.get(block))
+
+
+def _swap_spare(context: Val) -> Val:
+    f = context.function
+    return f.atomic_update("xchg", python_object(f, "anabranch_spare"), context)
 
 
 @routine(PTR, PTR, PTR, PTR)
@@ -137,7 +155,7 @@ def make_result(f: Function, context: Val, port: Val, words: Val) -> Val:
     null, size = f.const(PTR, 0), f.variable(I64, Port.ITEMSIZE.get(port))
     with f.loop(0, rank) as axis:
         size.set(size.get() * RESULT_SIZES.get(words, axis))
-    is_large = (size.get() >= _HANDED_OVER_BYTES) & (2 * size.get() >= Block.CAPACITY.get(owner))
+    is_large = (size.get() >= _HANDED_OVER_BYTES) & (3 * size.get() >= Block.CAPACITY.get(owner))
     hands_over = is_large & heap.is_unshared(owner)
     flags = f.select(hands_over, f.const(I32, Array.CONTIGUOUS_AND_ALIGNED | Array.WRITEABLE), 0)
     array = made(
@@ -157,8 +175,7 @@ def make_result(f: Function, context: Val, port: Val, words: Val) -> Val:
     )
     with f.if_(hands_over):
         destructor = f.address(free_capsule.symbol(f.module))
-        allocation = Block.ALLOCATION.get(owner)
-        capsule = made(call_c(f, "PyCapsule_New", PTR, allocation, null, destructor), array)
+        capsule = made(call_c(f, "PyCapsule_New", PTR, owner, null, destructor), array)
         heap.disown(context, owner)
         call_c(f, "PyArray_SetBaseObject", I32, array, capsule)
     with f.else_():
@@ -198,8 +215,7 @@ def run_program(f: Function, callee: Val, values: Val, places: Val, frame: Val, 
         f.ret(Status.UNFIT)
 
     # The last call's heap is kept, since fresh pages cost more than most programs do.
-    spare = python_object(f, "anabranch_spare")
-    opened = f.variable(PTR, f.atomic_update("xchg", spare, f.const(PTR, 0)))
+    opened = f.variable(PTR, _swap_spare(f.const(PTR, 0)))
     with f.if_(opened.get() == 0, likely=False):
         opened.set(heap.open_contexts(Descriptor.THREADS.get(callee)))
         with f.if_(opened.get() == 0):
@@ -227,7 +243,7 @@ def run_program(f: Function, callee: Val, values: Val, places: Val, frame: Val, 
         first_words = f.offset(frame, parameters * PARAMETER_WORDS, I64)
         is_done.set(make_results(context, port.get(), first_words, out))
     with f.if_(is_done.get() & (Context.HEAP_BYTES.get(context) <= _KEPT_HEAP_BYTES)):
-        opened.set(f.atomic_update("xchg", spare, context))
+        opened.set(_swap_spare(context))
     with f.if_(opened.get() != 0, likely=False):
         heap.close_contexts(opened.get())
     return f.select(is_done.get(), Status.DONE, Status.FAILED)

@@ -13,6 +13,7 @@ LARGEST_BYTES = 2**60
 # A borrowed array's owner. No run of releases brings this count to 1.
 _IMMORTAL = 2**62
 _DONATED_CLASS = 1  # below that of any size
+_LARGER_CLASSES = 4  # so a block is under 2.5 times the size that was asked for
 
 
 def _size_class(size: Index) -> Index:
@@ -81,11 +82,18 @@ def _count_bytes(operation: str, context: Val, size: Val) -> None:
 
 @routine(PTR, PTR, I64)
 def allocate_of_class(f: Function, context: Val, number: Val) -> Val:
-    block = Context.FREE.get(context, number)
-    with f.if_(block != 0, likely=True):
-        Context.FREE.set(context, Block.NEXT_FREE.get(block), number)
-        Block.REFERENCES.set(block, 1)
-        f.ret(block)
+    def reuse(number: Val) -> None:
+        block = Context.FREE.get(context, number)
+        with f.if_(block != 0, likely=True):
+            Context.FREE.set(context, Block.NEXT_FREE.get(block), number)
+            Block.REFERENCES.set(block, 1)
+            f.ret(block)
+
+    reuse(number)
+    # Arrays that shrink from trip to trip would otherwise leave blocks behind in every class.
+    end = f.minimum(number + 1 + _LARGER_CLASSES, Context.SIZE_CLASSES)
+    with f.loop(number + 1, end) as larger:
+        reuse(larger)
     capacity = ((number & 3) + 5) << ((number >> 2) - 1)
     alignment, most_stagger = system.placement(capacity, Block.BYTES)
     room = alignment + most_stagger + Block.BYTES + capacity
@@ -94,21 +102,26 @@ def allocate_of_class(f: Function, context: Val, number: Val) -> Val:
         f.ret(0)
     address = f.cast(allocation, I64)
     block = f.offset(allocation, (-address & (alignment - 1)) + (address >> 9 & most_stagger), I8)
-    following = Block.NEXT.get(context)
     for field, value in (
         (Block.REFERENCES, 1),
         (Block.SIZE_CLASS, number),
         (Block.HOLDS_REFERENCES, 0),
-        (Block.NEXT, following),
-        (Block.PREVIOUS, context),
         (Block.ALLOCATION, allocation),
         (Block.CAPACITY, capacity),
     ):
         field.set(block, value)
+    adopt(context, block)
+    return block
+
+
+def adopt(context: Val, block: Val) -> None:
+    """Puts a block on the ring."""
+    following = Block.NEXT.get(context)
+    Block.NEXT.set(block, following)
+    Block.PREVIOUS.set(block, context)
     Block.PREVIOUS.set(following, block)
     Block.NEXT.set(context, block)
-    _count_bytes("add", context, capacity)
-    return block
+    _count_bytes("add", context, Block.CAPACITY.get(block))
 
 
 @routine(None, PTR, PTR)
