@@ -156,6 +156,16 @@ def test_a_float_that_an_integer_cannot_hold_saturates(run):
     ]
 
 
+@pytest.mark.parametrize("source", ["f4", "f8"])
+def test_vectors_saturate_at_the_very_edges(run, source):
+    kinds = [np.iinfo(kind) for kind in ("i1", "u1", "i4", "u4", "i8", "u8")]
+    edges = np.array([edge for kind in kinds for edge in (kind.min, kind.max + 1)], source)
+    x = np.concatenate([np.nextafter(edges, -np.inf), edges, np.nextafter(edges, np.inf)])
+    found = run(lambda x: [ab.astype(x, kind.dtype) for kind in kinds], x)
+    for kind, whole in zip(kinds, found, strict=True):
+        assert whole.tolist() == [min(max(int(each), kind.min), kind.max) for each in x]
+
+
 def test_integer_division_by_zero_raises_even_if_it_is_unused(engine):
     with pytest.raises(ZeroDivisionError) as caught:
         ab.function(lambda n: 1 // n, engine=engine)(0)

@@ -159,15 +159,19 @@ def _histogram(
     else:
         edges, edge_at = _even_edges(flat(a), bins, range)
     index, inside = _bin_of(flat(a), edges, edge_at)
+    number = length(edges) - 1
+    number = demand(number < 2**31, number, "a histogram cannot have as many as {} bins", number)
+    # What is outside goes to a spare bin, so that the pass that counts reads only 32 bits a value.
+    index = xp.astype(xp.where(inside, index, number), np.int32)
     if weights is None:
-        counts = _totals(index, length(edges) - 1, cast(inside, INT64))
+        counts = _totals(index, number + 1, None)[:-1]
     else:
         weights = array(weights)
         if weights.ndim != a.ndim:
             raise ValueError("the weights must have the shape of the values")
-        shares = xp.where(inside, flat(with_sizes(weights, sizes(a), _MISFIT)), False)
+        shares = flat(with_sizes(weights, sizes(a), _MISFIT))
         shares = cast(shares, FLOAT64) if is_float(shares.dtype) else shares
-        counts = cast(_totals(index, length(edges) - 1, shares), weights.dtype)
+        counts = cast(_totals(index, number + 1, shares)[:-1], weights.dtype)
     if density:
         counts = counts / cast(xp.diff(edges), FLOAT64) / xp.sum(counts)
     return counts, edges

@@ -102,6 +102,8 @@ class Instructions(ABC):
             return self.literal(to, x.text)
         if source.is_float and not to.is_float:
             name = "fptosi" if to.kind == "signed" else "fptoui"
+            if saturate and source.lanes > 1 and self.module.target.is_x86:
+                return self._saturated(x, to)
             if saturate:
                 return self.intrinsic(f"{name}.sat", x, returns=to, overloads=(to, source))
             return self.assign(to, f"freeze {self.assign(to, f'{name} {x} to {to.text}')}")
@@ -116,6 +118,14 @@ class Instructions(ABC):
         else:
             name = "sext" if source.kind == "signed" else "zext"
         return self.assign(to, f"{name} {x} to {to.text}")
+
+    def _saturated(self, x: Val, to: Type) -> Val:
+        """On x86, LLVM's own intrinsic converts one lane at a time."""
+        least = -(1 << to.bits - 1) if to.kind == "signed" else 0
+        beyond = least + (1 << to.bits)  # like `least`, a float holds it exactly
+        floored = self.select(x > float(least), x, float(least))
+        whole = self.select(x >= float(beyond), beyond - 1, self.cast(floored, to))
+        return self.select(x != x, 0, whole)
 
     def bitcast(self, x: Val, to: Type) -> Val:
         """The same bits as another type. A scalar `to` as wide as one lane means each lane."""
