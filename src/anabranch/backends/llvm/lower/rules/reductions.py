@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from anabranch.analysis.cost import guessed_count
-from anabranch.backends.llvm.emit.emitter import BOOL, I64, Index, Type
+from anabranch.backends.llvm.emit.emitter import BOOL, I8, I64, Index, Type, Val
 from anabranch.backends.llvm.lower import arithmetic, views
 from anabranch.backends.llvm.lower.expressions import (
     Apply,
@@ -150,7 +150,7 @@ def lower_true_positions(frame: Frame, node: Node) -> Any:
     f, mask = frame.f, frame.array(node.inputs[0], dense=True)
     ones = Apply(INT64, mask.shape, partial(arithmetic.convert, dtype=INT64), (mask,))
     total, (length,) = frame.scalar(reduced(frame, ones, [0], "sum")), mask.shape
-    result, found = frame.allocate(INT64, (total + 1,)), f.variable(I64, 0)
+    result, found = frame.allocate(INT64, (total + _RUN,)), f.variable(I64, 0)
 
     def take(first: Index, end: Index) -> None:
         with f.loop(first, end) as at:
@@ -158,10 +158,21 @@ def lower_true_positions(frame: Frame, node: Node) -> Any:
             # Another thread could change the mask, if it is the caller's.
             found.set(f.minimum(found.get() + f.cast(f.load(mask.base, BOOL, at), I64), total))
 
+    def compress(first: Val, lanes: int) -> None:
+        holds, positions = f.load(mask.base, BOOL.vector(lanes), first), f.iota(I64.vector(lanes))
+        packed = f.intrinsic("experimental.vector.compress", positions + first, holds, positions)
+        f.store(result.base, packed, found.get())
+        taken = f.cast(f.intrinsic("ctpop", f.bitcast(holds, I8)), I64)
+        found.set(f.minimum(found.get() + taken, total))
+
     whole = length & -_RUN
     with frame.code.polled_loop(0, whole, _RUN, _RUN) as first:  # noqa: SIM117
         with f.if_(f.any(f.load(mask.base, BOOL.vector(_RUN), first))):
-            take(first, first + _RUN)
+            if f.module.target.has_avx512:
+                for start in range(0, _RUN, I8.bits):
+                    compress(first + start, I8.bits)
+            else:
+                take(first, first + _RUN)
     take(whole, length)
     with f.loop(found.get(), total) as at:
         f.store(result.base, f.const(I64, 0), at)
