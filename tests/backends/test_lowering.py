@@ -44,8 +44,18 @@ def reductions(xp, u):
     return xp.sum(u, axis=0), xp.sum(xp.exp(u).T, axis=0), xp.min(u[::-2, ::3]), *extremes
 
 
+def two_stencils(xp, u):
+    once = 4 * u[1:-1, 1:-1] - (u[2:, 1:-1] + u[:-2, 1:-1] + u[1:-1, 2:] + u[1:-1, :-2])
+    flux = xp.where(once[1:] > once[:-1], 0, once[1:] - once[:-1])
+    return flux[1:, 1:] - flux[:-1, 1:] + flux[1:, :-1], once[::2, 1:]
+
+
+def selections(xp, u):
+    return u[u > 0], u[u > 3], u[u > -9], u[:3][u[:3] < 1]
+
+
 @pytest.mark.parametrize("unknown", [False, True])
-@pytest.mark.parametrize("program", [stencil, pairwise, reductions])
+@pytest.mark.parametrize("program", [stencil, two_stencils, selections, pairwise, reductions])
 def test_large_nests_match_numpy(program, unknown, engine):
     u = rng.standard_normal((517, 301))
     results = run(lambda u: program(ab, u), engine, u, unknown=unknown)

@@ -5,6 +5,7 @@ from typing import Any, TypeVar
 
 from anabranch.ir.graph import Node, Value
 from anabranch.ir.primitive import Primitive
+from anabranch.primitives import elementwise
 
 Item = TypeVar("Item")
 
@@ -16,6 +17,14 @@ def shape_of(value: Value) -> Any:
 def maker(value: Value, primitive: Primitive) -> Node | None:
     """The node that gives `value`, if it is a use of `primitive`, which has no regions."""
     return value.node if value.node is not None and value.node.primitive is primitive else None
+
+
+def widens(node: Node) -> bool:
+    """Whether it only converts an array to more bits."""
+    if node.primitive is not elementwise.convert:
+        return False
+    old, new = node.inputs[0].tensor_type, node.outputs[0].tensor_type
+    return old.rank > 0 and old.dtype.kind == new.dtype.kind and old.dtype < new.dtype
 
 
 def same_value(first: Value, second: Value) -> bool:

@@ -4,10 +4,11 @@ Nothing leaves a branch. Inner loops go first, so a node rises as far as it can.
 """
 
 from anabranch.analysis.loops import invariant_nodes, is_loop
+from anabranch.analysis.queries import widens
 from anabranch.ir.graph import Node, Region, Value
 from anabranch.ir.types import TensorType
 from anabranch.passes.rewriting import with_nodes, with_regions
-from anabranch.primitives import elementwise, layout
+from anabranch.primitives import layout
 
 
 def hoist_invariants(region: Region) -> Region:
@@ -40,10 +41,7 @@ def _split(loop: Node) -> tuple[list[Node], Region]:
 
 def _is_free(node: Node) -> bool:
     """Whether it costs nothing where it is used, and would take memory elsewhere."""
-    if node.primitive is elementwise.convert:
-        old, new = node.inputs[0].tensor_type, node.outputs[0].tensor_type
-        return old.rank > 0 and old.dtype.kind == new.dtype.kind and old.dtype < new.dtype
-    return node.primitive in (layout.broadcast, layout.iota)
+    return widens(node) or node.primitive in (layout.broadcast, layout.iota)
 
 
 def _may_move(node: Node) -> bool:

@@ -105,6 +105,7 @@ class Function(Instructions):
         self.size = 0  # the values named so far: a measure of what LLVM will have to do
         self.is_hot = False  # set it where a long scalar loop makes more optimising worth its time
         self.places: dict[str, Hashable] = {}  # for a caller's notes on what pointers are equal
+        self.shifts: dict[str, tuple[Val, int]] = {}  # and on which are another plus some bytes
         self._allocas: list[str] = []
         self._blocks: list[BasicBlock] = []
         self._entered: dict[BasicBlock, None] = {}

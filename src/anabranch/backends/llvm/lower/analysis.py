@@ -8,7 +8,7 @@ from typing import Any
 from anabranch.analysis import uses
 from anabranch.analysis.cost import Work, elements, guessed_count
 from anabranch.analysis.loops import carried, is_loop, region_flows
-from anabranch.analysis.queries import reachable
+from anabranch.analysis.queries import reachable, widens
 from anabranch.analysis.ranges import Ranges
 from anabranch.backends.llvm.lower.contractions import Contractions
 from anabranch.ir import regions as control
@@ -168,7 +168,7 @@ def shared_values(region: Region) -> set[Value]:
         for output in node.outputs:
             found: list[Node | None] = [*readers[output], *[None] * results[output]]
             if len(found) > 1 and len({sinks[r] for r in found}) > 1 and not _splits(output, found):
-                shared.add(output)
+                shared.update([output, *node.inputs[: widens(node)]])  # the narrow one is stored
             elif found and node.primitive.elementwise:
                 fuses = all(r and (r.primitive.elementwise or _is_reduction(r)) for r in found)
                 sinks[node] = sinks[found[0]] if fuses else node

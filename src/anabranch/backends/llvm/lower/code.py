@@ -25,8 +25,10 @@ from anabranch.backends.llvm.lower.expressions import (
     count,
     dense_strides,
     is_one,
+    root_of,
     static_count,
 )
+from anabranch.backends.llvm.lower.views import shifted_pointer
 from anabranch.backends.llvm.options import Options
 from anabranch.backends.llvm.runtime import heap, reporting
 from anabranch.backends.llvm.runtime.layout import Context
@@ -65,16 +67,19 @@ class Outline:
     def __init__(self, f: Function, *, owners: bool = False) -> None:
         self.f = f
         self.arguments: list[Val] = []
-        self._params: dict[tuple[Type, str], Val] = {}
+        self._params: dict[tuple[Type, str], tuple[Val, int]] = {}
         self.copy = Transplant(self.bring, owners=owners)
 
     def bring(self, value: Val) -> Val:
         if not value.text.startswith("%"):
             return self.f.literal(value.type, value.text, value.known)
-        if (value.type, value.text) not in self._params:
-            self._params[value.type, value.text] = self.f.add_param(value.type)
+        # The shifted views of a stencil share a parameter, and so a register.
+        root, distance = root_of(value)
+        if (root.type, root.text) not in self._params:
+            self._params[root.type, root.text] = self.f.add_param(value.type), distance
             self.arguments.append(value)
-        return self._params[value.type, value.text]
+        param, first = self._params[root.type, root.text]
+        return shifted_pointer(param, distance - first)
 
 
 class Code:

@@ -9,7 +9,7 @@ import itertools
 import math
 from collections.abc import Callable, Hashable, Iterator, Sequence
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cache, cached_property
 from typing import Any
 
 import numpy as np
@@ -28,6 +28,11 @@ def index_key(index: Index) -> Hashable:
 
 def shape_key(shape: Sequence[Index]) -> tuple[Hashable, ...]:
     return tuple(map(index_key, shape))
+
+
+def root_of(pointer: Val) -> tuple[Val, int]:
+    """The pointer that it is a known number of bytes from, and that number."""
+    return pointer.function.shifts.get(pointer.text, (pointer, 0))
 
 
 def is_one(size: Index) -> bool:
@@ -165,7 +170,8 @@ class Array(Strided):
     @property
     def place(self) -> Hashable:
         """Equal for pointers that were computed alike."""
-        return self.base.function.places.get(self.base.text, self.base.text)
+        root, distance = root_of(self.base)
+        return root.function.places.get(root.text, root.text), distance
 
 
 @dataclass(eq=False)
@@ -240,6 +246,24 @@ def cost(*expressions: Expression) -> int:
     """Roughly the instructions for one vector of elements of each."""
     parts = {part for expression in expressions for part in expression.walk()}
     return sum(part.cost if isinstance(part, Apply) else 1 for part in parts)
+
+
+def distinct_cost(expression: Expression) -> int:
+    """Like `cost`, but parts that compute the same from the same places count once."""
+    numbers: dict[Hashable, tuple[int, int]] = {}  # for each distinct part, a number and its cost
+
+    @cache
+    def number(part: Expression) -> int:
+        key: Hashable = part
+        if isinstance(part, Apply):
+            key = part.operation, *map(number, part.arguments)
+        elif isinstance(part, Strided):
+            key = part.dtype, part.key
+        own = part.cost if isinstance(part, Apply) else cost(part) * (not isinstance(part, Splat))
+        return numbers.setdefault(key, (len(numbers), own))[0]
+
+    number(expression)
+    return sum(own for _, own in numbers.values())
 
 
 def cuts(expression: Expression) -> dict[tuple[int, Hashable], Index]:

@@ -105,8 +105,11 @@ class _Emitter:
         self.repeat(depth, start, whole, width, Lanes(axis, width))
         self.index[axis] = whole
         if isinstance(length, int):
-            if length % width:
-                self.level(depth + 1, Lanes(axis, length % width))
+            left = length % width
+            if left & (left - 1) and self.schedule.masks_tails and f.module.target.cheap_masks:
+                self.level(depth + 1, Lanes(axis, width, f.first_lanes(left, width)))
+            elif left:
+                self.level(depth + 1, Lanes(axis, left))
         elif width > 1:
             with f.if_(f.value(I64, whole) < stop):
                 self.level(depth + 1, Lanes(axis, width, f.first_lanes(stop - whole, width)))

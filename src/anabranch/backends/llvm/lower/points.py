@@ -52,8 +52,12 @@ class Point:
         if isinstance(expression, Apply):
             # What is the same in every lane stays a scalar for as long as it can.
             operands = [self(argument) for argument in expression.arguments]
-            lanes = max(operand.type.lanes for operand in operands)
-            return expression.operation(*(self.f.splat(operand, lanes) for operand in operands))
+            # Shifted views of one expression, as a stencil takes, repeat each other's work.
+            key = expression.operation, *map(str, operands)
+            if key not in self.values:
+                lanes = max(operand.type.lanes for operand in operands)
+                self.values[key] = expression.operation(*(self.f.splat(x, lanes) for x in operands))
+            return self.values[key]
         if isinstance(expression, Splat):
             return expression.value
         if isinstance(expression, Address):

@@ -16,6 +16,7 @@ from anabranch.backends.llvm.lower.expressions import (
     Handle,
     cost,
     cuts,
+    distinct_cost,
     static_count,
 )
 from anabranch.backends.llvm.lower.frame import Frame
@@ -29,7 +30,7 @@ RULES: dict[Primitive, Rule] = {}
 _LARGEST_EXPRESSION = 64
 _MOST_CUTS = 6
 _CHEAP_TO_REPEAT = 8
-_BEYOND_CACHE, _COST_OF_A_MISS = 1 << 21, 24  # bytes, and instructions for a vector from there
+_BEYOND_CACHE, _COST_OF_A_MISS = 1 << 20, 28  # bytes, and instructions for a vector from there
 
 
 def rule(*primitives: Primitive) -> Callable[[Rule], Rule]:
@@ -95,9 +96,9 @@ def _apply_rule(frame: Frame, node: Node) -> Sequence[Handle]:
 def is_as_cheap_as_memory(expression: Expression) -> bool:
     """Whether computing it again reads no more than loading it would, in an instruction or two."""
     whole = [a for a in expression.arrays() if all(s.coefficient for s in a.strides)]
-    if (static_count(expression.shape) or 0) * expression.dtype.itemsize >= _BEYOND_CACHE:
+    if _is_beyond_cache(expression):
         is_one_array = len({array.storage for array in whole}) <= 1
-        return is_one_array and cost(expression) <= _COST_OF_A_MISS
+        return is_one_array and distinct_cost(expression) <= _COST_OF_A_MISS
     is_large = guessed_count(expression.shape) > 64
     is_cheap = len(whole) <= 1 and cost(expression) <= (4 if whole else 6)
     return is_large and is_cheap and not cuts(expression)
@@ -106,4 +107,9 @@ def is_as_cheap_as_memory(expression: Expression) -> bool:
 def _needs_memory(expression: Expression, is_shared: bool) -> bool:
     if is_shared and not (is_free_to_repeat(expression) or is_as_cheap_as_memory(expression)):
         return True
-    return len(expression.walk()) > _LARGEST_EXPRESSION or len(cuts(expression)) > _MOST_CUTS
+    largest = _LARGEST_EXPRESSION * (4 if _is_beyond_cache(expression) else 1)
+    return len(expression.walk()) > largest or len(cuts(expression)) > _MOST_CUTS
+
+
+def _is_beyond_cache(expression: Expression) -> bool:
+    return (static_count(expression.shape) or 0) * expression.dtype.itemsize >= _BEYOND_CACHE

@@ -34,6 +34,7 @@ _UNROLLED_COST = 160
 _HORIZONTAL_COST = 10  # of combining a vector's lanes
 _LIGHT_COST = 16
 _SEARCH_COST = 5
+_BEYOND_REGISTERS = 1024  # elements
 STRIP, _STRIP_LANES, _LONG_ROW = 32, 8, 128
 
 
@@ -216,6 +217,17 @@ class Schedule:
             steps *= -(-size // self.lanes) + len(loop.edges) if depth == self.vectorised else size
         most = _UNROLLED_STEPS * (2 if self.lanes == 1 else 1)
         return steps <= 1 or (steps <= most and steps * self.cost <= _UNROLLED_COST)
+
+    @property
+    def masks_tails(self) -> bool:
+        """Whether an odd number of lanes is best a masked vector, and not several short ones."""
+        loop = self.loops[self.vectorised]
+        return (
+            not self.nest.reduced
+            and guessed_count(self.nest.shape) >= _BEYOND_REGISTERS
+            and not self._scattered(loop)
+            and all(array.dtype.itemsize >= 4 for array in self._arrays)
+        )
 
     @property
     def can_split(self) -> bool:

@@ -6,7 +6,7 @@ from functools import partial
 from typing import Any
 
 from anabranch.backends.llvm.emit.emitter import Val
-from anabranch.backends.llvm.lower.expressions import Expression, Storage, Stride
+from anabranch.backends.llvm.lower.expressions import Expression, Storage, Stride, root_of
 from anabranch.backends.llvm.lower.schedules import Job, Nest
 
 
@@ -21,7 +21,8 @@ def signature(nest: Nest) -> Hashable:
         if item is None or isinstance(item, int | str):
             return item
         if isinstance(item, Val):
-            return item.type, item.text
+            root, distance = root_of(item)
+            return item.type, root.text, distance
         if isinstance(item, tuple | list):
             return tuple(map(describe, item))
         if isinstance(item, Stride):

@@ -21,6 +21,7 @@ from anabranch.backends.llvm.lower.expressions import (
     dense_strides,
     index_key,
     is_one,
+    root_of,
     static_count,
 )
 
@@ -45,10 +46,21 @@ def advanced(source: Strided, index: Sequence[Index]) -> Any:
     if not isinstance(source, Array):
         return source.base + offset
     f = source.base.function
+    if isinstance(offset, int):
+        return shifted_pointer(source.base, offset * source.dtype.itemsize)
     pointer = f.offset(source.base, offset, Type.of(source.dtype))
     if pointer is not source.base:
         f.places[pointer.text] = source.place, source.dtype, *terms
     return pointer
+
+
+def shifted_pointer(pointer: Val, distance: int) -> Val:
+    """`distance` bytes further on, in a way that `root_of` sees through."""
+    root, before = root_of(pointer)
+    result = pointer.function.offset(root, before + distance) if distance else pointer
+    if result is not root:
+        pointer.function.shifts[result.text] = root, before + distance
+    return result
 
 
 def _rebuilt(
