@@ -163,6 +163,11 @@ OPTIMIZERS = {
     "adagrad": lambda: v1.train.AdagradOptimizer(0.1),
     "adadelta": lambda: v1.train.AdadeltaOptimizer(1.0, epsilon=1e-2),
     "rms_prop": lambda: v1.train.RMSPropOptimizer(0.1, momentum=0.5),
+    "centered": lambda: v1.train.RMSPropOptimizer(0.1, momentum=0.5, centered=True),
+    "ftrl": lambda: v1.train.FtrlOptimizer(0.1, -0.4, 0.1, 0.3, 0.2),
+    "shrinking": lambda: v1.train.FtrlOptimizer(0.1, l2_shrinkage_regularization_strength=0.1),
+    "proximal": lambda: v1.train.ProximalGradientDescentOptimizer(0.1, 0.5, 0.2),
+    "proximal_adagrad": lambda: v1.train.ProximalAdagradOptimizer(0.1, 0.1, 0.5, 0.2),
     "adam": lambda: v1.train.AdamOptimizer(0.1),
 }
 
@@ -173,8 +178,9 @@ def test_training_and_updates_of_variables(resource, tmp_path):
     rows, points, values = [2, 0, 2], [[0, 1], [2, 0]], start[::-1] / 2
     updates = [
         *(
-            lambda w, make=make: make().minimize(tf.reduce_sum(tf.sin(w)), var_list=[w])
+            lambda w, make=make, part=part: make().minimize(tf.sin(part(w)), var_list=[w])
             for make in OPTIMIZERS.values()
+            for part in (tf.identity, lambda w: tf.gather(w, rows))
         ),
         *(
             lambda w, name=name: getattr(v1, f"scatter_{name}")(w, rows, values)
