@@ -8,7 +8,7 @@ from anabranch import dataflow as df
 from anabranch.dataflow.halves import FLOAT16, bfloat16
 from anabranch.exporters.graphdef.writing import write_model
 from anabranch.importers.tensorflow.files.records import Model
-from importers.records import F32, I32, const, node
+from importers.records import F32, const, node
 
 halves = pytest.mark.parametrize("half", [FLOAT16, bfloat16()], ids=str)
 
@@ -59,8 +59,8 @@ def test_each_op_and_each_write_is_rounded(load, half, tmp_path):
 
 
 def test_an_op_that_depends_on_the_bits_of_a_half_is_refused(load):
-    session = load(const("n", [2], I32), node("y", "RandomUniform", "n", T=I32, dtype=FLOAT16))
-    with pytest.raises(ab.UnsupportedError, match="RandomUniform on float16"):
+    session = load(const("x", [2], FLOAT16), node("y", "NextAfter", "x", "x", T=FLOAT16))
+    with pytest.raises(ab.UnsupportedError, match="NextAfter on float16"):
         session.run("y:0")
 
 
@@ -69,8 +69,8 @@ def test_complex_numbers_are_fed_and_refused_where_an_op_has_no_formula_for_them
     session = load(
         node("z", "Placeholder", dtype=kind),
         node("y", "Square", "z", T=kind),
-        node("factor", "Cholesky", "z", T=kind),
+        node("rounded", "Round", "z", T=kind),
     )
     assert session.run("y:0", {"z:0": [1 + 2j, 3]}).tolist() == [-3 + 4j, 9]
-    with pytest.raises(ab.UnsupportedError, match="Cholesky on complex64"):
-        session.run("factor:0", {"z:0": [[1]]})
+    with pytest.raises(ab.UnsupportedError, match="Round on complex64"):
+        session.run("rounded:0", {"z:0": [[1]]})

@@ -137,7 +137,7 @@ def test_constants_decode_as_in_tensorflow(tmp_path, dtype, sizes, values, expec
         ("DT_INT32", [4], 'tensor_content: "12345678"', GraphError, "16 bytes expected.*8 found"),
         ("DT_INT32", [2], "int_val: [1, 2, 3, 4]", GraphError, "2 values expected.*4 found"),
         ("DT_INT64", [], "int_val: 1", GraphError, "belong in int64_val, not in int_val"),
-        ("DT_QINT8", [], "", UnsupportedError, "qint8"),
+        ("DT_INT4", [], "", UnsupportedError, "int4"),
     ],
 )
 def test_a_bad_constant_is_refused_only_once_it_is_read(

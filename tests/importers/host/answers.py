@@ -27,12 +27,16 @@ class Case:
 def _plain(x):
     if isinstance(x, bytes):
         return {"bytes": base64.b64encode(x).decode()}
+    if isinstance(x, complex):
+        return {"complex": [x.real, x.imag]}
     if isinstance(x, Case):
         return {"case": vars(x)}
     return {"dtype": x.dtype.name, "shape": x.shape, "items": x.ravel().tolist()}
 
 
 def _rebuilt(x):
+    if "complex" in x:
+        return complex(*x["complex"])
     if "items" in x:
         return np.array(x["items"], x["dtype"]).reshape(x["shape"])
     return base64.b64decode(x["bytes"]) if "bytes" in x else Case(**x["case"]) if "case" in x else x

@@ -3,10 +3,14 @@
 PYTHONPATH=src:tests python tests/importers/host/record.py
 """
 
+import gzip
 import struct
+import zlib
+from io import BytesIO
 
 import numpy as np
 import tensorflow as tf
+from PIL import Image
 
 from importers.host.answers import Case, save
 
@@ -145,7 +149,10 @@ case(S.unicode_decode, broken, input_encoding="UTF-8", replace_control_character
 failing(S.unicode_decode, broken, input_encoding="UTF-8", errors="strict")
 case(S.unicode_split, lines, input_encoding="UTF-8")
 case(S.unicode_transcode, lines + broken, input_encoding="UTF-8", output_encoding="UTF-16-BE")
-case(S.unicode_decode, [lines[4].encode("UTF-16-BE")], input_encoding="UTF-16-BE")
+for encoding in "UTF-16-BE", "UTF-16-LE", "UTF-32-LE":
+    case(S.unicode_decode, [lines[4].encode(encoding)], input_encoding=encoding)
+for encoding in "ISO-8859-1", "latin1", "US-ASCII":
+    case(S.unicode_decode, broken[:2], input_encoding=encoding)
 
 # Formats
 case(S.to_number, ["1.5", " -2e3 ", "inf", "-NaN", "+.5", "1e99", "0x10"])
@@ -153,6 +160,7 @@ case(S.to_number, ["12", " -7 ", "+3", "007"], out_type=tf.int64)
 for text in "1.0", "", "1_0", "3000000000":
     failing(S.to_number, [text], out_type=tf.int32)
 failing(S.to_number, ["1,5"])
+numbers = i64([[3, -4], [5, 2**40]])
 reals = np.float32([0.1, -2.5, 1e10, np.inf, np.nan, 0])
 case(S.as_string, reals)
 case(S.as_string, reals, precision=2, width=9, fill="0")
@@ -173,16 +181,85 @@ case(tf.audio.decode_wav, wav, desired_channels=1, desired_samples=2)
 failing(tf.audio.decode_wav, wav[:-3])
 failing(tf.audio.decode_wav, "RIFF")
 
+case(tf.audio.encode_wav, np.float32([[0.5, -2], [1, 2.5 / 2**15]]), i32(8000))
+failing(tf.audio.encode_wav, np.float32([[0.5]]), i32(0))
+halves = np.float16([0.1, 6e-8, 65504])
+waves = np.complex64([[1 + 2j, 0.1j], [3, 4]])
+case(lambda x, z: [S.as_string(x), S.as_string(z, precision=2, width=6)], halves, waves)
+case(io.decode_raw, [halves.tobytes()], out_type=tf.float16)
+shown = halves, waves, reals, reals > 0, np.zeros((2, 0), "f"), i32(5), numbers, broken[:2]
+for most in 3, 1, 0, -1:
+    case(lambda *xs, **k: [S.format("<{}>", [x], **k) for x in xs], *shown, summarize=most)
+for x in reals, numbers, halves, np.array(grid, object):
+    case(io.serialize_tensor, x)
+stored = io.serialize_tensor(numbers).numpy()
+case(lambda x: tf.ensure_shape(io.parse_tensor(x, tf.int64), [None, 2]) + 1, stored)
+case(lambda x: tf.reshape(io.parse_tensor(x, tf.string), [-1]), io.serialize_tensor(grid).numpy())
+failing(lambda x: tf.reshape(io.parse_tensor(x, tf.int32), [-1]), stored)
+failing(lambda x: tf.ensure_shape(io.parse_tensor(x, tf.int64), [None]), stored)
+case(io.decode_compressed, [zlib.compress(b"ab" * 9)], compression_type="ZLIB")
+case(io.decode_compressed, [gzip.compress(b"ab", mtime=0)], compression_type="GZIP")
+failing(io.decode_compressed, ["plain"], compression_type="ZLIB")
+
+
+# Images
+def picture(mode, kind, **options):
+    pixels = np.random.default_rng(0).integers(0, 256, (9, 11, 4), np.uint8)
+    image = Image.fromarray(pixels if "A" in mode else pixels[..., :3]).convert(mode)
+    image.save(content := BytesIO(), kind, **options)
+    return content.getvalue()
+
+
+for mode in "RGB", "L":
+    case(lambda x: [io.decode_jpeg(x, count) for count in (0, 1, 3)], picture(mode, "JPEG"))
+photo = picture("RGB", "JPEG", progressive=True)
+case(io.decode_jpeg, photo, dct_method="INTEGER_ACCURATE", fancy_upscaling=False)
+case(lambda x: tf.reshape(io.decode_image(x), [-1]), photo)
+clear = picture("P", "PNG", transparency=0)
+for drawn in *(picture(mode, "PNG") for mode in ("1", "L", "LA", "P", "RGB", "RGBA")), clear:
+    case(lambda x: [io.decode_png(x, count) for count in (0, 1, 3, 4)], drawn)
+for damaged in photo[:300], clear[:-30], b"text":
+    failing(io.decode_jpeg, damaged)
+
+
+# Sets and counts
+def words(x):
+    return S.split(x).to_sparse()
+
+
+others = ["wide one", "", "one one", "d, a", "", "b"]
+for combine in tf.sets.union, tf.sets.intersection, tf.sets.difference:
+    case(lambda x, y, f=combine: f(words(x), words(y)), lines, others)
+case(lambda x, y: tf.sets.difference(x, words(y), aminusb=False), grid, ["z a", "b"])
+case(lambda x: tf.sets.intersection(x, x[::-1]), grid)
+case(lambda x: tf.sets.size(words(x)), others)
+failing(lambda x, y: tf.sets.union(words(x), words(y)), lines, others[:2])
+for is_relative in False, True:
+    case(
+        lambda *xs, **k: tf.edit_distance(*(S.bytes_split(x).to_sparse() for x in xs), **k),
+        lines,
+        others[:5],
+        normalize=is_relative,
+    )
+counted = i64([[1, 1, 7], [0, 2, 2]])
+case(tf.sparse.bincount, counted, np.float32(counted) + 1, axis=-1, minlength=3, maxlength=5)
+case(tf.sparse.bincount, counted, minlength=9)
+case(lambda x: tf.sparse.bincount(tf.sparse.from_dense(x), axis=-1, binary_output=True), counted)
+case(lambda x: tf.sparse.bincount(tf.RaggedTensor.from_tensor(x, [3, 1]), axis=-1), counted)
+failing(tf.sparse.bincount, -counted)
+
 # Hashes
 long = [*lines, "x" * 40, "y" * 64, "z" * 300]
 case(S.to_hash_bucket, long, num_buckets=2**61 - 1)
 case(S.to_hash_bucket_fast, long, num_buckets=2**61 - 1)
 case(S.to_hash_bucket_strong, long, num_buckets=1000003, key=[7, 2**62 + 1])
-numbers = i64([[3, -4], [5, 2**40]])
 case(lambda x, y: tf.sparse.cross_hashed([S.split(x).to_sparse(), y]), lines[:2], numbers)
 case(lambda x, y: tf.sparse.cross_hashed([x, y], 97, 5), grid, numbers)
 case(lambda x, y: tf.sparse.cross([y, S.split(x).to_sparse()], separator="&"), lines[2:4], numbers)
 failing(lambda x, y: tf.sparse.cross_hashed([x, y]), grid, numbers[:1])
+case(lambda x, y: tf.ragged.cross([y, S.split(x), words(x)]), lines[2:4], numbers)
+case(lambda x, y: tf.ragged.cross_hashed([words(x), y, S.split(x)], 97), lines[2:4], numbers)
+case(lambda x, y: [tf.fingerprint(z) for z in (x, x[0], x[:, :1], y)], grid, numbers)
 
 
 # Examples
@@ -244,6 +321,20 @@ case(
 )
 required = {"d": io.FixedLenSequenceFeature([], tf.int64)}
 failing(io.parse_sequence_example, sequences, sequence_features=required)
+context = {"context_dense_defaults": [i64(0)], "context_dense_shapes": [[]]}
+first = context | {"context_dense_keys": ["age"], "context_sparse_keys": []}
+first |= {"feature_list_dense_keys": ["a", "d"], "feature_list_dense_missing_assumed_empty": ["d"]}
+first |= {"feature_list_dense_types": [tf.int64, tf.string], "feature_list_dense_shapes": [[2], []]}
+first |= {"feature_list_sparse_keys": ["b"], "feature_list_sparse_types": [tf.string]}
+counts = {"Ncontext_dense": 1, "Nfeature_list_dense": 2, "Nfeature_list_sparse": 1}
+case(lambda x: raw.ParseSequenceExample(serialized=x, debug_name=[], **first, **counts), sequences)
+case(lambda x: raw.ParseSingleSequenceExample(serialized=x, debug_name="", **first), sequences[0])
+in_json = '{"features": {"feature": {"a": {"int64List": {"value": ["3"]}}}}}'
+case(
+    lambda x: io.parse_example(io.decode_json_example(x), {"a": io.VarLenFeature(tf.int64)}),
+    [in_json],
+)
+failing(io.decode_json_example, ['{"other": 1}'])
 
 
 # Tables
@@ -255,6 +346,12 @@ def fixed_table(keys, values, wanted, default):
     ):
         found = raw.LookupTableFindV2(table_handle=table, keys=wanted, default_value=default)
         return found, raw.LookupTableSizeV2(table_handle=table)
+
+
+def anonymous_table(keys, values):
+    table = {"table_handle": raw.AnonymousHashTable(key_dtype=keys.dtype, value_dtype=values.dtype)}
+    with tf.control_dependencies([raw.LookupTableImportV2(keys=keys, values=values, **table)]):
+        return raw.LookupTableFindV2(keys=keys[::-1], default_value=i64(-1), **table)
 
 
 def changing_table(keys, values, wanted, is_dense):
@@ -271,6 +368,7 @@ def changing_table(keys, values, wanted, is_dense):
 
 case(fixed_table, ["a", "bc", ""], i64([4, 5, 6]), grid, i64(-1))
 case(fixed_table, i64([7, -3]), ["seven", "less"], i64([[-3, 0], [7, 7]]), "?")
+case(anonymous_table, ["a", "bc"], i64([4, 5]))
 failing(fixed_table, ["a", "a"], i64([4, 5]), grid, i64(-1))
 for is_dense in False, True:
     case(changing_table, ["a", "bc"], np.float32([[1, 2], [3, 4]]), grid[0], is_dense=is_dense)

@@ -11,11 +11,16 @@ from helpers.effort import EFFORT
 from importers.host import answers
 
 HOST_OPS = {name for name, op in OPS.items() if ".host." in op.function.__module__}
+OPTIONAL = {
+    "farmhash": [b"BucketFast", b"SparseCross", b"RaggedCross", b"Fingerprint"],
+    "simplejpeg": [b"DecodeJpeg", b"DecodeImage"],
+    "PIL": [b"DecodeJpeg", b"DecodePng"],
+}
 
 
 def runnable():
-    """The recorded cases, but for those that may need FarmHash where it is not installed."""
-    ops = () if importlib.util.find_spec("farmhash") else (b"BucketFast", b"SparseCross")
+    """The recorded cases, but for those that may need a package which is not installed."""
+    ops = [op for name, ops in OPTIONAL.items() if not importlib.util.find_spec(name) for op in ops]
     return [case for case in answers.load() if not any(op in case.graph for op in ops)]
 
 

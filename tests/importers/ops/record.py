@@ -21,7 +21,7 @@ from importers.ops.table import Setting, Several, array_of, save_answers, weight
 def plain(attr):
     kind = attr.WhichOneof("value")
     if kind == "type":
-        return {"type": tf.as_dtype(attr.type).name}
+        return {"type": tf.as_dtype(attr.type).name.removeprefix("q")}
     if kind == "shape":
         shape = tf.TensorShape(attr.shape)
         return None if shape.rank is None else shape.as_list()
@@ -59,14 +59,21 @@ def run(case):
             if type(x) is Setting and not case.fails:
                 return tf.constant(x.array)
             # Without a shape, a mistake shows when the kernel runs.
-            placeholder = tf.compat.v1.placeholder(array_of(x).dtype)
+            dtype = array_of(x).dtype
+            is_quantized = case.attrs.get("T") == f"q{dtype}"
+            placeholder = tf.compat.v1.placeholder(
+                case.attrs["T"] if is_quantized else dtype,
+                array_of(x).shape if is_quantized else None,
+            )
             feeds[placeholder] = array_of(x).copy()  # some ops write into their input
             return placeholder
 
         inputs = dict(zip(names, map(feed, case.arguments), strict=True))
         kinds = {attr.name: attr.type for attr in op_def_registry.get(case.op).attr}
         unset = {name: None for name in declared["defaults"] if kinds[name] != "type"}
-        op_def_library.apply_op(case.op, "node", **inputs, **(unset | case.attrs))
+        inferred = {argument.type_attr for argument in op_def_registry.get(case.op).input_arg}
+        given = {name: value for name, value in case.attrs.items() if name not in inferred}
+        op_def_library.apply_op(case.op, "node", **inputs, **(unset | given))
         node = graph.get_operation_by_name("node")
         attrs = {name: plain(value) for name, value in node.node_def.attr.items()}
         attrs = {k: v for k, v in attrs.items() if (k, v) not in declared["defaults"].items()}
@@ -103,7 +110,14 @@ def gradients(session, node, outputs, feeds):
         found = tf.gradients(ys, list(wanted.values()), list(weights.values()))
         pairs = zip(wanted, found, strict=True)
         return session.run({at: tf.convert_to_tensor(x) for at, x in pairs if x is not None}, feeds)
-    except (LookupError, AssertionError, NotImplementedError, ValueError, tf.errors.OpError):
+    except (
+        LookupError,
+        AssertionError,
+        NotImplementedError,
+        TypeError,
+        ValueError,
+        tf.errors.OpError,
+    ):
         return {}
 
 

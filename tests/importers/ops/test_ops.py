@@ -28,7 +28,9 @@ for _case in CASES:
 
 
 def undefined_outputs(case):
-    """What batch normalization reserves for its gradient is only set when training."""
+    """Vectors that were not asked for, and what batch normalization sets only when training."""
+    if not case.attrs.get("compute_v", case.attrs.get("compute_uv", True)):
+        return (1, 2)
     if case.op not in ("FusedBatchNorm", "FusedBatchNormV2", "FusedBatchNormV3"):
         return ()
     return (5,) if case.attrs.get("is_training", True) else (3, 4, 5)
@@ -149,7 +151,8 @@ def test_only_ops_whose_sizes_depend_on_data_lose_known_sizes():
     losing = {case.op for case, each in zip(cases, shapes, strict=True) if None in sum(each, ())}
     by_data = ("Unique", "Segment", "SparseSegment", "SparseFill", "Ragged", "NonMax", "CTC")
     by_data += ("Where", "DenseToDenseSet", "ListDiff", "Dynamic", "ParallelDynamic")
-    by_data += ("SparseAdd", "SparseSlice", "SparseBincount")
+    by_data += ("SparseAdd", "SparseSlice", "SparseBincount", "SparseSplit", "SparseSparse")
+    by_data += ("SparseReduceMaxSparse", "SparseReduceSumSparse")
     assert {op for op in losing if not op.startswith(by_data)} == set()
 
 

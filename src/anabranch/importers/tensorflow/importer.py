@@ -36,6 +36,7 @@ from anabranch.importers.tensorflow.operations import (
     same_type,
     type_name,
 )
+from anabranch.importers.tensorflow.surroundings import Surroundings
 from anabranch.support.errors import GraphError
 from anabranch.support.limits import deep_recursion, enforce, limit
 from anabranch.support.locks import new_lock
@@ -104,6 +105,7 @@ class _File:
         self._size = 0  # of what has been built, with each call standing for its function's nodes
         self._most = 0
         self._calling: dict[str, None] = {}
+        self._around = Surroundings(self._records)
         self._lock = new_lock()
 
     def names(self) -> Any:
@@ -136,7 +138,7 @@ class _File:
         while stack:
             name = stack.pop()
             if name not in built and name not in self._nodes:
-                built[name] = self._make(self._records[name], "")
+                built[name] = self._make(self._records[name], "", self._around)
                 built[name][0].position = self._positions[name]
                 stack += map(source_name, self._records[name].inputs)
 
@@ -152,7 +154,9 @@ class _File:
             add_gradient(node, self.model, self._late_function, "", {})
         self._nodes.update((name, node) for name, (node, _) in built.items())
 
-    def _make(self, record: NodeRecord, function: str) -> tuple[Node, Meaning]:
+    def _make(
+        self, record: NodeRecord, function: str, around: Surroundings
+    ) -> tuple[Node, Meaning]:
         origin = f"{function}/{record.name}" if function else record.name
         try:
             if record.op in self.model.functions:
@@ -160,7 +164,7 @@ class _File:
                     {"kind": Kind.CALL}, bodies=[FunctionName(record.op, record.attrs)]
                 )
             else:
-                meaning = interpret_record(record, self.model)
+                meaning = interpret_record(record, self.model, around)
         except GraphError as error:
             is_named = repr(record.name) in str(error)
             raise GraphError(str(error) if is_named else f"node {origin!r}: {error}") from None
@@ -261,8 +265,9 @@ class _File:
             raise GraphError(f"{place} has two parameters of one name")
         self._count(len(params), function.name)
         records = _by_name(function.nodes, place, list(params))
+        around = Surroundings(records, function.returns.values())
         built = {
-            name: self._make(_with_attrs(record, attrs) if attrs else record, function.name)
+            name: self._make(_with_attrs(record, attrs) if attrs else record, function.name, around)
             for name, record in records.items()
         }
         missing_outputs: dict[str, dict[str, int]] = {}

@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Callable, Sequence, Set
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import Any
 
@@ -31,24 +31,32 @@ from anabranch.importers.tensorflow.host.declaring import (
     on_host,
     on_numbers,
 )
-from anabranch.importers.tensorflow.ops import signals
+from anabranch.importers.tensorflow.ops import factorizations, matrices, signals
+from anabranch.importers.tensorflow.ops.common import Unranked, expect_ranks
 from anabranch.importers.tensorflow.ops.registry import OPS, Kernel, Op, UnknownInputError
-from anabranch.importers.tensorflow.state import arrays, lists, variables, variants
+from anabranch.importers.tensorflow.state import arrays, lists, messages, variables, variants
 from anabranch.importers.tensorflow.state.declaring import TRAITS, Site
+from anabranch.importers.tensorflow.state.messages import SHOWN_FORMAT
 from anabranch.importers.tensorflow.state.structure import STRUCTURAL
 from anabranch.importers.tensorflow.state.variants import VARIANT_FORMS
-from anabranch.ir.types import ALL_DTYPES, COMPLEXES
+from anabranch.importers.tensorflow.surroundings import Surroundings
+from anabranch.ir.types import ALL_DTYPES, COMPLEXES, is_inexact
 from anabranch.support.errors import GraphError
-from anabranch.tracing.tensor import Tensor
 
 # Importing them fills OPS.
 FAMILIES = (*tensorflow_ops.FAMILIES, *tensorflow_state.FAMILIES, *tensorflow_host.FAMILIES)
 _NUMERIC = frozenset(ALL_DTYPES)
 _STORABLE = _NUMERIC | {VARIANT, STRING}
 _CARRIED = _STORABLE | {RESOURCE}
-# What these give depends on the layout or the range of the type, so float32 cannot stand in.
-_NOT_FOR_HALVES = re.compile(r"Bitcast|NextAfter|.*Segment(Max|Min)|.*(Uniform|dNormal|mNormal)")
-_HOLDERS = [family.__name__ for family in (arrays, lists, variables, variants)]
+# What these give depends on the layout, the range or the rounding of a half float,
+# so they are told the type.
+_SEE_HALVES = re.compile(
+    r"Bitcast|FloorDiv|TruncateDiv|.*Segment(Max|Min)|.*(Uniform|dNormal|mNormal)"
+)
+_TAKE_COMPLEX = [
+    family.__name__
+    for family in (arrays, lists, variables, variants, messages, matrices, factorizations, signals)
+]
 _STORED = ("dtype", "element_dtype")  # attributes that say what a variable or an array holds
 _LAST_PRODUCER_WITHOUT_UNKNOWN_RANK = 21
 
@@ -69,7 +77,7 @@ class Meaning:
         return Operation(type=record.op, attrs=attrs, record=record, **self.fields)
 
 
-def interpret_record(record: NodeRecord, model: Model) -> Meaning:
+def interpret_record(record: NodeRecord, model: Model, around: Surroundings) -> Meaning:
     """Raises GraphError without the node's name, which the caller adds."""
     if record.op not in OPS:
         return _missing(record.op)
@@ -91,6 +99,8 @@ def interpret_record(record: NodeRecord, model: Model) -> Meaning:
     has_halves = any(map(is_half, (*types, *stored)))
     if has_strings and record.op in STRING_FORMS:
         kernel = STRING_FORMS[record.op].configure(record.attrs)
+    elif record.op == "StringFormat" and record.name in around.only_shown:
+        kernel = SHOWN_FORMAT.configure(record.attrs)
     elif record.op in STRUCTURAL:
         return _structural(kernel, model.producer)
     if record.op in VARIANT_FORMS and kernel.attrs["T"] == VARIANT:
@@ -103,15 +113,18 @@ def interpret_record(record: NodeRecord, model: Model) -> Meaning:
     if not _takes_complex(kernel.op):
         allowed -= set(COMPLEXES)
     refused = [x for x in types if not _is_in(x, allowed)]
-    if name in SHAPES or "Table" in name or _NOT_FOR_HALVES.match(name):
+    if "Table" in name or name == "NextAfter":
         refused += filter(is_half, types)
     refused += [x for x in stored if not _is_in(x, _STORABLE)]
     if refused:
         return _missing(f"{record.op} on {type_name(refused[0])}", kernel)
     if name in SHAPES:
         function = on_host(kernel)
+    elif _divides_by_constant(record, kernel, around):
+        function = _times_reciprocal
     else:
         keeps_types = not (has_strings or has_halves) or TRAITS.get(name, {}).get("on_host")
+        keeps_types = keeps_types or _SEE_HALVES.match(name)
         function = _function(kernel if keeps_types else on_numbers(kernel), model)
     if has_halves and name not in MOVING_OPS and name not in TRAITS:
         function = _rounding(function)
@@ -126,11 +139,20 @@ def interpret_record(record: NodeRecord, model: Model) -> Meaning:
     return Meaning(fields, kernel)
 
 
+def _divides_by_constant(record: NodeRecord, kernel: Kernel, around: Surroundings) -> bool:
+    divides = record.op in ("Div", "RealDiv") and is_inexact(widened(kernel.attrs["T"]))
+    return divides and len(record.inputs) > 1 and around.is_constant(record.inputs[1])
+
+
+def _times_reciprocal(run: Run, node: Node, inputs: list[Any]) -> Sequence[Any]:
+    """As TensorFlow's optimizer does. The last bit shows where a Floor follows."""
+    expect_ranks(inputs)
+    return [inputs[0] * rounded_to(1 / inputs[1], node.outputs[0].dtype)]
+
+
 def _takes_complex(op: Op) -> bool:
-    if op.name in TRAITS:
-        return op.function.__module__ in _HOLDERS
     is_moving = op.name in MOVING_OPS and not op.name.startswith("Unique")  # which sort
-    return is_moving or op.name in signals.COMPLEX_OPS or op.function.__module__ == signals.__name__
+    return is_moving or op.name in signals.COMPLEX_OPS or op.function.__module__ in _TAKE_COMPLEX
 
 
 def type_name(dtype: Any) -> str:
@@ -178,11 +200,9 @@ def _random_state(name: str, kernel: Kernel) -> Slot:
 
 def _rounding(function: Function) -> Function:
     def rounded(x: Any, dtype: Any) -> Any:
-        return (
-            _Unranked(rounded(x.tensor, dtype))
-            if isinstance(x, _Unranked)
-            else rounded_to(x, dtype)
-        )
+        if isinstance(x, Unranked):
+            return replace(x, tensor=rounded_to(x.tensor, dtype))
+        return rounded_to(x, dtype)
 
     def call(run: Run, node: Node, inputs: list[Any]) -> Sequence[Any]:
         pairs = zip(function(run, node, inputs), node.outputs, strict=True)
@@ -191,25 +211,17 @@ def _rounding(function: Function) -> Function:
     return call
 
 
-@dataclass(frozen=True)
-class _Unranked:
-    """A sum over axes that only running shows, with those axes kept.
-
-    TensorFlow 1's gradients make these, and reshape them next, so their rank never matters.
-    """
-
-    tensor: Tensor
-
-
 def _function(kernel: Kernel, model: Model) -> Function:
     name, context = kernel.op.name, kernel.op.context
 
     def function(run: Run, node: Node, inputs: list[Any]) -> Sequence[Any]:
-        if name in ("Reshape", "Neg") and isinstance(inputs[0], _Unranked):
-            [result] = function(run, node, [inputs[0].tensor, *inputs[1:]])
-            return [result if name == "Reshape" else _Unranked(result)]
-        if any(isinstance(value, _Unranked) for value in inputs):
-            raise UnknownInputError("the axes of the Sum before it must be known when compiling")
+        if inputs and isinstance(first := inputs[0], Unranked):
+            if name in ("Reshape", "Neg"):
+                [result] = function(run, node, [first.tensor, *inputs[1:]])
+                return [result if name == "Reshape" else replace(first, tensor=result)]
+            if name == "EnsureShape" and isinstance(kernel.attrs["shape"], tuple):
+                inputs = [first.with_rank(len(kernel.attrs["shape"]))]
+        expect_ranks(inputs)
         if "site" in context:
             return kernel(*inputs, site=Site(run, node, model))
         if "state" in context:
@@ -219,6 +231,6 @@ def _function(kernel: Kernel, model: Model) -> Function:
         except UnknownInputError:
             if name != "Sum":
                 raise
-            return [_Unranked(kernel.op.function(*inputs, keep_dims=True))]
+            return [Unranked(kernel.op.function(*inputs, keep_dims=True), "the axes of the Sum")]
 
     return function

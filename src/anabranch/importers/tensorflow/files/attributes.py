@@ -45,6 +45,12 @@ _TYPES: dict[int, DataType] = {
     for code, name in enumerate(TYPE_NAMES)
 }
 _CODES = {dtype: code for code, dtype in _TYPES.items()}
+# A quantized type equals the integer type that stores it, and remembers its own number.
+_TYPES |= {
+    code: np.dtype(name[1:].lower(), metadata={"code": code})
+    for code, name in enumerate(TYPE_NAMES)
+    if name.startswith("Q")
+}
 _BFLOAT16_CODE = TYPE_NAMES.index("BFLOAT16")
 _MAX_RANK = 64  # NumPy's
 
@@ -58,6 +64,8 @@ def decode_type(code: int) -> DataType:
 
 
 def encode_type(dtype: DataType) -> int:
+    if isinstance(dtype, np.dtype) and dtype.metadata and "code" in dtype.metadata:
+        return dtype.metadata["code"]
     return _BFLOAT16_CODE if is_half(dtype) and dtype not in _CODES else _CODES[dtype]
 
 

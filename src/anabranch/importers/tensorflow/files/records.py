@@ -40,7 +40,7 @@ def source_name(text: str) -> str:
 
 @dataclass(frozen=True)
 class OpaqueType:
-    """A type that NumPy lacks, named as in TensorFlow's Python: resource, variant, qint8."""
+    """A type that NumPy lacks, named as in TensorFlow's Python: resource, variant, int4."""
 
     name: str
 
@@ -122,7 +122,7 @@ class NodeRecord:
 
 def resource_key(record: NodeRecord, origin: str) -> tuple[str, str]:
     """Nodes with one key stand for one variable or table."""
-    shared = str(record.attrs.get("shared_name", ""))
+    shared = str(record.attrs.get("shared_name", _ANONYMOUS * record.op.startswith("Anonymous")))
     container = str(record.attrs.get("container", ""))
     return container, origin if shared == _ANONYMOUS else shared or record.name
 

@@ -133,7 +133,7 @@ _MESSAGES = {
     "Features": "feature=1:{string,Feature}",
     "FeatureLists": "feature_list=1:{string,FeatureList}",
     "FeatureList": "feature=1:[Feature]",
-    "Feature": "string=1:|Strings float32=2:|Floats int64=3:|Integers",
+    "Feature": "bytes_list=1:|Strings float_list=2:|Floats int64_list=3:|Integers",
     "Strings": "value=1:[bytes]",
     "Floats": "value=1:[float]",
     "Integers": "value=1:[int64]",

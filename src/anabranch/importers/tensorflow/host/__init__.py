@@ -4,10 +4,12 @@ from anabranch.importers.tensorflow.host import (
     examples,
     formats,
     hashing,
+    media,
     patterns,
+    sets,
     tables,
     text,
     unicode,
 )
 
-FAMILIES = (text, patterns, unicode, formats, hashing, examples, tables)
+FAMILIES = (text, patterns, unicode, formats, media, hashing, sets, examples, tables)

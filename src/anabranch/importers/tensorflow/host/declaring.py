@@ -5,7 +5,7 @@
 
 The function takes and gives NumPy arrays, whose strings are `bytes`. `shapes` takes the same
 arguments as tensors, and gives the shape of each output. By default there is one, like the first
-input.
+input. An op with one output gives None for it if only running shows its rank.
 """
 
 from collections.abc import Callable, Sequence
@@ -19,14 +19,15 @@ from anabranch.dataflow.evaluation import Run
 from anabranch.dataflow.halves import widened
 from anabranch.dataflow.nodes import Node
 from anabranch.dataflow.strings import Array, is_string, strings
+from anabranch.importers.tensorflow.ops.common import Unranked, expect_ranks
 from anabranch.importers.tensorflow.ops.registry import OPS, Kernel, Op
 from anabranch.importers.tensorflow.state.declaring import TRAITS, state_op
 from anabranch.ir.types import INT64
-from anabranch.support.errors import UnsupportedError
+from anabranch.tracing.scopes import is_tracing
 from anabranch.tracing.shapes import sizes
 from anabranch.tracing.tensor import Tensor
 
-Shapes = Callable[..., Sequence[Sequence[Any]]]
+Shapes = Callable[..., Sequence[Sequence[Any] | None]]
 
 SHAPES: dict[str, Shapes] = {}
 STRING_FORMS: dict[str, Op] = {}  # what a numeric op is when it has strings
@@ -34,14 +35,15 @@ STRING_FORMS: dict[str, Op] = {}  # what a numeric op is when it has strings
 # These only move elements or compare them for equality, so they serve the numbers of strings too.
 MOVING_OPS = frozenset(
     """
-    BroadcastTo Concat ConcatV2 DeepCopy DynamicPartition DynamicStitch EnsureShape Equal ExpandDims
-    Fill Gather GatherNd GatherV2 ListDiff MirrorPad NotEqual OneHot Pack Pad PadV2
-    ParallelDynamicStitch RaggedGather RaggedTensorToSparse RaggedTensorToTensor RandomShuffle Rank
-    Reshape Reverse ReverseSequence ReverseV2 Roll Select SelectV2 Shape ShapeN Size Slice Snapshot
-    RaggedFillEmptyRows
-    SparseConcat SparseFillEmptyRows SparseReorder SparseSlice SparseToDense Split SplitV Squeeze
-    StopGradient StridedSlice TensorScatterUpdate TensorStridedSliceUpdate Tile Transpose Unique
-    UniqueV2 UniqueWithCounts UniqueWithCountsV2 Unpack ZerosLike
+    BroadcastTo Concat ConcatV2 DebugGradientIdentity DeepCopy DepthToSpace DynamicPartition
+    DynamicStitch Empty EnsureShape Equal ExpandDims Fill Gather GatherNd GatherV2 GuaranteeConst
+    InplaceUpdate ListDiff MirrorPad NotEqual OneHot Pack Pad PadV2 ParallelDynamicStitch
+    PreventGradient RaggedFillEmptyRows RaggedGather RaggedTensorToSparse RaggedTensorToTensor
+    RandomShuffle Rank Reshape Reverse ReverseSequence ReverseV2 Roll Select SelectV2 Shape ShapeN
+    Size Slice Snapshot SpaceToDepth SparseConcat SparseFillEmptyRows SparseReorder SparseSlice
+    SparseSplit SparseToDense Split SplitV Squeeze StatelessShuffle StopGradient StridedSlice
+    TensorScatterUpdate TensorStridedSliceUpdate Tile Transpose Unique UniqueV2 UniqueWithCounts
+    UniqueWithCountsV2 Unpack ZerosLike
     """.split()  # noqa: SIM905
 )
 
@@ -50,7 +52,15 @@ def like_input(x: Tensor, *_: Any, **__: Any) -> list[Sequence[Any]]:
     return [sizes(x)]
 
 
-def sparse_shapes(rank: int) -> list[Sequence[Any]]:
+def any_rank(*_: Any, **__: Any) -> list[None]:
+    return [None]
+
+
+def scalar_shape(*_: Any, **__: Any) -> list[Sequence[Any]]:
+    return [()]
+
+
+def sparse_shapes(rank: int | None) -> list[Sequence[Any]]:
     """Those of the indices, the values and the dense shape."""
     return [(None, rank), (None,), (rank,)]
 
@@ -94,11 +104,26 @@ def on_numbers(kernel: Kernel) -> Kernel:
 
 def on_host(kernel: Kernel) -> Callable[[Run, Node, list[Any]], Sequence[Any]]:
     def function(run: Run, node: Node, inputs: list[Any]) -> Sequence[Any]:
-        if not all(isinstance(x, Tensor) for x in inputs):
-            raise UnsupportedError("the result of StringFormat can only be printed or asserted")
+        expect_ranks(inputs)
         shapes = kernel.apply(SHAPES[kernel.op.name], inputs)
         taken = list(zip(inputs, kernel.input_types, strict=True))
-        return run.host.call(kernel, taken, list(zip(shapes, kernel.output_types, strict=True)))
+        given = [*map(widened, kernel.output_types)]
+        if shapes != [None] or not is_tracing():
+            return run.host.call(compute, taken, list(zip(shapes, given, strict=True)))
+        results = [((None,), given[0]), ((None,), INT64)]
+        elements, shape = run.host.call(flat_with_shape, taken, results)
+        found = Unranked(elements, f"the rank of the {node.type}", shape)
+        noted = node.operation.record.attrs.get("_output_shapes")
+        has_rank = isinstance(noted, list) and noted and isinstance(noted[0], tuple)
+        return [found.with_rank(len(noted[0])) if has_rank else found]
+
+    def compute(*arrays: Array) -> Sequence[Any]:
+        pairs: Any = zip(arrays, kernel.input_types, strict=True)
+        return kernel(*(x.astype(dtype, copy=False) for x, dtype in pairs))
+
+    def flat_with_shape(*arrays: Array) -> Sequence[Any]:
+        [result] = compute(*arrays)
+        return result.ravel(), result.shape
 
     return function
 

@@ -9,11 +9,13 @@ from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
+from google.protobuf import json_format
 from google.protobuf.message import DecodeError
 
 from anabranch.dataflow.strings import STRING, Array, expect_room, is_string
 from anabranch.importers.tensorflow.files.schema import new_message
 from anabranch.importers.tensorflow.host.declaring import (
+    each,
     flat,
     host_op,
     raw,
@@ -29,6 +31,8 @@ from anabranch.tracing.tensor import Tensor
 Column = list[list[Any] | None]
 Shape = tuple[int | None, ...]
 
+_KINDS = {"object": "bytes_list", "float32": "float_list", "int64": "int64_list"}
+
 
 def _parsed(serialized: Array, kind: str) -> list[Any]:
     expect(serialized.ndim < 2, f"the examples must be a scalar or a vector: {serialized.shape}")
@@ -40,8 +44,8 @@ def _parsed(serialized: Array, kind: str) -> list[Any]:
 
 def _values(feature: Any, key: bytes, dtype: Any) -> list[Any] | None:
     found = None if feature is None else feature.WhichOneof("kind")
-    wanted = "string" if is_string(dtype) else dtype.name
-    expect(found in (None, wanted), f"the feature {key!r} must be {wanted}, found {found}")
+    wanted = _KINDS.get(dtype.name)
+    expect(found in (None, wanted), f"the feature {key!r} must be a {wanted}, found {found}")
     return found and list(getattr(feature, found).value)
 
 
@@ -228,7 +232,8 @@ def _sequence_options(
 
 
 def _types(attrs: dict[str, Any], prefix: str) -> list[Any]:
-    return [attrs[prefix + x] for x in ("sparse_types", "dense_shapes", "ragged_value_types")]
+    kinds = "sparse_types", "dense_shapes", "ragged_value_types"
+    return [attrs.get(prefix + kind, ()) for kind in kinds]
 
 
 def _sequence_shapes(x: Tensor, *_: Any, **attrs: Any) -> list[Sequence[Any]]:
@@ -237,6 +242,11 @@ def _sequence_shapes(x: Tensor, *_: Any, **attrs: Any) -> list[Sequence[Any]]:
 
 
 _LISTS = "feature_list_"
+_CONTEXT_OUTPUTS = _outputs("context_", "Ncontext_sparse", "context_sparse_types", "Tcontext_dense")
+_LIST_OUTPUTS = _outputs(
+    _LISTS, "Nfeature_list_sparse", f"{_LISTS}sparse_types", f"{_LISTS}dense_types"
+)
+_LENGTHS = "feature_list_dense_lengths: Nfeature_list_dense*int64"
 
 
 @host_op(
@@ -245,11 +255,8 @@ _LISTS = "feature_list_"
     " context_dense_keys: string, context_ragged_keys: string, feature_list_sparse_keys: string,"
     " feature_list_dense_keys: string, feature_list_ragged_keys: string,"
     " feature_list_dense_missing_assumed_empty: bool, context_dense_defaults: *Tcontext_dense"
-    f" -> {_outputs('context_', 'Ncontext_sparse', 'context_sparse_types', 'Tcontext_dense')},"
-    " context_ragged_values: *context_ragged_value_types,"
-    " context_ragged_row_splits: *context_ragged_split_types, "
-    + _outputs(_LISTS, "Nfeature_list_sparse", f"{_LISTS}sparse_types", f"{_LISTS}dense_types")
-    + ", feature_list_dense_lengths: Nfeature_list_dense*int64,"
+    f" -> {_CONTEXT_OUTPUTS}, context_ragged_values: *context_ragged_value_types,"
+    f" context_ragged_row_splits: *context_ragged_split_types, {_LIST_OUTPUTS}, {_LENGTHS},"
     " feature_list_ragged_values: *feature_list_ragged_value_types,"
     " feature_list_ragged_outer_splits: *feature_list_ragged_split_types,"
     " feature_list_ragged_inner_splits: *feature_list_ragged_split_types",
@@ -278,3 +285,78 @@ def parse_sequences(x: Array, names: Array, *inputs: Any, **attrs: Any) -> Any:
         steps = _steps(examples, key, dtype)
         uneven.append((flat(flat(steps)), row_splits(steps), row_splits(flat(steps))))
     return *context, *_transposed(scattered, 3), *_transposed(full, 2), *_transposed(uneven, 3)
+
+
+# The first versions have no ragged features, and name the lists that may be missing.
+_OLD_KEYS = "context_sparse", "context_dense", f"{_LISTS}sparse", f"{_LISTS}dense"
+
+
+def _old_options(
+    *,
+    Ncontext_sparse: int = 0,
+    Ncontext_dense: int = 0,
+    Nfeature_list_sparse: int = 0,
+    Nfeature_list_dense: int = 0,
+    Tcontext_dense: Any = (),
+    context_sparse_types: Any = (),
+    context_dense_shapes: Any = (),
+    feature_list_dense_types: Any = (),
+    feature_list_sparse_types: Any = (),
+    feature_list_dense_shapes: Any = (),
+    context_sparse_keys: Any = (),
+    context_dense_keys: Any = (),
+    feature_list_sparse_keys: Any = (),
+    feature_list_dense_keys: Any = (),
+    feature_list_dense_missing_assumed_empty: Any = (),
+) -> None:
+    """The attributes of the first versions. That for one example has its keys as inputs."""
+
+
+def _parse_old(x: Array, keys: list[Any], optional: Any, defaults: Any, attrs: Any) -> Any:
+    lists = [*keys[:2], [], *keys[2:], [], [key in optional for key in keys[3]]]
+    found = parse_sequences(x, x, *(np.array(items, object) for items in lists), defaults, **attrs)
+    return *found[:4], *found[6:11]
+
+
+@host_op(
+    "ParseSequenceExample",
+    "serialized: string, debug_name: string, context_dense_defaults: *Tcontext_dense"
+    f" -> {_CONTEXT_OUTPUTS}, {_LIST_OUTPUTS}, {_LENGTHS}",
+    _sequence_shapes,
+    like=_old_options,
+)
+def parse_old_sequences(x: Array, names: Array, defaults: list[Array], **attrs: Any) -> Any:
+    named = [*(f"{kind}_keys" for kind in _OLD_KEYS), f"{_LISTS}dense_missing_assumed_empty"]
+    *keys, optional = ([raw(str(key)) for key in attrs[name]] for name in named)
+    return _parse_old(x, keys, optional, defaults, attrs)
+
+
+def _shapes_without_lengths(x: Tensor, *_: Any, **attrs: Any) -> list[Sequence[Any]]:
+    shapes = _sequence_shapes(x, **attrs)
+    return shapes[: len(shapes) - attrs["Nfeature_list_dense"]]
+
+
+@host_op(
+    "ParseSingleSequenceExample",
+    "serialized: string, feature_list_dense_missing_assumed_empty: string, "
+    + "".join(f"{kind}_keys: N{kind}*string, " for kind in _OLD_KEYS)
+    + "context_dense_defaults: *Tcontext_dense, debug_name: string"
+    f" -> {_CONTEXT_OUTPUTS}, {_LIST_OUTPUTS}",
+    _shapes_without_lengths,
+    like=_old_options,
+)
+def parse_one_sequence(x: Array, optional: Array, *inputs: Any, **attrs: Any) -> Any:
+    keys = [[single(key, "a key") for key in group] for group in inputs[:4]]
+    return _parse_old(x, keys, optional.ravel().tolist(), inputs[4], attrs)[:-1]
+
+
+@host_op("DecodeJSONExample", "json_examples: string -> binary_examples: string")
+def from_json(x: Array) -> Array:
+    def binary(text: bytes) -> bytes:
+        try:
+            example = json_format.Parse(text, new_message("Example"))
+        except (json_format.ParseError, RecursionError) as error:
+            raise ValueError(f"a string is not a tf.Example in JSON: {error}") from None
+        return example.SerializeToString(deterministic=True)
+
+    return each(binary, x)

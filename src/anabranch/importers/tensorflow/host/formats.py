@@ -1,27 +1,46 @@
-"""Numbers, CSV, Base64 and WAV files, from and to strings."""
+"""Numbers, tensors, CSV, Base64 and compressed data, from and to strings."""
 
 import base64
 import binascii
 import math
 import re
-import struct
+import sys
+import zlib
 from collections.abc import Sequence
 from contextlib import suppress
 from itertools import pairwise
 from typing import Any, Literal
 
 import numpy as np
+from google.protobuf.message import DecodeError
 
+from anabranch.dataflow.halves import widened
 from anabranch.dataflow.strings import Array, expect_room, is_string, strings
-from anabranch.importers.tensorflow.host.declaring import each, host_op, raw, single
+from anabranch.importers.tensorflow.files.attributes import (
+    Repeats,
+    decode_tensor,
+    encode_shape,
+    encode_type,
+)
+from anabranch.importers.tensorflow.files.schema import new_message
+from anabranch.importers.tensorflow.host.declaring import (
+    any_rank,
+    each,
+    host_op,
+    raw,
+    scalar_shape,
+    single,
+)
 from anabranch.importers.tensorflow.ops.common import expect
-from anabranch.ir.types import is_bool, is_float
+from anabranch.ir.types import is_bool, is_complex, is_float
+from anabranch.support.errors import GraphError
+from anabranch.support.limits import limit
 from anabranch.tracing.shapes import sizes
 from anabranch.tracing.tensor import Tensor
 
 _INTEGER = re.compile(rb"\s*[-+]?\d+\s*")
 _URL_SAFE = re.compile(rb"[\w-]*={0,2}")
-_PCM, _SAMPLE_BITS = 1, 16
+_WINDOW_BITS = {"ZLIB": zlib.MAX_WBITS, "GZIP": zlib.MAX_WBITS + 16}
 
 
 @host_op("StringToNumber", "string_tensor: string -> output: out_type=float32")
@@ -47,6 +66,16 @@ def as_string(
     shortest: bool = False,
     width: int = -1,
     fill: Literal["", " ", "+", "-", "0", "#"] = "",
+) -> Array:
+    options = precision, scientific, shortest, width, fill
+    if is_complex(x.dtype):
+        parts = (_spelt(part.ravel(), *options) for part in (x.real, x.imag))
+        return strings((b"(%s,%s)" % pair for pair in zip(*parts, strict=True)), x.shape)
+    return _spelt(x.astype(widened(x.dtype)), *options)
+
+
+def _spelt(
+    x: Array, precision: int, scientific: bool, shortest: bool, width: int, fill: str
 ) -> Array:
     expect(not (scientific and shortest), "scientific and shortest exclude each other")
     is_plain = not scientific and not shortest and precision < 0
@@ -146,7 +175,9 @@ def decode_raw(x: Array, *, out_type: Any, little_endian: bool = True) -> Array:
     expect(length % out_type.itemsize == 0, f"{length} bytes make no whole number of {out_type}")
     expect_room(length * x.size)
     stored = np.dtype("u1") if is_bool(out_type) else out_type
-    numbers = np.frombuffer(b"".join(texts), stored.newbyteorder("<" if little_endian else ">"))
+    numbers = np.frombuffer(b"".join(texts), stored)
+    if little_endian != (sys.byteorder == "little"):
+        numbers = numbers.byteswap()
     return numbers.reshape(*x.shape, length // out_type.itemsize)
 
 
@@ -164,28 +195,46 @@ def decode_padded(x: Array, fixed_length: Array, **attrs: Any) -> Array:
     return found.reshape(*x.shape, length // attrs["out_type"].itemsize)
 
 
-def _audio_shapes(_: Tensor, *, desired_channels: int, desired_samples: int) -> list[Any]:
-    return [[None if size < 0 else size for size in (desired_samples, desired_channels)], ()]
+@host_op("DecodeCompressed", "bytes: string -> output: string")
+def decompress(x: Array, *, compression_type: Literal["", "ZLIB", "GZIP"] = "") -> Array:
+    room, total = limit("STRING_BYTES"), 0
+
+    def expanded(text: bytes) -> bytes:
+        nonlocal total
+        parts = []
+        while text:
+            stream = zlib.decompressobj(_WINDOW_BITS[compression_type])
+            try:
+                parts.append(stream.decompress(text, room + 1 - total))
+            except zlib.error as error:
+                raise ValueError(f"a string is not {compression_type} data: {error}") from None
+            expect_room(total := total + len(parts[-1]))
+            expect(stream.eof, f"the {compression_type} data ends early")
+            text = stream.unused_data
+        return b"".join(parts)
+
+    return each(expanded, x) if compression_type else x
 
 
-@host_op("DecodeWav", "contents: string -> audio: float32, sample_rate: int32", _audio_shapes)
-def decode_wav(
-    contents: Array, *, desired_channels: int = -1, desired_samples: int = -1
-) -> tuple[Array, int]:
-    content, chunks, position = single(contents, "contents"), {}, 12
-    expect(content[:4] + content[8:12] == b"RIFFWAVE", "the string is not a WAV file")
-    while position + 8 <= len(content):
-        name, size = struct.unpack_from("<4sI", content, position)
-        chunks[name], position = content[position + 8 : position + 8 + size], position + 8 + size
-        expect(name != b"data" or position <= len(content), "the WAV file ends early")
-    expect(len(chunks.get(b"fmt ", b"")) >= 16 and b"data" in chunks, "the WAV file lacks a part")
-    kind, channels, rate, _, _, bits = struct.unpack_from("<HHiIHH", chunks[b"fmt "])
-    expect((kind, bits) == (_PCM, _SAMPLE_BITS) and channels > 0, "the WAV file is not 16-bit PCM")
-    count = len(chunks[b"data"]) // (2 * channels)
-    samples = np.frombuffer(chunks[b"data"], "<i2", count * channels).reshape(count, channels)
-    rows = count if desired_samples < 0 else desired_samples
-    columns = channels if desired_channels < 0 else desired_channels
-    expect_room(4 * max(rows, 1) * columns)
-    audio = np.zeros((rows, columns), np.float32)
-    audio[:count] = samples[:rows, np.minimum(np.arange(columns), channels - 1)] / 2**15
-    return audio, rate
+@host_op("ParseTensor", "serialized: string -> output: out_type", any_rank)
+def parse_tensor(x: Array, *, out_type: Any) -> Array:
+    try:
+        message = new_message("Tensor").FromString(single(x, "serialized"))
+        found = decode_tensor(message, "the serialized tensor", Repeats())
+    except (DecodeError, GraphError) as error:
+        raise ValueError(f"the string is not a serialized tensor: {error}") from None
+    expect(found.dtype == out_type, f"the serialized tensor is {found.dtype}, not {out_type}")
+    return found
+
+
+@host_op("SerializeTensor", "tensor: T -> serialized: string", scalar_shape)
+def serialize_tensor(x: Array, *, T: Any) -> bytes:
+    message = new_message("Tensor")
+    message.dtype = encode_type(T)
+    encode_shape(x.shape, message.tensor_shape)
+    if is_string(T):
+        expect_room(sum(map(len, x.flat)))
+        message.string_val.extend(x.flat)
+    else:
+        message.tensor_content = x.tobytes()
+    return message.SerializeToString()

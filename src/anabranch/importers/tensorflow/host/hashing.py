@@ -3,7 +3,7 @@
 import itertools
 import math
 import struct
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from functools import reduce
 from typing import Any
 
@@ -14,6 +14,7 @@ from anabranch.importers.tensorflow.host.declaring import (
     each,
     flat,
     host_op,
+    row_splits,
     rows_of,
     single,
     sparse,
@@ -21,6 +22,9 @@ from anabranch.importers.tensorflow.host.declaring import (
 )
 from anabranch.importers.tensorflow.ops.common import expect
 from anabranch.support.errors import UnsupportedError
+from anabranch.tracing.shapes import sizes
+
+Rows = list[list[Any]]
 
 _BUCKETS = "input: string -> output: int64"
 _MASK = 2**64 - 1
@@ -85,33 +89,70 @@ def keyed_bucket(x: Array, *, num_buckets: int, key: list[int]) -> Array:
     return _buckets(x, lambda text: siphash24(text, key=secret).intdigest() & _MASK, num_buckets)
 
 
+@host_op(
+    "Fingerprint",
+    "data: T, method: string -> fingerprint: uint8",
+    lambda x, _: [(*sizes(x)[:1], 8)],
+)
+def fingerprint(x: Array, method: Array) -> Array:
+    """Of each row. Several strings are hashed one by one first."""
+    expect(single(method, "method") == b"farmhash64", "the only method is farmhash64")
+    expect(x.ndim > 0, "the data needs an axis")
+    fingerprint64 = _fingerprint64()
+    if is_string(x.dtype):
+        x = each(fingerprint64, x).astype("<u8")
+        if x.size == len(x):
+            return x.reshape(-1, 1).view(np.uint8)
+    found = [fingerprint64(row.tobytes()) for row in x[:, None]]
+    return np.array(found, "<u8")[:, None].view(np.uint8)
+
+
 _COLUMNS = (
     "indices: N*int64, values: *sparse_types, shapes: N*int64, dense_inputs: *dense_types{}"
     " -> output_indices: int64, output_values: {}, output_shape: int64"
 )
 
 
-def _crosses(
+def _columns(
     indices: list[Array], values: list[Array], shapes: list[Array], dense: list[Array]
-) -> list[list[tuple[Any, ...]]]:
+) -> list[Rows]:
+    columns = []
+    for places, items, shape in zip(indices, values, shapes, strict=True):
+        fits = places.shape == (*items.shape, 2) and shape.shape == (2,)
+        expect(fits, "a sparse column's indices do not fit its values")
+        expect_room(int(shape[0]) * len(values) * BYTES_FOR_EACH)
+        columns.append(rows_of(items, np.searchsorted(places[:, 0], np.arange(shape[0] + 1))))
+    expect(all(x.ndim == 2 for x in dense), "a dense column must be a matrix")
+    expect_room(sum(map(len, dense)) * BYTES_FOR_EACH)
+    return columns + [x.tolist() for x in dense]
+
+
+def _crosses(columns: list[Rows]) -> list[list[tuple[Any, ...]]]:
     """For each row of the batch, every way to take one feature from each column."""
-    heights = {int(shape[0]) for shape in shapes} | {len(x) for x in dense}
-    expect(len(heights) == 1 and all(x.ndim == 2 for x in dense), "the columns differ in length")
-    [height] = heights
-    expect_room(height * (1 + len(values)) * BYTES_FOR_EACH)
-    columns: list[Sequence[list[Any]]] = []
-    for places, items in zip(indices, values, strict=True):
-        expect(places.shape == (*items.shape, 2), "a sparse column's indices do not fit its values")
-        columns.append(rows_of(items, np.searchsorted(places[:, 0], np.arange(height + 1))))
-    rows = list(zip(*columns, *(x.tolist() for x in dense), strict=True))
+    expect(len({*map(len, columns)}) == 1, "the columns differ in length")
+    rows = list(zip(*columns, strict=True))
     expect_room(sum(math.prod(map(len, row)) * len(row) for row in rows) * BYTES_FOR_EACH)
     return [list(itertools.product(*row)) for row in rows]
 
 
-def _spelt(rows: list[list[tuple[Any, ...]]], separator: bytes) -> Any:
+def _spelt(columns: list[Rows], separator: bytes = b"_X_") -> Rows:
+    rows = _crosses(columns)
     texts = [[[x if isinstance(x, bytes) else b"%d" % x for x in c] for c in row] for row in rows]
     expect_room(sum(len(x) + len(separator) for cross in flat(texts) for x in cross))
-    return sparse([[*map(separator.join, row)] for row in texts])
+    return [[*map(separator.join, row)] for row in texts]
+
+
+def _crossed(columns: list[Rows], dtype: Any, is_hashed: bool, count: int, key: int) -> Rows:
+    expect(is_hashed != is_string(dtype), "the type of the result does not fit hashed_output")
+    if not is_hashed:
+        return _spelt(columns)
+    fingerprint64 = _fingerprint64()
+
+    def hashed(features: tuple[Any, ...]) -> int:
+        parts = (fingerprint64(x) if isinstance(x, bytes) else x & _MASK for x in features)
+        return reduce(_combined, parts, key & _MASK) % (max(count, 0) or 2**63 - 1)
+
+    return [[*map(hashed, row)] for row in _crosses(columns)]
 
 
 @host_op(
@@ -121,20 +162,40 @@ def _spelt(rows: list[list[tuple[Any, ...]]], separator: bytes) -> Any:
     ignores="internal_type",
 )
 def cross(*inputs: Any, hashed_output: bool, num_buckets: int, hash_key: int, out_type: Any) -> Any:
-    expect(hashed_output != is_string(out_type), "out_type does not fit hashed_output")
-    if not hashed_output:
-        return _spelt(_crosses(*inputs), b"_X_")
-    fingerprint64 = _fingerprint64()
-
-    def hashed(features: tuple[Any, ...]) -> int:
-        parts = (fingerprint64(x) if isinstance(x, bytes) else x & _MASK for x in features)
-        return reduce(_combined, parts, hash_key & _MASK) % (max(num_buckets, 0) or 2**63 - 1)
-
-    return sparse([[*map(hashed, row)] for row in _crosses(*inputs)])
+    return sparse(_crossed(_columns(*inputs), out_type, hashed_output, num_buckets, hash_key))
 
 
 @host_op(
     "SparseCrossV2", _COLUMNS.format(", sep: string", "string"), lambda *_, **__: sparse_shapes(2)
 )
 def cross_with_separator(*inputs: Any) -> Any:
-    return _spelt(_crosses(*inputs[:-1]), single(inputs[-1], "sep"))
+    return sparse(_spelt(_columns(*inputs[:-1]), single(inputs[-1], "sep")))
+
+
+@host_op(
+    "RaggedCross",
+    "ragged_values: *ragged_values_types, ragged_row_splits: *ragged_splits_types,"
+    " sparse_indices: Nsparse*int64, sparse_values: *sparse_values_types,"
+    " sparse_shape: Nsparse*int64, dense_inputs: *dense_types"
+    " -> output_values: out_values_type, output_row_splits: out_row_splits_type",
+    lambda *_, **__: [(None,), (None,)],
+)
+def cross_ragged(
+    *inputs: Any,
+    input_order: str,
+    hashed_output: bool,
+    num_buckets: int,
+    hash_key: int,
+    out_values_type: Any,
+) -> Any:
+    """`input_order` has a letter for each column, which is ragged, sparse or dense."""
+    kinds = {
+        "R": [rows_of(*pair) for pair in zip(*inputs[:2], strict=True)],
+        "S": _columns(inputs[2], inputs[3], inputs[4], []),
+        "D": _columns([], [], [], inputs[5]),
+    }
+    letters = [kind for kind in sorted(kinds) for _ in kinds[kind]]
+    expect(sorted(input_order) == letters, f"input_order={input_order!r} does not fit the inputs")
+    columns = [kinds[kind].pop(0) for kind in input_order]
+    rows = _crossed(columns, out_values_type, hashed_output, num_buckets, hash_key)
+    return flat(rows), row_splits(rows)

@@ -123,6 +123,7 @@ _NAMING = "container shared_name use_node_name_sharing"
 
 
 @_versions("HashTable", "-> HANDLE", ignores=_NAMING)
+@state_op("AnonymousHashTable", "-> table_handle: resource", context="site", on_host=True)
 def fixed_table(*, site: Site, key_dtype: Any, value_dtype: Any) -> Table:
     return _create(site, is_mutable=False, key_dtype=key_dtype, value_dtype=value_dtype)
 

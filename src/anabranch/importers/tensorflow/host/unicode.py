@@ -15,7 +15,10 @@ from anabranch.tracing.tensor import Tensor
 
 Errors = Literal["strict", "replace", "ignore"]
 Encoding = Literal["UTF-8", "UTF-16-BE", "UTF-32-BE"]
-InputEncoding = Literal["UTF-8", "utf-8", "UTF8", "utf8", "UTF-16-BE", "UTF-32-BE"]
+InputEncoding = Literal[
+    "UTF-8", "utf-8", "UTF8", "utf8", "UTF-16-BE", "UTF-16-LE", "UTF-32-BE", "UTF-32-LE",
+    "ISO-8859-1", "latin1", "US-ASCII",
+]  # fmt: skip
 
 _REPLACEMENT = 0xFFFD
 _POINTS = "input: string -> row_splits: Tsplits=int64, char_values: int32"

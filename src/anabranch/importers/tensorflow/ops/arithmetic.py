@@ -9,7 +9,8 @@ import numpy as np
 
 from anabranch import arrays as xp
 from anabranch.arrays.arguments import ensure_sizes
-from anabranch.importers.tensorflow.ops.common import expect, expect_rank
+from anabranch.dataflow.halves import FLOAT16, is_half, rounded_to
+from anabranch.importers.tensorflow.ops.common import expect
 from anabranch.importers.tensorflow.ops.derivatives import maximum, minimum, with_tangent
 from anabranch.importers.tensorflow.ops.registry import op
 from anabranch.ir.types import is_bool, is_complex, is_float, is_inexact
@@ -37,9 +38,10 @@ def _binary(names: str, function: Binary, signature: str = BINARY) -> None:
 
 _SAME_NAMES = """
     Abs Sign Square Sqrt Exp Expm1 Log Log1p Sin Cos Tan Asin Acos Atan Sinh Cosh Tanh Asinh
-    Acosh Atanh Sigmoid Erf Lgamma Floor Ceil"""
+    Acosh Atanh Erf Lgamma Floor Ceil"""
 for _name in _SAME_NAMES.split():
     _unary(_name, getattr(xp, _name.lower()))
+_unary("Sigmoid", lambda x: 1 / (1 + xp.exp(-x)) if is_complex(x.dtype) else xp.sigmoid(x))
 _unary("Neg", xp.negative)
 _unary("Rsqrt", lambda x: 1 / xp.sqrt(x))
 _unary("Erfc", lambda x: bind(elementwise.erfc, x))
@@ -57,7 +59,10 @@ _binary("Mul", xp.multiply)
 _binary("Maximum", maximum)
 _binary("Minimum", minimum)
 _binary("FloorMod", with_tangent(xp.remainder, lambda _, x, y, dx, dy: dx - xp.floor(x / y) * dy))
-_binary("SquaredDifference", lambda x, y: xp.square(x - y))
+_binary(
+    "SquaredDifference",
+    lambda x, y: xp.conj(x - y) * (x - y) if is_complex(x.dtype) else xp.square(x - y),
+)
 _binary("Atan2", xp.atan2, "y: T, x: T -> z: T")
 _binary(
     "NextAfter",
@@ -80,19 +85,19 @@ _binary("LogicalOr", xp.logical_or, "x: bool, y: bool -> z: bool")
 _binary("DivNoNan", lambda x, y: xp.where(y == 0, 0, x / xp.where(y == 0, 1, y)))
 _binary("MulNoNan", lambda x, y: xp.where((y == 0) & ~xp.isfinite(x), 0, x) * y)
 _binary("Xdivy", lambda x, y: xp.where(x == 0, 0, x / xp.where(x == 0, 1, y)))
-_binary("Xlogy", lambda x, y: x * xp.log(xp.where((x == 0) & ~_above(0, y), 1, y)))
-_binary("Xlog1py", lambda x, y: x * xp.log1p(xp.where((x == 0) & ~_above(-1, y), 0, y)))
+_binary("Xlogy", lambda x, y: x * xp.log(xp.where((x == 0) & ~_has_logarithm(0, y), 1, y)))
+_binary("Xlog1py", lambda x, y: x * xp.log1p(xp.where((x == 0) & ~_has_logarithm(-1, y), 0, y)))
 
 _GRADIENT = "y: T, dy: T -> z: T"
 _binary("TanhGrad", lambda y, dy: dy * (1 - y * y), _GRADIENT)
 _binary("SigmoidGrad", lambda y, dy: dy * y * (1 - y), _GRADIENT)
-_binary("SqrtGrad", lambda y, dy: 0.5 * dy / y, _GRADIENT)
-_binary("RsqrtGrad", lambda y, dy: -0.5 * (dy * y) * (y * y), _GRADIENT)
-_binary("ReciprocalGrad InvGrad", lambda y, dy: -dy * y * y, _GRADIENT)
+_binary("SqrtGrad", lambda y, dy: 0.5 * dy / xp.conj(y), _GRADIENT)
+_binary("RsqrtGrad", lambda y, dy: -0.5 * (dy * xp.conj(y)) * xp.conj(y * y), _GRADIENT)
+_binary("ReciprocalGrad InvGrad", lambda y, dy: -dy * xp.conj(y) * xp.conj(y), _GRADIENT)
 
 
-def _above(bound: int, x: Tensor) -> Tensor:
-    return (x > bound) & (x < math.inf)
+def _has_logarithm(bound: int, x: Tensor) -> Tensor:
+    return xp.isfinite(x) & (x != bound if is_complex(x.dtype) else x > bound)
 
 
 @op("Pow", BINARY)
@@ -109,7 +114,7 @@ def _shift(count: Tensor) -> Tensor:
 
 @op("Div RealDiv", BINARY)
 def divide(x: Tensor, y: Tensor) -> Tensor:
-    return x / y if is_inexact(x.dtype) else truncate_divide(x, y)
+    return x / y if is_inexact(x.dtype) else truncate_divide(x, y, T=x.dtype)
 
 
 @op("Reciprocal Inv", UNARY)
@@ -118,17 +123,17 @@ def reciprocal(x: Tensor) -> Tensor:
 
 
 @op("TruncateDiv", BINARY)
-def truncate_divide(x: Tensor, y: Tensor) -> Tensor:
+def truncate_divide(x: Tensor, y: Tensor, *, T: Any) -> Tensor:
     if is_float(x.dtype):
-        return xp.trunc(x / y)
+        return xp.trunc(rounded_to(x / y, T))
     rounded_down = x // y
     return xp.where((x % y != 0) & ((x < 0) != (y < 0)), rounded_down + 1, rounded_down)
 
 
 @op("FloorDiv", BINARY)
-def floor_divide(x: Tensor, y: Tensor) -> Tensor:
+def floor_divide(x: Tensor, y: Tensor, *, T: Any) -> Tensor:
     # TensorFlow rounds the quotient first, so that 1 // 0.1 is 10, where NumPy gives 9.
-    return xp.floor(x / y) if is_float(x.dtype) else xp.floor_divide(x, y)
+    return xp.floor(rounded_to(x / y, T)) if is_float(x.dtype) else xp.floor_divide(x, y)
 
 
 @op("Mod TruncateMod", BINARY)
@@ -195,16 +200,18 @@ def clip(t: Tensor, low: Tensor, high: Tensor) -> Tensor:
 
 @op("Cast", "x: SrcT -> y: DstT")
 def cast(x: Tensor, *, DstT: Any, Truncate: Literal[False] = False) -> Tensor:
+    if is_complex(x.dtype) and is_bool(DstT):
+        return x != 0
     return xp.astype(x if is_complex(DstT) else xp.real(x), DstT)
 
 
 @op("Bitcast", "input: T -> output: type")
-def bitcast(x: Tensor, *, type: Any) -> Tensor:
+def bitcast(x: Tensor, *, T: Any, type: Any) -> Tensor:
     """Narrow values are the parts of a wide one along a last axis, the lowest bits first."""
     if is_bool(x.dtype) or is_bool(type):
         raise UnsupportedError("Bitcast to or from bool is not implemented")
-    source, target = (np.dtype(f"u{dtype.itemsize}") for dtype in (x.dtype, type))
-    bits = xp.bitcast(x, source)
+    source, target = (np.dtype(f"u{dtype.itemsize}") for dtype in (T, type))
+    bits = _bits_of_half(x, T) if is_half(T) else xp.bitcast(x, source)
     narrow, wide = sorted((source, target), key=lambda dtype: dtype.itemsize)
     shifts = np.arange(0, 8 * wide.itemsize, 8 * narrow.itemsize, dtype=wide)
     if source.itemsize > target.itemsize:
@@ -212,7 +219,19 @@ def bitcast(x: Tensor, *, type: Any) -> Tensor:
     elif source.itemsize < target.itemsize:
         bits = ensure_sizes(bits, (*sizes(x)[:-1], len(shifts)), "the input")
         bits = xp.sum(xp.astype(bits, target) << shifts, axis=-1, dtype=target)
-    return xp.bitcast(bits, type)
+    return _half_of_bits(bits, type) if is_half(type) else xp.bitcast(bits, type)
+
+
+def _bits_of_half(x: Tensor, dtype: Any) -> Tensor:
+    if dtype == FLOAT16:
+        return xp.bitcast(xp.astype(x, dtype), xp.uint16)
+    return xp.astype(xp.bitcast(x, xp.uint32) >> 16, xp.uint16)
+
+
+def _half_of_bits(bits: Tensor, dtype: Any) -> Tensor:
+    if dtype == FLOAT16:
+        return xp.astype(xp.bitcast(bits, dtype), xp.float32)
+    return xp.bitcast(xp.astype(bits, xp.uint32) << 16, xp.float32)
 
 
 @op("PopulationCount", "x: T -> y: uint8")
@@ -233,13 +252,6 @@ def bucketize(x: Tensor, *, boundaries: list[float]) -> Tensor:
 def cross(a: Tensor, b: Tensor) -> Tensor:
     a = ensure_sizes(a, (*sizes(a)[:-1], 3), "a")
     return xp.linalg.cross(a, ensure_sizes(b, sizes(a), "b"))
-
-
-@op("Polygamma", "a: known T, x: T -> z: T")
-def polygamma(order: float | list[float], x: Tensor) -> Tensor:
-    if isinstance(order, list) or order < 0 or order % 1:
-        raise UnsupportedError("Polygamma is implemented for a single whole order")
-    return bind(elementwise.polygamma, x, order=int(order))
 
 
 def _inverse_erf(y: Tensor, rest: Tensor) -> Tensor:
@@ -271,39 +283,3 @@ def erfinv(x: Tensor) -> Tensor:
 def normal_quantile(x: Tensor) -> Tensor:
     p = xp.astype(x, xp.float64)
     return xp.astype(math.sqrt(2) * _erfinv(2 * p - 1, 2 * xp.minimum(p, 1 - p)), x.dtype)
-
-
-@op("FakeQuantWithMinMaxArgs", "inputs: float32 -> outputs: float32")
-def fake_quantize_fixed(
-    x: Tensor, *, min: float = -6.0, max: float = 6.0, num_bits: int = 8, narrow_range: bool = False
-) -> Tensor:
-    low, high = (xp.asarray(limit, dtype=xp.float32) for limit in (min, max))
-    return fake_quantize(x, low, high, num_bits=num_bits, narrow_range=narrow_range)
-
-
-@op(
-    "FakeQuantWithMinMaxVars FakeQuantWithMinMaxVarsPerChannel",
-    "inputs: float32, min: float32, max: float32 -> outputs: float32",
-)
-def fake_quantize(
-    x: Tensor, low: Tensor, high: Tensor, *, num_bits: int = 8, narrow_range: bool = False
-) -> Tensor:
-    """Rounds to evenly spaced levels, shifted so that zero is one of them."""
-    expect_rank(high, low.ndim, "max")
-    first, last = int(narrow_range), 2**num_bits - 1
-
-    def grid(low: Tensor, high: Tensor) -> tuple[Tensor, Tensor, Tensor]:
-        step = (high - low) / (last - first)
-        zero = xp.floor(xp.clip(first - low / step, first, last) + 0.5)
-        return (first - zero) * step, (last - zero) * step, step
-
-    def quantize(x: Tensor, low: Tensor, high: Tensor) -> Tensor:
-        bottom, top, step = grid(low, high)
-        level = xp.floor((xp.clip(x, bottom, top) - bottom) * ((last - first) / (high - low)) + 0.5)
-        return xp.where((low == 0) & (high == 0), 0, level * step + bottom)
-
-    def tangent(_: Tensor, x: Tensor, low: Tensor, high: Tensor, *changes: Tensor) -> Tensor:
-        bottom, top, _ = grid(low, high)  # NaN for an empty range, which lets all of x through
-        return xp.where(x < bottom, changes[1], xp.where(x > top, changes[2], changes[0]))
-
-    return with_tangent(quantize, tangent)(x, low, high)

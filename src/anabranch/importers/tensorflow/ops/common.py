@@ -5,6 +5,7 @@ ranks show raises ValueError at once. One that depends on values fails when the 
 """
 
 from collections.abc import Sequence
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -13,11 +14,12 @@ from anabranch import arrays as xp
 from anabranch.arrays.arguments import ensure_sizes, most
 from anabranch.arrays.effects import require
 from anabranch.arrays.signs import checked_size, is_natural
+from anabranch.dataflow.halves import is_half
 from anabranch.importers.tensorflow.ops.registry import UnknownInputError
 from anabranch.ir.graph import Node
 from anabranch.ir.types import is_float
 from anabranch.primitives import elementwise, reductions
-from anabranch.tracing.shapes import as_size, known_entries, reshape_to
+from anabranch.tracing.shapes import as_size, known_entries, reshape_to, sizes
 from anabranch.tracing.tensor import Tensor, from_value, known_value, value_of
 
 Size = Any  # int | Tensor
@@ -25,6 +27,31 @@ Size = Any  # int | Tensor
 _LONGEST_SHAPE = 8
 _MOST_ENTRIES = 128  # two paddings for each of NumPy's 64 axes
 _SIZE_TYPES = (np.dtype(np.int32), np.dtype(np.int64))
+
+
+@dataclass(frozen=True)
+class Unranked:
+    """A result whose rank only running shows. `tensor` has its elements, and `shape` its sizes.
+
+    That does no harm before a Reshape, such as follows each sum of TensorFlow 1's gradients.
+    """
+
+    tensor: Tensor
+    cause: str
+    shape: Tensor | None = None
+
+    def with_rank(self, rank: int) -> "Tensor | Unranked":
+        if self.shape is None:
+            return self
+        found = sizes(self.shape)[0]
+        shape = ensure(found == rank, self.shape, "the rank must be {}, found {}", rank, found)
+        return reshape_to(self.tensor, entries(reshape_to(shape, (rank,))))
+
+
+def expect_ranks(values: Sequence[Any]) -> None:
+    for value in values:
+        if isinstance(value, Unranked):
+            raise UnknownInputError(f"{value.cause} before it must be known when compiling")
 
 
 def expect(condition: bool, message: str) -> None:
@@ -56,8 +83,21 @@ def rounded(product: Tensor) -> Tensor:
     return xp.minimum(product, np.finfo(product.dtype).max)
 
 
+def round_half_up(x: Tensor) -> Tensor:
+    floor = xp.floor(x)
+    return xp.where(x - floor >= 0.5, floor + 1, floor)
+
+
 def extremes(dtype: np.dtype[Any]) -> tuple[Any, Any]:
     return reductions.identity("max", dtype), reductions.identity("min", dtype)
+
+
+def finite_range(dtype: np.dtype[Any]) -> tuple[Any, Any]:
+    if is_half(dtype):
+        largest = float(np.nextafter(np.array(np.inf, dtype), np.zeros((), dtype)))
+        return -largest, largest
+    limits: Any = np.finfo(dtype) if is_float(dtype) else np.iinfo(dtype)
+    return limits.min, limits.max
 
 
 def passing_over_nan(x: Tensor, mode: str) -> Tensor:

@@ -16,6 +16,7 @@ from anabranch.importers.tensorflow.ops.common import (
     entries,
     expect,
     expect_rank,
+    round_half_up,
     rounded,
     take,
     vector,
@@ -72,18 +73,13 @@ def resize_bilinear(
     return _resize(xp.astype(x, xp.float32), size, resample, align_corners, half_pixel_centers)
 
 
-def _round_half_up(x: Tensor) -> Tensor:
-    floor = xp.floor(x)
-    return xp.where(x - floor >= 0.5, floor + 1, floor)
-
-
 @op("ResizeNearestNeighbor", "images: T, size: int32 -> resized_images: T")
 def resize_nearest(
     x: Tensor, size: Tensor, *, align_corners: bool = False, half_pixel_centers: bool = False
 ) -> Tensor:
     def resample(x: Tensor, axis: int, number: Tensor, scale: Tensor) -> Tensor:
         source = rounded((number + 0.5 if half_pixel_centers else number) * scale)
-        nearest = _round_half_up(source) if align_corners else xp.floor(source)
+        nearest = round_half_up(source) if align_corners else xp.floor(source)
         return take(x, _index(nearest, sizes(x)[axis]), axis)
 
     return _resize(x, size, resample, align_corners, half_pixel_centers)
@@ -270,7 +266,7 @@ def crop_and_resize(
         return low + (high - low) * (at - xp.floor(at))[..., None]
 
     if method == "nearest":
-        crops = pixels(_round_half_up(y), _round_half_up(x))
+        crops = pixels(round_half_up(y), round_half_up(x))
     else:
         crops = between(lambda row: between(lambda column: pixels(row, column), x), y)
     inside = (y >= 0) & (y <= _float(height - 1)) & (x >= 0) & (x <= _float(width - 1))

@@ -1,4 +1,4 @@
-"""Matrix products, diagonals, and the factorizations that `linalg` has."""
+"""Matrix products and diagonals."""
 
 from typing import Any, Literal
 
@@ -14,7 +14,6 @@ from anabranch.importers.tensorflow.ops.common import (
     single,
     take,
 )
-from anabranch.importers.tensorflow.ops.derivatives import with_tangent
 from anabranch.importers.tensorflow.ops.registry import op
 from anabranch.tracing.shapes import sizes
 from anabranch.tracing.tensor import Tensor
@@ -23,9 +22,13 @@ Alignment = Literal["LEFT_RIGHT", "RIGHT_LEFT", "LEFT_LEFT", "RIGHT_RIGHT"]
 Band = int | list[int]
 
 
-def _matrices(x: Tensor, transposed: bool = False) -> Tensor:
+def matrices(x: Tensor, transposed: bool = False) -> Tensor:
     expect(x.ndim >= 2, f"a matrix is needed, not a tensor of rank {x.ndim}")
     return x.mT if transposed else x
+
+
+def adjoint_if(x: Tensor, flag: bool) -> Tensor:
+    return matrices(xp.conj(x) if flag else x, flag)
 
 
 @op("MatMul", "a: T, b: T -> product: T", ignores="grad_a grad_b")
@@ -37,13 +40,12 @@ def _matrices(x: Tensor, transposed: bool = False) -> Tensor:
 def matmul(a: Tensor, b: Tensor, *, transpose_a: bool = False, transpose_b: bool = False) -> Tensor:
     expect_rank(a, 2, "a")
     expect_rank(b, 2, "b")
-    return _matrices(a, transpose_a) @ _matrices(b, transpose_b)
+    return matrices(a, transpose_a) @ matrices(b, transpose_b)
 
 
 @op("BatchMatMulV2", "x: T, y: T -> output: T", ignores="grad_x grad_y")
 def batch_matmul(x: Tensor, y: Tensor, *, adj_x: bool = False, adj_y: bool = False) -> Tensor:
-    x, y = xp.conj(x) if adj_x else x, xp.conj(y) if adj_y else y
-    return _matrices(x, adj_x) @ _matrices(y, adj_y)
+    return adjoint_if(x, adj_x) @ adjoint_if(y, adj_y)
 
 
 @op("BatchMatMul", "x: T, y: T -> output: T", ignores="grad_x grad_y", like=batch_matmul)
@@ -98,7 +100,7 @@ def _from_last_two(x: Tensor, flat: Tensor) -> Tensor:
 @op("MatrixDiagPartV3", "input: T, k: known int32, padding_value: T -> diagonal: T")
 def read_band(x: Tensor, band: Band, fill: Tensor, *, align: Alignment = "RIGHT_LEFT") -> Tensor:
     low, high = _band_limits(band)
-    height, width = sizes(_matrices(x))[-2:]
+    height, width = sizes(matrices(x))[-2:]
     x = _ensure_band(x, low, high)
     longest = _longest(height, width, low, high)
     offset = high - positions(high - low + 1, 1)
@@ -113,7 +115,7 @@ def read_band(x: Tensor, band: Band, fill: Tensor, *, align: Alignment = "RIGHT_
 @op("MatrixSetDiagV3", "input: T, diagonal: T, k: known int32 -> output: T")
 def write_band(x: Tensor, packed: Tensor, band: Band, *, align: Alignment = "RIGHT_LEFT") -> Tensor:
     low, high = _band_limits(band)
-    height, width = sizes(_matrices(x))[-2:]
+    height, width = sizes(matrices(x))[-2:]
     longest = _longest(height, width, low, high)
     packed = packed[..., None, :] if low == high else packed
     packed = ensure_sizes(packed, (*sizes(x)[:-2], high - low + 1, longest), "the diagonals")
@@ -188,75 +190,9 @@ def diagonal_matrix(x: Tensor) -> Tensor:
 
 @op("MatrixBandPart", "input: T, num_lower: Tindex=int64, num_upper: Tindex -> band: T")
 def band_part(x: Tensor, num_lower: Tensor, num_upper: Tensor) -> Tensor:
-    height, width = sizes(_matrices(x))[-2:]
+    height, width = sizes(matrices(x))[-2:]
     lower, upper = scalar(num_lower), scalar(num_upper)
     x = ensure((lower <= height) & (upper <= width), x, "the band is wider than the matrix")
     offset = positions(width) - positions(height, 1)
     inside = ((-offset <= lower) | (lower < 0)) & ((offset <= upper) | (upper < 0))
     return xp.where(inside, x, xp.zeros((), dtype=x.dtype))
-
-
-def _ensure_invertible(result: Tensor, *inputs: Tensor) -> Tensor:
-    """`linalg` answers a singular matrix with infinity or NaN, and TensorFlow with an error."""
-    sound = xp.all(xp.isfinite(result))
-    for x in inputs:
-        sound = sound | ~xp.all(xp.isfinite(x))
-    return ensure(sound, result, "the matrix is not invertible")
-
-
-@op("Cholesky", "input: T -> output: T")
-def cholesky(x: Tensor) -> Tensor:
-    symmetric = with_tangent(lambda x: x, lambda _, x, dx: (dx + dx.mT) / 2)(_matrices(x))
-    factor = xp.linalg.cholesky(symmetric)
-    failed = xp.any(~(matrix_diagonal(factor) > 0), axis=-1)
-    return xp.tril(xp.where(failed[..., None, None], xp.nan, factor))
-
-
-@op("Qr", "input: T -> q: T, r: T")
-def qr(x: Tensor, *, full_matrices: bool = False) -> tuple[Tensor, Tensor]:
-    return xp.linalg.qr(_matrices(x), mode="complete" if full_matrices else "reduced")
-
-
-@op("Svd", "input: T -> s: T, u: T, v: T")
-def svd(x: Tensor, *, compute_uv: bool = True, full_matrices: bool = False) -> tuple[Tensor, ...]:
-    if not compute_uv:
-        return xp.linalg.svdvals(_matrices(x)), *[xp.zeros((0,), dtype=x.dtype)] * 2
-    left, values, right = xp.linalg.svd(_matrices(x), full_matrices=full_matrices)
-    return values, left, right.mT
-
-
-@op("SelfAdjointEigV2", "input: T -> e: T, v: T")
-def eigh(x: Tensor, *, compute_v: bool = True) -> tuple[Tensor, Tensor]:
-    """TensorFlow's gradient is that of the lower triangle, which alone is read."""
-    symmetric = xp.tril(_matrices(x)) + xp.tril(x, k=-1).mT
-    if compute_v:
-        return xp.linalg.eigh(symmetric)
-    return xp.linalg.eigvalsh(symmetric), xp.zeros((0,), dtype=x.dtype)
-
-
-@op("MatrixInverse", "input: T -> output: T")
-def inverse(x: Tensor, *, adjoint: bool = False) -> Tensor:
-    return _ensure_invertible(xp.linalg.inv(_matrices(x, adjoint)), x)
-
-
-@op("MatrixSolve", "matrix: T, rhs: T -> output: T")
-def solve(x: Tensor, rhs: Tensor, *, adjoint: bool = False) -> Tensor:
-    return _ensure_invertible(xp.linalg.solve(_matrices(x, adjoint), _matrices(rhs)), x, rhs)
-
-
-@op("MatrixTriangularSolve", "matrix: T, rhs: T -> output: T")
-def solve_triangular(
-    x: Tensor, rhs: Tensor, *, lower: bool = True, adjoint: bool = False
-) -> Tensor:
-    return xp.linalg.triangular_solve(_matrices(x), _matrices(rhs), lower, adjoint)
-
-
-@op("MatrixDeterminant", "input: T -> output: T")
-def determinant(x: Tensor) -> Tensor:
-    return xp.linalg.det(_matrices(x))
-
-
-@op("LogMatrixDeterminant", "input: T -> sign: T, log_abs_determinant: T")
-def log_determinant(x: Tensor) -> tuple[Tensor, Tensor]:
-    sign, magnitude = xp.linalg.slogdet(_matrices(x))
-    return sign, magnitude

@@ -15,6 +15,7 @@ from anabranch import arrays as xp
 from anabranch.arrays.arguments import product
 from anabranch.arrays.creation import positions
 from anabranch.arrays.slices import slice_axis
+from anabranch.dataflow.halves import FLOAT16, widened
 from anabranch.importers.tensorflow.ops.common import Size, ensure
 from anabranch.tracing.shapes import sizes
 from anabranch.tracing.tensor import Tensor
@@ -48,13 +49,13 @@ class Stream:
         return xp.stack([a, b, c, d], axis=-1)
 
     def enough_for(self, count: Size, dtype: Any) -> Tensor:
-        """Blocks for `count` values of a type of 32 or 64 bits."""
+        """Blocks for `count` values. A half float takes a whole word."""
         each = _per_block(dtype)
         return self.blocks(positions((count + each - 1) // each))
 
 
 def _per_block(dtype: Any) -> int:
-    return 16 // np.dtype(dtype).itemsize
+    return 16 // max(np.dtype(dtype).itemsize, 4)
 
 
 def join(low: Tensor, high: Tensor) -> Tensor:
@@ -67,14 +68,15 @@ def _first(values: Tensor, shape: tuple[Size, ...]) -> Tensor:
 
 
 def _unit_interval(words: Tensor, dtype: Any) -> Tensor:
-    if dtype == xp.float32:
-        return xp.astype(xp.astype(words & 0x7FFFFF, xp.int32), dtype) * 2.0**-23
+    if dtype != xp.float64:
+        steps = 1 << (23 if dtype == xp.float32 else 10 if dtype == FLOAT16 else 7)
+        return xp.astype(xp.astype(words & (steps - 1), xp.int32), xp.float32) / steps
     mantissa = join(words[..., 1::2], words[..., 0::2] & 0xFFFFF)
     return xp.astype(xp.astype(mantissa, xp.int64), dtype) * 2.0**-52
 
 
 def _box_muller(words: Tensor, dtype: Any) -> Tensor:
-    uniform = _unit_interval(words, dtype)
+    uniform = _unit_interval(words, widened(dtype))
     radius = xp.sqrt(-2 * xp.log(xp.maximum(uniform[..., 0::2], 1e-7)))
     angle = 2 * math.pi * uniform[..., 1::2]
     pairs = xp.stack([xp.sin(angle) * radius, xp.cos(angle) * radius], axis=-1)

@@ -153,8 +153,11 @@ def max_pool_with_positions(
     Targmax: Any = xp.int64,
 ) -> tuple[Tensor, Tensor]:
     winners = _winners(x, _axes(sizes(x), ksize, "NHWC", strides=strides, padding=padding))
-    images = 0 if include_batch_in_index else positions(sizes(x)[0], 3) * product(sizes(x)[1:])
-    return _at(x, winners), xp.astype(winners - images, Targmax)
+    return _at(x, winners), xp.astype(winners - _image_starts(x, include_batch_in_index), Targmax)
+
+
+def _image_starts(x: Tensor, are_included: bool) -> Any:
+    return 0 if are_included else positions(sizes(x)[0], 3) * product(sizes(x)[1:])
 
 
 @op(
@@ -164,10 +167,32 @@ def max_pool_with_positions(
 )
 def max_pool_gradient(x: Tensor, pooled: Tensor, dy: Tensor, **attrs: Any) -> Tensor:
     x, dy = channels_last(x, attrs["data_format"]), channels_last(dy, attrs["data_format"])
-    winners = _winners(x, _axes(sizes(x), **attrs))
+    dx = _to_winners(x, dy, _winners(x, _axes(sizes(x), **attrs)))
+    return restore_channels(dx, attrs["data_format"])
+
+
+def _to_winners(x: Tensor, dy: Tensor, winners: Tensor) -> Tensor:
     zeros = xp.zeros((product(sizes(x)),), dtype=dy.dtype)
     dx = xp.scatter(zeros, [winners], ensure_sizes(dy, sizes(winners), "the gradient"), "add")
-    return restore_channels(xp.reshape(dx, sizes(x)), attrs["data_format"])
+    return xp.reshape(dx, sizes(x))
+
+
+@op(
+    "MaxPoolGradWithArgmax",
+    "input: T, grad: T, argmax: Targmax -> output: T",
+    ignores="ksize strides padding",
+)
+def max_pool_gradient_at(
+    x: Tensor, dy: Tensor, winners: Tensor, *, include_batch_in_index: bool = False
+) -> Tensor:
+    return _to_winners(x, dy, winners + _image_starts(x, include_batch_in_index))
+
+
+@op("MaxPoolGradGrad", "orig_input: T, orig_output: T, grad: T -> output: T", like=_planar)
+def at_winners(x: Tensor, pooled: Tensor, dx: Tensor, **attrs: Any) -> Tensor:
+    dx = ensure_sizes(dx, sizes(x), "the gradient")
+    x, dx = channels_last(x, attrs["data_format"]), channels_last(dx, attrs["data_format"])
+    return restore_channels(_at(dx, _winners(x, _axes(sizes(x), **attrs))), attrs["data_format"])
 
 
 @op(

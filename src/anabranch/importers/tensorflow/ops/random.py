@@ -172,12 +172,21 @@ def seeded_categorical(logits: Tensor, count: Tensor, seed: Tensor, *, output_dt
 
 @_stateful("RandomShuffle", "value: T -> output: T")
 def shuffle(x: Tensor, *, state: Cell) -> Tensor:
+    return _shuffled(x, lambda blocks: _reserve_blocks(state, blocks))
+
+
+@op("StatelessShuffle", "value: T, key: uint64, counter: uint64, alg: int32 -> output: T")
+def keyed_shuffle(x: Tensor, *generator: Tensor) -> Tensor:
+    return _shuffled(x, lambda _: _keyed(*generator))
+
+
+def _shuffled(x: Tensor, stream_for: Callable[[Size], Stream]) -> Tensor:
     """Fisher and Yates' shuffle of the rows, one word a swap."""
     if x.ndim == 0:
         return x
     count = sizes(x)[0]
     swaps = most(count - 1, 0)
-    words = philox.bits(_reserve_blocks(state, (swaps + 3) // 4), (swaps,), xp.uint32)
+    words = philox.bits(stream_for((swaps + 3) // 4), (swaps,), xp.uint32)
 
     def swap(i: Tensor, order: Tensor) -> Tensor:
         other = i + xp.astype(words[i], xp.int64) % (count - i)

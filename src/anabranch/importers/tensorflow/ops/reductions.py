@@ -103,7 +103,7 @@ def smallest(x: Tensor, axes: tuple[int, ...], keep: bool) -> Tensor:
 @op("EuclideanNorm", _REDUCTION.replace("Tidx", "known Tidx"))
 def euclidean_norm(x: Tensor, axes: int | list[int], *, keep_dims: bool = False) -> Tensor:
     chosen = (axes,) if isinstance(axes, int) else tuple(axes)
-    return xp.astype(xp.sqrt(total(x * x, chosen, keep_dims)), x.dtype)
+    return xp.astype(xp.sqrt(total(x * xp.conj(x), chosen, keep_dims)), x.dtype)
 
 
 # NaN never wins a search in TensorFlow, and always does in NumPy.

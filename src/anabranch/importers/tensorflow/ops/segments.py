@@ -2,13 +2,11 @@
 
 from typing import Any
 
-import numpy as np
-
 from anabranch import arrays as xp
 from anabranch.arrays.arguments import ensure_sizes, product
 from anabranch.arrays.creation import positions
 from anabranch.arrays.signs import checked_size
-from anabranch.arrays.slices import slice_axis
+from anabranch.arrays.slices import pad_axis, slice_axis
 from anabranch.importers.tensorflow.ops.arithmetic import divide
 from anabranch.importers.tensorflow.ops.common import (
     Size,
@@ -16,13 +14,13 @@ from anabranch.importers.tensorflow.ops.common import (
     expect,
     expect_rank,
     extremes,
+    finite_range,
     one_past,
     scalar,
     take,
 )
 from anabranch.importers.tensorflow.ops.indexing import flatten_rows
 from anabranch.importers.tensorflow.ops.registry import op
-from anabranch.ir.types import is_float
 from anabranch.tracing.shapes import sizes
 from anabranch.tracing.tensor import Tensor
 
@@ -31,10 +29,11 @@ _COUNT = "num_segments: Tnumsegments=int32"
 _SPARSE = "indices: Tidx=int32, segment_ids: Tsegmentids=int32"
 
 
-def combine(kind: str, rows: Tensor, ids: Tensor, count: Size) -> Tensor:
-    """Reduces the rows of each id. An empty segment gets the reduction's finite identity."""
-    limits: Any = np.finfo(rows.dtype) if is_float(rows.dtype) else np.iinfo(rows.dtype)
-    identity = {"Sum": 0, "Prod": 1, "Max": limits.min, "Min": limits.max}[kind]
+def combine(kind: str, rows: Tensor, ids: Tensor, count: Size, T: Any = None) -> Tensor:
+    """Reduces the rows of each id. An empty segment gets the reduction's finite identity in `T`."""
+    identity = int(kind == "Prod")
+    if kind in ("Max", "Min"):
+        identity = finite_range(rows.dtype if T is None else T)[kind == "Min"]
     start = xp.full((count, *sizes(rows)[1:]), identity, dtype=rows.dtype)
     return xp.scatter(start, [ids], rows, _MODES[kind])
 
@@ -50,7 +49,9 @@ def _divisors(kind: str, ids: Tensor, count: Size, like: Tensor) -> Tensor:
     return xp.sqrt(lengths) if kind == "SqrtN" else lengths
 
 
-def _reduce_sorted(kind: str, data: Tensor, ids: Tensor, given: Tensor | None = None) -> Tensor:
+def _reduce_sorted(
+    kind: str, data: Tensor, ids: Tensor, given: Tensor | None = None, T: Any = None
+) -> Tensor:
     expect_rank(ids, 1, "segment_ids")
     ids, rows = flatten_rows(ids, data)
     ids = ensure(xp.all(ids[1:] >= ids[:-1]), ids, "the segment ids must be sorted")
@@ -62,15 +63,15 @@ def _reduce_sorted(kind: str, data: Tensor, ids: Tensor, given: Tensor | None = 
         start = xp.full((count, *sizes(rows)[1:]), extremes(rows.dtype)[kind == "Min"], rows.dtype)
         result = xp.scatter(start, [ids], rows, _MODES[kind])
         return xp.where(_lengths(ids, count, rows.ndim) == 0, 0, result)
-    return combine(kind, rows, ids, count)
+    return combine(kind, rows, ids, count, T)
 
 
-def _reduce_unsorted(kind: str, data: Tensor, ids: Tensor, given: Tensor) -> Tensor:
+def _reduce_unsorted(kind: str, data: Tensor, ids: Tensor, given: Tensor, T: Any) -> Tensor:
     """Rows with a negative id go to a spare segment, which is dropped."""
     ids, rows = flatten_rows(xp.astype(ids, xp.int64), data)
     count = checked_size(scalar(given), "num_segments")
     ids = ensure(xp.all(ids < count), ids, "a segment id is not below num_segments, {}", count)
-    return slice_axis(combine(kind, rows, xp.where(ids < 0, count, ids), count + 1), 0, 0, count)
+    return slice_axis(combine(kind, rows, xp.where(ids < 0, count, ids), count + 1, T), 0, 0, count)
 
 
 def _declare_dense(kind: str) -> None:
@@ -78,8 +79,10 @@ def _declare_dense(kind: str) -> None:
     op(f"Segment{kind}", f"{inputs} -> output: T")(lambda x, ids: _reduce_sorted(kind, x, ids))
     if kind != "Mean":
         counted = f"{inputs}, {_COUNT} -> output: T"
-        op(f"Segment{kind}V2", counted)(lambda *inputs: _reduce_sorted(kind, *inputs))
-        op(f"UnsortedSegment{kind}", counted)(lambda *inputs: _reduce_unsorted(kind, *inputs))
+        op(f"Segment{kind}V2", counted)(lambda x, ids, n, *, T: _reduce_sorted(kind, x, ids, n, T))
+        op(f"UnsortedSegment{kind}", counted)(
+            lambda x, ids, n, *, T: _reduce_unsorted(kind, x, ids, n, T)
+        )
 
 
 def _declare_sparse(kind: str) -> None:
@@ -95,6 +98,20 @@ def _declare_sparse(kind: str) -> None:
         if kind != "Sum":
             grad = grad / _divisors(kind, ids, sizes(grad)[0], grad)
         return combine("Sum", take(grad, ids, 0), indices, scalar(count))
+
+    @op(
+        f"{name}GradV2",
+        f"grad: T, {_SPARSE}, dense_output_dim0: int32 -> output: T, sorted_unique_indices: Tidx",
+    )
+    def gradient_of_used_rows(*inputs: Tensor) -> tuple[Tensor, Tensor]:
+        grad, indices, ids, count = inputs
+        ranked = xp.sort(indices)
+        ranked = ensure(
+            xp.all((ranked >= 0) & (ranked < count)), ranked, "an index is out of range"
+        )
+        used = take(ranked, xp.nonzero(ranked != pad_axis(ranked, 0, 1, 0, -1)[:-1])[0], 0)
+        places = xp.searchsorted(used, indices)
+        return gradient(grad, places, ids, xp.asarray(sizes(used)[0])), used
 
 
 for _kind in (*_MODES, "Mean"):

@@ -1,6 +1,6 @@
 """Ops that rank, search, and find distinct values."""
 
-from typing import Any
+from typing import Any, Literal
 
 from anabranch import arrays as xp
 from anabranch.arrays.arguments import ensure_sizes, product
@@ -20,6 +20,22 @@ from anabranch.tracing.tensor import Tensor
 def top(x: Tensor, k: Tensor, *, index_type: Any = xp.int32) -> tuple[Tensor, Tensor]:
     values, indices = xp.top_k(x, scalar(k))
     return values, xp.astype(indices, index_type)
+
+
+@op("ApproxTopK", "input: T -> values: T, indices: int32", ignores="recall_target")
+def top_along(
+    x: Tensor,
+    *,
+    k: int,
+    reduction_dimension: int = -1,
+    is_max_k: bool = True,
+    reduction_input_size_override: Literal[-1] = -1,
+    aggregate_to_topk: Literal[True] = True,
+) -> tuple[Tensor, Tensor]:
+    """On a CPU the result is exact."""
+    axis, sign = axis_of(reduction_dimension, x.ndim), 1 if is_max_k else -1
+    values, indices = top(sign * xp.moveaxis(x, axis, -1), xp.asarray(k))
+    return sign * xp.moveaxis(values, -1, axis), xp.moveaxis(indices, -1, axis)
 
 
 @op("InTopK", "predictions: float32, targets: T=int32 -> precision: bool")

@@ -15,12 +15,18 @@ from anabranch.support.limits import enforce
 from anabranch.tracing.shapes import sizes
 from anabranch.tracing.tensor import Tensor
 
-# The other ops whose formulas hold for complex numbers, besides those that only move elements.
+# The other ops whose formulas hold for complex numbers, besides those on matrices and those that
+# only move elements.
 COMPLEX_OPS = frozenset(
     """
-    Add AddN AddV2 BatchMatMul BatchMatMulV2 BiasAdd Cast ConjugateTranspose Cos Cosh Cumsum Div
-    DivNoNan Einsum Exp Expm1 Inv Log Log1p MatMul Mean Mul Neg OnesLike Pow Prod RealDiv Reciprocal
-    Rsqrt Sin Sinh Sqrt Square StridedSliceGrad Sub Sum Tan Tanh
+    AccumulateNV2 Acos Acosh Add AddN AddV2 AsString Asin Asinh Atan Atanh BiasAdd BiasAddGrad
+    BiasAddV1 Cast ConjugateTranspose Cos Cosh Cumprod Cumsum DecodeRaw Div DivNoNan Einsum
+    EuclideanNorm Exp Expm1 ExtractImagePatches InplaceAdd InplaceSub Inv InvGrad Log Log1p Mean
+    MirrorPadGrad Mul MulNoNan Neg OnesLike ParseTensor Pow Prod RealDiv Reciprocal ReciprocalGrad
+    Rsqrt RsqrtGrad ScatterNd SegmentMean SegmentSum SerializeTensor Sigmoid SigmoidGrad Sign Sin
+    Sinh SparseReduceSum SparseTensorDenseAdd SparseTensorDenseMatMul Sqrt SqrtGrad Square
+    SquaredDifference StridedSliceGrad Sub Sum Tan Tanh TanhGrad TensorScatterAdd TensorScatterSub
+    UnsortedSegmentSum Xdivy Xlog1py Xlogy
     """.split()  # noqa: SIM905
 )
 _PART = "input: T=complex64 -> output: Tout=float32"

@@ -1,5 +1,6 @@
-"""Ragged and sparse tensors, which graphs pass around as their dense parts."""
+"""Sparse tensors, which graphs pass around as their dense parts."""
 
+from itertools import pairwise
 from typing import Any, Literal
 
 from anabranch import arrays as xp
@@ -21,132 +22,11 @@ from anabranch.importers.tensorflow.ops.common import (
     vector,
 )
 from anabranch.importers.tensorflow.ops.indexing import scatter_nd
+from anabranch.importers.tensorflow.ops.ragged import rows_and_columns
 from anabranch.importers.tensorflow.ops.registry import op
 from anabranch.importers.tensorflow.ops.segments import combine
-from anabranch.importers.tensorflow.ops.shapes import range_length
-from anabranch.support.errors import UnsupportedError
 from anabranch.tracing.shapes import sizes
 from anabranch.tracing.tensor import Tensor
-
-
-def _splits_of(lengths: Tensor) -> Tensor:
-    return pad_axis(xp.cumulative_sum(xp.astype(lengths, xp.int64)), 0, 1, 0)
-
-
-def _rows_and_columns(splits: Tensor) -> tuple[Tensor, Tensor]:
-    """For each element of a ragged tensor, its row and its place in that row."""
-    expect_rank(splits, 1, "row splits")
-    splits = xp.astype(splits, xp.int64)
-    sound = (splits[0] == 0) & xp.all(splits[1:] >= splits[:-1])
-    splits = ensure(sound, splits, "row splits must start at 0 and be sorted: {}", splits)
-    count, ends = scalar(splits[-1]), splits[1:]
-    rows_ending = combine("Sum", xp.ones_like(ends), ends, count + 1)
-    rows = slice_axis(xp.cumulative_sum(rows_ending), 0, 0, count)
-    return rows, positions(count) - take(splits, rows, 0)
-
-
-@op(
-    "RaggedRange",
-    "starts: T=int32, limits: T, deltas: T -> rt_nested_splits: Tsplits=int64, rt_dense_values: T",
-)
-def ragged_range(
-    starts: Tensor, limits: Tensor, deltas: Tensor, *, Tsplits: Any = xp.int64
-) -> tuple[Tensor, Tensor]:
-    expect(max(x.ndim for x in (starts, limits, deltas)) <= 1, "inputs must be scalars or vectors")
-    starts, limits, deltas = xp.broadcast_arrays(xp.reshape(starts, (-1,)), limits, deltas)
-    deltas = ensure(xp.all(deltas != 0), deltas, "a delta is zero")
-    splits = _splits_of(xp.maximum(range_length(starts, limits, deltas), 0))
-    rows, columns = _rows_and_columns(splits)
-    values = take(starts, rows, 0) + xp.astype(columns, starts.dtype) * take(deltas, rows, 0)
-    return xp.astype(splits, Tsplits), values
-
-
-@op(
-    "RaggedGather",
-    "params_nested_splits: PARAMS_RAGGED_RANK*Tsplits=int64, params_dense_values: Tvalues,"
-    " indices: Tindices"
-    " -> output_nested_splits: OUTPUT_RAGGED_RANK*Tsplits, output_dense_values: Tvalues",
-)
-def ragged_gather(
-    nested: list[Tensor], values: Tensor, indices: Tensor
-) -> tuple[list[Tensor], Tensor]:
-    shape = sizes(indices)
-    result = [positions(product(shape[:i]) + 1) * shape[i] for i in range(1, len(shape))]
-    chosen = xp.reshape(indices, (product(shape),))
-    for splits in nested:
-        starts = take(splits[:-1], chosen, 0)
-        result.append(_splits_of(take(splits[1:], chosen, 0) - starts))
-        rows, columns = _rows_and_columns(result[-1])
-        chosen = take(starts, rows, 0) + columns
-    return [xp.astype(splits, nested[0].dtype) for splits in result], take(values, chosen, 0)
-
-
-def _ragged_coordinates(nested: list[Tensor]) -> tuple[list[Tensor], list[Size]]:
-    """Each innermost element's index along every ragged axis, and the shape that bounds them."""
-    shape: list[Size] = [sizes(nested[0])[0] - 1]
-    coordinates = [positions(shape[0])]
-    for splits in nested:
-        rows, columns = _rows_and_columns(splits)
-        coordinates = [*(take(outer, rows, 0) for outer in coordinates), columns]
-        shape.append(one_past(columns))
-    return coordinates, shape
-
-
-@op(
-    "RaggedTensorToSparse",
-    "rt_nested_splits: RAGGED_RANK*Tsplits=int64, rt_dense_values: T"
-    " -> sparse_indices: int64, sparse_values: T, sparse_dense_shape: int64",
-)
-def ragged_to_sparse(nested: list[Tensor], values: Tensor) -> tuple[Tensor, Tensor, Tensor]:
-    nested = list(nested)
-    for axis, size in enumerate(sizes(values)[1:], start=1):
-        nested.append(positions(product(sizes(values)[:axis]) + 1) * size)
-    coordinates, shape = _ragged_coordinates(nested)
-    shape[len(shape) - values.ndim + 1 :] = sizes(values)[1:]
-    return xp.stack(coordinates, axis=1), xp.reshape(values, (-1,)), vector(shape, xp.int64)
-
-
-def _as_splits(kinds: list[str], partitions: list[Tensor]) -> list[Tensor]:
-    nested: list[Tensor] = []
-    count: Size | None = None
-    for kind, partition in zip(kinds, partitions, strict=True):
-        if kind == "FIRST_DIM_SIZE":
-            count = scalar(partition)
-            continue
-        if kind == "VALUE_ROWIDS" and count is not None:
-            partition = _splits_of(combine("Sum", xp.ones_like(partition), partition, count))
-        elif kind != "ROW_SPLITS":
-            raise UnsupportedError(f"the row partitions {kinds} are not implemented")
-        nested.append(partition)
-        count = scalar(partition[-1])
-    return nested
-
-
-@op(
-    "RaggedTensorToTensor",
-    "shape: Tshape, values: T, default_value: T,"
-    " row_partition_tensors: num_row_partition_tensors*Tindex -> result: T",
-)
-def ragged_to_dense(
-    shape: Tensor,
-    values: Tensor,
-    default: Tensor,
-    partitions: list[Tensor],
-    *,
-    row_partition_types: list[str],
-) -> Tensor:
-    coordinates, bounds = _ragged_coordinates(_as_splits(row_partition_types, partitions))
-    natural = [*bounds, *sizes(values)[1:]]
-    asked = entries(shape) if shape.ndim else [-1] * len(natural)
-    wanted = [or_else(a, size) for a, size in zip(asked, natural, strict=True)]
-    room = tuple(most(a, size) for a, size in zip(wanted, natural, strict=True))
-    inner = [xp.reshape(positions(size), (-1, *[1] * i)) for i, size in enumerate(natural[::-1])]
-    inner = inner[: values.ndim - 1][::-1]
-    outer = [xp.reshape(index, (-1, *[1] * len(inner))) for index in coordinates]
-    dense = xp.scatter(xp.broadcast_to(default, room), [*outer, *inner], values)
-    for axis, size in enumerate(wanted):
-        dense = slice_axis(dense, axis, 0, size)
-    return dense
 
 
 def flat_indices(indices: Tensor, shape: list[Size]) -> Tensor:
@@ -205,7 +85,7 @@ def multiply_sparse(
     order = -1 if adjoint_a else 1
     height, width = entries(shape)[::order]
     rows, columns = xp.unstack(ensure_sizes(indices, (*sizes(values), 2), "a"), axis=1)[::order]
-    b = b.T if adjoint_b else b
+    values, b = xp.conj(values) if adjoint_a else values, xp.conj(b).T if adjoint_b else b
     b = ensure_sizes(b, (width, sizes(b)[1]), "b")
     return combine("Sum", values[:, None] * take(b, columns, 0), rows, height)
 
@@ -268,12 +148,20 @@ def fill_empty_ragged(
     return indices[:, 0], *others
 
 
-_SPARSE_RESULT = "output_indices: int64, output_values: T, output_shape: int64"
+@op(
+    "SparseFillEmptyRowsGrad RaggedFillEmptyRowsGrad",
+    "reverse_index_map: int64, grad_values: T -> d_values: T, d_default_value: T",
+)
+def fill_empty_gradient(places: Tensor, dy: Tensor) -> tuple[Tensor, Tensor]:
+    return take(dy, places, 0), xp.sum(xp.scatter(dy, [places], 0), dtype=dy.dtype)
+
+
+SPARSE_RESULT = "output_indices: int64, output_values: T, output_shape: int64"
 
 
 @op(
     "SparseSlice",
-    f"indices: int64, values: T, shape: int64, start: int64, size: int64 -> {_SPARSE_RESULT}",
+    f"indices: int64, values: T, shape: int64, start: int64, size: int64 -> {SPARSE_RESULT}",
 )
 def slice_sparse(
     indices: Tensor, values: Tensor, shape: Tensor, start: Tensor, size: Tensor
@@ -284,7 +172,31 @@ def slice_sparse(
     return take(indices, kept, 0) - start, take(values, kept, 0), xp.clip(shape - start, 0, size)
 
 
-@op("SparseConcat", f"indices: N*int64, values: N*T, shapes: N*int64 -> {_SPARSE_RESULT}")
+@op(
+    "SparseSplit",
+    "split_dim: known int64, indices: int64, values: T, shape: int64 -> output_indices:"
+    " num_split*int64, output_values: num_split*T, output_shape: num_split*int64",
+)
+def split_sparse(
+    axis: int, indices: Tensor, values: Tensor, shape: Tensor, *, num_split: int
+) -> list[Any]:
+    """The first parts are longer by one, where the size is no multiple of their number."""
+    rank = len(entries(shape))
+    is_along, size = positions(rank) == axis_of(axis, rank), shape[axis]
+    size = ensure(size >= num_split, size, "{} rows make no {} parts", size, num_split)
+    ends = [
+        at * (size // num_split) + xp.minimum(size % num_split, at) for at in range(num_split + 1)
+    ]
+    parts = [
+        slice_sparse(
+            indices, values, shape, xp.where(is_along, a, 0), xp.where(is_along, b - a, shape)
+        )
+        for a, b in pairwise(ends)
+    ]
+    return [*zip(*parts, strict=True)]
+
+
+@op("SparseConcat", f"indices: N*int64, values: N*T, shapes: N*int64 -> {SPARSE_RESULT}")
 def concat_sparse(
     indices: list[Tensor], values: list[Tensor], shapes: list[Tensor], *, concat_dim: int
 ) -> tuple[Tensor, Tensor, Tensor]:
@@ -319,7 +231,7 @@ def _count_rows(
 def count_ragged(
     splits: Tensor, values: Tensor, size: Tensor, weights: Tensor, *, binary_output: bool = False
 ) -> Tensor:
-    rows, _ = _rows_and_columns(splits)
+    rows, _ = rows_and_columns(splits)
     return _count_rows(rows, sizes(splits)[0] - 1, values, size, weights, binary_output)
 
 

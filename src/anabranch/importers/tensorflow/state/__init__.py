@@ -6,7 +6,7 @@ from anabranch.importers.tensorflow.state import (
     lists,
     messages,
     optimizers,
-    ragged,
+    ragged_variants,
     structure,
     variables,
     variants,
@@ -19,7 +19,7 @@ FAMILIES = (
     arrays,
     lists,
     variants,
-    ragged,
+    ragged_variants,
     messages,
     collectives,
 )

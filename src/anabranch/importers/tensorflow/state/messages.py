@@ -1,8 +1,8 @@
 """Assertions and prints, and small helpers."""
 
 import sys
-from collections.abc import Callable, Mapping
-from dataclasses import dataclass
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any, Literal
 
@@ -13,8 +13,9 @@ from anabranch.arrays.control import cond
 from anabranch.dataflow.nodes import Slot
 from anabranch.dataflow.strings import STRING, Array, is_string
 from anabranch.dataflow.structured import truth
+from anabranch.importers.tensorflow.ops.registry import OPS
 from anabranch.importers.tensorflow.state import summaries
-from anabranch.importers.tensorflow.state.declaring import Site, state_op
+from anabranch.importers.tensorflow.state.declaring import TRAITS, Site, state_op
 from anabranch.support.errors import ExecutionError
 from anabranch.tracing.tensor import Tensor
 
@@ -62,14 +63,16 @@ def _without_host(pieces: list[Any]) -> list[Any] | None:
     return [x.tensor if isinstance(x, _Shown) else x for x in pieces]
 
 
-def _on_host(site: Site, pieces: list[Any], show: Callable[[str], None]) -> None:
+def _on_host(
+    site: Site, pieces: list[Any], use: Callable[[str], Any], results: Sequence[Any] = ()
+) -> list[Tensor]:
     def call(*arrays: Array) -> list[Any]:
         values = iter(arrays)
-        show("".join(x.spell(next(values)) if isinstance(x, _Shown) else x for x in pieces))
-        return []
+        text = "".join(x.spell(next(values)) if isinstance(x, _Shown) else x for x in pieces)
+        return use(text) or []
 
     inputs = [(x.tensor, x.dtype) for x in pieces if isinstance(x, _Shown)]
-    site.run.host.call(call, inputs, [], is_pure=False)
+    return site.run.host.call(call, inputs, results, is_pure=False)
 
 
 def _print(site: Site, pieces: list[Any], stream: str) -> None:
@@ -77,10 +80,12 @@ def _print(site: Site, pieces: list[Any], stream: str) -> None:
     if site.run.host.is_embedded and (plain := _without_host(pieces)) is not None:
         effects.print(*plain, sep="", end="")
     else:
-        name = "stdout" if stream == "stdout" else "stderr"
-        _on_host(
-            site, pieces, lambda text: print(text, end="", file=getattr(sys, name), flush=True)
-        )
+        _on_host(site, pieces, partial(_write, "stdout" if stream == "stdout" else "stderr"))
+
+
+def _write(stream: str, text: str) -> None:
+    readable = text.encode(errors="surrogateescape").decode(errors="backslashreplace")
+    print(readable, end="", file=getattr(sys, stream), flush=True)
 
 
 def _fail(text: str) -> None:
@@ -95,13 +100,12 @@ def assertion(condition: Tensor, data: list[Any], *, site: Site) -> None:
         raise ValueError(f"the condition must be a scalar, found shape {condition.shape}")
     pieces = [x for at, item in enumerate(data, 1) for x in (" [", *_pieces(site, at, item), "]")]
     if (plain := _without_host(pieces)) is None:
-        cond(condition, lambda: None, lambda: _on_host(site, pieces, _fail))
+        cond(condition, list, lambda: _on_host(site, pieces, _fail))
     else:
         effects.check(condition, "assertion failed:" + "{}" * len(plain), *plain)
 
 
-@state_op("StringFormat", "inputs: *T -> output: string", context="site")
-def format_string(
+def _formatted(
     inputs: list[Any],
     *,
     site: Site,
@@ -116,6 +120,21 @@ def format_string(
     for at, item in enumerate(inputs):
         pieces += [*_pieces(site, at, item, spell), texts[at]]
     return _Text(pieces)
+
+
+@state_op(
+    "StringFormat", "inputs: *T -> output: string", context="site", like=_formatted, on_host=True
+)
+def format_string(inputs: list[Any], *, site: Site, **attrs: Any) -> Tensor:
+    def encoded(text: str) -> list[bytes]:
+        return [text.encode(errors="surrogateescape")]
+
+    return _on_host(site, _formatted(inputs, site=site, **attrs).pieces, encoded, [((), STRING)])[0]
+
+
+# Where only a print or an assertion reads the string, it is never made, so they can be exported.
+SHOWN_FORMAT = replace(OPS["StringFormat"], name="StringFormat to show", function=_formatted)
+TRAITS[SHOWN_FORMAT.name] = {}
 
 
 @state_op("PrintV2", "input: string ->", context="site", has_effects=True, prints=True)

@@ -16,6 +16,14 @@ from anabranch.support.errors import GraphError
 
 Fields = dict[str, Any]
 STRUCTURAL: set[str] = set()
+# How a server gathers requests into a batch. Here each request is a batch of its own.
+_BATCHING = """
+    num_batch_threads max_batch_size batch_timeout_micros max_enqueued_batches allowed_batch_sizes
+    container shared_name batching_queue enable_large_batch_splitting low_priority_max_batch_size
+    low_priority_batch_timeout_micros low_priority_allowed_batch_sizes mixed_priority_policy
+    low_priority_max_enqueued_batches batch_padding_policy enable_priority_aware_batch_scheduler
+    enable_priority_aware_batch_scheduler_resplit per_criticality_batch_timeout_micros
+    enable_batching_task_lazy_cancellation num_warmup_batch_threads"""
 
 
 def _structural(names: str, signature: str, ignores: str = "") -> Callable[[Any], Any]:
@@ -116,6 +124,11 @@ def loop(*, cond: FunctionName, body: FunctionName, parallel_iterations: int = 1
     "PartitionedCall StatefulPartitionedCall",
     "args: *Tin -> output: *Tout",
     "config config_proto executor_type",
+)
+@_structural(
+    "BatchFunction",
+    "in_tensors: *Tin, captured_tensors: *Tcaptured -> out_tensors: *Tout",
+    _BATCHING,
 )
 def call(*, f: FunctionName) -> Fields:
     return {"kind": Kind.CALL, "bodies": [f]}

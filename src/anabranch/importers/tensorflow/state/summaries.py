@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 
 from anabranch.dataflow.strings import Array
+from anabranch.ir.types import is_bool, is_complex
 
 _ESCAPES = {ord(k): f"\\{v}".encode() for k, v in zip("\n\r\t\"'\\", "nrt\"'\\", strict=True)}
 
@@ -17,18 +18,29 @@ def both_ends(x: Array, count: int) -> str:
         if not part.ndim:
             return f'"{_element(part)}"' if part.dtype == object else _element(part)
         size = len(part)
-        places = [*range(count), None, *range(size - count, size)]
-        shown = places if 0 <= 2 * count < size else range(size)
+        shown = [*range(most), None, *range(size - most, size)] if 2 * most < size else range(size)
         gap = " " if part.ndim == 1 else "\n" * (part.ndim - 1) + " " * (x.ndim - part.ndim + 1)
-        return f"[{gap.join('...' if at is None else spell(part[at, ...]) for at in shown)}]"
+        items = gap.join("..." if at is None else spell(part[at, ...]) for at in shown)
+        return f"[{gap * (bool(items) and not most)}{items}]"
 
-    return spell(x) if x.size else "[]"
+    most = _most(x, count)
+    if is_complex(x.dtype) or not (most or x.ndim) or (is_bool(x.dtype) and not most):
+        return f"[{start(x, count)}]" if x.ndim and is_complex(x.dtype) else start(x, count)
+    return spell(x)
+
+
+def _most(x: Array, count: int) -> int:
+    return x.size if count < 0 else min(count, x.size)
 
 
 def start(x: Array, count: int) -> str:
     """As `Print` does: the first `count` elements, or all if it is negative."""
-    left = x.size if count < 0 else min(count, x.size)
+    left = _most(x, count)
     ending = "..." * (left < x.size)
+    if is_complex(x.dtype):
+        return " ".join("?" * left) + ending
+    if is_bool(x.dtype) and not left:
+        return ""
 
     def spell(part: Array) -> str:
         nonlocal left
@@ -45,9 +57,7 @@ def _element(x: Array) -> str:
     item: Any = x.item()
     if isinstance(item, bytes):
         plain = (bytes([c]) if 32 <= c != 127 else b"\\%03o" % c for c in item)
-        return b"".join(map(_ESCAPES.get, item, plain)).decode(errors="backslashreplace")
-    if isinstance(item, complex):
-        return f"({_element(x.real)},{_element(x.imag)})"
+        return b"".join(map(_ESCAPES.get, item, plain)).decode(errors="surrogateescape")
     if not isinstance(item, float):
         return str(int(item))
     short, long = (f"{item:.{digits}g}" for digits in ((15, 17) if x.itemsize == 8 else (6, 9)))
