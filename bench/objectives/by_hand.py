@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from programs.common_numba import inlined, njit
+from programs.common_numba import inlined, njit, u64
 
 
 @njit
@@ -510,3 +510,270 @@ def hinge_loss(w, x, labels):
                 weights[i, j] += 1
                 weights[i, labels[i]] -= 1
     return loss, (weights.T @ x,)
+
+
+@njit
+def cox_regression(beta, x, died):
+    at_risk, loss, weighted, slope = 0.0, 0.0, np.zeros_like(beta), np.zeros_like(beta)
+    for i in range(len(x)):
+        eta = 0.0
+        for j in range(len(beta)):
+            eta += x[i, j] * beta[j]
+        risk = np.exp(eta)
+        at_risk += risk
+        for j in range(len(beta)):
+            weighted[j] += risk * x[i, j]
+        if died[i]:
+            loss -= eta - np.log(at_risk)
+            for j in range(len(beta)):
+                slope[j] += weighted[j] / at_risk - x[i, j]
+    return loss, (slope,)
+
+
+@njit
+def holt_winters(smoothing, first_season, sales):
+    alpha, beta, gamma = smoothing
+    season, saved = first_season.copy(), np.empty((len(sales), 3))
+    level, trend, errors, at = sales[0], 0.0, 0.0, 0
+    for t, y in enumerate(sales):
+        s, previous = season[at], level
+        saved[t, 0], saved[t, 1], saved[t, 2] = s, level, trend
+        errors += (y - (level + trend) * s) ** 2
+        level = alpha * y / s + (1 - alpha) * (level + trend)
+        trend = beta * (level - previous) + (1 - beta) * trend
+        season[at] = gamma * y / level + (1 - gamma) * s
+        at = at + 1 if at + 1 < len(season) else 0
+    d_season = np.zeros_like(season)
+    d_alpha = d_beta = d_gamma = d_level = d_trend = 0.0
+    for t in range(len(sales) - 1, -1, -1):
+        at = at - 1 if at else len(season) - 1
+        y, s, previous, trend, ds = sales[t], saved[t, 0], saved[t, 1], saved[t, 2], d_season[at]
+        per_level, per_s, ahead = 1 / level, 1 / s, previous + trend
+        d_gamma += ds * (y * per_level - s)
+        d_beta += d_trend * (level - ahead)
+        d_level += beta * d_trend - ds * gamma * y * per_level**2
+        d_alpha += d_level * (y * per_s - ahead)
+        miss = 2 * (ahead * s - y)
+        d_season[at] = (1 - gamma) * ds - d_level * alpha * y * per_s**2 + miss * ahead
+        d_ahead = (1 - alpha) * d_level + miss * s
+        d_level, d_trend = d_ahead - beta * d_trend, d_ahead + (1 - beta) * d_trend
+        level = previous
+    return errors, (np.array([d_alpha, d_beta, d_gamma]), d_season)
+
+
+@inlined
+def _wrap_ends(x):
+    """Two ghost cells at each end stand for the other end."""
+    x[0], x[1], x[-2], x[-1] = x[-4], x[-3], x[2], x[3]
+
+
+@inlined
+def _lorenz_step(out, base, x, dt):
+    for i in range(len(x) - 4):
+        out[i + 2] = base[i + 2] + dt * ((x[i + 3] - x[i]) * x[i + 1] - x[i + 2] + 8)
+    _wrap_ends(out)
+
+
+@inlined
+def _lorenz_pull(out, d, x, dt):
+    _wrap_ends(d)
+    for i in range(len(x) - 4):
+        through = d[i + 1] * x[i] - d[i + 4] * x[i + 3] + d[i + 3] * (x[i + 4] - x[i + 1])
+        out[i + 2] = dt * (through - d[i + 2])
+
+
+@njit
+def lorenz_assimilation(start, observed):
+    n, steps, dt, cost = len(start), 5 * len(observed), 0.002, 0.5 * np.sum(start**2)
+    xs, halves = np.empty((steps + 1, n + 4)), np.empty((steps, n + 4))
+    xs[0, 2:-2] = start
+    _wrap_ends(xs[0])
+    for t in range(steps):
+        _lorenz_step(halves[t], xs[t], xs[t], 0.5 * dt)
+        _lorenz_step(xs[t + 1], xs[t], halves[t], dt)
+    d, d_half, more = np.zeros(n + 4), np.zeros(n + 4), np.zeros(n + 4)
+    for t in range(steps - 1, -1, -1):
+        if t % 5 == 4:
+            for i in range(n // 2):
+                miss = xs[t + 1, 2 * i + 2] - observed[t // 5, i]
+                cost += 0.5 * miss * miss
+                d[2 * i + 2] += miss
+        _lorenz_pull(d_half, d, halves[t], dt)
+        _lorenz_pull(more, d_half, xs[t], 0.5 * dt)
+        for i in range(n + 4):
+            d[i] += d_half[i] + more[i]
+    return cost, (d[2:-2] + start,)
+
+
+@njit
+def elastic_mesh(nodes, triangles, rest_inverse):
+    energy, slope = 0.0, np.zeros_like(nodes)
+    for e in range(len(triangles)):
+        a, b, c, r = triangles[e, 0], triangles[e, 1], triangles[e, 2], rest_inverse[e]
+        ux, uy = nodes[b, 0] - nodes[a, 0], nodes[b, 1] - nodes[a, 1]
+        vx, vy = nodes[c, 0] - nodes[a, 0], nodes[c, 1] - nodes[a, 1]
+        f00, f01 = ux * r[0, 0] + vx * r[1, 0], ux * r[0, 1] + vx * r[1, 1]
+        f10, f11 = uy * r[0, 0] + vy * r[1, 0], uy * r[0, 1] + vy * r[1, 1]
+        area = f00 * f11 - f01 * f10
+        log_area = np.log(area)
+        energy += 0.5 * (f00**2 + f01**2 + f10**2 + f11**2 - 2) - log_area + 2 * log_area**2
+        k = (4 * log_area - 1) / area
+        stress = (f00 + k * f11, f01 - k * f10), (f10 - k * f01, f11 + k * f00)
+        for axis, (p, q) in enumerate(stress):
+            du, dv = p * r[0, 0] + q * r[0, 1], p * r[1, 0] + q * r[1, 1]
+            slope[a, axis] -= du + dv
+            slope[b, axis] += du
+            slope[c, axis] += dv
+    return energy, (slope,)
+
+
+@njit
+def total_variation(image, noisy):
+    rows, columns = image.shape
+    total, slope = 0.0, np.empty_like(image)
+    above, down, across = np.zeros(columns), np.zeros(columns), np.zeros(columns + 1)
+    for i in range(rows):
+        if i + 1 < rows:
+            for j in range(columns - 1):
+                a, b = image[i + 1, j] - image[i, j], image[i, j + 1] - image[i, j]
+                norm = np.sqrt(a * a + b * b + 1e-4)
+                total += 0.2 * norm
+                down[j], across[j + 1] = a * (0.2 / norm), b * (0.2 / norm)
+        else:
+            down[:], across[:] = 0.0, 0.0
+        for j in range(columns):
+            miss = image[i, j] - noisy[i, j]
+            total += 0.5 * miss * miss
+            slope[i, j] = miss + above[j] - down[j] + across[j] - across[j + 1]
+        above, down = down, above
+    return total, (slope,)
+
+
+@njit
+def asian_option(market, volatility, shocks):
+    spot, rate = market
+    paths, steps = shocks.shape
+    dt, prices, slope = 1 / steps, np.empty(steps), np.zeros(steps)
+    drift, root = (rate - 0.5 * volatility**2) * dt, np.sqrt(dt)
+    payoff = d_spot = d_rate = 0.0
+    for p in range(paths):
+        price, average = spot, 0.0
+        for t in range(steps):
+            price *= np.exp(drift[t] + volatility[t] * root * shocks[p, t])
+            prices[t] = price / steps
+            average += prices[t]
+        if average > 100:
+            payoff += average - 100
+            d_spot += average / spot
+            later = 0.0
+            for t in range(steps - 1, -1, -1):
+                later += prices[t]
+                d_rate += later * dt
+                slope[t] += later * (root * shocks[p, t] - volatility[t] * dt)
+    scale = np.exp(-rate) / paths
+    return scale * payoff, (scale * np.array([d_spot, d_rate - payoff]), scale * slope)
+
+
+@njit
+def random_field(transition, scores, tags):
+    steps, n = scores.shape
+    shares, sums = np.empty((steps, n, n)), np.zeros((steps, n))
+    alpha, top, gold = scores[0].copy(), np.empty(n), scores[0, tags[0]]
+    for t in range(1, steps):
+        top[:] = -1e300
+        for i in range(n):
+            for j in range(n):
+                top[j] = max(top[j], alpha[i] + transition[i, j])
+        for i in range(n):
+            for j in range(n):
+                shares[t, i, j] = np.exp(alpha[i] + transition[i, j] - top[j])
+                sums[t, j] += shares[t, i, j]
+        for j in range(n):
+            alpha[j] = scores[t, j] + top[j] + np.log(sums[t, j])
+        gold += transition[tags[t - 1], tags[t]] + scores[t, tags[t]]
+    last = np.exp(alpha - alpha.max())
+    d_transition, d_scores = np.zeros_like(transition), np.empty_like(scores)
+    d_scores[-1] = last / last.sum()
+    for t in range(steps - 1, 0, -1):
+        for j in range(n):
+            top[j] = d_scores[t, j] / sums[t, j]
+        for i in range(n):
+            total = 0.0
+            for j in range(n):
+                d_transition[i, j] += top[j] * shares[t, i, j]
+                total += top[j] * shares[t, i, j]
+            d_scores[t - 1, i] = total
+        d_transition[tags[t - 1], tags[t]] -= 1
+        d_scores[t, tags[t]] -= 1
+    d_scores[0, tags[0]] -= 1
+    return alpha.max() + np.log(last.sum()) - gold, (d_transition, d_scores)
+
+
+@njit
+def recursive_filter(b, a, x, wanted):
+    y = np.zeros(len(x))
+    for n in range(len(b), len(x)):
+        total = 0.0
+        for k in range(len(b)):
+            total += b[k] * x[u64(n - k)]
+        for k in range(len(a)):
+            total -= a[k] * y[u64(n - 1 - k)]
+        y[n] = total
+    d, da, db = 2 / len(x) * (y - wanted), np.zeros_like(a), np.zeros_like(b)
+    for n in range(len(x) - 1, len(b) - 1, -1):
+        here = d[n]
+        for k in range(len(a)):
+            da[k] -= here * y[u64(n - 1 - k)]
+            d[u64(n - 1 - k)] -= here * a[k]
+        for k in range(len(b)):
+            db[k] += here * x[u64(n - k)]
+    return np.mean((y - wanted) ** 2), (db, da)
+
+
+@njit
+def implicit_heat(conductivity, start, measured):
+    """The matrix is symmetric, so the adjoint solves with the same factors."""
+    n, k = len(start), conductivity
+    us, inverses = np.empty((101, n)), np.empty((100, n))
+    us[0] = start
+    for t in range(100):
+        u, x, inverse, c, carried = us[t], us[t + 1], inverses[t], 0.0, 0.0
+        for i in range(n):
+            inverse[i] = 1 / (1 + k[i] + k[i + 1] + 0.1 * u[i] ** 2 - k[i] * c)
+            c = k[i + 1] * inverse[i]
+            x[i] = carried = (u[i] + k[i] * carried) * inverse[i]
+        for i in range(n - 2, -1, -1):
+            x[i] = carried = x[i] + k[i + 1] * inverse[i] * carried
+    d, slope = 2 * (us[100] - measured), np.zeros_like(k)
+    for t in range(99, -1, -1):
+        u, x, inverse, carried = us[t], us[t + 1], inverses[t], 0.0
+        for i in range(n):
+            d[i] = carried = (d[i] + k[i] * carried) * inverse[i]
+        for i in range(n - 2, -1, -1):
+            d[i] = carried = d[i] + k[i + 1] * inverse[i] * carried
+        slope[0] -= d[0] * x[0]
+        slope[n] -= d[n - 1] * x[n - 1]
+        for i in range(n - 1):
+            slope[i + 1] -= (d[i + 1] - d[i]) * (x[i + 1] - x[i])
+        for i in range(n):
+            d[i] *= 1 - 0.2 * u[i] * x[i]
+    return np.sum((us[100] - measured) ** 2), (slope,)
+
+
+@njit
+def neighbour_embedding(y, p):
+    """Each pair is visited once, and the affinities add up to one."""
+    n, total, loss = len(y), 0.0, 0.0
+    pull, push = np.zeros_like(y), np.zeros_like(y)
+    for i in range(n):
+        for j in range(i):
+            dx, dy = y[i, 0] - y[j, 0], y[i, 1] - y[j, 1]
+            kernel = 1 / (1 + dx * dx + dy * dy)
+            total += 2 * kernel
+            loss -= 2 * p[i, j] * np.log(kernel)
+            for axis, step in enumerate((dx * kernel, dy * kernel)):
+                pull[i, axis] += p[i, j] * step
+                pull[j, axis] -= p[i, j] * step
+                push[i, axis] += kernel * step
+                push[j, axis] -= kernel * step
+    return loss + np.log(total), (4 * (pull - push / total),)

@@ -302,3 +302,160 @@ def hinge_loss(w, x, labels):
             if j != labels[i] and margin > 0:
                 loss += margin
     return loss
+
+
+def _survival(rng):
+    return 0.1 * rng.normal(size=20), rng.normal(size=(10_000, 20)), rng.random(10_000) < 0.7
+
+
+@objective(1, _survival)
+def cox_regression(beta, x, died):
+    """The patients are in order of falling survival time."""
+    at_risk, log_likelihood = 0.0, 0.0
+    for i in range(len(x)):
+        eta = 0.0
+        for j in range(len(beta)):
+            eta += x[i, j] * beta[j]
+        at_risk += np.exp(eta)
+        if died[i]:
+            log_likelihood += eta - np.log(at_risk)
+    return -log_likelihood
+
+
+def _sales(rng):
+    return np.array([0.3, 0.05, 0.2]), 1 + 0.1 * rng.random(24), 10 + rng.random(20_000)
+
+
+@objective(2, _sales)
+def holt_winters(smoothing, first_season, sales):
+    alpha, beta, gamma = smoothing
+    season, level, trend, errors = first_season.copy(), sales[0], 0.0, 0.0
+    for t, y in enumerate(sales):
+        s = season[t % len(season)]
+        errors += (y - (level + trend) * s) ** 2
+        previous = level
+        level = alpha * y / s + (1 - alpha) * (level + trend)
+        trend = beta * (level - previous) + (1 - beta) * trend
+        season[t % len(season)] = gamma * y / level + (1 - gamma) * s
+    return errors
+
+
+def _lorenz(x):
+    return (np.roll(x, -1) - np.roll(x, 2)) * np.roll(x, 1) - x + 8
+
+
+@objective(1, lambda rng: (rng.normal(size=200), rng.normal(size=(100, 100))))
+def lorenz_assimilation(start, observed):
+    x, dt, cost = start, 0.002, 0.5 * np.sum(start**2)
+    for seen in observed:
+        for _ in range(5):
+            x = x + dt * _lorenz(x + 0.5 * dt * _lorenz(x))
+        cost += 0.5 * np.sum((x[::2] - seen) ** 2)
+    return cost
+
+
+def _mesh(rng):
+    grid = np.arange(70 * 70).reshape(70, 70)
+    a, b, c, d = (x.ravel() for x in (grid[:-1, :-1], grid[1:, :-1], grid[:-1, 1:], grid[1:, 1:]))
+    triangles = np.concatenate([np.stack([a, b, c], axis=1), np.stack([d, c, b], axis=1)])
+    rest = np.indices((70, 70)).reshape(2, -1).T + 0.1 * rng.random((4900, 2))
+    edges = (rest[triangles[:, 1:]] - rest[triangles[:, :1]]).transpose(0, 2, 1)
+    return rest + 0.1 * rng.random((4900, 2)), triangles, np.linalg.inv(edges)
+
+
+@objective(1, _mesh)
+def elastic_mesh(nodes, triangles, rest_inverse):
+    energy = 0.0
+    for e, (a, b, c) in enumerate(triangles):
+        f = np.column_stack((nodes[b] - nodes[a], nodes[c] - nodes[a])) @ rest_inverse[e]
+        log_area = np.log(f[0, 0] * f[1, 1] - f[0, 1] * f[1, 0])
+        energy += 0.5 * (np.sum(f * f) - 2) - log_area + 2 * log_area**2
+    return energy
+
+
+@objective(1, lambda rng: tuple(rng.random((2, 300, 300))))
+def total_variation(image, noisy):
+    down, across = image[1:, :-1] - image[:-1, :-1], image[:-1, 1:] - image[:-1, :-1]
+    return 0.5 * np.sum((image - noisy) ** 2) + 0.2 * np.sum(np.sqrt(down**2 + across**2 + 1e-4))
+
+
+def _market(rng):
+    return np.array([100.0, 0.03]), 0.2 + 0.05 * rng.random(50), rng.normal(size=(2000, 50))
+
+
+@objective(2, _market)
+def asian_option(market, volatility, shocks):
+    spot, rate = market
+    paths, steps = shocks.shape
+    dt, payoff = 1 / steps, 0.0
+    for p in range(paths):
+        price, average = spot, 0.0
+        for t in range(steps):
+            drift = (rate - 0.5 * volatility[t] ** 2) * dt
+            price *= np.exp(drift + volatility[t] * np.sqrt(dt) * shocks[p, t])
+            average += price / steps
+        payoff += max(average - 100, 0.0)
+    return np.exp(-rate) * payoff / paths
+
+
+def _tagged(rng):
+    return rng.normal(size=(16, 16)), rng.normal(size=(500, 16)), rng.integers(0, 16, 500)
+
+
+@objective(2, _tagged)
+def random_field(transition, scores, tags):
+    alpha, gold = scores[0], scores[0, tags[0]]
+    for t in range(1, len(scores)):
+        paths = alpha[:, None] + transition
+        top = paths.max(axis=0)
+        alpha = scores[t] + top + np.log(np.exp(paths - top).sum(axis=0))
+        gold += transition[tags[t - 1], tags[t]] + scores[t, tags[t]]
+    return alpha.max() + np.log(np.exp(alpha - alpha.max()).sum()) - gold
+
+
+def _recording(rng):
+    return rng.normal(size=12), 0.05 * rng.normal(size=8), *rng.normal(size=(2, 10_000))
+
+
+@objective(2, _recording)
+def recursive_filter(b, a, x, wanted):
+    y = np.zeros(len(x))
+    for n in range(len(b), len(x)):
+        for k in range(len(b)):
+            y[n] += b[k] * x[n - k]
+        for k in range(len(a)):
+            y[n] -= a[k] * y[n - 1 - k]
+    return np.mean((y - wanted) ** 2)
+
+
+def _thomas(lower, diagonal, upper, load):
+    n = len(load)
+    c, x = np.empty(n), np.empty(n)
+    c[0], x[0] = upper[0] / diagonal[0], load[0] / diagonal[0]
+    for i in range(1, n):
+        pivot = diagonal[i] - lower[i] * c[i - 1]
+        c[i] = upper[i] / pivot
+        x[i] = (load[i] - lower[i] * x[i - 1]) / pivot
+    for i in range(n - 2, -1, -1):
+        x[i] -= c[i] * x[i + 1]
+    return x
+
+
+@objective(1, lambda rng: (1 + rng.random(301), *rng.random((2, 300))))
+def implicit_heat(conductivity, start, measured):
+    u, left, right = start, conductivity[:-1], conductivity[1:]
+    for _ in range(100):
+        u = _thomas(-left, 1 + left + right + 0.1 * u**2, -right, u)
+    return np.sum((u - measured) ** 2)
+
+
+def _neighbours(rng):
+    affinity = rng.random((300, 300)) * (1 - np.eye(300))
+    return rng.normal(size=(300, 2)), (affinity + affinity.T) / (2 * affinity.sum())
+
+
+@objective(1, _neighbours)
+def neighbour_embedding(y, p):
+    kernel = 1 / (1 + np.sum((y[:, None] - y[None]) ** 2, axis=-1))
+    np.fill_diagonal(kernel, 0)
+    return -np.sum(p * np.log(np.maximum(kernel / kernel.sum(), 1e-12)))
