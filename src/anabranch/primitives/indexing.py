@@ -38,13 +38,14 @@ from anabranch.primitives.rules import (
     result_rank,
     shape_from,
 )
-from anabranch.tracing.scopes import bind, unwrap, wrap
+from anabranch.tracing.scopes import bind, context, unwrap, wrap
 from anabranch.tracing.shapes import slice_of_entries
 from anabranch.tracing.tensor import known_value
 
 Array = np.ndarray[Any, Any]
 _SUMMABLE = (*NUMBERS, *COMPLEXES)
 _EXACT_IN_FLOAT32 = 2**24
+_FEW_ADDITIONS = 8
 _COMBINE = {"add": np.add, "mul": np.multiply, "min": np.minimum, "max": np.maximum}
 
 
@@ -144,24 +145,39 @@ def _at_place(
     return node if is_there and covered.type == unwrap(part).type else None
 
 
-def _is_zeros(value: Value) -> bool:
+def is_zeros(value: Value) -> bool:
     while value.node is not None and value.node.primitive.view:
         value = value.node.inputs[0]
     return value.constant is not None and not value.constant.any()
+
+
+def _last_additions(total: Value) -> tuple[list[Node], Value]:
+    """A few of the additions in this region that led to it, in order, and what they went into."""
+    found: list[Node] = []
+    while len(found) < _FEW_ADDITIONS and (node := total.node) and total.scope is context.scope:
+        if node.primitive is not update_slice or node.attrs["mode"] != "add":
+            break
+        found.insert(0, node)
+        total = node.inputs[0]
+    return found, total
 
 
 def _slice_transpose(d: Any, x: Blank, *bounds: Any, steps: tuple[int, ...]) -> list[Addition]:
     starts = bounds[: len(steps)]
 
     def add_into(total: Any) -> Any:
-        cleared = _at_place(unwrap(total), update_slice, d, starts, steps)
-        if cleared is None or cleared.attrs["mode"] != "set" or not _is_zeros(cleared.inputs[1]):
+        later, first = _last_additions(unwrap(total))
+        cleared = _at_place(first, update_slice, d, starts, steps)
+        if cleared is None or cleared.attrs["mode"] != "set" or not is_zeros(cleared.inputs[1]):
             return bind(update_slice, total, d, *starts, steps=steps, mode="add")
         # The adjoint of `x[i] = f(x[i])` is one store, and that of `x[i] += y` is none.
         before, read = cleared.inputs[0], _at_place(unwrap(d), slice_, d, starts, steps)
-        if read is not None and read.inputs[0] is before:
-            return wrap(before)
-        return bind(update_slice, before, d, *starts, steps=steps, mode="set")
+        total = wrap(before)
+        if read is None or read.inputs[0] is not before:
+            total = bind(update_slice, total, d, *starts, steps=steps, mode="set")
+        for addition in later:
+            total = bind(update_slice, total, *addition.inputs[1:], **addition.attrs)
+        return total
 
     is_block = set(steps) == {1} and all(known_value(start) is not None for start in starts)
     return [Addition(add_into, (tuple(map(int, starts)), d) if is_block else None)]
