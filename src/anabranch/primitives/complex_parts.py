@@ -59,14 +59,22 @@ def _complex_type(x: Value, y: Value) -> TensorType:
     return TensorType(dtype, common_shape(x.tensor_type.shape, y.tensor_type.shape))
 
 
+def _taken_apart(x: Value, y: Value) -> Value | None:
+    if x.node is None or y.node is None or (x.node.primitive, y.node.primitive) != (real, imag):
+        return None
+    return x.node.inputs[0] if x.node.inputs[0] is y.node.inputs[0] else None
+
+
 real: Primitive = _part("real", 0, lambda d: from_parts(d, 0))
 imag: Primitive = _part("imag", 1, lambda d: from_parts(0, d))
 complex_: Primitive = Primitive(
     "complex",
     _complex_type,
     joined,
+    _taken_apart,
     derivative=Linear(lambda d, x, y: list(parts(d)), FIRST_TWO),
     may_fail=lambda node: node.inputs[0].type != node.inputs[1].type,
     declines=_DECLINED,
     cost=0,
 )
+PARTS = real, imag, complex_  # they work on each element alone, and compute nothing

@@ -1,15 +1,17 @@
 """Sums of cotangents, in which a read of one element costs one element."""
 
+import itertools
 from collections import defaultdict
 from collections.abc import Callable
 from typing import Any
 
+from anabranch.analysis.queries import maker
 from anabranch.ir.graph import Value
 from anabranch.ir.types import TensorType
 from anabranch.passes.autodiff.rules import Gaps
-from anabranch.primitives import layout
+from anabranch.primitives import complex_parts, indexing, layout
 from anabranch.primitives.derivatives import Addition, Blank, Operand, plus
-from anabranch.tracing.scopes import bind
+from anabranch.tracing.scopes import bind, unwrap
 
 _LONG = 256  # elements
 
@@ -47,7 +49,7 @@ class Cotangents:
             else:
                 self._sums[value] = part.into(total)
         elif part is not None:
-            total = part if total is None else plus(total, part)
+            total = part if total is None else _sum(total, part)
             for addition, _ in self._waiting.pop(value, ()):
                 total = addition.into(total)
             self._sums[value] = total
@@ -73,6 +75,16 @@ class Cotangents:
             else:
                 self.add(value, whole, max(gaps for _, gaps in self._waiting.pop(value)))
         return self._sums.pop(value)
+
+
+def _sum(first: Operand, second: Operand) -> Operand:
+    """The cotangents of a real and of an imaginary part are put side by side."""
+    made = [maker(unwrap(x), complex_parts.complex_) for x in (first, second)]
+    if made[0] and made[1]:
+        for (x, no_y), (no_x, y) in itertools.permutations([made[0].inputs, made[1].inputs]):
+            if indexing.is_zeros(no_x) and indexing.is_zeros(no_y):
+                return bind(complex_parts.complex_, x, y)
+    return plus(first, second)
 
 
 def _is_an_end(value: Value, block: Any) -> bool:
