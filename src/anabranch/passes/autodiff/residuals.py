@@ -16,6 +16,7 @@ from collections import defaultdict
 from collections.abc import Container, Iterable
 from dataclasses import dataclass, field
 
+from anabranch.analysis.aliases import Aliases
 from anabranch.analysis.cost import estimated_bytes, has_at_most
 from anabranch.analysis.loops import carried
 from anabranch.ir import regions
@@ -24,7 +25,8 @@ from anabranch.ir.types import INDEX, ListType, Size, TensorType
 from anabranch.passes.autodiff.activity import Activity, is_differentiable
 from anabranch.passes.autodiff.preparation import reruns
 from anabranch.passes.autodiff.rules import derivative_of, read_by_pullback
-from anabranch.primitives import elementwise, indexing, layout
+from anabranch.passes.simplify.counting import find_counters
+from anabranch.primitives import complex_parts, elementwise, indexing, layout
 from anabranch.primitives.derivatives import CONSTANT
 from anabranch.support.partition import Partition
 from anabranch.tracing.scopes import context
@@ -59,17 +61,22 @@ class MirroredRegion:
 
 
 class Residuals:
-    """`restored` are the versions of arrays whose steps are `undone`: see `undoing`."""
+    """`restored` are the versions of arrays whose steps are `undone`: see `undoing`.
+
+    `intact` has the slices that are taken from another version of their array: see `intact`.
+    """
 
     def __init__(
         self,
         region: Region,
         activity: Activity,
+        intact: dict[Node, Value],
         undone: dict[Value, Value],
         restored: Container[Value] = (),
         rereads: Container[Node] = (),
     ) -> None:
         self.activity = activity
+        self.intact = intact
         self.undone = undone
         self.restored = restored
         self._rereads = rereads  # slices that are taken again from a restored version
@@ -85,6 +92,7 @@ class Residuals:
         self._costly: set[Value] = set()  # cannot be had unless something is saved
         self._loop_scopes: set[object] = set()  # where the sizes arise that may vary
         self._mostly_read = {node.inputs[0] for node in region.walk() if _takes_most(node)}
+        self._aliases = Aliases(region, through_calls=False)
         self.root = self._survey(MirroredRegion(region))
         self._settle(self.root)
 
@@ -103,7 +111,7 @@ class Residuals:
         if mirror.is_loop:
             self._varying.update(mirror.region.params)
             self._loop_scopes.add(mirror.region.params[0].scope)
-            self._costly.update(mirror.region.params[1:])
+            self._survey_carried(mirror)
         for node in mirror.region.nodes:
             self.homes.update(dict.fromkeys(node.outputs, mirror))
             if node.regions and self.activity.reaches(node) and not reruns(node):
@@ -115,18 +123,40 @@ class Residuals:
                 self._loop_scopes.update(output.scope for output in node.outputs)
         return mirror
 
+    def _survey_carried(self, mirror: MirroredRegion) -> None:
+        """A counter follows from the index. All else that a loop carries has to be saved."""
+        loop, (index, *params) = mirror.node, mirror.region.params
+        assert loop is not None
+        counters = find_counters(loop, list(loop.inputs[1:]), self._aliases, _if_constant)
+        for at, param in enumerate(params):
+            if at not in counters or param.type != INDEX or loop.attrs["reverse"]:
+                self._costly.add(param)
+                continue
+            moved = Value(INDEX)
+            self.homes[moved] = mirror
+            self._makers[moved] = Node(
+                elementwise.multiply, [index, counters[at].step], [moved], {}
+            )
+            self._makers[param] = Node(elementwise.add, [counters[at].start, moved], [param], {})
+
     def _classify(self, node: Node) -> None:
         opaque = bool(node.regions) or node.primitive.effect or len(node.outputs) != 1
         varies = opaque or not self._varying.isdisjoint(node.inputs)
         if varies:
             self._varying.update(node.outputs)
-        if (
+        if node in self.intact:
+            inputs = [self.intact[node], *node.inputs[1:]]
+            self._add_maker(Node(node.primitive, inputs, node.outputs, node.attrs, (), node.origin))
+        elif (
             opaque
             or (varies and not self._is_cheap(node))
             or (_jumps(node) and (varies or is_small(node.outputs[0])))
         ):
             self._costly.update(node.outputs)
-            return
+        else:
+            self._add_maker(node)
+
+    def _add_maker(self, node: Node) -> None:
         self._makers[node.outputs[0]] = node
         if not self._costly.isdisjoint(node.inputs):
             self._costly.update(node.outputs)
@@ -138,7 +168,8 @@ class Residuals:
             whole = node.inputs[0]
             return whole not in self._costly or is_small(whole) or whole in self._mostly_read
         on_indices = node.primitive.cost <= 1 and all(value.type == INDEX for value in node.inputs)
-        return node.primitive.elementwise or on_indices or bool(node.inputs[node.primitive.moves])
+        is_moved = node.primitive in complex_parts.PARTS or bool(node.inputs[node.primitive.moves])
+        return node.primitive.elementwise or on_indices or is_moved
 
     def _settle(self, mirror: MirroredRegion) -> None:
         for child in mirror.children:
@@ -286,6 +317,10 @@ class Residuals:
                 elements = None if count.constant is None else elements * int(count.constant)
             mirror = mirror.parent
         return True
+
+
+def _if_constant(value: Value) -> Value | None:
+    return None if value.constant is None else value
 
 
 def _jumps(node: Node) -> bool:

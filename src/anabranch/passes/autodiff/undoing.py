@@ -8,41 +8,63 @@ Slices of such an array are not saved either, but taken again, if they are long 
 reads many of them for each update.
 """
 
+from __future__ import annotations
+
+from collections.abc import Iterator
+
 from anabranch.analysis.cost import TYPICAL_TRIPS, estimated_bytes
+from anabranch.analysis.loops import carried
+from anabranch.analysis.ranges import Ranges
 from anabranch.ir import regions
 from anabranch.ir.graph import Node, Region, Value
 from anabranch.ir.types import TensorType
 from anabranch.passes.autodiff.activity import Activity
+from anabranch.passes.autodiff.intact import intact_reads
 from anabranch.passes.autodiff.residuals import MirroredRegion, Residuals, is_small
 from anabranch.primitives import effects, indexing
 
 _WORTH_UNDOING = 64  # elements
+_LONGEST_BOUND = 1 << 24  # on trips, above which it says nothing about them
 
 
 def make_plan(region: Region, activity: Activity) -> Residuals:
-    """Plans without undoing, and again if that would save arrays which can be undone."""
-    plan = Residuals(region, activity, {})
+    """Plans to save what is read, and again for each way that is found to spare an array that."""
+    plan, ranges = Residuals(region, activity, {}, {}), Ranges.unconditional(region)
+    intact: dict[Node, Value] = {}
+    covered: set[Value] = set()
+    for chain in _chains(plan, ranges):
+        if covered.isdisjoint(chain.versions):
+            intact |= chain.intact()
+            covered |= chain.versions
+    if intact:
+        plan = Residuals(region, activity, intact, {})
     undone: dict[Value, Value] = {}
     versions: set[Value] = set()
     rereads: set[Node] = set()
+    for chain in _chains(plan, ranges):
+        if versions.isdisjoint(chain.versions) and chain.pays():
+            undone |= chain.earlier
+            versions |= chain.versions
+            rereads |= chain.rereads
+    return Residuals(region, activity, intact, undone, versions, rereads) if undone else plan
+
+
+def _chains(plan: Residuals, ranges: Ranges) -> Iterator[_Chain]:
+    """Those of the large arrays that loops only update, the outer loops' first."""
     for mirror in plan.mirrors.values():
         for slot, param in enumerate(mirror.region.params[1:] if mirror.is_loop else ()):
             count = param.type.count if isinstance(param.type, TensorType) else 0
-            if param in activity and (count is None or count > _WORTH_UNDOING):
-                chain = _Chain(plan, mirror, slot)
-                if versions.isdisjoint(chain.versions) and chain.pays():
-                    undone |= chain.earlier
-                    versions |= chain.versions
-                    rereads |= chain.rereads
-    return Residuals(region, activity, undone, versions, rereads) if undone else plan
+            is_large = count is None or count > _WORTH_UNDOING
+            if is_large and param in plan.activity:
+                chain = _Chain(plan, ranges, mirror, slot)
+                yield from [chain] if chain.is_whole else []
 
 
 class _Chain:
     """The versions of one carried array. `earlier` maps each step's output to its input."""
 
-    def __init__(self, plan: Residuals, body: MirroredRegion, slot: int) -> None:
-        self.plan = plan
-        self.body = body
+    def __init__(self, plan: Residuals, ranges: Ranges, body: MirroredRegion, slot: int) -> None:
+        self.plan, self.ranges, self.body, self.slot = plan, ranges, body, slot
         self.first = body.region.params[slot + 1]
         self.earlier: dict[Value, Value] = {}
         self.versions = {self.first}
@@ -74,14 +96,29 @@ class _Chain:
         self.versions.add(node.regions[0].params[at + 1])
         return node.inputs[at + 1]
 
+    def intact(self) -> dict[Node, Value]:
+        """The reads to take from outside the loop. In another loop, that means saving the array."""
+        loop, around = self.body.node, self.body.parent
+        assert loop is not None
+        assert around is not None
+        array = carried(loop)[self.slot]
+        found = intact_reads(loop, array, self.versions, self.ranges.forms)
+        if not around.in_loop:
+            return found
+        least = 2 * estimated_bytes(array.output)
+        return {
+            read: version
+            for read, version in found.items()
+            if version is array.output and self._bytes(read) * self._trips(loop) > least
+        }
+
     def pays(self) -> bool:
         """Whether undoing works and saves less. It first tries with slices read again."""
-        if not self.is_whole:
-            return False
         reads = [
             node
             for node in self.body.region.walk()
             if node.primitive is indexing.slice_ and node.inputs[0] in self.versions
+            if node not in self.plan.intact
         ]
         long = {node for node in reads if not is_small(node.outputs[0])}
         updates = [v.node for v in self.earlier if v.node and v.node.primitive.update]
@@ -100,10 +137,18 @@ class _Chain:
         mirror, repeats = self.plan.homes.get(value), 1
         while mirror is not None and mirror.node is not None and mirror is not self.body:
             if mirror.is_loop:
-                count = None if mirror.node.attrs["tested"] else mirror.node.inputs[0].constant
-                repeats *= TYPICAL_TRIPS if count is None else int(count)
+                repeats *= self._trips(mirror.node)
             mirror = mirror.parent
         return repeats
+
+    def _trips(self, loop: Node) -> int:
+        low, high = self.ranges.of(loop.inputs[0])[:2]
+        is_known = not loop.attrs["tested"] and high < _LONGEST_BOUND
+        return int(max(low, 0) + high + 1) // 2 if is_known else TYPICAL_TRIPS
+
+    def _bytes(self, read: Node) -> int:
+        """Roughly how much it takes in a trip."""
+        return estimated_bytes(read.outputs[0]) * self._repeats(read.outputs[0])
 
     def _spares_more(self, saved: list[Value], updates: list[Node]) -> bool:
         """Whether what need no longer be saved outweighs what the updates overwrite."""
@@ -119,7 +164,7 @@ class _Chain:
         """Whether the backward sweep wants only the version that it has at each point."""
         for node in mirror.region.nodes:
             after = next((output for output in node.outputs if output in self.earlier), None)
-            if not node.regions and after is None and node.outputs:
+            if node.outputs and not (node.regions or after or node in self.plan.intact):
                 sources = set().union(*(self.origins.get(value, ()) for value in node.inputs))
                 if sources and (node in self.rereads or self.plan.can_recompute(node.outputs[0])):
                     self.origins[node.outputs[0]] = sources
