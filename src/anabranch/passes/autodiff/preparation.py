@@ -2,11 +2,13 @@
 differentiate by, plain calls are inlined, and forward rules are spliced in between markers.
 
 A value that a loop or a case only hands on is read from where it came, so that it is never saved.
+Index arithmetic is simplified, which lets later steps compare positions.
 The insides of maps and checkpoints are left alone: they are prepared when they are run again.
 Those that cannot be run again become plain loops and plain code.
 """
 
 from collections.abc import Sequence
+from functools import partial
 from typing import Any
 
 from anabranch.analysis.aliases import Aliases
@@ -21,8 +23,11 @@ from anabranch.passes.autodiff.extremes import sparse_extreme
 from anabranch.passes.autodiff.linearity import RuleTrace
 from anabranch.passes.autodiff.rules import derivative_of
 from anabranch.passes.optimise.if_conversion import convert_ifs
+from anabranch.passes.optimise.masks import Masker
 from anabranch.passes.optimise.triangular_products import Completer
 from anabranch.passes.rewriting import trace_aside
+from anabranch.passes.simplify.indices import Indices
+from anabranch.primitives import indexing
 from anabranch.primitives.derivatives import Jvp, Operand, Tangent
 from anabranch.tracing.replay import Replay, loop_widths
 from anabranch.tracing.scopes import context, unwrap, wrap
@@ -34,10 +39,11 @@ def prepare(
 ) -> tuple[Region, Activity]:
     """`bindings` gives the current value of each parameter, and of captures that have changed."""
     types = [bindings[value].type for value in inputs]
-    if (completer := Completer(region, only_finite=True)).plans:
-        completer.values.update(bindings)
-        region = _traced(completer, region, inputs, types)
-        inputs, bindings = region.params, {}
+    for make in partial(Completer, only_finite=True), partial(Masker, pads=True):
+        if (rewrite := make(region)).plans:
+            rewrite.values.update(bindings)
+            region = _traced(rewrite, region, inputs, types)
+            inputs, bindings = region.params, {}
     activity = Activity(region, inputs, [region.results[at] for at in outputs])
     follows_rules = True
     while True:
@@ -67,6 +73,7 @@ class _Preparation(markers.KeepingMarkers):
         self.follows_rules = follows_rules
         self.spliced = False
         self.aliases = Aliases(region, through_calls=False)  # a call may have its own rule
+        self.indices = Indices()
 
     def node(self, node: Node, inputs: list[Value]) -> Sequence[Any]:
         if not node.regions:
@@ -78,7 +85,11 @@ class _Preparation(markers.KeepingMarkers):
                 return self.splice_tangent(node, inputs, rule)
             if isinstance(rule, Jvp):
                 return self.splice_jvp(node, inputs, rule)
-            return super().node(node, inputs)
+            if _replaces_all(node):
+                return inputs[1:2]
+            if decided := self.indices.decide(node, inputs):
+                return [decided]
+            return [self.indices.numbered(unwrap(x)) for x in super().node(node, inputs)]
         if selections := _as_selections(node):
             self.nodes(selections)
             return [self[output] for output in node.outputs]
@@ -102,6 +113,7 @@ class _Preparation(markers.KeepingMarkers):
         unchanged = [at for at, each in enumerate(carried(node)) if self.is_alias(each.param)]
 
         def body(index: Any, params: list[Any]) -> list[Any]:
+            self.indices.ranges.enter_loop(unwrap(index), count, node)
             arguments = list(params)
             for at in unchanged:
                 arguments[at] = initial[at]
@@ -161,6 +173,12 @@ def _as_selections(node: Node) -> Sequence[Node]:
         return ()
     nodes = convert_ifs(Region((), [node], node.outputs), in_map=True).nodes
     return () if any(each.regions for each in nodes) else nodes
+
+
+def _replaces_all(node: Node) -> bool:
+    if node.primitive is not indexing.update_slice or node.attrs["mode"] != "set" or node.may_fail:
+        return False
+    return node.inputs[0].type == node.inputs[1].type and set(node.attrs["steps"]) <= {1}
 
 
 def _held(inputs: Sequence[Value]) -> list[Operand]:
