@@ -23,7 +23,7 @@ from anabranch.analysis.loops import Carried, carried, is_loop, region_flows, st
 from anabranch.analysis.queries import reachable, shape_of
 from anabranch.analysis.uses import all_uses
 from anabranch.ir.graph import Node, Value
-from anabranch.ir.types import INDEX, Extent, TensorType, is_float
+from anabranch.ir.types import INDEX, Extent, Size, TensorType, is_float
 from anabranch.primitives import effects, elementwise, indexing, layout
 
 _LONGEST_STEP, _DEPTH = 1 << 20, 8
@@ -117,6 +117,12 @@ class Addressing:
         """Whether it is of a known length, in one piece, and moves evenly."""
         is_whole = isinstance(span.length, int) and span.length > 0 and span.step == 1
         return is_whole and self.step(span.start) is not None
+
+    def stands_still(self, span: Span) -> bool:
+        """Whether it is the same piece in every trip, of a length that only the run tells."""
+        integer = span.length.integer if isinstance(span.length, Size) else None
+        is_fixed = integer is not None and self.is_invariant(integer)
+        return is_fixed and span.step == 1 and self.step(span.start) == 0
 
     def _follow(self, node: Node) -> None:
         if node.regions or len(node.outputs) != 1 or node.has_effects:
@@ -241,7 +247,8 @@ class Accesses(Addressing):
         return min(moving) if list(moving.values()) == [1] else None
 
     def _is_addition(self, node: Node) -> bool:
-        if node.attrs.get("mode") != "add" or not all(map(self.is_regular, box := spans(node))):
+        box = spans(node) if node.attrs.get("mode") == "add" else None
+        if box is None or not all(self.is_regular(s) or self.stands_still(s) for s in box):
             return False
         return self.moving_axis(box) is not None or not any(self.step(span.start) for span in box)
 

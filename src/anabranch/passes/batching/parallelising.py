@@ -23,7 +23,7 @@ from anabranch.analysis.queries import maker, shape_of
 from anabranch.analysis.ranges import Ranges
 from anabranch.ir import regions
 from anabranch.ir.graph import Node, Region, Value
-from anabranch.ir.types import is_float
+from anabranch.ir.types import Size, is_float
 from anabranch.passes.batching.axis import Batch
 from anabranch.passes.batching.divergence import Divergence
 from anabranch.passes.batching.strategy import gains_from_batching
@@ -109,7 +109,7 @@ class _Paralleliser(Replay):
             is_heavy = guessed_instructions([loop]) >= _THREADED_WORK
             pays = is_heavy and each >= _WORK_PER_COPY * (1 + copied / VECTOR)
         else:
-            pays = copied <= _LARGEST_BOX
+            pays = copied <= _LARGEST_BOX or _adds_to_columns(accesses)
         if pays and (failures := Failures(accesses, *self._ranges)).are_covered:
             self.candidates[loop] = failures
         return loop in self.candidates
@@ -124,7 +124,7 @@ class _Paralleliser(Replay):
             return as_written()
         parallel = _Parallel(self, node, failures)
         trial = convert_ifs(remove_dead_code(trace_aside(lambda _: parallel.stage_map(), [])))
-        stage = self.way_to_run(trial, count)
+        stage = self.way_to_run(trial, count, failures.accesses)
         if stage is None:
             return as_written()
         if not any(array.outside for array in failures.accesses.arrays.values()):
@@ -144,11 +144,13 @@ class _Paralleliser(Replay):
             return stage_case(runs, [lambda: initial, fast])
         return stage_case(simplified(ew.bitwise_and, [guard, runs], {}), [as_written, fast])
 
-    def way_to_run(self, trial: Region, count: Value) -> Replay | None:
+    def way_to_run(self, trial: Region, count: Value, accesses: Accesses) -> Replay | None:
         """What stages the map, if that is better than the loop."""
         maps = [node for node in trial.nodes if node.primitive is regions.map_]
         if not maps or self.for_threads:
             return Replay() if maps and (count.constant is not None or not self.depth) else None
+        if _adds_to_columns(accesses):
+            return WholeArrays() if Divergence(maps[0]).can_batch() else None
         if _is_scalar_arithmetic(Divergence(maps[0])):
             return WholeArrays()
         is_nest = any(map(is_loop, maps[0].regions[0].walk()))
@@ -185,6 +187,23 @@ def _walks_an_array(accesses: Accesses) -> bool:
         n for n in accesses.nodes if n.primitive in (indexing.slice_, indexing.update_slice)
     )
     return any(accesses.step(span.start) for node in accessed for span in spans(node))
+
+
+def _adds_to_columns(accesses: Accesses) -> bool:
+    """Whether each trip adds into a column of its own, and works on nothing larger than that.
+
+    All trips at once then add into a block, which is walked along its rows.
+    """
+    columns = [
+        elements(node.inputs[1])
+        for node in accesses.additions
+        if accesses.moving_axis(spans(node)) == len(spans(node)) - 1
+    ]
+    longest, nodes = max(columns, default=0), accesses.nodes
+    if longest <= _LARGEST_BOX or len(nodes) > 2 * _LONGEST_CHAIN:
+        return False
+    made = (value for node in nodes if not node.primitive.update for value in node.outputs)
+    return not any(node.regions for node in nodes) and max(map(elements, made)) <= longest
 
 
 def _box_size(array: Written) -> int:
@@ -266,7 +285,7 @@ class _Parallel:
             candidates = [trip[extreme.term] for extreme in self.accesses.extremes.values()]
             return [*added, *results[len(self.initial) :], *candidates, *boxes, *flags]
 
-        zeros = [_nothing_added(store.write) for store in self.fixed]
+        zeros = [_nothing_added(store.write, self.addresses(0)) for store in self.fixed]
         return stage_map(self.count, [*(self.initial[at] for at in self.sums), *zeros], element)
 
     def finish(self, found: list[Value], as_written: Callable[[], Sequence[Any]]) -> Sequence[Any]:
@@ -316,15 +335,19 @@ class _Store(NamedTuple):
     mode: str
 
 
-def _nothing_added(write: Node) -> Value:
+def _nothing_added(write: Node, addresses: Replay) -> Value:
     """Adding -0.0 changes no float, not even -0.0."""
-    part = write.inputs[1].tensor_type
-    return _compact(apply(layout.broadcast, np.array(-0.0).astype(part.dtype), *part.shape))
+    zero = np.array(-0.0).astype(write.inputs[1].tensor_type.dtype)
+    return _compact(apply(layout.broadcast, zero, *(_length(s, addresses) for s in spans(write))))
+
+
+def _length(span: Span, addresses: Replay) -> Any:
+    return addresses[span.length.integer] if isinstance(span.length, Size) else span.length
 
 
 def _box_in(whole: Value, box: Sequence[Span | None], addresses: Replay) -> tuple[Any, Any]:
     sizes = zip(box, size_operands(whole), strict=True)
-    counts = [size if span is None else span.length for span, size in sizes]
+    counts = [size if span is None else _length(span, addresses) for span, size in sizes]
     return [0 if span is None else addresses[span.start] for span in box], counts
 
 
@@ -337,7 +360,7 @@ class _Trip(Replay):
         self.failures, self.passed = failures, Cell(True)
         self.arrays = {v: at for at, array in self.accesses.arrays.items() for v in array.versions}
         self.additions = {
-            node: Cell(wrap(_nothing_added(node))) for node in self.accesses.additions
+            node: Cell(wrap(_nothing_added(node, self))) for node in self.accesses.additions
         }
 
     def added(self, write: Node) -> Value:

@@ -50,10 +50,10 @@ class Failures:
         }
         boxes |= {array.write: array.box for array in accesses.arrays.values()}
         for write, box in boxes.items():  # these are stored for every trip, whatever its branch
-            axes = (axis for axis, span in enumerate(box) if span)
-            self.guarded += [
-                (write, axis) for axis in axes if not anywhere.stays_inside(write, axis)
-            ]
+            for axis, span in enumerate(box):
+                if span and not anywhere.stays_inside(write, axis):
+                    self.guarded.append((write, axis))
+                    self.are_covered &= accesses.is_regular(span)
 
     def _covers(self, node: Node) -> bool:
         if node.primitive in (effects.check, effects.require):
@@ -245,7 +245,8 @@ class Guard:
         return True
 
     def _lies_before(self, first: Span, second: Span) -> Value:
-        assert isinstance(first.length, int)
+        if not isinstance(first.length, int):
+            return scalar(False, BOOL)
         ends = self._extremes(first.start)[1], self._extremes(second.start)[0]
         return self._at_most(*ends, first.length)
 
