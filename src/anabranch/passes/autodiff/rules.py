@@ -13,6 +13,7 @@ import numpy as np
 
 from anabranch import arrays
 from anabranch.analysis.cost import estimated_bytes
+from anabranch.analysis.queries import maker
 from anabranch.ir.graph import Node, Value
 from anabranch.ir.primitive import locate
 from anabranch.passes.autodiff.markers import Pullback
@@ -36,6 +37,7 @@ from anabranch.tracing.scopes import bind
 from anabranch.tracing.tensor import Tensor, known_value
 
 Lookup = Callable[[Value], Any]
+_TINY = 3  # rows and columns
 _WORTH_TESTING = 1 << 16  # bytes of a cotangent, which a test of the other factor leaves unread
 
 
@@ -149,6 +151,8 @@ def pull_back(
                 )
         gaps = max(gaps, Gaps.CHOSEN) if derivative.selects else gaps
     elif isinstance(derivative, Bilinear):
+        if len(wanted) == 2 and (own := _beside_its_transpose(node)) is not None:
+            d, wanted = d + d.mT, [own]  # the two products are then one
         parts = {at: _product(node, derivative, at, d, gaps, sweep) for at in wanted}
     elif isinstance(derivative, Jvp):
         parts = {wanted[0]: derivative.transpose(d, *map(primal, derivative.others(node.inputs)))}
@@ -196,6 +200,30 @@ def _is_plain(x: Tensor) -> bool:
     return array is not None and bool((np.isfinite(array) & (array != 0)).all())
 
 
+def _beside_its_transpose(product: Node) -> int | None:
+    """The position of `x` in `x @ x.mT` or `x.mT @ x`."""
+    for at, x in enumerate(product.inputs):
+        flipped, rank = maker(product.inputs[1 - at], layout.transpose), x.tensor_type.rank
+        if flipped and flipped.inputs[0] is x:
+            return at if flipped.attrs["axes"] == (*range(rank - 2), rank - 1, rank - 2) else None
+    return None
+
+
+def _is_tiny(product: Node) -> bool:
+    sizes = (
+        *product.inputs[0].tensor_type.known_shape[-2:],
+        product.outputs[0].tensor_type.shape[-1],
+    )
+    return all(isinstance(size, int) and size <= _TINY for size in sizes)
+
+
+def _term_by_term(d: Tensor, other: Tensor, at: int) -> Tensor:
+    """The product that `_product` gives, in which a zero of `d` wins in each term."""
+    left, right = (other.mT, d) if at else (d, other.mT)
+    left, right = arrays.broadcast_arrays(left[..., None], right[..., None, :, :])
+    return arrays.sum(bind(elementwise.strong_zero, right if at else left, left * right), axis=-2)
+
+
 def _product(
     node: Node, derivative: Bilinear, at: int, d: Tensor, gaps: Gaps, sweep: Sweep
 ) -> Tensor:
@@ -210,6 +238,8 @@ def _product(
         return transpose(d, other)
     own_bytes, other_bytes = (estimated_bytes(node.inputs[each]) for each in (at, 1 - at))
     is_reused = sweep.is_reused(node.inputs[1 - at])
+    if _is_tiny(node) and not is_reused:
+        return _term_by_term(d, other, at)
     if other_bytes <= own_bytes and not is_reused:
 
         def masked() -> Tensor:
