@@ -7,18 +7,21 @@ from typing import Any
 import numpy as np
 
 from anabranch.arrays.arithmetic import conj
-from anabranch.arrays.creation import eye, positions, tril, triu
+from anabranch.arrays.creation import eye, positions, tril, triu, zeros
 from anabranch.arrays.dtypes import astype
 from anabranch.arrays.linalg import loops
 from anabranch.arrays.linalg.lapack import Out, blank, blas, lapack, stride
 from anabranch.arrays.linalg.stacks import adjoint
 from anabranch.arrays.logic import where
+from anabranch.arrays.manipulation import concat
 from anabranch.arrays.sorting import argsort
 from anabranch.ir.types import INT64, TensorType, is_complex
 from anabranch.primitives.complex_parts import from_parts, parts
 from anabranch.primitives.composite import Composite
 from anabranch.tracing.shapes import reshape_to, sizes
 from anabranch.tracing.tensor import Tensor
+
+_FEWEST_ROWS_TO_HALVE = 400
 
 
 def symmetric(a: Tensor, lower: bool) -> Tensor:
@@ -67,11 +70,28 @@ class Cholesky(Composite):
         return [loops.cholesky(a.mT).mT if self.upper else loops.cholesky(a)]
 
     def jvp(self, tangents: Sequence[Any], results: Sequence[Tensor], a: Tensor) -> list[Tensor]:
-        (factor,), divide = results, TriangularSolve(not self.upper, transposed=self.upper)
-        moved = hermitian(tangents[0].mT if self.upper else tangents[0], lower=True)
-        inner = divide(factor, adjoint(divide(factor, moved)[0]))[0]
-        half = tril(inner) * (1 - 0.5 * eye(sizes(inner)[0], dtype=a.dtype))
-        return [half.mT @ factor if self.upper else factor @ half]
+        if self.upper:
+            return [_moved_factor(results[0].mT, tangents[0].mT).mT]
+        return [_moved_factor(results[0], tangents[0])]
+
+
+def _moved_factor(factor: Tensor, moved: Tensor, halvings: int = 2) -> Tensor:
+    """The tangent of a lower Cholesky factor, given the lower triangle of its matrix's.
+
+    Halving a large one twice skips most of the zeros, and leaves a quarter of the arithmetic.
+    """
+    n, divide = factor.shape[0], TriangularSolve(lower=True)
+    if n is None or n < _FEWEST_ROWS_TO_HALVE or not halvings:
+        inner = divide(factor, adjoint(divide(factor, hermitian(moved, lower=True))[0]))[0]
+        return factor @ (tril(inner) * (1 - 0.5 * eye(sizes(inner)[0], dtype=inner.dtype)))
+    h = n // 2
+    first = _moved_factor(factor[:h, :h], moved[:h, :h], halvings - 1)
+    rest = moved[h:, :h] - factor[h:, :h] @ adjoint(first)
+    below = adjoint(divide(factor[:h, :h], adjoint(rest))[0])
+    cross = below @ adjoint(factor[h:, :h])
+    last = _moved_factor(factor[h:, h:], moved[h:, h:] - cross - adjoint(cross), halvings - 1)
+    above = concat([first, zeros((h, n - h), first.dtype)], axis=1)
+    return concat([above, concat([below, last], axis=1)], axis=0)
 
 
 @dataclass(frozen=True)
