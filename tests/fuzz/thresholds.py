@@ -66,6 +66,7 @@ _LOWERED = {
         "_TILE_BYTES": 64,
         "_FEWEST_TRIPS": 1,
         "_SMALLEST_PROBLEM": 0,
+        "_FEWEST_ELEMENTS": 1,
         "_SHARED_WEIGHTS": 64,
         "_THREADED_PRODUCTS": 1,
         "_FEWEST_ROWS": 1,

@@ -14,6 +14,7 @@ from typing import Any
 
 from anabranch.analysis.cost import VECTOR, elements, estimated_bytes, instructions, operations
 from anabranch.analysis.dependence import AxisDependence, Split
+from anabranch.analysis.loops import stacked
 from anabranch.analysis.queries import shape_of
 from anabranch.ir import regions
 from anabranch.ir.graph import Node, Region, Value
@@ -27,6 +28,7 @@ from anabranch.tracing.staging import stage_loop, stage_map
 
 _CACHE_BYTES = 1 << 18  # a loop that touches less than this gains nothing
 _TILE_BYTES = 1 << 15
+_LARGER_CACHE, _FEWEST_ELEMENTS = 16, 128  # times a tile's bytes; of the state in a tile
 _FEWEST_TRIPS = 4
 _SMALLEST_PROBLEM = 32  # in bytes; smaller ones are best left to fill vectors together
 _SHARED_WEIGHTS = 1024  # elements; more would be read again for each small tile
@@ -83,27 +85,40 @@ def _plan(region: Region, position: int, threads: int) -> Tiling | None:
     ):
         return None
     products = [node for node in loop.regions[0].walk() if node.primitive is reductions.matmul]
-    if sum(map(known_bytes, loop.reads())) < _CACHE_BYTES and not (products and threads > 1):
+    tapes = [rows for _, rows in stacked(loop)]
+    in_all = sum(map(known_bytes, (*loop.reads(), *tapes)))
+    if in_all < _CACHE_BYTES and not (products and threads > 1):
         return None
     ties, size = AxisDependence(loop), shape_of(state)[0]
     split = ties.split({state: 0})
     if split is None:
         return None
     weights = [v for node in products for v in node.inputs if v not in split.axes]
+    crosswise = {output for output in loop.outputs if split.axes.get(output)}
     if any(elements(value) >= _SHARED_WEIGHTS for value in weights):
-        tile = _tile_for_threads(products, trips, size, threads)
-    elif split.partial or any(split.axes.get(output) for output in loop.outputs):
-        return None  # putting the results together would cost what the cache saves
+        tile, crosswise = _tile_for_threads(products, trips, size, threads), set()
+    elif split.partial or not crosswise.issubset(tapes):
+        return None
     else:
-        touched = (*loop.outputs, *loop.regions[0].captures)
-        tile = _tile_for_cache(sum(known_bytes(v) for v in touched if v in split.axes), size)
+        tile = _tile_for_cache(_touched_bytes(loop, split, state), size)
         if _repeats_work(loop, split, tile / size):
             return None
     if tile == size:
         return None
     plan = Tiling(size, tile, split, [loop], loop)
-    _extend(plan, region, position, ties.values - split.axes.keys(), may_sum=bool(weights))
-    return plan
+    whole = ties.values - split.axes.keys()
+    _extend(plan, region, position, whole, may_sum=bool(weights or crosswise))
+    # Putting a tape together would cost what the cache saves, so its backward loop must follow.
+    return plan if crosswise.isdisjoint(plan.exported) else None
+
+
+def _touched_bytes(loop: Node, split: Split, state: Value) -> int:
+    """A tape may fill a larger cache, and never makes a tile too small for a few vectors."""
+    rows = [rows for _, rows in stacked(loop) if rows in split.axes]
+    others = (v for v in (*loop.outputs, *loop.regions[0].captures) if v not in rows)
+    touched = sum(known_bytes(value) for value in others if value in split.axes)
+    most = _TILE_BYTES * elements(state) // _FEWEST_ELEMENTS
+    return max(touched, min(most, sum(map(known_bytes, rows)) // _LARGER_CACHE))
 
 
 def _repeats_work(loop: Node, split: Split, share: float) -> bool:
@@ -248,10 +263,10 @@ class Tiler(Replay):
             zeros = [apply(layout.broadcast, scalar(0, t.dtype), *t.shape) for t in types]
             return run_tile(group) if each == 1 else stage_loop(each, zeros, add_tile)
 
-        stacked = list(map(unwrap, stage_map(groups, [], run_group)))
-        for at in range(len(summed), len(stacked)) if each > 1 else ():
-            stacked[at] = apply(layout.reshape, stacked[at], tiles, *shape_of(stacked[at])[2:])
-        for value, rows in zip([*summed, *others], stacked, strict=True):
+        stacks = list(map(unwrap, stage_map(groups, [], run_group)))
+        for at in range(len(summed), len(stacks)) if each > 1 else ():
+            stacks[at] = apply(layout.reshape, stacks[at], tiles, *shape_of(stacks[at])[2:])
+        for value, rows in zip([*summed, *others], stacks, strict=True):
             axis, shape = plan.split.axes.get(value), shape_of(value)
             if value in plan.split.partial:
                 self.values[value] = apply(reductions.reduce, rows, axes=(0,), kind="sum")
