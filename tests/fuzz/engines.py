@@ -6,12 +6,14 @@ import os
 import sys
 import time
 import traceback
+from functools import partial
 from pathlib import Path
 
 sys.path.insert(0, str(Path(__file__).parents[1]))
 os.environ.update(ANABRANCH_CACHE_DIR="", ANABRANCH_VERIFY="1", OPENBLAS_NUM_THREADS="1")
 
 from fuzz.comparing import mismatch, shrink
+from fuzz.nests import Nest, disagreement
 from fuzz.programs import Generator
 from fuzz.workers import reports
 
@@ -30,8 +32,8 @@ def judge(seed):
     return fault.what, f"{cause}{setting}:\n{generator.source()}"
 
 
-def lost(seed):
-    return "a crash or a hang", Generator(seed).source()
+def lost(kind, seed):
+    return "a crash or a hang", kind(seed).source()
 
 
 def main():
@@ -41,7 +43,11 @@ def main():
     parser.add_argument("--seconds", type=float, default=math.inf, help="when to stop")
     parser.add_argument("--jobs", type=int, default=1, help="how many processes")
     parser.add_argument("--keep-going", action="store_true", help="go on past a failure")
+    parser.add_argument(
+        "--nests", action="store_true", help="check gradients of loop nests instead"
+    )
     options = parser.parse_args()
+    check, kind = (disagreement, Nest) if options.nests else (judge, Generator)
     end, passed, failures = time.monotonic() + options.seconds, 0, {}
 
     def seeds():
@@ -51,7 +57,8 @@ def main():
             yield seed
 
     try:
-        for seed, report in reports(judge, seeds(), options.jobs, _HANG_SECONDS, lost):
+        found = reports(check, seeds(), options.jobs, _HANG_SECONDS, partial(lost, kind))
+        for seed, report in found:
             if report:
                 failures[seed] = report[0]
                 print(f"\nseed {seed} fails: {report[0]}\n{report[1]}", flush=True)

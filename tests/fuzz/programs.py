@@ -23,6 +23,13 @@ from fuzz.syntax import FLOATS, INTEGERS, Block, Kind, Statement, literal, rando
 SIZES = [0, 1, 1, 2, 2, 3, 3, 4, 5, 8, 9, 17, 40]
 
 
+def defined(source, file, namespace, shows_source=True):
+    if shows_source:
+        linecache.cache[file] = len(source), None, source.splitlines(keepends=True), file
+    exec(compile(source, file, "exec"), namespace)
+    return namespace
+
+
 class Generator(Idioms):
     """`block` is the program, `inputs` its arguments and `outputs` the kinds of its results.
 
@@ -56,12 +63,8 @@ class Generator(Idioms):
 
     def program(self, whole=lambda compute: compute()):
         namespace = {"ab": ab, "windows": windows, "whole": whole, **HELPERS, **self.tables}
-        source, name = self.source(), f"<program {self.seed}>"
         # Odd seeds have their source at hand, and are interpreted. Python runs the others.
-        if self.seed % 2:
-            linecache.cache[name] = len(source), None, source.splitlines(keepends=True), name
-        exec(compile(source, name, "exec"), namespace)
-        return namespace["program"]
+        return defined(self.source(), f"<program {self.seed}>", namespace, self.seed % 2)["program"]
 
     def specs(self):
         return [

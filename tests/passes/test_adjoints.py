@@ -5,6 +5,7 @@ import pytest
 
 import anabranch as ab
 from anabranch.analysis.loops import stacked
+from anabranch.arrays.linalg import direct
 from anabranch.backends.reference import interpret
 from anabranch.passes.batching.parallelising import vectorise_loops
 from anabranch.passes.batching.tiling import tile_loops
@@ -12,7 +13,9 @@ from anabranch.passes.loops.adjoints import interchange_adjoints
 from anabranch.passes.loops.boundaries import peel_boundaries
 from anabranch.passes.optimise.zero_cotangents import skip_zero_cotangents
 from anabranch.passes.pipeline import optimise, simplify
+from fuzz.nests import disagreement
 from helpers.derivatives import check_derivatives
+from helpers.effort import EFFORT
 from helpers.passes import names, traced
 
 rng = np.random.default_rng(0)
@@ -230,3 +233,104 @@ def test_a_triangle_of_products_is_one_product_and_spreads_no_nan():
     assert any(node.outputs[0].type.count == b.size for node in products)
     a[20, 3] = np.nan
     np.testing.assert_allclose(gradient(a, b)[1:], np.cumsum(a, axis=0)[:-1], atol=1e-12)
+
+
+def eliminate(a):
+    for k in range(len(a)):
+        for i in range(k + 1, len(a)):
+            a[i, k] /= 20 + a[k, k]
+            for j in range(k + 1, len(a)):
+                a[i, j] -= a[i, k] * a[k, j]
+    return a
+
+
+def test_a_pivot_row_is_read_from_the_finished_matrix():
+    a = rng.standard_normal((9, 9))
+    program = simplify(traced(ab.grad(lambda a: eliminate(a).sum()), a))
+    innermost = [n for n in program.walk() if n.regions and "loop" not in names(n.regions[0])]
+    assert not any("list_set" in names(loop.regions[0]) for loop in innermost)
+    check_derivatives(on_copies(eliminate), [a], "native", order=1, oracle=on_copies(eliminate))
+
+
+def test_the_gradients_of_random_nests(engine):
+    first = 100 * (engine == "native")
+    for seed in range(first, first + 4 * EFFORT):
+        assert disagreement(seed, engine) is None
+
+
+def triangular_product(a, b):
+    for i in range(len(b)):
+        for j in range(b.shape[1]):
+            b[i, j] += np.dot(a[i + 1 :, i], b[i + 1 :, j])
+    return b
+
+
+def test_additions_into_columns_are_made_all_at_once():
+    arguments = rng.standard_normal((40, 40)), rng.standard_normal((40, 23))
+    gradient = ab.grad(lambda *x: np.sum(triangular_product(*x) ** 2), (0, 1))
+    program = vectorise_loops(simplify(traced(gradient, *arguments)))
+    backward = [node for node in program.nodes if node.attrs.get("adjoint")][-1]
+    added = [node.inputs[1] for node in backward.regions[0].walk() if node.primitive.update]
+    assert any(part.type.shape[1] == 23 for part in added)
+    f = on_copies(triangular_product)
+    check_derivatives(f, arguments, "native", order=1, oracle=f)
+
+
+@pytest.mark.parametrize("gram", [lambda x: x @ x.mT, lambda x: x.mT @ x])
+def test_a_matrix_times_its_transpose_has_one_product_in_its_adjoint(gram):
+    x = rng.standard_normal((2, 5, 7))
+    program = simplify(traced(ab.grad(lambda x: np.sum(np.sin(gram(x)))), x))
+    assert names(program).count("matmul") == 2
+    check_derivatives(gram, [x], "reference", oracle=gram)
+
+
+def test_a_tiny_product_spreads_no_infinity_from_a_column_that_is_not_read(engine):
+    a, b = rng.standard_normal((2, 3, 3))
+    b[1, 2] = np.inf
+    gradient = ab.grad(ab.function(lambda a, b: (a @ b)[:, :2].sum(), engine=engine))
+    np.testing.assert_allclose(gradient(a, b), np.ones((3, 2)) @ b[:, :2].T)
+
+
+def under_masks(x, scale):
+    z = x * (1 + 0.5j)
+    for _ in range(3):
+        inside = np.abs(z) < 1
+        z[inside] = z[inside] ** 2 + scale
+    positive = x > 0
+    x[positive] = np.log(x[positive]) * scale
+    return x, z.real, z.imag, np.sqrt(x[x > 0.1]).mean()
+
+
+def test_a_derivative_works_under_a_mask_and_ignores_the_other_elements(engine):
+    arguments, f = (rng.standard_normal((6, 7)), np.array(-0.7)), on_copies(under_masks)
+    gradient = ab.grad(lambda *x: sum(map(np.sum, under_masks(*x))), (0, 1))
+    assert "gather" not in names(simplify(traced(gradient, *arguments)))
+    check_derivatives(f, arguments, engine, order=2 - (engine == "native"), oracle=f)
+
+
+def test_elements_outside_a_mask_are_not_blamed_for_a_nan():
+    f = ab.function(ab.grad(lambda x: np.log(x[x > 0]).sum()), check_nans=True)
+    np.testing.assert_array_equal(f(np.array([-1.0, 0.0, 4.0])), [0, 0, 0.25])
+
+
+def test_a_long_tape_is_written_and_read_a_tile_at_a_time():
+    def loss(x, rate):
+        for _ in range(100):
+            x = np.sin(rate * x)
+        return x.sum()
+
+    arguments = rng.random((64, 128)), np.array(1.1)
+    program = tile_loops(simplify(traced(ab.grad(loss, (0, 1)), *arguments)), threads=1)
+    assert [node.primitive.name for node in program.nodes if node.regions] == ["map"]
+    check_derivatives(loss, arguments, "native", order=1, oracle=loss)
+
+
+@pytest.mark.parametrize(("unit", "upper"), [(1, False), (1j, False), (1j, True)])
+def test_the_derivative_of_a_cholesky_factor_by_halves(unit, upper, monkeypatch):
+    def f(x):
+        z = x + unit * x.T**2
+        factor = np.linalg.cholesky(z @ z.conj().T + np.eye(7), upper=upper)
+        return factor.real, factor.imag
+
+    monkeypatch.setattr(direct, "_FEWEST_ROWS_TO_HALVE", 2)
+    check_derivatives(f, [rng.standard_normal((7, 7))], "reference", order=1, oracle=f)
