@@ -21,7 +21,7 @@ from anabranch.backends.llvm.lower.expressions import (
 )
 from anabranch.backends.llvm.lower.frame import Frame
 from anabranch.ir.graph import Node, Region, Value
-from anabranch.ir.primitive import Primitive, locate
+from anabranch.ir.primitive import MATH_COST, Primitive, locate
 from anabranch.support.errors import UnsupportedError
 
 Rule = Callable[..., Any]
@@ -98,7 +98,8 @@ def is_as_cheap_as_memory(expression: Expression) -> bool:
     whole = [a for a in expression.arrays() if all(s.coefficient for s in a.strides)]
     if _is_beyond_cache(expression):
         is_one_array = len({array.storage for array in whole}) <= 1
-        return is_one_array and distinct_cost(expression) <= _COST_OF_A_MISS
+        calls = any(isinstance(e, Apply) and e.cost >= MATH_COST for e in expression.walk())
+        return is_one_array and not calls and distinct_cost(expression) <= _COST_OF_A_MISS
     is_large = guessed_count(expression.shape) > 64
     is_cheap = len(whole) <= 1 and cost(expression) <= (4 if whole else 6)
     return is_large and is_cheap and not cuts(expression)
