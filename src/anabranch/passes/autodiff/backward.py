@@ -240,6 +240,8 @@ class _BackwardSweep:
         slots = [at for at, param in enumerate(params) if param in self.activity]
         undone = [at for at in slots if params[at] in self.plan.restored]
         rows = _rows_read(node, self.activity)
+        if self.indices:  # a stack would take another pass to add to the total of the loops around
+            rows = {value: read for value, read in rows.items() if value not in self.cotangents}
         captured = [value for value in self.activity.captures(node) if value not in rows]
         stacks, known = self.seeds(node.outputs, len(params)), self.imports([mirror])
         initial = [
