@@ -10,6 +10,7 @@ process for each case, with the compile cache off. The clock starts after
 
   first    from opening the file to the end of the first run that fetches something
   all      to the end of all the case's runs, whose shapes often differ
+  stall    the longest run after the first, the steady ones included
   steady   the best time of the run with the most input, once it is repeated
   memory   how far the process's peak has risen by then
 """
@@ -25,7 +26,7 @@ from pathlib import Path
 
 import numpy as np
 
-from harness.timing import best_time_within, in_new_process
+from harness.timing import best_time_within, in_new_process, timed
 
 CLOCKS = {"wall": time.perf_counter, "cpu": time.process_time}
 
@@ -135,7 +136,8 @@ def measure(system, folder, options):
     if options.steady and ends:
         fetching = (each for each in runs if each[0]["fetches"])
         largest = partial(run, *max(fetching, key=lambda each: sum(map(np.size, each[1].values()))))
-        largest()
+        stalls = [timed(largest, clock)[0] for _ in range(2)]
+        figures["stall"] = max(*stalls, *np.diff(ends))
         figures["steady"] = best_time_within(largest, options.steady, clock)
     return figures | {"memory": peak_megabytes() - before}
 
@@ -178,13 +180,14 @@ def run(options):
         in_new_process(build, options.folders[0])
     cases = sorted(path.parent for root in options.folders for path in root.rglob("case.json"))
     in_time = dict.fromkeys(set(options.systems) - {"tensorflow", "onnxruntime"}, 0)
-    print(f"{'':36}{'':11}{'first s':>8}{'all s':>8}{'steady ms':>11}{'memory MB':>11}")
+    print(f"{'':36}{'':11}{'first s':>8}{'all s':>8}{'stall s':>8}{'steady ms':>11}{'memory MB':>11}")
     for folder in cases:
         found = {
             system: in_new_process(measure, system, folder, options) for system in options.systems
         }
         for system, x in found.items():
-            cells = f"{x['first']:8.2f}{x['all']:8.2f}{x.get('steady', np.nan) * 1e3:11.3f}"
+            cells = "".join(f"{x.get(name, np.nan):8.2f}" for name in ("first", "all", "stall"))
+            cells += f"{x.get('steady', np.nan) * 1e3:11.3f}"
             print(f"{folder.name:36}{system:11}{cells}{x['memory']:11.0f}", flush=True)
         for system in in_time if "tensorflow" in found else ():
             in_time[system] += not found[system]["first"] > max(
