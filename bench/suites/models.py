@@ -180,7 +180,9 @@ def run(options):
         in_new_process(build, options.folders[0])
     cases = sorted(path.parent for root in options.folders for path in root.rglob("case.json"))
     in_time = dict.fromkeys(set(options.systems) - {"tensorflow", "onnxruntime"}, 0)
-    print(f"{'':36}{'':11}{'first s':>8}{'all s':>8}{'stall s':>8}{'steady ms':>11}{'memory MB':>11}")
+    print(
+        f"{'':36}{'':11}{'first s':>8}{'all s':>8}{'stall s':>8}{'steady ms':>11}{'memory MB':>11}"
+    )
     for folder in cases:
         found = {
             system: in_new_process(measure, system, folder, options) for system in options.systems

@@ -12,10 +12,12 @@ import pytest
 
 import anabranch as ab
 from anabranch import dataflow as df
+from anabranch.backends.llvm.runtime import entry
 from anabranch.dataflow.compiling import Compiler
 from anabranch.dataflow.running import run_initializer
 from anabranch.dataflow.state import State
 from dataflow.replaying import RECORDED, graph_path
+from fuzz import memory
 
 
 @pytest.fixture
@@ -332,3 +334,14 @@ def test_shapes_in_a_graph_are_those_of_the_run(graph, engine):
     assert (zeros.shape, shape.tolist(), length) == ((2, 3), [4, 1], 3)
     with pytest.raises(ab.ExecutionError, match="nonzero gives 2 results here"):
         session.run(ab.nonzero(anything), feeds)
+
+
+def test_a_large_heap_is_kept_from_run_to_run_until_the_session_ends():
+    with df.Graph() as graph:
+        x = df.placeholder(np.float32, (None,))
+        total = ab.max(ab.cumulative_sum(x[:, None] * np.ones(1000, np.float32), axis=0))
+    with df.Session(graph, "native") as session:
+        assert session.run(total, {x: np.ones(20_000)}) == 20_000
+        assert memory.heap_bytes() > 80e6
+    gc.collect()
+    assert not entry._spare_contexts.value

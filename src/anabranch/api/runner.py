@@ -23,7 +23,7 @@ Array = np.ndarray[Any, Any]
 class Runner:
     """It simplifies and compiles on first use.
 
-    `in_place` maps a parameter to the result that a run leaves in that argument.
+    `in_place` and `is_served` are as for an `Executable`.
     """
 
     def __init__(
@@ -32,10 +32,11 @@ class Runner:
         engine: str,
         fastmath: bool = False,
         in_place: Mapping[int, int] | None = None,
+        is_served: bool = False,
     ) -> None:
         self.program, self.engine, self.fastmath = program, engine, fastmath
         self.is_distributed = is_distributed(program.region)
-        self._in_place = dict(in_place or {})
+        self._in_place, self._is_served = dict(in_place or {}), is_served
         self._lock = new_lock()
         self._simplified: Region | None = None
         self._executable: Any = None
@@ -64,6 +65,7 @@ class Runner:
                         fastmath=self.fastmath,
                         in_place=self._in_place,
                         light=light,
+                        is_served=self._is_served,
                     )
             return self._executable
 

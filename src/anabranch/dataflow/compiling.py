@@ -234,7 +234,8 @@ class Compiler:
         ]
         with unrecorded(), rare_collections():
             program = trace_program(graph, types + [INDEX] * self._has_pool)
-        return _Program(Tiers(Runner(program, self._backend), host), host, written, compiled_in)
+        runner = Runner(program, self._backend, is_served=True)
+        return _Program(Tiers(runner, host), host, written, compiled_in)
 
 
 def _common(first: Any, second: Any) -> Shape:

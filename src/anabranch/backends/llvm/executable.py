@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import ctypes
+import weakref
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from functools import partial
@@ -13,7 +15,12 @@ from anabranch.backends.llvm import runtime
 from anabranch.backends.llvm.options import Options
 from anabranch.backends.llvm.program_cache import Lowered, cached
 from anabranch.backends.llvm.runtime import host_arrays
-from anabranch.backends.llvm.runtime.entry import PARAMETER_WORDS, RESULT_SIZES
+from anabranch.backends.llvm.runtime.entry import (
+    KEPT_HEAP_BYTES,
+    PARAMETER_WORDS,
+    RESULT_SIZES,
+    free_heap_over,
+)
 from anabranch.backends.llvm.runtime.plans import Plan, Step
 from anabranch.backends.llvm.targets import jit
 from anabranch.backends.llvm.targets.target import Target, host
@@ -28,6 +35,7 @@ _BRIEF_WORK = 2000
 _CHARACTERS_A_SECOND = 500_000  # of LLVM text, when it is optimised
 _SHORT_TEXT = 20_000
 _HEAVY_WEIGHT_BYTES = 8 << 20
+_SERVED_HEAP_BYTES = 1 << 30
 
 
 class Executable:
@@ -41,6 +49,7 @@ class Executable:
         in_place: Mapping[int, int] | None = None,
         profiled: bool = False,
         light: bool = False,
+        is_served: bool = False,
     ) -> None:
         """`program` is simplified, or else `simplified()` gives that, if it is not in the cache.
 
@@ -48,6 +57,7 @@ class Executable:
         parameter to the result that the call leaves in that argument, and does not return.
         One that is `profiled` runs on one thread, and `marks` says what its marks stand for.
         One that is `light` may be left unoptimised until `optimise` is called.
+        One that `is_served` will run again and again, so it keeps a larger heap while it lives.
         """
         target = self._target = replace(host(), threads=1) if profiled else host()
         self._in_place = dict(in_place or {})
@@ -67,7 +77,12 @@ class Executable:
         self._keeps_gil = unit.keeps_gil and not may_wait
         self._constants = [_aligned(constant) for constant in unit.constants]
         self._constant_table = np.array([c.ctypes.data for c in self._constants], np.uint64)
+        self._kept_bytes = _SERVED_HEAP_BYTES if is_served else KEPT_HEAP_BYTES
         self._load(_light_effort(unit) if light else jit.Effort.FULL)
+        if is_served:
+            address = jit.symbol_address(free_heap_over.name, light=True)
+            free = ctypes.CFUNCTYPE(None, ctypes.c_int64)(address)
+            weakref.finalize(self, free, KEPT_HEAP_BYTES).atexit = False
 
     @property
     def seconds_to_optimise(self) -> float:
@@ -118,6 +133,7 @@ class Executable:
             self._keeps_gil,
             self._target.threads,
             bool(self._in_place),
+            self._kept_bytes,
         ]
         for at, (type_, is_weak) in enumerate(zip(self._parameters, weak, strict=True)):
             words += _port(type_, -1 if is_weak is None else is_weak, at in self._in_place)

@@ -34,7 +34,7 @@ PARAMETER_WORDS = 3
 RESULT_OWNER, RESULT_DATA, RESULT_SIZES = Field(0, PTR), Field(1, PTR), Field(2)
 
 _HANDED_OVER_BYTES = 1 << 15  # a smaller result is copied, and its block is used again
-_KEPT_HEAP_BYTES = 1 << 26  # a larger heap is not kept for the next call
+KEPT_HEAP_BYTES = 1 << 26  # unless a program asks for more
 _spare_contexts = ctypes.c_void_p()
 ctypes.pythonapi.Py_IncRef(ctypes.py_object(_spare_contexts))  # results may outlive this module
 jit.provide_symbol("anabranch_spare", lambda: ctypes.addressof(_spare_contexts))
@@ -124,7 +124,7 @@ def free_capsule(f: Function, capsule: Val) -> None:
     block = call_c(f, "PyCapsule_GetPointer", PTR, capsule, f.const(PTR, 0))
     context, is_kept = _swap_spare(f.const(PTR, 0)), f.variable(BOOL, False)
     with f.if_(context != 0):
-        with f.if_(Context.HEAP_BYTES.get(context) + Block.CAPACITY.get(block) <= _KEPT_HEAP_BYTES):
+        with f.if_(Context.HEAP_BYTES.get(context) + Block.CAPACITY.get(block) <= KEPT_HEAP_BYTES):
             heap.adopt(context, block)
             heap.release(context, block)
             is_kept.set(True)
@@ -133,6 +133,16 @@ def free_capsule(f: Function, capsule: Val) -> None:
             heap.close_contexts(other)
     with f.if_(~is_kept.get()):
         heap.free(Block.ALLOCATION.get(block))
+
+
+@routine(None, I64)
+def free_heap_over(f: Function, size: Val) -> None:
+    """Frees the kept heap, if it is larger than this."""
+    context = f.variable(PTR, _swap_spare(f.const(PTR, 0)))
+    with f.if_(context.get() != 0), f.if_(Context.HEAP_BYTES.get(context.get()) <= size):
+        context.set(_swap_spare(context.get()))
+    with f.if_(context.get() != 0):
+        heap.close_contexts(context.get())
 
 
 def _swap_spare(context: Val) -> Val:
@@ -242,7 +252,8 @@ def run_program(f: Function, callee: Val, values: Val, places: Val, frame: Val, 
     with f.else_():
         first_words = f.offset(frame, parameters * PARAMETER_WORDS, I64)
         is_done.set(make_results(context, port.get(), first_words, out))
-    with f.if_(is_done.get() & (Context.HEAP_BYTES.get(context) <= _KEPT_HEAP_BYTES)):
+    is_small = Context.HEAP_BYTES.get(context) <= Descriptor.KEPT_HEAP_BYTES.get(callee)
+    with f.if_(is_done.get() & is_small):
         opened.set(_swap_spare(context))
     with f.if_(opened.get() != 0, likely=False):
         heap.close_contexts(opened.get())

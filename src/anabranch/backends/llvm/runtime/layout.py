@@ -91,7 +91,8 @@ class Descriptor:
     KEEPS_GIL = Field(6)  # for a program so brief that releasing it would cost more
     THREADS = Field(7)
     WRITES_ARGUMENTS = Field(8)
-    WORDS = 9
+    KEPT_HEAP_BYTES = Field(9)  # a larger heap is not kept for the next call
+    WORDS = 10
 
 
 class Port:
