@@ -5,8 +5,6 @@ from functools import partial
 from typing import Any, Literal
 
 from anabranch import arrays as xp
-from anabranch.api.function import Function
-from anabranch.api.gradients import vjp
 from anabranch.arrays.arguments import ensure_sizes
 from anabranch.arrays.signs import checked_size
 from anabranch.importers.tensorflow.ops import convolution, images, quantization
@@ -21,6 +19,10 @@ _CROPS = "grads: float32, {}boxes: float32, box_ind: int32{} -> output: {}"
 
 def _pull(function: Callable[..., Tensor], dy: Tensor, *inputs: Tensor) -> tuple[Tensor, ...]:
     """Outside a trace the graph is being interpreted, so this is too."""
+    # Imported here, as other ops do without the front end for Python.
+    from anabranch.api.function import Function
+    from anabranch.api.gradients import vjp
+
     expect(is_float(dy.dtype), f"a gradient must be a float, not {dy.dtype}")
     result, pullback = vjp(Function(lambda *xs: function(*xs), engine="reference"), *inputs)
     dy = ensure_sizes(dy, sizes(to_tensor(result)), "the gradient")
