@@ -153,6 +153,7 @@ for encoding in "UTF-16-BE", "UTF-16-LE", "UTF-32-LE":
     case(S.unicode_decode, [lines[4].encode(encoding)], input_encoding=encoding)
 for encoding in "ISO-8859-1", "latin1", "US-ASCII":
     case(S.unicode_decode, broken[:2], input_encoding=encoding)
+case(S.unicode_script, i32([[*map(ord, "a1\u03a3\u65e5\u0e01\u0301\ue000\U0001e900"), -1]]))
 
 # Formats
 case(S.to_number, ["1.5", " -2e3 ", "inf", "-NaN", "+.5", "1e99", "0x10"])

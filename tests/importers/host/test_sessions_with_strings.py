@@ -1,5 +1,6 @@
 """What a session does with strings and tables, beyond the answers of single ops."""
 
+import zlib
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
@@ -155,6 +156,10 @@ def test_a_fed_string_is_printed(load, capsys):
         node("y", "ReduceJoin", "many", "axis"),
         node("y", "AsString", "axis", T=I32, width=10**9),
         node("y", "StaticRegexReplace", "x", pattern="", rewrite="long" * 1000),
+        node("y", "DecodeCompressed", "packed", compression_type="ZLIB"),
+        node("y", "SerializeTensor", "many", T=STRING),
+        node("y", "DecodeWav", "sound", desired_samples=10**9),
+        node("y", "SetSize", "none", "empty", "vast", T=I32),
     ],
     ids=lambda vast: vast.op,
 )
@@ -165,6 +170,12 @@ def test_strings_past_the_limit_are_refused(load, monkeypatch, vast):
         const("count", [2000], I32),
         node("many", "Fill", "count", "x", T=STRING),
         const("axis", 0, I32),
+        const("packed", zlib.compress(bytes(2 * 10**6)), STRING),
+        const("one", [[0.5]]),
+        node("sound", "EncodeWav", "one", "count"),
+        const("none", np.zeros((0, 2)), np.dtype("int64")),
+        const("empty", [], I32),
+        const("vast", [10**12, 1], np.dtype("int64")),
         vast,
     )
     with pytest.raises(ab.UnsupportedError, match="ANABRANCH_MAX_STRING_BYTES"):

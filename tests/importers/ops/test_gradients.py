@@ -10,25 +10,12 @@ from importers.ops.test_ops import ANSWERS, FAMILIES, apply, as_importer
 
 # TensorFlow's gradient of these is not the derivative by each input, so differences are the oracle.
 BY_DIFFERENCES = (
-    "BlockLSTMV2",  # it takes the gates in the order of BlockLSTM
     "FusedBatchNormGrad",  # it takes the saved mean and variance to be those of x
     "FusedBatchNormGradV3",
-    "ImageProjectiveTransformV2",  # it warps the gradient back, where it should scatter it
-    "MatrixDiagPartV2",  # it aligns the diagonals as V3 does
-    "MatrixSetDiagV2",
     "TensorScatterUpdate",  # it credits an update that a later one replaces
 )
-REFUSED = (("Igamma", 0), ("Igammac", 0))  # inputs by which there is no derivative in closed form
-
-
-def has_no_derivative(case, at):
-    """Where a result jumps, and TensorFlow's value there is no convention that we follow."""
-    x = array_of(case.inputs[at])
-    if case.op == "RGBToHSV":
-        return (np.diff(np.sort(x)) == 0).any()
-    if case.op == "CropAndResize":
-        return at == 1 and (case.attrs.get("method") == "nearest" or (x == 1).any())
-    return case.op in ("MaxPoolGrad", "MaxPoolGradV2", "MaxPool3DGrad")  # with a made-up maximum
+REFUSED = ("BlockLSTMV2", "MatrixDiagV2", "MatrixDiagPartV2", "MatrixSetDiagV2")
+MADE_UP = ("MaxPoolGrad", "MaxPoolGradV2", "MaxPool3DGrad")  # their maxima are not the input's
 
 
 def weighted_sum(case):
@@ -52,12 +39,16 @@ def test_gradients_are_tensorflows_wherever_those_are_finite(family, engine):
     cases = [case for case in FAMILIES[family] if ANSWERS[case.key]["gradients"]]
     for case in cases if THOROUGH or engine == "reference" else cases[3::16]:
         recorded, total = ANSWERS[case.key]["gradients"], weighted_sum(case)
-        varied = {at: array_of(case.inputs[at]) for at in recorded if (case.op, at) not in REFUSED}
+        varied = {at: array_of(case.inputs[at]) for at in recorded}
+        if case.op in REFUSED:
+            with pytest.raises(ab.UnsupportedError, match="is not its derivative"):
+                ab.grad(ab.function(total, engine=engine))(varied)
+            continue
         for at, found in ab.grad(ab.function(total, engine=engine))(varied).items():
             expected, tolerance = recorded[at], 2e-4
             if case.op in BY_DIFFERENCES:
                 expected, tolerance = differences(total, at, varied[at]), 1e-2
-            if not has_no_derivative(case, at):
+            if case.op not in MADE_UP:
                 finite = np.isfinite(expected)
                 pair = np.asarray(found)[finite], expected[finite]
                 np.testing.assert_allclose(*pair, tolerance, tolerance, err_msg=f"{case}, {at}")

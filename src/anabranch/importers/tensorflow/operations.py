@@ -51,7 +51,7 @@ _CARRIED = _STORABLE | {RESOURCE}
 # What these give depends on the layout, the range or the rounding of a half float,
 # so they are told the type.
 _SEE_HALVES = re.compile(
-    r"Bitcast|FloorDiv|TruncateDiv|.*Segment(Max|Min)|.*(Uniform|dNormal|mNormal)"
+    r"Bitcast|FloorDiv|TruncateDiv|.*Segment(Max|Min)|.*(Uniform|dNormal|mNormal|Poisson)"
 )
 _TAKE_COMPLEX = [
     family.__name__

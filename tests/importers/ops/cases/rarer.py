@@ -39,6 +39,18 @@ case("ApproxTopK", Setting(x), k=2, xla=True)
 case("ApproxTopK", Setting(x), k=2, is_max_k=False, reduction_dimension=0, xla=True)
 case("StatelessShuffle", x, np.uint64([7]), np.uint64([1, 2]), 1)
 
+shapes, rates = f32([0.3, 1, 1.1, 40]), f32([0, 0.7, 9.5, 10, 300])
+case("RandomGamma", [3], shapes, seed=1, seed2=2)
+case("StatelessRandomGammaV2", [30, 4], i32([1, 2]), shapes)
+case("StatelessRandomGammaV3", [4], np.uint64([7]), np.uint64([1, 2]), 1, shapes)
+case("RandomPoissonV2", [2], rates, seed=1, seed2=2)
+case("StatelessRandomPoisson", [20, 5], i32([1, 2]), rates, dtype="int32")
+failing("StatelessRandomPoisson", [4], i32([1, 2]), rates, dtype="int32")
+case("IgammaGradA RandomGammaGrad", f32([0.1, 1, 3, 50, 2, 9]), f32([0.01, 2, 30, 47, 0, 0.1]))
+case("IsotonicRegression", f32([[5, 1, 3, 3, 4, 0, 0], [1, 2, 3, 9, 2, 1, 1.5]]))
+
+case("MatrixSquareRoot", data(2, 3, 3) + 4 * np.eye(3, dtype="f"))
+case("MatrixSquareRoot", np.eye(2, dtype="f"))
 case("Lu", data(2, 4, 4))
 failing("Lu", np.zeros((2, 2), "f"))
 for rows in 2, 5:

@@ -39,7 +39,7 @@ case("Cast", z, DstT="float32")
 case("Cast", data(3), DstT="complex64")
 case("Pad", z, [[0, 1], [2, 0]])
 
-case("FFT IFFT FFT2D IFFT2D FFT3D IFFT3D", waves(2, 3, 4), static=True)
+case("FFT IFFT FFT2D IFFT2D FFT3D IFFT3D", waves(2, 3, 4))
 case("RFFT", data(2, 9), [7])
 case("RFFT2D", data(3, 4), [3, 4])
 case("RFFT3D", data(2, 3, 4), [2, 2, 4])

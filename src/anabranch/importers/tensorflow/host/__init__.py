@@ -6,10 +6,11 @@ from anabranch.importers.tensorflow.host import (
     hashing,
     media,
     patterns,
+    scripts,
     sets,
     tables,
     text,
     unicode,
 )
 
-FAMILIES = (text, patterns, unicode, formats, media, hashing, sets, examples, tables)
+FAMILIES = (text, patterns, unicode, scripts, formats, media, hashing, sets, examples, tables)

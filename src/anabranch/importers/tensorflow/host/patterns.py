@@ -14,7 +14,7 @@ _TRAILING_BYTES = re.compile(rb"[\x80-\xbf]{0,3}")
 
 
 @lru_cache(256)
-def _compiled(pattern: bytes) -> Any:
+def compiled(pattern: bytes) -> Any:
     import re2
 
     options = re2.Options()
@@ -26,7 +26,7 @@ def _compiled(pattern: bytes) -> Any:
 
 
 def _replace(x: Array, pattern: bytes, rewrite: bytes, everywhere: bool) -> Array:
-    regex, pieces = _compiled(pattern), _ESCAPE.split(rewrite)
+    regex, pieces = compiled(pattern), _ESCAPE.split(rewrite)
     escapes = pieces[1::2]
     expect(all(x.isdigit() or x == b"\\" for x in escapes), f"{rewrite!r} has a stray backslash")
     if any(x.isdigit() and int(x) > regex.groups for x in escapes):
@@ -69,7 +69,7 @@ def replace(x: Array, pattern: Array, rewrite: Array, *, replace_global: bool = 
 
 @host_op("RegexFullMatch", "input: string, pattern: string -> output: bool")
 def matches(x: Array, pattern: Array) -> Array:
-    regex = _compiled(single(pattern, "pattern"))
+    regex = compiled(single(pattern, "pattern"))
     return each(lambda text: regex.fullmatch(text) is not None, x)
 
 

@@ -3,6 +3,7 @@
 from anabranch import arrays as xp
 from anabranch.arrays.arguments import ensure_sizes
 from anabranch.importers.tensorflow.ops.common import expect, single
+from anabranch.importers.tensorflow.ops.derivatives import maximum, minimum
 from anabranch.importers.tensorflow.ops.registry import op
 from anabranch.tracing.shapes import sizes
 from anabranch.tracing.tensor import Tensor
@@ -15,8 +16,8 @@ def _channels(x: Tensor) -> tuple[Tensor, ...]:
 def _hue_and_range(x: Tensor) -> tuple[Tensor, Tensor, Tensor]:
     """The hue, from 0 to 1, the brightest channel, and how far the dimmest is below it."""
     red, green, blue = _channels(x)
-    value = xp.maximum(xp.maximum(red, green), blue)
-    spread = value - xp.minimum(xp.minimum(red, green), blue)
+    value = maximum(maximum(red, green), blue)
+    spread = value - minimum(minimum(blue, green), red)
     sixths = xp.where(green == value, (blue - red) + 2 * spread, (red - green) + 4 * spread)
     sixths = xp.where(red == value, green - blue, sixths)
     return sixths / xp.where(spread > 0, 6 * spread, 1) % 1, value, spread
@@ -34,8 +35,11 @@ def _saturation(value: Tensor, spread: Tensor) -> Tensor:
 
 @op("RGBToHSV", "images: T=float32 -> output: T")
 def to_hsv(x: Tensor) -> Tensor:
+    """The hue has no gradient at grey or black, nor the saturation by a channel that is off."""
     hue, value, spread = _hue_and_range(x)
-    return xp.stack([hue, _saturation(value, spread), value], axis=-1)
+    hue = xp.where((spread > 0) & (value > 0), hue, xp.stop_gradient(hue))
+    saturation = _saturation(*_hue_and_range(xp.where(x > 0, x, xp.stop_gradient(x)))[1:])
+    return xp.stack([hue, saturation, value], axis=-1)
 
 
 @op("HSVToRGB", "images: T=float32 -> output: T")

@@ -11,6 +11,7 @@ from anabranch.arrays.arguments import product
 from anabranch.arrays.creation import positions
 from anabranch.ir.types import is_float
 from anabranch.passes.autodiff.custom import CustomRule
+from anabranch.support.errors import UnsupportedError
 from anabranch.tracing.shapes import broadcast_to, reshape_to, sizes
 from anabranch.tracing.staging import stage_call
 from anabranch.tracing.tensor import Tensor, is_symbolic_tensor
@@ -28,16 +29,40 @@ def with_tangent(function: Function, tangent: Function) -> Function:
         result = call(*inputs)
         return [result], [broadcast_to(tangent(result, *inputs, *tangents), sizes(result))]
 
-    def call(*inputs: Tensor) -> Tensor:
-        if not any(is_symbolic_tensor(x) and is_float(x.dtype) for x in inputs):
-            return function(*inputs)
-        return stage_call(inputs, lambda xs: [function(*xs)], rule=CustomRule("an op", jvp=jvp))[0]
-
+    call = _with_rule(function, CustomRule("an op", jvp=jvp))
     return call
 
 
 def straight_through(function: Function) -> Function:
     return with_tangent(function, lambda result, x, dx: dx)
+
+
+def without_derivative(x: Tensor, name: str) -> Tensor:
+    """For an op whose gradient in TensorFlow is a mistake, so that no answer would be right."""
+
+    def refuse(*_: Tensor) -> Tensor:
+        raise UnsupportedError(f"TensorFlow's gradient of {name} is not its derivative")
+
+    return with_tangent(lambda x: x, refuse)(x)
+
+
+def with_gradient(function: Function, gradient: Function) -> Function:
+    """`function`, whose first input alone gets a cotangent: `gradient(dy, *inputs)`."""
+
+    def pull(inputs: list[Any], cotangents: list[Any], _: Any) -> list[Any]:
+        return [gradient(cotangents[0], *inputs), *[None] * (len(inputs) - 1)]
+
+    rule = CustomRule("an op", forward=lambda xs: ([function(*xs)], list(xs), pull))
+    return _with_rule(function, rule)
+
+
+def _with_rule(function: Function, rule: CustomRule) -> Function:
+    def call(*inputs: Tensor) -> Tensor:
+        if not any(is_symbolic_tensor(x) and is_float(x.dtype) for x in inputs):
+            return function(*inputs)
+        return stage_call(inputs, lambda xs: [function(*xs)], rule=rule)[0]
+
+    return call
 
 
 # At a tie, the first operand gets the whole gradient.

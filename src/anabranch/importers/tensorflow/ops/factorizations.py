@@ -63,6 +63,33 @@ def eigh(x: Tensor, *, compute_v: bool = True) -> tuple[Tensor, Tensor]:
     return xp.astype(xp.linalg.eigvalsh(symmetric), x.dtype), xp.zeros((0,), dtype=x.dtype)
 
 
+@op("MatrixSquareRoot", "input: T -> output: T")
+def square_root(x: Tensor) -> Tensor:
+    """By eigenvalues, in double precision. A real matrix with a negative one gives NaN."""
+
+    def decomposed(x: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+        values, vectors = xp.linalg.eig(xp.astype(matrices(x), xp.complex128))
+        return xp.sqrt(values)[..., None, :], vectors, xp.linalg.inv(vectors)
+
+    def narrowed(z: Tensor) -> Tensor:
+        return xp.astype(z if is_complex(x.dtype) else xp.real(z), x.dtype)
+
+    def root(x: Tensor) -> Tensor:
+        roots, vectors, inverse = decomposed(x)
+        found, scale = (vectors * roots) @ inverse, xp.linalg.matrix_norm(x, keepdims=True)
+        is_off = xp.linalg.matrix_norm(found @ found - x, keepdims=True) > 1e-9 * scale
+        is_sound = ~xp.any(is_off) & (xp.all(xp.isfinite(found)) | ~xp.all(xp.isfinite(x)))
+        found = ensure(is_sound, found, "the root of a defective matrix is not implemented")
+        lost = xp.linalg.matrix_norm(found - narrowed(found), keepdims=True)
+        return xp.where(lost > 1e-6 * xp.sqrt(scale), xp.nan, narrowed(found))
+
+    def tangent(_: Tensor, x: Tensor, dx: Tensor) -> Tensor:
+        roots, vectors, inverse = decomposed(x)
+        return narrowed(vectors @ (inverse @ dx @ vectors / (roots + roots.mT)) @ inverse)
+
+    return with_tangent(root, tangent)(x)
+
+
 @op("MatrixInverse", "input: T -> output: T")
 def inverse(x: Tensor, *, adjoint: bool = False) -> Tensor:
     return _ensure_invertible(xp.linalg.inv(adjoint_if(x, adjoint)), x)

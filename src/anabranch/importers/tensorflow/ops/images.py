@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable, Sequence
-from functools import reduce
+from functools import partial, reduce
 from typing import Any, Literal
 
 from anabranch import arrays as xp
@@ -21,6 +21,7 @@ from anabranch.importers.tensorflow.ops.common import (
     take,
     vector,
 )
+from anabranch.importers.tensorflow.ops.derivatives import with_tangent
 from anabranch.importers.tensorflow.ops.registry import op
 from anabranch.ir.types import is_float
 from anabranch.tracing.shapes import sizes
@@ -228,12 +229,45 @@ def scale_and_translate(
     return _resize(xp.astype(x, xp.float32), size, resample, False, False)
 
 
-def _crop_coordinates(start: Tensor, stop: Tensor, length: Size, count: Size, axis: int) -> Tensor:
-    last = _float(length - 1)
+def _crop_coordinates(
+    start: Tensor, stop: Tensor, length: Size, count: Size, axis: int
+) -> list[Tensor]:
+    """For the result and for its gradient, which TensorFlow rounds in two ways."""
+    last, gaps = _float(length - 1), xp.maximum(_float(count - 1), 1)
     start, stop = start[:, None, None], stop[:, None, None]
-    step = (stop - start) * last / xp.maximum(_float(count - 1), 1)
-    spread = rounded(start * last) + rounded(_float(positions(count, 2 - axis)) * step)
-    return xp.where(count > 1, spread, 0.5 * (start + stop) * last)
+    places = _float(positions(count, 2 - axis))
+    steps = (stop - start) * last / gaps, (stop - start) * (last / gaps)
+    spreads = (rounded(start * last) + rounded(places * step) for step in steps)
+    return [xp.where(count > 1, spread, 0.5 * (start + stop) * last) for spread in spreads]
+
+
+def _pixels(images: Tensor, owners: Tensor, row: Tensor, column: Tensor) -> Tensor:
+    _, height, width, _ = sizes(images)
+    places = [owners[:, None, None], _index(row, height), _index(column, width)]
+    return xp.astype(xp.gather(images, places), xp.float32)
+
+
+def _blend(images: Tensor, owners: Tensor, y: Tensor, x: Tensor) -> Tensor:
+    def between(read: Callable[[Tensor], Tensor], at: Tensor) -> Tensor:
+        low, high = read(xp.floor(at)), read(xp.ceil(at))
+        return low + (high - low) * (at - xp.floor(at))[..., None]
+
+    return between(lambda row: between(partial(_pixels, images, owners, row), x), y)
+
+
+def _is_inside(images: Tensor, y: Tensor, x: Tensor) -> Tensor:
+    bottom, right = (_float(size - 1) for size in sizes(images)[1:3])
+    return ((y >= 0) & (y <= bottom) & (x >= 0) & (x <= right))[..., None]
+
+
+def _tangent_of_crops(_: Tensor, *inputs: Tensor) -> Tensor:
+    """The boxes have the gradient of a blend, also where the nearest pixel is taken."""
+    _, images, owners, y, x, d_crops, _, _, dy, dx = inputs
+    blend = partial(_blend, images, owners)
+    down = blend(xp.ceil(y), x) - blend(xp.floor(y), x)
+    across = blend(y, xp.ceil(x)) - blend(y, xp.floor(x))
+    moved = down * dy[..., None] + across * dx[..., None]
+    return d_crops + xp.where(_is_inside(images, y, x), moved, 0)
 
 
 @op("CropAndResize", "image: T, boxes: float32, box_ind: int32, crop_size: int32 -> crops: float32")
@@ -254,20 +288,14 @@ def crop_and_resize(
     boxes = ensure((rows > 0) & (columns > 0), boxes, "crop_size must be positive, not {}", size)
     boxes = ensure(xp.all(xp.isfinite(boxes)), boxes, "a box is not finite")
     top, left, bottom, right = xp.unstack(boxes, axis=1)
-    y = _crop_coordinates(top, bottom, height, rows, 1)
-    x = _crop_coordinates(left, right, width, columns, 2)
-
-    def pixels(row: Tensor, column: Tensor) -> Tensor:
-        places = [owners[:, None, None], _index(row, height), _index(column, width)]
-        return xp.astype(xp.gather(images, places), xp.float32)
-
-    def between(read: Callable[[Tensor], Tensor], at: Tensor) -> Tensor:
-        low, high = read(xp.floor(at)), read(xp.ceil(at))
-        return low + (high - low) * (at - xp.floor(at))[..., None]
+    y, moving_y = _crop_coordinates(top, bottom, height, rows, 1)
+    x, moving_x = _crop_coordinates(left, right, width, columns, 2)
+    y, x = xp.stop_gradient(y), xp.stop_gradient(x)
 
     if method == "nearest":
-        crops = pixels(round_half_up(y), round_half_up(x))
+        crops = _pixels(images, owners, round_half_up(y), round_half_up(x))
     else:
-        crops = between(lambda row: between(lambda column: pixels(row, column), x), y)
-    inside = (y >= 0) & (y <= _float(height - 1)) & (x >= 0) & (x <= _float(width - 1))
-    return xp.where(inside[..., None], crops, extrapolation_value)
+        crops = _blend(images, owners, y, x)
+    crops = xp.where(_is_inside(images, y, x), crops, extrapolation_value)
+    moving = with_tangent(lambda crops, *_: crops, _tangent_of_crops)
+    return moving(crops, images, owners, moving_y, moving_x)

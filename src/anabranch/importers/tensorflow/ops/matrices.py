@@ -14,6 +14,7 @@ from anabranch.importers.tensorflow.ops.common import (
     single,
     take,
 )
+from anabranch.importers.tensorflow.ops.derivatives import without_derivative
 from anabranch.importers.tensorflow.ops.registry import op
 from anabranch.tracing.shapes import sizes
 from anabranch.tracing.tensor import Tensor
@@ -162,20 +163,26 @@ def band_matrix(
     return write_band(background, packed, band, align=align)
 
 
+def _left_aligned(result: Tensor, band: Band) -> Tensor:
+    """TensorFlow's gradients of the second versions align a band as the third versions do."""
+    low, high = _band_limits(band)
+    return result if low == high else without_derivative(result, "a band of diagonals before V3")
+
+
 @op("MatrixDiagPartV2", "input: T, k: known int32, padding_value: T -> diagonal: T")
 def read_left_band(x: Tensor, band: Band, fill: Tensor) -> Tensor:
-    return read_band(x, band, fill, align="LEFT_LEFT")
+    return _left_aligned(read_band(x, band, fill, align="LEFT_LEFT"), band)
 
 
 @op("MatrixSetDiagV2", "input: T, diagonal: T, k: known int32 -> output: T")
 @op("MatrixSetDiag", "input: T, diagonal: T -> output: T")
 def write_left_band(x: Tensor, packed: Tensor, band: Band = 0) -> Tensor:
-    return write_band(x, packed, band, align="LEFT_LEFT")
+    return _left_aligned(write_band(x, packed, band, align="LEFT_LEFT"), band)
 
 
 @op("MatrixDiagV2", _NEW_BAND)
 def left_band_matrix(packed: Tensor, band: Band, height: int, width: int, fill: Tensor) -> Tensor:
-    return band_matrix(packed, band, height, width, fill, align="LEFT_LEFT")
+    return _left_aligned(band_matrix(packed, band, height, width, fill, align="LEFT_LEFT"), band)
 
 
 @op("MatrixDiagPart", "input: T -> diagonal: T")

@@ -67,7 +67,7 @@ def _first(values: Tensor, shape: tuple[Size, ...]) -> Tensor:
     return xp.reshape(slice_axis(flat, 0, 0, product(shape)), shape)
 
 
-def _unit_interval(words: Tensor, dtype: Any) -> Tensor:
+def unit_interval(words: Tensor, dtype: Any) -> Tensor:
     if dtype != xp.float64:
         steps = 1 << (23 if dtype == xp.float32 else 10 if dtype == FLOAT16 else 7)
         return xp.astype(xp.astype(words & (steps - 1), xp.int32), xp.float32) / steps
@@ -75,8 +75,8 @@ def _unit_interval(words: Tensor, dtype: Any) -> Tensor:
     return xp.astype(xp.astype(mantissa, xp.int64), dtype) * 2.0**-52
 
 
-def _box_muller(words: Tensor, dtype: Any) -> Tensor:
-    uniform = _unit_interval(words, widened(dtype))
+def box_muller(words: Tensor, dtype: Any) -> Tensor:
+    uniform = unit_interval(words, widened(dtype))
     radius = xp.sqrt(-2 * xp.log(xp.maximum(uniform[..., 0::2], 1e-7)))
     angle = 2 * math.pi * uniform[..., 1::2]
     pairs = xp.stack([xp.sin(angle) * radius, xp.cos(angle) * radius], axis=-1)
@@ -84,11 +84,11 @@ def _box_muller(words: Tensor, dtype: Any) -> Tensor:
 
 
 def uniform(stream: Stream, shape: tuple[Size, ...], dtype: Any) -> Tensor:
-    return _first(_unit_interval(stream.enough_for(product(shape), dtype), dtype), shape)
+    return _first(unit_interval(stream.enough_for(product(shape), dtype), dtype), shape)
 
 
 def normal(stream: Stream, shape: tuple[Size, ...], dtype: Any) -> Tensor:
-    return _first(_box_muller(stream.enough_for(product(shape), dtype), dtype), shape)
+    return _first(box_muller(stream.enough_for(product(shape), dtype), dtype), shape)
 
 
 def truncated_normal(stream: Stream, shape: tuple[Size, ...], dtype: Any) -> Tensor:
@@ -98,7 +98,7 @@ def truncated_normal(stream: Stream, shape: tuple[Size, ...], dtype: Any) -> Ten
     offsets = positions(groups)[:, None] * (each * RESERVED_WORDS // 4) + positions(
         _CANDIDATES // each
     )
-    candidates = xp.reshape(_box_muller(stream.blocks(offsets), dtype), (groups, 1, _CANDIDATES))
+    candidates = xp.reshape(box_muller(stream.blocks(offsets), dtype), (groups, 1, _CANDIDATES))
     accepted = xp.abs(candidates) < 2
     rank = xp.cumulative_sum(xp.astype(accepted, xp.int32), axis=2)
     chosen = accepted & (rank == xp.arange(1, each + 1)[:, None])

@@ -11,7 +11,7 @@ from anabranch.arrays.arguments import ensure_sizes, most, product
 from anabranch.arrays.control import fori_loop, map_fn
 from anabranch.arrays.creation import positions
 from anabranch.arrays.signs import checked_size
-from anabranch.importers.tensorflow.ops import philox
+from anabranch.importers.tensorflow.ops import philox, rejection
 from anabranch.importers.tensorflow.ops.common import (
     Size,
     ensure,
@@ -125,6 +125,40 @@ def keyed_integers(
     shape: Tensor, key: Tensor, counter: Tensor, algorithm: Tensor, low: Tensor, high: Tensor
 ) -> Tensor:
     return _integers(_keyed(key, counter, algorithm), shape, low, high)
+
+
+def _of_each(draw: Any, shape: Tensor, parameters: Tensor, dtype: Any, state: Cell) -> Tensor:
+    """A stateful op is given the shape of the samples for one parameter."""
+    whole = *_shape(shape), *sizes(parameters)
+    return draw(_reserve(state, product(whole)), whole, parameters, dtype)
+
+
+@_stateful("RandomGamma", "shape: S, alpha: T -> output: T")
+def gamma(shape: Tensor, alpha: Tensor, *, state: Cell) -> Tensor:
+    return _of_each(rejection.gamma, shape, alpha, alpha.dtype, state)
+
+
+@op("StatelessRandomGammaV2", f"shape: T, {_SEED}, alpha: dtype -> output: dtype")
+def seeded_gamma(shape: Tensor, seed: Tensor, alpha: Tensor) -> Tensor:
+    return rejection.gamma(_seeded(seed), _shape(shape), alpha, alpha.dtype)
+
+
+@op(
+    "StatelessRandomGammaV3",
+    f"{_KEYED.replace('Tshape', 'shape_dtype')}, alpha: dtype -> output: dtype",
+)
+def keyed_gamma(shape: Tensor, key: Tensor, counter: Tensor, alg: Tensor, alpha: Tensor) -> Tensor:
+    return rejection.gamma(_keyed(key, counter, alg), _shape(shape), alpha, alpha.dtype)
+
+
+@_stateful("RandomPoissonV2", "shape: S, rate: R=float64 -> output: dtype=int64")
+def poisson(shape: Tensor, rate: Tensor, *, dtype: Any, state: Cell) -> Tensor:
+    return _of_each(rejection.poisson, shape, rate, dtype, state)
+
+
+@op("StatelessRandomPoisson", f"shape: T, {_SEED}, lam: Rtype -> output: dtype")
+def seeded_poisson(shape: Tensor, seed: Tensor, rate: Tensor, *, dtype: Any) -> Tensor:
+    return rejection.poisson(_seeded(seed), _shape(shape), rate, dtype)
 
 
 @op("StatelessRandomGetAlg", " -> alg: int32")

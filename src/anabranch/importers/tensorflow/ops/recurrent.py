@@ -7,7 +7,7 @@ from anabranch.arrays.arguments import ensure_sizes
 from anabranch.arrays.control import scan
 from anabranch.arrays.slices import pad_axis, slice_axis
 from anabranch.importers.tensorflow.ops.common import ensure, expect_rank, scalar
-from anabranch.importers.tensorflow.ops.derivatives import straight_through
+from anabranch.importers.tensorflow.ops.derivatives import straight_through, without_derivative
 from anabranch.importers.tensorflow.ops.layout import split
 from anabranch.importers.tensorflow.ops.registry import op
 from anabranch.tracing.shapes import sizes
@@ -115,7 +115,9 @@ def lstm(
 def lstm_in_cudnn_order(
     *inputs: Tensor, cell_clip: float = 0.0, use_peephole: bool = False
 ) -> tuple[Tensor, ...]:
-    return _lstm_sequence(inputs, "ifco", 0.0, cell_clip, use_peephole)
+    """TensorFlow's gradient takes the gates in the order of BlockLSTM."""
+    outputs = _lstm_sequence(inputs, "ifco", 0.0, cell_clip, use_peephole)
+    return tuple(without_derivative(x, "BlockLSTMV2") for x in outputs)
 
 
 @op("GRUBlockCell", "x: T, h_prev: T, w_ru: T, w_c: T, b_ru: T, b_c: T -> r: T, u: T, c: T, h: T")

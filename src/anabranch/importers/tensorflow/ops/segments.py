@@ -3,7 +3,8 @@
 from typing import Any
 
 from anabranch import arrays as xp
-from anabranch.arrays.arguments import ensure_sizes, product
+from anabranch.arrays.arguments import ensure_sizes, most, product
+from anabranch.arrays.control import while_loop
 from anabranch.arrays.creation import positions
 from anabranch.arrays.signs import checked_size
 from anabranch.arrays.slices import pad_axis, slice_axis
@@ -163,3 +164,26 @@ def histogram(values: Tensor, limits: Tensor, nbins: Tensor, *, dtype: Any = xp.
     flat = ensure(~xp.any(xp.isnan(flat)), flat, "the values hold NaN")
     ids = xp.astype(xp.clip((flat - low) / ((high - low) / bins), 0, bins - 1), xp.int64)
     return combine("Sum", xp.ones(sizes(ids), dtype=dtype), ids, bins)
+
+
+@op("IsotonicRegression", "input: T -> output: output_dtype=float32, segments: int32")
+def falling_fit(x: Tensor, *, output_dtype: Any = xp.float32) -> tuple[Tensor, Tensor]:
+    """The nearest rows that never rise. Runs are pooled until no mean rises."""
+    expect(x.ndim > 0, "the input needs an axis")
+    flat = xp.reshape(xp.astype(x, output_dtype), (product(sizes(x)),))
+    count = sizes(flat)[0]
+    is_first = positions(count) % most(sizes(x)[-1], 1) == 0
+
+    def means(starts: Tensor, values: Tensor) -> Tensor:
+        runs = xp.cumulative_sum(xp.astype(starts, xp.int64)) - 1
+        sums = combine("Sum", values, runs, count)
+        return take(sums / _divisors("Mean", runs, count, sums), runs, 0)
+
+    def pool(starts: Tensor, _: Tensor) -> tuple[Tensor, Tensor]:
+        fit = means(starts, xp.stop_gradient(flat))
+        kept = starts & (is_first | ~(xp.roll(fit, 1) < fit))
+        return kept, xp.any(kept != starts)
+
+    starts, _ = while_loop(lambda _, goes: goes, pool, [xp.ones_like(is_first), xp.asarray(True)])
+    segments = xp.cumulative_sum(xp.astype(xp.reshape(starts, sizes(x)), xp.int32), axis=-1) - 1
+    return xp.reshape(means(starts, flat), sizes(x)), xp.astype(segments, xp.int32)

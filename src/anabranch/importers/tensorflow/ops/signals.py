@@ -8,8 +8,9 @@ import numpy as np
 from anabranch import arrays as xp
 from anabranch.arrays import fft
 from anabranch.arrays.creation import positions
-from anabranch.importers.tensorflow.ops.common import ensure, expect, expect_rank, single
-from anabranch.importers.tensorflow.ops.registry import UnknownInputError, op
+from anabranch.arrays.signs import checked_size
+from anabranch.importers.tensorflow.ops.common import ensure, entries, expect, expect_rank, single
+from anabranch.importers.tensorflow.ops.registry import op
 from anabranch.primitives.complex_parts import from_parts
 from anabranch.support.limits import enforce
 from anabranch.tracing.shapes import sizes
@@ -42,10 +43,9 @@ op("ComplexAbs", "x: T=complex64 -> y: Tout=float32")(lambda z: xp.abs(z))
 
 def _transform(function: Any, x: Tensor, rank: int, lengths: Any) -> Tensor:
     expect(x.ndim >= rank, f"the input needs at least {rank} axes, found shape {x.shape}")
-    expect(isinstance(lengths, list) and len(lengths) == rank, f"fft_length needs {rank} entries")
-    if None in lengths:
-        raise UnknownInputError("the length of a Fourier transform must be known when compiling")
-    _expect_room(math.prod(lengths))
+    expect(len(lengths) == rank, f"fft_length needs {rank} entries")
+    lengths = [checked_size(length, "fft_length") for length in lengths]
+    _expect_room(math.prod(length for length in lengths if isinstance(length, int)))
     return function(x, lengths, tuple(range(-rank, 0)))
 
 
@@ -56,13 +56,13 @@ def _expect_room(count: int) -> None:
 def _declare(rank: int, suffix: str) -> None:
     whole = "input: Tcomplex=complex64 -> output: Tcomplex"
     real, other = "Treal=float32", "Tcomplex=complex64"
-    op(f"FFT{suffix}", whole)(lambda z: _transform(fft.fftn, z, rank, [*z.shape[-rank:]]))
-    op(f"IFFT{suffix}", whole)(lambda z: _transform(fft.ifftn, z, rank, [*z.shape[-rank:]]))
-    op(f"RFFT{suffix}", f"input: {real}, fft_length: known int32 -> output: {other}")(
-        lambda x, lengths: _transform(fft.rfftn, x, rank, lengths)
+    op(f"FFT{suffix}", whole)(lambda z: _transform(fft.fftn, z, rank, sizes(z)[-rank:]))
+    op(f"IFFT{suffix}", whole)(lambda z: _transform(fft.ifftn, z, rank, sizes(z)[-rank:]))
+    op(f"RFFT{suffix}", f"input: {real}, fft_length: int32 -> output: {other}")(
+        lambda x, lengths: _transform(fft.rfftn, x, rank, entries(lengths))
     )
-    op(f"IRFFT{suffix}", f"input: {other}, fft_length: known int32 -> output: {real}")(
-        lambda z, lengths: _transform(fft.irfftn, z, rank, lengths)
+    op(f"IRFFT{suffix}", f"input: {other}, fft_length: int32 -> output: {real}")(
+        lambda z, lengths: _transform(fft.irfftn, z, rank, entries(lengths))
     )
 
 

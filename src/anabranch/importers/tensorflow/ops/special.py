@@ -1,5 +1,6 @@
 """Special functions, most of which SciPy computes."""
 
+from functools import partial
 from typing import Any
 
 from anabranch import arrays as xp
@@ -39,14 +40,52 @@ _declare("FresnelSin", "fresnel", 0)
 _declare("FresnelCos", "fresnel", 1)
 
 
+def _slopes_of_lower_gamma(a: Tensor, x: Tensor) -> tuple[Tensor, Tensor]:
+    """By a and by x, in float64.
+
+    The first has no closed form. The logarithm of the smaller tail is so smooth that a difference
+    of the fourth order gives it to ten digits.
+    """
+    a, x = xp.astype(a, xp.float64), xp.astype(x, xp.float64)
+    is_lower, step = _scipy("gammainc", a, x) < 0.5, 2e-3 * xp.minimum(a, xp.sqrt(a))
+
+    def tail(a: Tensor) -> Tensor:
+        return xp.where(is_lower, _scipy("gammainc", a, x), _scipy("gammaincc", a, x))
+
+    near, far = (xp.log(tail(a + h) / tail(a - h)) for h in (step, 2 * step))
+    by_a = xp.where(is_lower, 1, -1) * tail(a) * (8 * near - far) / (12 * step)
+    is_flat = (tail(a - 2 * step) == 0) | (tail(a + 2 * step) == 0)
+    return xp.where(is_flat, 0, by_a), xp.exp((a - 1) * xp.log(x) - x - xp.lgamma(a))
+
+
+@op("IgammaGradA", "a: T, x: T -> z: T")
+def lower_gamma_by_shape(a: Tensor, x: Tensor) -> Tensor:
+    return xp.astype(_slopes_of_lower_gamma(a, x)[0], x.dtype)
+
+
+@op("RandomGammaGrad", "alpha: T, sample: T -> output: T")
+def sample_by_shape(a: Tensor, x: Tensor) -> Tensor:
+    """How a draw from a gamma distribution moves, if its quantile stays."""
+    by_a, by_x = _slopes_of_lower_gamma(a, x)
+    return xp.astype(xp.where(x == 0, 0, -by_a / by_x), x.dtype)
+
+
+def _gamma_tail(name: str, sign: int, a: Tensor, x: Tensor) -> Tensor:
+    def tangent(_: Tensor, a: Tensor, x: Tensor, da: Tensor, dx: Tensor) -> Tensor:
+        by_a, by_x = (xp.astype(slope, x.dtype) for slope in _slopes_of_lower_gamma(a, x))
+        return sign * (by_a * da + by_x * dx)
+
+    return xp.where(a > 0, with_tangent(partial(_scipy, name), tangent)(a, x), xp.nan)
+
+
 @op("Igamma", "a: T, x: T -> z: T")
 def lower_gamma(a: Tensor, x: Tensor) -> Tensor:
-    return xp.where(x == 0, 0, xp.where(a > 0, _scipy("gammainc", a, x), xp.nan))
+    return xp.where(x == 0, 0, _gamma_tail("gammainc", 1, a, x))
 
 
 @op("Igammac", "a: T, x: T -> z: T")
 def upper_gamma(a: Tensor, x: Tensor) -> Tensor:
-    return xp.where(a > 0, _scipy("gammaincc", a, x), xp.nan)
+    return _gamma_tail("gammaincc", -1, a, x)
 
 
 @op("Betainc", "a: T, b: T, x: T -> z: T")

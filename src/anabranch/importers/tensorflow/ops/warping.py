@@ -1,10 +1,19 @@
 """Projective transforms of images, which Keras' rotations, zooms and shifts are made of."""
 
-from typing import Literal
+from typing import Any, Literal
 
 from anabranch import arrays as xp
 from anabranch.arrays.creation import positions
-from anabranch.importers.tensorflow.ops.common import Size, ensure, entries, expect_rank, single
+from anabranch.arrays.slices import pad_axis
+from anabranch.importers.tensorflow.ops.common import (
+    Size,
+    ensure,
+    entries,
+    expect_rank,
+    single,
+    vector,
+)
+from anabranch.importers.tensorflow.ops.derivatives import with_gradient
 from anabranch.importers.tensorflow.ops.registry import op
 from anabranch.tracing.shapes import sizes
 from anabranch.tracing.tensor import Tensor
@@ -29,8 +38,7 @@ def _folded(at: Tensor, length: Size, mode: FillMode) -> Tensor:
     return xp.clip(at, 0, size - 1)
 
 
-@op("ImageProjectiveTransformV3", f"{_INPUTS}, fill_value: float32 -> transformed_images: dtype")
-def warp(
+def _warped(
     images: Tensor,
     transforms: Tensor,
     size: Tensor,
@@ -74,6 +82,26 @@ def warp(
     return xp.where((depth == 0)[..., None], blank, warped)
 
 
-@op("ImageProjectiveTransformV2", f"{_INPUTS} -> transformed_images: dtype", like=warp)
-def warp_with_zeros(images: Tensor, transforms: Tensor, size: Tensor, **attrs: str) -> Tensor:
-    return warp(images, transforms, size, xp.zeros((), dtype=xp.float32), **attrs)  # type: ignore[arg-type]
+@op(
+    "ImageProjectiveTransformV3",
+    f"{_INPUTS}, fill_value: float32 -> transformed_images: dtype",
+    like=_warped,
+)
+def warp(images: Tensor, transforms: Tensor, size: Tensor, fill: Tensor, **attrs: Any) -> Tensor:
+    """TensorFlow's gradient is the inverse warp, which only approximates the derivative."""
+
+    def back(dy: Tensor, images: Tensor, _: Tensor, transforms: Tensor) -> Tensor:
+        inverse = xp.linalg.inv(xp.reshape(pad_axis(transforms, 1, 0, 1, 1), (-1, 3, 3)))
+        flat = xp.reshape(inverse, (-1, 9))
+        shape = vector(sizes(images)[1:3], xp.int64)
+        return _warped(
+            dy, flat[:, :8] / flat[:, 8:], shape, xp.zeros((), dtype=xp.float32), **attrs
+        )
+
+    warped = xp.stop_gradient(_warped(images, transforms, size, fill, **attrs))
+    return with_gradient(lambda _, warped, *__: warped, back)(images, warped, transforms)
+
+
+@op("ImageProjectiveTransformV2", f"{_INPUTS} -> transformed_images: dtype", like=_warped)
+def warp_with_zeros(images: Tensor, transforms: Tensor, size: Tensor, **attrs: Any) -> Tensor:
+    return warp(images, transforms, size, xp.zeros((), dtype=xp.float32), **attrs)
