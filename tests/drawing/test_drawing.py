@@ -117,8 +117,17 @@ def test_without_graphviz_the_message_names_the_extra(anabranch, roman, monkeypa
     assert "anabranch[draw]" in texts(collatz_graph()._repr_svg_())[0]
 
 
-def test_merged_ops_are_listed_in_their_order():
-    steps = [
-        Step("op", title, "", None) for title in ("Pad", "Conv2D", "Mul", "Mul", "Add", "Relu")
-    ]
-    assert _summary(steps) == ["Conv2D, 2 Mul", "Add, Relu", "1 more"]
+@pytest.mark.parametrize(
+    ("titles", "expected"),
+    [
+        ("Pad Conv2D Mul Mul Add Relu", "Pad, Conv2D, 2 Mul, Add, Relu"),
+        ("MatMul Relu MatMul Relu", "MatMul, Relu, MatMul, Relu"),
+        (
+            "Pad Cast Conv2D Mul Add Relu Conv2D Add Relu",
+            "2 more, Conv2D, 3 more, Conv2D, Add, Relu",
+        ),
+    ],
+)
+def test_merged_ops_are_listed_in_their_order(titles, expected):
+    steps = [Step("op", title, "", None) for title in titles.split()]
+    assert ", ".join(_summary(steps)) == expected

@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 import html
-from collections import Counter, defaultdict
+from collections import defaultdict
 from collections.abc import Iterator
+from itertools import groupby
 
 from anabranch.drawing.picture import Box, Picture, Step, printable
 from anabranch.support.errors import UnsupportedError
@@ -98,11 +99,14 @@ def _caption(step: Step) -> str:
 
 def _summary(steps: list[Step]) -> list[str]:
     """The ops of a group in their order, a few to a line. Of many, the costly and the last."""
-    counts = Counter(step.title for step in steps)
-    listed = sorted(counts, key=_is_costly)[-_LISTED_OPS:]
-    names = [x if count == 1 else f"{count} {x}" for x, count in counts.items() if x in listed]
-    rest = len(steps) - sum(counts[title] for title in listed)
-    names += [f"{rest} more"] * bool(rest)
+    runs = [(title, len([*run])) for title, run in groupby(step.title for step in steps)]
+    listed = sorted(range(len(runs)), key=lambda at: _is_costly(runs[at][0]))[-_LISTED_OPS:]
+    names = []
+    for is_listed, places in groupby(range(len(runs)), listed.__contains__):
+        part = [runs[at] for at in places]
+        if not is_listed and len(part) > 1:
+            part = [("more", sum(count for _, count in part))]
+        names += [title if count == 1 else f"{count} {title}" for title, count in part]
     return [", ".join(names[at : at + 2]) for at in range(0, len(names), 2)]
 
 
