@@ -295,11 +295,15 @@ def test_inspect_counts_the_nodes_of_functions_and_needs_no_weights(anabranch):
 def test_inspect_says_where_to_cut_off_a_missing_op_in_a_function(anabranch):
     Path("m.pbtxt").write_text("""
         node { name: "call" op: "f" }
+        node { name: "y" op: "Neg" input: "call" attr { key: "T" value { type: DT_FLOAT } } }
         library { function {
             signature { name: "f" output_arg { name: "y" type: DT_FLOAT } }
             node_def { name: "odd" op: "Unheard" } ret { key: "y" value: "odd:y:0" } } }
     """)
-    assert "--feed the outputs of 'call'" in anabranch("inspect", "m.pbtxt").stdout
+    assert "give --input or --feed call:0)" in anabranch("inspect", "m.pbtxt").stdout
+    assert anabranch("run", "m.pbtxt", "--feed", "call:0=3").stdout == "y:0  float32[]\n-3.\n"
+    advice = anabranch("inspect", "m.pbtxt", "--fetch", "call").stdout
+    assert "inside a function cannot be fed. Export" in advice
 
 
 def test_inspect_compiles_a_model_of_strings(anabranch):

@@ -63,14 +63,14 @@ def test_missing_ops_are_listed_together_and_only_where_needed(load):
         node("noise", "Jitter", "fork:1"),
         node("calm", "Merge", "fork", "noise", T=F32, N=2),
         node("a", "Warp", "calm"),
-        node("b", "Cast", "calm", SrcT=F32, DstT=OpaqueType("qint8")),
+        node("b", "Cast", "calm", SrcT=F32, DstT=OpaqueType("int4")),
         node("unused", "Log10", "x"),
     )
     assert session.run("calm:0", {"x:0": 2}) == 2
     with pytest.raises(ab.UnsupportedError) as caught:
         session.run(["a:0", "b:0"], {"x:0": 2})
     assert str(caught.value).splitlines()[1:] == [
-        "  Cast on qint8, in node 'b'",
+        "  Cast on int4, in node 'b'",
         "  Warp, in node 'a'",
     ]
     with pytest.raises(ab.UnsupportedError, match="Jitter"):

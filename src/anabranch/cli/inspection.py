@@ -23,7 +23,6 @@ from anabranch.dataflow.running import PrunedGraph
 from anabranch.dataflow.session import state_of
 from anabranch.dataflow.strings import STRING
 from anabranch.drawing.picture import type_text
-from anabranch.exporters.converting import dtypes_taken
 from anabranch.ir.types import ALL_DTYPES, is_float
 from anabranch.support.errors import Error, UnsupportedError
 
@@ -40,9 +39,6 @@ def inspect_model(interface: Interface, shapes: Mapping[Port, Shape]) -> Facts:
     fed = [port.tensor for port in shapes]
     needed = interface.needed(fed)
     inputs = {**shapes, **{port: port.shape for port in interface.inputs(fed)}}
-    # A missing op cannot tell the dtype of its output, but what reads that can.
-    dtypes = dict(zip(shapes, dtypes_taken(needed), strict=True))
-    dtypes |= {port: port.tensor.dtype for port in inputs if port.tensor.dtype is not None}
     nodes = _all_nodes(needed)
     unset = _fill_variables(interface, nodes)
     missing = find_missing(needed)
@@ -56,14 +52,14 @@ def inspect_model(interface: Interface, shapes: Mapping[Port, Shape]) -> Facts:
     else:
         compiles, note = False, "it has no outputs; name one with --fetch"
         if interface.outputs and not missing:
-            compiles, note, runner = _try_compiling(interface, inputs, dtypes)
+            compiles, note, runner = _try_compiling(interface, inputs)
     if missing:
-        note = f"it needs ops that are not implemented; {_cutting_advice(needed, missing)}"
-    outputs = [_port(port, port.tensor.dtype, port.shape) for port in interface.outputs]
+        note = f"it needs ops that are not implemented; {_cutting_advice(needed)}"
+    outputs = [_port(port, port.shape) for port in interface.outputs]
     if runner and not note:
         types = [result.tensor_type for result in runner.program.region.results]
         pairs = zip(interface.outputs, types, strict=False)
-        outputs = [_port(port, port.tensor.dtype, type_.known_shape) for port, type_ in pairs]
+        outputs = [_port(port, type_.known_shape) for port, type_ in pairs]
     model = interface.table.model
     in_functions = sum(len(function.nodes) for function in model.functions.values())
     return {
@@ -72,8 +68,7 @@ def inspect_model(interface: Interface, shapes: Mapping[Port, Shape]) -> Facts:
         "signatures": list(interface.signatures),
         "signature": interface.signature,
         "inputs": [
-            _port(port, dtypes[port], shape) | {"optional": port.is_optional}
-            for port, shape in inputs.items()
+            _port(port, shape) | {"optional": port.is_optional} for port, shape in inputs.items()
         ],
         "outputs": outputs,
         "loops": [entry for entry in control if entry["kind"] == "loop"],
@@ -86,18 +81,23 @@ def inspect_model(interface: Interface, shapes: Mapping[Port, Shape]) -> Facts:
     }
 
 
-def _cutting_advice(needed: Subgraph, missing: Mapping[str, Node]) -> str:
-    origins = {node.origin for node in missing.values()}
-    callers = [
-        repr(node.name)
+def _cutting_advice(needed: Subgraph) -> str:
+    """Names the tensors to feed, if that gets rid of the missing ops and leaves some work."""
+    blocked = {
+        node
         for node in needed.nodes
-        if any(inner.origin in origins for body in node.bodies for inner in _all_nodes(body))
-    ]
-    if not callers:
-        return "--input or --feed can cut them off"
+        if node.kind is Kind.MISSING or any(map(find_missing, node.bodies))
+    }
+    feeds = [x for node in needed.nodes if node not in blocked for x in node.inputs]
+    cuts = list(dict.fromkeys(x for x in [*feeds, *needed.results] if x.node in blocked))
+    rest = prune([*needed.params, *cuts], needed.results, needed.targets)
+    has_work = any(node.kind not in (Kind.IDENTITY, Kind.PARAMETER) for node in rest.nodes)
+    if has_work and not find_missing(rest):
+        return f"to run the rest, give --input or --feed {', '.join(x.name for x in cuts)}"
+    why = ", and one inside a function cannot be fed" * any(node.bodies for node in blocked)
     return (
-        "a tensor inside a function cannot be fed, so give --input or --feed the outputs of"
-        f" {', '.join(callers[:3])}, or export the model without these ops"
+        f"no tensor after them leaves anything to run{why}. Export the model again, so that it"
+        " starts after these ops or ends before them"
     )
 
 
@@ -125,8 +125,8 @@ def _variables(nodes: list[Node]) -> dict[Slot, None]:
     return dict.fromkeys(slot for slot in slots if slot)
 
 
-def _port(port: Port, dtype: Any, shape: Shape) -> Facts:
-    name = type_text(dtype, ()).removesuffix("[]")
+def _port(port: Port, shape: Shape) -> Facts:
+    name = type_text(port.tensor.dtype, ()).removesuffix("[]")
     return {"name": port.name, "tensor": port.tensor.name, "dtype": name, "shape": shape}
 
 
@@ -167,14 +167,12 @@ def _frames(top: Subgraph) -> Iterator[Facts]:
 
 
 def _try_compiling(
-    interface: Interface, inputs: Mapping[Port, Shape], dtypes: Mapping[Port, Any]
+    interface: Interface, inputs: Mapping[Port, Shape]
 ) -> tuple[bool | None, str, Runner | None]:
     """Compiles it for inputs of any size. None means that it depends on the feeds."""
     ports = [port for port in inputs if not port.is_optional or inputs[port] != port.shape]
-    if not all(
-        dtypes[port] is not None and widened(dtypes[port]) in (*ALL_DTYPES, STRING)
-        for port in ports
-    ):
+    dtypes: Any = {port: port.tensor.dtype for port in ports}
+    if not all(x is not None and widened(x) in (*ALL_DTYPES, STRING) for x in dtypes.values()):
         return None, "an input is neither numbers nor strings, or its type is unknown", None
     fed, fetches = ([port.tensor for port in group] for group in (ports, interface.outputs))
     pruned = PrunedGraph(fed, fetches, [], state_of(interface.session), "native")

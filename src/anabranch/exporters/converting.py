@@ -14,12 +14,16 @@ from anabranch.dataflow.nodes import Kind, Output, Subgraph, all_subgraphs
 from anabranch.dataflow.pruning import prune
 from anabranch.dataflow.session import Session
 from anabranch.exporters.exporting import format_suffix, write_computation
-from anabranch.importers.tensorflow.ops.registry import OPS
 from anabranch.ir.types import DTYPES
 from anabranch.support.errors import UnsupportedError
 from anabranch.tracing.tensor import Tensor
 
 Shape = Sequence[int | None]
+
+_CUT_LATER = (
+    "Cut the graph at a later tensor that is numeric. If that is inside a function, export the"
+    " numeric part from TensorFlow as a signature of its own."
+)
 
 
 def convert(
@@ -45,11 +49,10 @@ def convert(
     shapes: dict[Output, Shape | None] = {table.tensor(x): shape for x, shape in inputs.items()}
     fixed = {table.tensor(name): value for name, value in feeds.items()}
     needed = prune(feedable([*shapes, *fixed]), outputs, [])
-    taken_as = dict(zip(shapes, dtypes_taken(needed), strict=False))
     for node in needed.nodes:
         if node.kind is Kind.PLACEHOLDER:
             shapes[table.tensor(node.name)] = None
-    specs = [_spec(tensor, shape, taken_as.get(tensor)) for tensor, shape in shapes.items()]
+    specs = [_spec(tensor, shape) for tensor, shape in shapes.items()]
     _expect_no_strings(needed)
     values = [feed_array(value, x.name, *declared(x)) for x, value in fixed.items()]
     input_names, output_names = ([tensor.name for tensor in group] for group in (shapes, outputs))
@@ -78,34 +81,20 @@ def _expect_no_strings(subgraph: Subgraph) -> None:
         if node.operation.makes_strings:
             raise UnsupportedError(
                 f"node {node.origin!r} ({node.type}) makes strings, which only a session can do."
-                " Cut the graph at a later tensor that is numeric."
+                f" {_CUT_LATER}"
             )
 
 
-def dtypes_taken(subgraph: Subgraph) -> list[Any]:
-    """The dtype that its readers declare for each parameter, which a missing op cannot tell."""
-    dtypes: dict[Output, Any] = dict.fromkeys(subgraph.params)
-    for node in subgraph.nodes:
-        record = node.operation.record
-        if record and record.op in OPS and any(tensor in dtypes for tensor in node.inputs):
-            types = OPS[record.op].configure(record.attrs).input_types
-            pairs = zip(node.inputs, types, strict=False)
-            dtypes |= {tensor: dtype for tensor, dtype in pairs if tensor in dtypes}
-    return list(dtypes.values())
-
-
-def _spec(tensor: Output, shape: Shape | None, taken_as: Any) -> TensorSpec:
+def _spec(tensor: Output, shape: Shape | None) -> TensorSpec:
     dtype, own = declared(tensor)
-    dtype = widened(taken_as if dtype is None else dtype)
+    dtype = widened(dtype)
     if dtype is None:
         raise UnsupportedError(
             f"the dtype of {tensor.name!r} is unknown, as its op is not implemented. Cut the graph"
             " at a later tensor."
         )
     if dtype not in DTYPES:
-        raise UnsupportedError(
-            f"the input {tensor.name!r} is not numeric. Cut the graph at a later tensor that is."
-        )
+        raise UnsupportedError(f"the input {tensor.name!r} is not numeric. {_CUT_LATER}")
     if shape is None:
         if own is None:
             raise ValueError(f"the graph declares no rank for {tensor.name!r}: give its shape")

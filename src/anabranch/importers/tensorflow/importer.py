@@ -16,7 +16,6 @@ from anabranch.dataflow.graph import graph_of
 from anabranch.dataflow.nodes import PARAMETER, Kind, Node, Output, Slot, Subgraph
 from anabranch.dataflow.pruning import argument_offset, result_bodies
 from anabranch.dataflow.session import Session, out_of_memory, state_of
-from anabranch.dataflow.strings import is_string
 from anabranch.dataflow.table import NodeTable
 from anabranch.importers.tensorflow.files.reading import read_model
 from anabranch.importers.tensorflow.files.records import (
@@ -373,9 +372,9 @@ def _expect_types(
     if len(tensors) != len(dtypes):
         raise GraphError(f"{subject} must have {len(dtypes)} {role}s, found {len(tensors)}")
     for at, (tensor, dtype) in enumerate(zip(tensors, dtypes, strict=True)):
-        if tensor.dtype is None and is_string(dtype):
-            tensor.dtype = dtype  # a missing op cannot tell that strings may be fed for it
-        if tensor.dtype is not None and dtype is not None and not same_type(tensor.dtype, dtype):
+        if tensor.dtype is None:
+            tensor.dtype = dtype  # a missing op cannot tell what may be fed for it
+        elif dtype is not None and not same_type(tensor.dtype, dtype):
             raise GraphError(
                 f"{subject} must have {type_name(dtype)} as {role} {at}, but"
                 f" {names[at] if names else tensor.name!r} is {type_name(tensor.dtype)}"
