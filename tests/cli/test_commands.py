@@ -12,8 +12,8 @@ import pytest
 import anabranch as ab
 from anabranch import dataflow as df
 from anabranch.exporters.graphdef.writing import write_model
-from anabranch.importers.tensorflow.files.records import Model
-from importers.records import F32, node, write_with_init_op
+from anabranch.importers.tensorflow.files.records import STRING, Model
+from importers.records import F32, I32, const, node, write_with_init_op
 
 SAVED_MODEL = Path(__file__).parents[1] / "importers" / "models" / "v2"
 
@@ -304,6 +304,28 @@ def test_inspect_says_where_to_cut_off_a_missing_op_in_a_function(anabranch):
     assert anabranch("run", "m.pbtxt", "--feed", "call:0=3").stdout == "y:0  float32[]\n-3.\n"
     advice = anabranch("inspect", "m.pbtxt", "--fetch", "call").stdout
     assert "inside a function cannot be fed. Export" in advice
+
+
+def test_a_text_or_a_files_bytes_are_fed_as_a_batch_of_one(anabranch):
+    nodes = node("s", "Placeholder", dtype=STRING, shape=(None,)), node("n", "StringLength", "s")
+    write_model(Model(nodes, producer=1000), "m.pb")
+    Path("a.wav").write_bytes(b"RIFF\0\0")
+    for feed, length in ("@a.wav", 6), ("some words", 10), ('"@you"', 4):
+        assert anabranch("run", "m.pb", "--feed", f"s={feed}").stdout.endswith(f"[{length}]\n")
+    assert "takes strings" in anabranch("run", "m.pb", "--feed", "s=[1]").stderr
+    saved = anabranch("run", "m.pb", "--feed", "s=@a.wav", "--fetch", "s", "-o", "s.npz")
+    assert "ends in a zero byte" in saved.stderr
+
+
+def test_bench_makes_up_longer_inputs_if_short_ones_fail(anabranch):
+    nodes = (
+        node("x", "Placeholder", dtype=F32, shape=(None, None)),
+        const("widths", [[0, 0], [9, 9]], I32),
+        node("y", "MirrorPad", "x", "widths", T=F32, mode="REFLECT"),
+    )
+    write_model(Model(nodes, producer=1000), "m.pb")
+    result = anabranch("bench", "m.pb", "--seconds", "0", "--engine", "reference")
+    assert (result.exit_code, "Made up x:0  float32[1, 64]" in result.stdout) == (0, True)
 
 
 def test_inspect_compiles_a_model_of_strings(anabranch):

@@ -7,6 +7,7 @@ import io
 import json
 import zipfile
 from collections.abc import Mapping, Sequence
+from pathlib import Path
 from tokenize import TokenError
 from typing import Any
 
@@ -16,7 +17,7 @@ from anabranch.cli.interface import Interface, Port
 from anabranch.cli.terminal import say
 from anabranch.dataflow.compiling import Array
 from anabranch.dataflow.halves import widened
-from anabranch.dataflow.strings import STRING
+from anabranch.dataflow.strings import STRING, is_string
 from anabranch.drawing.picture import type_text
 from anabranch.ir.types import ALL_DTYPES, is_bool, is_float
 from anabranch.support.files import write_whole
@@ -36,21 +37,28 @@ def read_feeds(interface: Interface, given: Sequence[tuple[str, str]]) -> dict[s
 
 
 def with_missing_feeds(
-    interface: Interface, feeds: dict[str, Any], makes_up: bool
+    interface: Interface, feeds: dict[str, Any], length: int | None
 ) -> dict[str, Any]:
-    """Raises, with a list of the inputs, if one has no default and cannot be made up."""
+    """Raises, with a list of the inputs, if one has no default and cannot be made up.
+
+    That takes a `length`, for the sizes that are unknown.
+    """
     unfed = interface.inputs(map(interface.table.tensor, feeds))
     missing = [port for port in unfed if not port.is_optional]
-    if lacking := [repr(port.name) for port in missing if not makes_up or port.shape is None]:
+    if lacking := [repr(port.name) for port in missing if not length or port.shape is None]:
         raise ValueError(
             f"the model needs a --feed for {', '.join(lacking)}. {interface.listing()}"
         )
     defaults = {port.tensor.name: port.default for port in unfed if port.default is not None}
-    return feeds | defaults | {port.tensor.name: _made_up(port) for port in missing}
+    return feeds | defaults | {port.tensor.name: _made_up(port, length or 1) for port in missing}
 
 
-def _made_up(port: Port) -> Array:
-    dtype, shape = port.tensor.dtype, [1 if size is None else size for size in port.shape or ()]
+def _made_up(port: Port, length: int) -> Array:
+    """The first of several axes is taken for the batch."""
+    dtype, declared = port.tensor.dtype, port.shape or ()
+    shape = [length if size is None else size for size in declared]
+    if len(declared) > 1 and declared[0] is None:
+        shape[0] = 1
     if widened(dtype) not in (*ALL_DTYPES, STRING):
         raise ValueError(f"{port.name!r} is a {dtype}, which cannot be fed")
     array = (
@@ -72,7 +80,15 @@ def _archive(path: str) -> dict[str, Array]:
             raise ValueError(f"{path} is not an archive saved by numpy.savez: {error}") from None
 
 
+def _one_string(port: Port, text: str | bytes) -> Array:
+    """As a batch of one, if the input has axes."""
+    return np.array(text, STRING).reshape([1] * len(port.shape or ()))
+
+
 def _value(port: Port, text: str) -> Any:
+    takes_text = is_string(port.tensor.dtype)
+    if takes_text and text.startswith("@"):
+        return _one_string(port, Path(text[1:]).read_bytes())
     if text.lower().endswith(".npz"):
         arrays = _archive(text)
         if port.name not in arrays and len(arrays) != 1:
@@ -84,16 +100,17 @@ def _value(port: Port, text: str) -> Any:
                 return np.lib.format.read_array(file, allow_pickle=False)
             except (ValueError, SyntaxError, TokenError, OverflowError) as error:
                 raise ValueError(f"{text} is not an array saved by numpy.save: {error}") from None
-    takes_text = port.tensor.dtype == np.dtype(object)
     for parse in (json.loads, ast.literal_eval, float):
         try:
             array = np.array(parse(text))
         except (ValueError, SyntaxError, TypeError, RecursionError):
             continue
-        if not takes_text or array.dtype.kind in "SU":
+        if array.dtype.kind in "SU" and not array.ndim and takes_text:
+            return _one_string(port, array.item())
+        if not takes_text or array.dtype.kind in "SU" or array.ndim:
             return array
     if takes_text:
-        return text
+        return _one_string(port, text)
     raise ValueError(
         f"the feed for {port.name!r}, {text!r}, is neither a .npy file nor a literal such as 3,"
         " true or [[1, 2.5], [3, 4]]"
@@ -110,6 +127,11 @@ def write_npz(path: str, arrays: Mapping[str, Array]) -> None:
     with zipfile.ZipFile(buffer, "w") as archive:
         for name, array in arrays.items():
             with archive.open(f"{name}.npy", "w", force_zip64=True) as member:
-                plain = array.astype(bytes) if array.dtype == object else array
+                plain = array.astype(bytes) if is_string(array.dtype) else array
+                if is_string(array.dtype) and plain.tolist() != array.tolist():
+                    raise ValueError(
+                        f"a string of {name!r} ends in a zero byte, which NumPy's files lose."
+                        " Print it, or run the model from Python."
+                    )
                 np.lib.format.write_array(member, plain, allow_pickle=False)
     write_whole(path, buffer.getvalue())

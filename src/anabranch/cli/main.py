@@ -21,10 +21,13 @@ from anabranch.cli.terminal import say, working
 from anabranch.dataflow.nodes import Shape
 from anabranch.dataflow.session import ENGINES
 from anabranch.importers.tensorflow.loading import load
-from anabranch.support.errors import Error
+from anabranch.support.errors import Error, ExecutionError
 from anabranch.support.files import write_whole
 
 Pairs = Sequence[tuple[str, Any]]
+
+_MADE_UP_LENGTHS = (1, 64, 1024)  # a window or a padding may need the longer ones
+_MOST_MADE_UP = 2**20
 
 
 class _Commands(click.Group):
@@ -94,7 +97,8 @@ _feed_option = click.option(
     metavar="NAME=FILE.npy|LITERAL",
     multiple=True,
     callback=_feeds,
-    help="An input's value, such as x=x.npy, n=3 or 'v=[1.5, 2]'; or FILE.npz, with several.",
+    help="An input's value: x=x.npy, n=3, 'v=[1.5, 2]', or s=@a.wav for a file's bytes as a"
+    " string. FILE.npz feeds several.",
 )
 _input_option = click.option(
     "--input",
@@ -139,10 +143,10 @@ def _open_to_look(model: str, signature: str | None, fetches: Sequence[str]) -> 
 
 
 def _runner(
-    interface: Interface, feeds: Pairs, timeout: float | None, makes_up: bool = False
+    interface: Interface, feeds: Pairs, timeout: float | None, length: int | None = None
 ) -> Callable[[], Any]:
     interface.expect_outputs()
-    values = with_missing_feeds(interface, read_feeds(interface, feeds), makes_up)
+    values = with_missing_feeds(interface, read_feeds(interface, feeds), length)
     names = [port.tensor.name for port in interface.outputs]
     names += [node.name for node in interface.targets]
     return lambda: interface.session.run(names, values, timeout)
@@ -263,4 +267,16 @@ def bench(feeds: Pairs, timeout: float | None, seconds: float, **selection: Any)
     """Times a model's first two runs, which compile it, and the runs after them."""
     from anabranch.cli.timing import benchmark
 
-    say(benchmark(_runner(_open(**selection), feeds, timeout, makes_up=True), seconds))
+    interface = _open(**selection)
+    unfed = interface.inputs(map(interface.table.tensor, read_feeds(interface, feeds)))
+    unknown = max((x.shape.count(None) for x in unfed if x.shape and not x.is_optional), default=0)
+    lengths = [
+        x for x in _MADE_UP_LENGTHS if x == 1 or (unknown and x ** (unknown - 1) <= _MOST_MADE_UP)
+    ]
+    for length in lengths:
+        try:
+            return say(benchmark(_runner(interface, feeds, timeout, length), seconds))
+        except ExecutionError as error:
+            if length == lengths[-1] or isinstance(error, TimeoutError):
+                raise
+            say(f"That fails, perhaps for being too short: {error}")
