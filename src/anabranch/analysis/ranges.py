@@ -17,6 +17,7 @@ from typing import Any
 from anabranch.analysis.affine import Forms
 from anabranch.analysis.intervals import LONGEST, Interval, any_of, elementwise_bounds
 from anabranch.analysis.loops import is_loop
+from anabranch.analysis.tallies import LARGEST_TALLY, tallies
 from anabranch.ir import regions
 from anabranch.ir.graph import Node, Region, Value
 from anabranch.ir.regions import MOST_TRIPS
@@ -43,7 +44,9 @@ class Ranges:
         self.found: dict[Any, Interval] = {}
         self._guessing, self._is_whole = False, program is not None
         self.forms = Forms(self._read if self._is_whole else self.of, are_kept=self._is_whole)
-        if program is not None and not (self.needs_rounds(program) and self._settles(program)):
+        has_rounds = program is not None and self.needs_rounds(program)
+        self._tallies = tallies(program) if program and has_rounds else set()
+        if program is not None and not (has_rounds and self._settles(program)):
             self.found = {}
             self._round(program, guessing=False)
 
@@ -162,6 +165,8 @@ class Ranges:
                 found = (
                     found._replace(low=widest.low, high=widest.high) if self._guessing else widest
                 )
+            if value in self._tallies:
+                found = found.limited(-LARGEST_TALLY, LARGEST_TALLY)
             if max(len(found.above), len(found.below)) > _MOST_RELATIONS:
                 above, below = (list(r.items())[-_MOST_RELATIONS:] for r in found[2:])
                 found = found._replace(above=dict(above), below=dict(below))

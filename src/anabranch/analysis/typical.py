@@ -4,6 +4,7 @@ The arithmetic is evaluated on a few samples, in which each loop's index lies we
 and each unknown is some large number. What holds in all of them is likely to hold in most trips.
 """
 
+from collections.abc import Mapping
 from contextlib import suppress
 from random import Random
 from typing import Any
@@ -20,10 +21,13 @@ _SAMPLES, _UNKNOWNS, _DEPTH = 24, (100, 1000, 10_000), 40
 
 
 class Typical:
-    def __init__(self, program: Region) -> None:
+    def __init__(self, program: Region, known: Mapping[Value, int] | None = None) -> None:
         loops = filter(is_loop, program.walk())
         self._counts = {loop.regions[0].params[0]: loop.inputs[0] for loop in loops}
-        self._samples: dict[Any, Any] = {}
+        self._samples: dict[Any, Any] = {
+            value.size or value: np.full(_SAMPLES, number)
+            for value, number in (known or {}).items()
+        }
         self._random = Random(0)
         self.indexed = set(self._counts)  # of the values sampled so far, those that need an index
 

@@ -184,6 +184,7 @@ class Function(TakesTracedValues):
                 traced = trace_for_running(self._fn, call, kinds, programs.lessons)
                 traced = self._checked(traced, errors)
                 compiled = CompiledCall(self._parameters.name, traced, self._engine, self._fastmath)
+                compiled.computation._runner.expect(arrays)
                 compiled.watches = self._watches(call, compiled.guards)
                 found = compiled.matches(values)
             if found is None:

@@ -11,6 +11,7 @@ from anabranch.arrays.resident import on_host
 from anabranch.backends.reference import interpret
 from anabranch.distributed.running import is_distributed, runner_for
 from anabranch.ir.graph import Region
+from anabranch.ir.types import INDEX
 from anabranch.passes.pipeline import simplify
 from anabranch.support.collector import rare_collections
 from anabranch.support.locks import new_lock
@@ -40,6 +41,7 @@ class Runner:
         self._lock = new_lock()
         self._simplified: Region | None = None
         self._executable: Any = None
+        self._integers: dict[int, int] = {}
         self._across_devices: dict[str, Any] = {}  # by engine
 
     @property
@@ -49,6 +51,12 @@ class Runner:
             if self._simplified is None:
                 self._simplified = simplify(self.program.region)
             return self._simplified
+
+    def expect(self, arrays: list[Array]) -> None:
+        """Notes the first arguments of a call, since later ones may well repeat its integers."""
+        for at, (param, array) in enumerate(zip(self.program.region.params, arrays, strict=False)):
+            if param.type == INDEX and isinstance(array, np.ndarray):
+                self._integers[at] = int(array)
 
     def native(self, light: bool = False) -> Any:
         """The `Executable`, or what stands for it if the program spans devices."""
@@ -66,6 +74,7 @@ class Runner:
                         in_place=self._in_place,
                         light=light,
                         is_served=self._is_served,
+                        integers=self._integers,
                     )
             return self._executable
 

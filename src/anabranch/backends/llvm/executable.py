@@ -11,6 +11,7 @@ from typing import Any
 
 import numpy as np
 
+from anabranch.analysis.short_counts import short_counts
 from anabranch.backends.llvm import runtime
 from anabranch.backends.llvm.options import Options
 from anabranch.backends.llvm.program_cache import Lowered, cached
@@ -50,6 +51,7 @@ class Executable:
         profiled: bool = False,
         light: bool = False,
         is_served: bool = False,
+        integers: Mapping[int, int] | None = None,
     ) -> None:
         """`program` is simplified, or else `simplified()` gives that, if it is not in the cache.
 
@@ -58,11 +60,13 @@ class Executable:
         One that is `profiled` runs on one thread, and `marks` says what its marks stand for.
         One that is `light` may be left unoptimised until `optimise` is called.
         One that `is_served` will run again and again, so it keeps a larger heap while it lives.
+        `integers` are the values that some parameters are likely to have.
         """
         target = self._target = replace(host(), threads=1) if profiled else host()
         self._in_place = dict(in_place or {})
         _check_in_place(program, self._in_place)
-        options = Options(fastmath, tuple(sorted(self._in_place.items())), profiled)
+        written = tuple(sorted(self._in_place.items()))
+        options = Options(fastmath, written, profiled, likely=short_counts(program, integers or {}))
         lower = partial(_lower, simplified or (lambda: program), target, options)
         with rare_collections():
             unit = cached(program, target, options, lower)
@@ -194,10 +198,11 @@ def _lower(simplified: Callable[[], Region], target: Target, options: Options) -
     from anabranch.backends.llvm.lower.program import lower_program
     from anabranch.backends.llvm.passes import prepare
     from anabranch.passes.legalise.dtypes import as_stored
+    from anabranch.passes.loops.specialising import specialise
 
     program = simplified()
     with deep_recursion():
-        prepared = prepare(as_stored(program), target, options.fastmath)
+        prepared = prepare(as_stored(specialise(program, options.likely)), target, options.fastmath)
         unit = lower_program(prepared, target, options, program.results)
     keeps_gil = unit.analysis.total_work <= _BRIEF_WORK and not unit.workers_may_report
     return Lowered(unit.module.text(), unit.constants, unit.reporter, keeps_gil)

@@ -12,3 +12,5 @@ class Options:
     # Each result of known shape that is left in the caller's memory. Its address is one more
     # argument, after the program's own.
     destinations: tuple[int, ...] = ()
+    # Integer parameters, and the values for which the program gets a version of its own.
+    likely: tuple[tuple[int, int], ...] = ()
