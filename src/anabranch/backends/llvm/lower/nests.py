@@ -14,7 +14,7 @@ from typing import Any
 from anabranch.backends.llvm.emit.emitter import F32, F64, I32, I64, Function, Index, Type, Val
 from anabranch.backends.llvm.lower.arithmetic import COMBINERS
 from anabranch.backends.llvm.lower.code import Code
-from anabranch.backends.llvm.lower.expressions import static_count
+from anabranch.backends.llvm.lower.expressions import Splat, static_count
 from anabranch.backends.llvm.lower.points import Lanes, Point
 from anabranch.backends.llvm.lower.schedules import STRIP, Job, Schedule
 from anabranch.backends.llvm.runtime import reporting
@@ -43,7 +43,7 @@ class _Emitter:
     ) -> None:
         self.f, self.schedule, self.polling, self.share = f, schedule, polling, share
         self.nest, self.loops = schedule.nest, schedule.loops
-        self.unrolled = schedule.is_unrolled
+        self.unrolled, self.polls = schedule.is_unrolled, polling is not None
         self.index: list[Index] = [0] * len(self.nest.shape)
         self.origin: list[Index] = [0] * len(self.nest.shape)
         self.first_reduced = sum(loop.axis not in self.nest.reduced for loop in self.loops)
@@ -102,7 +102,11 @@ class _Emitter:
     def in_vectors(self, depth: int, start: Index, stop: Index) -> None:
         f, axis, width, length = self.f, self.loops[depth].axis, self.schedule.lanes, stop - start
         whole = start + (length & -width)
-        self.repeat(depth, start, whole, width, Lanes(axis, width))
+        # LLVM leaves the splats of floats inside a loop if the one around it polls.
+        parts = (part for job in self.nest.jobs for part in job.source.walk() if self.polls)
+        scalars = {str(part.value): part.value for part in parts if isinstance(part, Splat)}
+        splats = {text: f.splat(x, width) for text, x in scalars.items() if x.type.is_float}
+        self.repeat(depth, start, whole, width, Lanes(axis, width, splats=splats))
         self.index[axis] = whole
         if isinstance(length, int):
             left = length % width

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Hashable, Sequence
+from collections.abc import Hashable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 from anabranch.backends.llvm.emit.emitter import I64, Function, Index, Type, Val
@@ -25,6 +25,7 @@ class Lanes(NamedTuple):
     axis: int = 0
     count: int = 1  # type: ignore[assignment]
     mask: Val | None = None
+    splats: Mapping[str, Val] = {}  # of scalars, made before the loop
 
 
 def element(f: Function, expression: Expression, index: Sequence[Index]) -> Val:
@@ -56,7 +57,7 @@ class Point:
             key = expression.operation, *map(str, operands)
             if key not in self.values:
                 lanes = max(operand.type.lanes for operand in operands)
-                self.values[key] = expression.operation(*(self.f.splat(x, lanes) for x in operands))
+                self.values[key] = expression.operation(*(self._splat(x, lanes) for x in operands))
             return self.values[key]
         if isinstance(expression, Splat):
             return expression.value
@@ -73,6 +74,10 @@ class Point:
             return self.f.cast(first, type_)
         steps = self.f.iota(type_.vector(self.lanes.count))
         return self.f.cast(first, type_) + steps * self.f.cast(self.f.value(I64, step), type_)
+
+    def _splat(self, x: Val, lanes: int) -> Val:
+        ready = self.lanes.splats.get(str(x))
+        return ready if ready is not None and lanes > 1 else self.f.splat(x, lanes)
 
     def _part(self, joined: Concat) -> Val:
         axis, here = joined.axis, self.origin[joined.axis]
@@ -91,7 +96,7 @@ class Point:
         return source.strides[self.lanes.axis].value() if self.lanes.count > 1 else 0
 
     def _load(self, first: Val, type_: Type, step: Index) -> Val:
-        f, (_, count, mask) = self.f, self.lanes
+        f, count, mask = self.f, self.lanes.count, self.lanes.mask
         vector = type_.vector(count)
         if isinstance(step, Val):  # nearly always 1: a size that might have been broadcast
             loaded = f.variable(vector)
@@ -114,7 +119,7 @@ class Point:
         return result
 
     def store(self, target: Array, value: Val) -> None:
-        f, (_, count, mask) = self.f, self.lanes
+        f, count, mask = self.f, self.lanes.count, self.lanes.mask
         self.values[target.dtype, target.key] = value
         first, step, value = advanced(target, self.index), self._step(target), f.splat(value, count)
         if count == 1 or (isinstance(step, int) and step == 1):
