@@ -121,6 +121,15 @@ class Divergence:
         is_tested = node.attrs.get("tested") and node.regions[0].params[1] in self.varying
         return bool(is_tested) or node.inputs[0] in self.varying
 
+    def counts_evenly(self, loop: Node) -> bool:
+        """Whether an innermost loop makes nearly as many trips for one element as for the next."""
+        if loop.attrs.get("tested") or loop.attrs.get("reverse"):
+            return False
+        sources = {value: node.inputs for node in self.nodes for value in node.outputs}
+        needed = reachable(loop.inputs[:1], sources) & self.varying
+        is_arithmetic = all(v.node is None or v.node.primitive.elementwise for v in needed)
+        return is_arithmetic and not any(map(is_loop, loop.regions[0].walk()))
+
     def is_only_summed(self, value: Value) -> bool:
         """Whether a value goes nowhere but into totals, perhaps rearranged."""
         return all(

@@ -14,16 +14,21 @@ from anabranch.analysis.cost import TYPICAL_TRIPS, VECTOR, elements, estimated_b
 from anabranch.analysis.loops import stacked
 from anabranch.ir import regions
 from anabranch.ir.graph import Node, Region, Value
+from anabranch.ir.primitive import Primitive
 from anabranch.ir.types import is_exact
 from anabranch.passes.batching.axis import Batch
 from anabranch.passes.batching.divergence import LARGE_PART, Divergence
 from anabranch.passes.batching.vectoriser import Vectoriser
 from anabranch.passes.dead_code import remove_dead_code
-from anabranch.primitives import elementwise, indexing, layout, reductions
+from anabranch.passes.rewriting import box
+from anabranch.passes.simplify.algebra import simplified
+from anabranch.primitives import elementwise as ew
+from anabranch.primitives import indexing, layout, reductions
 from anabranch.tracing.replay import Replay
-from anabranch.tracing.scopes import bind, wrap
-from anabranch.tracing.shapes import as_size, reshape_to, sizes
+from anabranch.tracing.scopes import bind, unwrap, wrap
+from anabranch.tracing.shapes import reshape_to, sizes
 from anabranch.tracing.staging import stage_map
+from anabranch.tracing.tensor import Tensor
 
 _LANES = 16
 _LARGEST_IN_LANES = 4096  # elements of a value, for each lane
@@ -87,6 +92,11 @@ class _Model:
         pairs = [self.node_costs(node) for node in region.nodes]
         return sum(pair[0] for pair in pairs), sum(pair[1] for pair in pairs)
 
+    def worth_a_tile(self, tile: int) -> int:
+        """How many elements take as long one by one as a tile of lanes does."""
+        alone, lanes = self.costs(self.divergence.body)
+        return max(math.ceil(tile * lanes / alone), 2)
+
     def node_costs(self, node: Node) -> tuple[float, float]:
         diverges = self.divergence.diverges(node)
         inner = [self.costs(region) for region in node.regions]
@@ -118,7 +128,7 @@ class _Model:
             return 0, is_strided * elements(node.outputs[0])
         count = operations(node)
         each, vectorises = primitive.cost, primitive.vectorises
-        divides = primitive in (elementwise.floor_divide, elementwise.remainder)
+        divides = primitive in (ew.floor_divide, ew.remainder)
         if (
             divides
             and node.inputs[1].constant is not None
@@ -181,25 +191,46 @@ class _Batcher(Replay):
         if choice is None:
             return super().loop(node, count, initial)
         model, (tile, is_last) = choice
-        tiles = bind(elementwise.floor_divide, wrap(count), tile)
-        covered = bind(elementwise.multiply, tiles, tile)
+        own, tiles = len(initial), _op(ew.floor_divide, count, tile)
+        covered = _op(ew.multiply, tiles, tile)
+        left, shared = _op(ew.subtract, count, covered), unwrap(0)
+        # Without totals an element may run twice, so a last tile can overlap the one before it.
+        may_overlap = is_last and not own and (fewest := model.worth_a_tile(tile)) < tile
+        if may_overlap:
+            fits = _op(ew.less_equal, tile, count)
+            overlaps = _op(ew.bitwise_and, fits, _op(ew.less_equal, fewest, left))
+            tiles = _op(ew.add, tiles, _op(ew.select, overlaps, 1, 0))
+            shared = _op(ew.select, overlaps, left, 0)
+            left, may_overlap = _op(ew.subtract, left, shared), shared.constant != 0
 
         def run_tile(number: Any, totals: list[Any]) -> list[Any]:
-            batch = Batch(tile, is_last, start=bind(elementwise.multiply, number, tile))
+            start = _op(ew.multiply, number, tile)
+            start = _op(ew.minimum, start, _op(ew.subtract, count, tile)) if may_overlap else start
+            batch = Batch(tile, is_last, start=wrap(start))
             return Vectoriser(self, model.divergence, batch, totals, model.is_heavy).run()
 
         def run_one(number: Any, totals: list[Any]) -> list[Value]:
-            return self.region(node.regions[0], [bind(elementwise.add, covered, number), *totals])
+            return self.region(node.regions[0], [_op(ew.add, covered, number), *totals])
 
-        own = len(initial)
-        outputs = stage_map(tiles, initial, run_tile)
-        outputs[own:] = [reshape_to(part, [covered, *sizes(part)[2:]]) for part in outputs[own:]]
-        left = as_size(bind(elementwise.subtract, wrap(count), covered))
-        if isinstance(left, int) and left == 0:
-            return outputs
-        rest = stage_map(left, outputs[:own], run_one)
-        joined = [
-            bind(layout.concat, *pair, axis=0)
-            for pair in zip(outputs[own:], rest[own:], strict=True)
-        ]
-        return rest[:own] + [reshape_to(part, [wrap(count), *sizes(part)[1:]]) for part in joined]
+        outputs, length = stage_map(tiles, initial, run_tile), _op(ew.multiply, tiles, tile)
+        pieces = [[_joined([rows], length, 2)] for rows in outputs[own:]]
+        if may_overlap:
+            ranges = (0, covered), (_op(ew.subtract, length, shared), shared)
+            pieces = [[_rows(rows, *each) for each in ranges] for (rows,) in pieces]
+        if left.constant != 0:
+            outputs = stage_map(left, outputs[:own], run_one)
+            pieces = [[*parts, rows] for parts, rows in zip(pieces, outputs[own:], strict=True)]
+        return outputs[:own] + [_joined(parts, count, 1) for parts in pieces]
+
+
+def _op(primitive: Primitive, *operands: Any) -> Value:
+    return simplified(primitive, [unwrap(operand) for operand in operands], {})
+
+
+def _rows(x: Tensor, first: Any, count: Value) -> Tensor:
+    return wrap(box(unwrap(x), [first, *[0] * (x.ndim - 1)], [count, *sizes(x)[1:]]))
+
+
+def _joined(parts: Sequence[Any], count: Value, leading_axes: int) -> Tensor:
+    whole = bind(layout.concat, *parts, axis=0) if len(parts) > 1 else parts[0]
+    return reshape_to(whole, [wrap(count), *sizes(whole)[leading_axes:]])

@@ -240,6 +240,15 @@ class Vectoriser(Replay):
     def masked_loop(self, node: Node) -> Sequence[Any]:
         (body,), count = node.regions, self.operand(node.inputs[0])
         is_bounded = node.inputs[0].constant != regions.UNBOUNDED
+        initial, shared = self.passed(node.inputs[1:], body.params[1:]), 0
+        if self.batch.mask is None and self.divergence.counts_evenly(node):
+            # The trips that every element makes need no mask, and so read whole vectors.
+            shared = bind(reductions.reduce, count.tensor, axes=(0,), kind="min")
+            initial = stage_loop(
+                shared,
+                initial,
+                lambda at, values: self.results(body, [at, *values], body.params[1:]),
+            )
 
         def going_on(active: Tensor | None, done: Any, values: Sequence[Any]) -> list[Any]:
             if node.attrs.get("tested"):
@@ -251,7 +260,8 @@ class Vectoriser(Replay):
 
         def trip(done: Tensor, state: list[Any]) -> list[Any]:
             _, active, *values = state
-            index, following = done, bind(elementwise.add, done, 1)
+            index = done = wrap(simplified(elementwise.add, [unwrap(done), unwrap(shared)], {}))
+            following = bind(elementwise.add, done, 1)
             if node.attrs.get("reverse"):
                 index = bind(elementwise.subtract, count.tensor, following)
             with self.as_batch(self.batch.under(active)):
@@ -263,7 +273,7 @@ class Vectoriser(Replay):
             ]
             return going_on(active, following, kept)
 
-        initial = going_on(self.batch.mask, 0, self.passed(node.inputs[1:], body.params[1:]))
+        initial = going_on(self.batch.mask, shared, initial)
         return stage_loop(regions.UNBOUNDED, initial, trip, tested=True, site=node)[2:]
 
     def one_by_one(self, node: Node) -> Sequence[Any]:
