@@ -12,6 +12,7 @@ import numpy as np
 from anabranch.backends.llvm.emit.emitter import BOOL, I64, PTR, Index, Val
 from anabranch.backends.llvm.lower import views
 from anabranch.backends.llvm.lower.code import Code, Outline
+from anabranch.backends.llvm.lower.columns import read_by_columns
 from anabranch.backends.llvm.lower.expressions import (
     Apply,
     Array,
@@ -21,6 +22,7 @@ from anabranch.backends.llvm.lower.expressions import (
     Splat,
     Storage,
     dense_strides,
+    static_count,
 )
 from anabranch.backends.llvm.lower.frame import Frame
 from anabranch.backends.llvm.lower.kernels import share_out
@@ -47,6 +49,7 @@ from anabranch.primitives import effects
 _UNPOLLED_WORK = 4096  # a loop that surely does less is charged for once, after it
 _SHORT_TRIP = 100  # a poll in each would be a fair share of it
 _THREADED_WORK = 20_000
+_CACHE_LINE = 64
 _CHUNKS, _SMALL_TOTALS = 64, 256
 
 
@@ -124,15 +127,37 @@ def _start_carrying(frame: Frame, node: Node, captures: Sequence[Value]) -> list
     return slots
 
 
+def _transpose_matrices(frame: Frame, loop: Node) -> list[Value]:
+    """The frame holds each copy under the loop and the matrix."""
+    found = [
+        value
+        for value in read_by_columns(loop)
+        if isinstance(frame[value], Array) and frame[value].strides[0].known != 1
+        if static_count(frame[value].shape)
+    ]
+    for value in found:
+        source = frame[value]
+        (rows, columns), line = source.shape, _CACHE_LINE // source.dtype.itemsize
+        # An odd number of whole lines, so that columns are aligned and spread over the cache.
+        room = frame.allocate(source.dtype, (columns, (-(-rows // line) | 1) * line))
+        copy = views.transposed(views.box(room, [0, 0], (columns, rows)), [1, 0])
+        frame.store(copy, source)
+        frame.bind((loop, value), copy)
+    frame.flush()
+    return found
+
+
 @rule(regions.loop, regions.map_)
 def lower_loop(frame: Frame, node: Node) -> list[Handle]:
     code, (body,) = frame.code, node.regions
     trips, dying = frame.index(node.inputs[0]), set(frame.dying)
     captures = prepare_captures(frame, node)
     packed = pack_weights(frame, node)
+    transposed = _transpose_matrices(frame, node)
     slots = _start_carrying(frame, node, captures)
     frame.dying = dying | set(packed)
     invariants = {key: frame[key] for key in (*captures, *packed)}
+    invariants |= {value: frame[node, value] for value in transposed}
     stacked = [_Rows(frame, output.tensor_type, trips) for output in node.outputs[len(slots) :]]
 
     if chunks := _chunks_for_threads(frame, node, stacked):
@@ -160,6 +185,8 @@ def lower_loop(frame: Frame, node: Node) -> list[Handle]:
         for slot, before in zip(slots, was_unshared, strict=True):
             slot.unshared &= before  # there may have been no trip
     frame.unbind_dying(packed)
+    for value in transposed:
+        frame.unbind((node, value))
     return [slot.take(frame) for slot in slots] + [rows.take(frame) for rows in stacked]
 
 
