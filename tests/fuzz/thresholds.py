@@ -4,7 +4,7 @@ from contextlib import ExitStack
 from unittest import mock
 
 from anabranch.analysis import loops as loop_analysis
-from anabranch.backends.llvm.lower import kernels, nests, regions, schedules, views
+from anabranch.backends.llvm.lower import columns, kernels, nests, regions, schedules, views
 from anabranch.backends.llvm.lower.rules import gathering, indexing, layout, loops, products, totals
 from anabranch.backends.llvm.runtime import reporting
 from anabranch.passes import combining, outlining
@@ -17,7 +17,7 @@ from anabranch.passes.batching import (
     strategy,
     tiling,
 )
-from anabranch.passes.loops import boundaries, checks, terms
+from anabranch.passes.loops import boundaries, checks, inner_sums, terms
 from anabranch.passes.optimise import (
     array_of_structs,
     bundles,
@@ -40,6 +40,8 @@ _LOWERED = {
     fission: {"_FEWEST_TRIPS": 0},
     gathering: {"_MANY_LOOKUPS": 2},
     indexing: {"_LARGE": 2},
+    inner_sums: {"_FEWEST_TRIPS": 1},
+    columns: {"_FEWEST_PASSES": 0.01, "VECTOR": 2},
     kernels: {"_WORK_PER_CHUNK": 8},
     layout: {"_LARGE": 2},
     loop_products: {

@@ -8,8 +8,12 @@ import numpy as np
 import pytest
 
 import anabranch as ab
+from anabranch.analysis.loops import is_loop
+from anabranch.analysis.short_counts import short_counts
+from anabranch.backends.llvm.lower.columns import read_by_columns
 from anabranch.backends.llvm.passes import prepare
 from anabranch.backends.llvm.targets.target import host
+from anabranch.ir.primitive import INT_OVERFLOW
 from anabranch.passes.pipeline import simplify
 from helpers.passes import assert_same_bits, names, traced
 
@@ -174,3 +178,79 @@ def alternate(old, new, steps):
 def test_arguments_that_change_places_are_not_copied_at_each_store():
     assert_like_python(alternate, *((*numbers(2, 40), steps) for steps in range(4)))
     assert names(prepared(alternate, *numbers(2, 40), 3)).count("loop") == 1
+
+
+def lagged_products(x, out, lags):
+    for lag in range(lags):
+        total = 0.0
+        for i in range(len(x) - 3 * lag):
+            total += x[i] * x[i + lag]
+        out[lag] = total
+
+
+def test_lanes_that_make_different_numbers_of_trips_keep_each_sums_order():
+    x, out = numbers(100), numbers(60)
+    assert_like_python(lagged_products, *((x, out, n) for n in (99, 0, 15, 16, 17, 31, 47, 60)))
+
+
+def nearest(points, query, best, n, dimensions):
+    for i in range(n):
+        total = 0.0
+        for k in range(dimensions):
+            total += (points[i, k] - query[k]) ** 2
+        if total < best[0]:
+            best[1], best[0] = best[0], total
+
+
+def test_a_sequential_loop_takes_its_inner_sums_ahead():
+    points, query, best = numbers(50, 40), numbers(40) ** 2, np.full(2, np.inf)
+    sizes = [(50, 40), (0, 40), (11, 40), (37, 9), (51, 40), (50, 41), (50, 0), (2**62, 40)]
+    assert_like_python(nearest, *((points, query, best, *each) for each in sizes))
+    assert "map" in names(prepared(nearest, points, query, best, 50, 40))
+
+
+def test_the_first_value_of_a_small_argument_is_not_the_only_one():
+    points, query, best = numbers(50, 4), numbers(4) ** 2, np.full(2, np.inf)
+    for first in 3, 5:  # the second fails
+        counts = first, 3, 4, 0, -1, first
+        assert_like_python(nearest, *((points, query, best, 50, count) for count in counts))
+    program = traced(nearest, points, query, best, 20, 3)
+    assert short_counts(program, {3: 20, 4: 3}) == ((4, 3),)
+    assert short_counts(program, {3: 20, 4: 300}) == ()
+
+
+def powers_of_a_matrix(a, x, y, steps):
+    for _ in range(steps):
+        for i in range(len(x)):
+            y[i] = 0.0
+            for j in range(len(x)):
+                y[i] += a[i, j] * x[j]
+        x[:] = y / a[3, 5]
+
+
+@pytest.mark.parametrize("size", [16, 29])
+def test_a_matrix_may_be_read_from_a_transposed_copy(size):
+    a, x = numbers(size, size), numbers(size)
+    assert_like_python(powers_of_a_matrix, *((a, x, x.copy(), steps) for steps in (40, 0, 1)))
+    loops = filter(is_loop, prepared(powers_of_a_matrix, a, x, x.copy(), 40).walk())
+    assert any(map(read_by_columns, loops))
+
+
+def test_only_a_tally_loses_its_overflow_check():
+    def close_pairs(x, n, count, step):
+        for i in range(n):
+            for j in range(n):
+                if x[i] < x[j]:
+                    count += step
+        return count
+
+    def overflows(fn, *args):
+        faults = (node.attrs.get("fault") for node in prepared(fn, *args).walk())
+        return INT_OVERFLOW in faults
+
+    x = numbers(9)
+    assert not overflows(lambda x, n: close_pairs(x, n, 0, 1), x, 9)
+    assert ab.function(lambda x, n: close_pairs(x, n, 0, 1))(x, 9) == 36
+    for start, step in (2**63 - 9, 1), (0, 2**60):
+        with pytest.raises(OverflowError):
+            ab.function(lambda x, n, start=start, step=step: close_pairs(x, n, start, step))(x, 9)

@@ -98,7 +98,7 @@ class _Paralleliser(Replay):
         # A short sum is better left for the lanes of a loop around it.
         is_short = (count := loop.inputs[0].constant) is not None and count < _MANY_TRIPS
         accesses = Accesses(loop, self.may_reorder and not is_short)
-        if not accesses.are_separable or (accesses.extremes and not _walks_an_array(accesses)):
+        if not accesses.are_separable or (accesses.extremes and not walks_an_array(accesses)):
             return False
         copied = sum(_box_size(array) for array in accesses.arrays.values())
         copied += sum(elements(node.inputs[1]) for node in accesses.additions)
@@ -122,8 +122,8 @@ class _Paralleliser(Replay):
         guard = Guard(self, self.indices, node, failures.accesses).rules_out(failures)
         if guard.constant is not None and not guard.constant:
             return as_written()
-        parallel = _Parallel(self, node, failures)
-        trial = convert_ifs(remove_dead_code(trace_aside(lambda _: parallel.stage_map(), [])))
+        parallel = Parallel(self, node, failures)
+        trial = parallel.trial()
         stage = self.way_to_run(trial, count, failures.accesses)
         if stage is None:
             return as_written()
@@ -181,7 +181,7 @@ def _may_be_separable(loop: Node) -> bool:
     return (count is None or _FEWEST_TRIPS <= count < regions.MOST_TRIPS) and all(is_step)
 
 
-def _walks_an_array(accesses: Accesses) -> bool:
+def walks_an_array(accesses: Accesses) -> bool:
     """Whether some array is as long as the loop, so that there is room for a term of each trip."""
     accessed = (
         n for n in accesses.nodes if n.primitive in (indexing.slice_, indexing.update_slice)
@@ -239,7 +239,7 @@ class WholeArrays(Replay):
         return Vectoriser(self, Divergence(node), batch, [*map(wrap, initial)], is_loop).run()
 
 
-class _Parallel:
+class Parallel:
     """One loop as a map.
 
     Its totals are the sums, then the additions at fixed places. Its rows are the loop's own, then
@@ -268,6 +268,10 @@ class _Parallel:
         if self.is_flipped:
             number = apply(ew.subtract, apply(ew.subtract, self.count, 1), number)
         return Addresses(self.outer, self.loop, self.accesses, number)
+
+    def trial(self) -> Region:
+        """The map, traced aside."""
+        return convert_ifs(remove_dead_code(trace_aside(lambda _: self.stage_map(), [])))
 
     def stage_map(self) -> Sequence[Any]:
         def element(number: Any, totals: list[Any]) -> list[Any]:
