@@ -4,7 +4,7 @@ That is how a batch's lanes read when each of them walks along a row of its own.
 """
 
 from collections.abc import Iterator, Mapping
-from math import prod
+from math import fsum, inf, prod
 
 from anabranch.analysis.cost import TYPICAL_TRIPS, VECTOR, elements, guessed_count
 from anabranch.analysis.loops import is_loop
@@ -27,7 +27,7 @@ def read_by_columns(loop: Node) -> list[Value]:
     return [
         value
         for value in matrices
-        if sum(_gains(loop, value, [], sources)) >= _FEWEST_PASSES * elements(value)
+        if fsum(_gains(loop, value, [], sources)) >= _FEWEST_PASSES * elements(value)
     ]
 
 
@@ -45,7 +45,7 @@ def _is_column(node: Node) -> bool:
 
 
 def _gains(
-    node: Node, matrix: Value, loops: list[Node], sources: Mapping[Value, tuple[Value, ...]]
+    node: Node, matrix: Value, loops: list[Node], sources: Mapping[Value, list[Value]]
 ) -> Iterator[float]:
     """For each use, how many elements the copy makes quicker to read, or slower if negative."""
     if matrix in node.inputs and node.primitive is indexing.slice_:
@@ -57,7 +57,7 @@ def _gains(
         return
     is_passed_on = any(matrix in region.results for region in node.regions)
     if matrix in node.inputs or is_passed_on or node.primitive is regions.call:
-        yield -float("inf")  # it may need to be dense
+        yield -inf  # it may need to be dense
         return
     for region in () if node.attrs.get("rare") else node.regions:
         for inner in region.nodes:
