@@ -1,4 +1,4 @@
-"""Prints `backends/native/math/coefficients.py`.
+"""Prints `backends/llvm/kernels/math/coefficients.py`.
 
 Each polynomial is the one of lowest degree whose weighted error is below a fraction of an ulp,
 found by Remez's exchange algorithm on a grid, in decimal arithmetic.
@@ -8,7 +8,7 @@ import math
 from decimal import Decimal, getcontext
 from itertools import count, groupby
 
-getcontext().prec = 90
+getcontext().prec = 150
 ONE = Decimal(1)
 GRID = 400
 
@@ -18,7 +18,7 @@ def series(term):
     for n in count():
         step = term(n)
         total += step
-        if n > 3 and abs(step) < Decimal("1e-80"):
+        if n > 3 and abs(step) < Decimal("1e-140"):
             return total
 
 
@@ -35,6 +35,11 @@ def erf_over_x(z):
 
 def erfc(x):
     return 1 - x * erf_over_x(x * x)
+
+
+def scaled_erfc(q):
+    x = 2 * q / (1 - q)
+    return (x + 2) * (x * x).exp() * erfc(x)
 
 
 def taylor(coefficient):
@@ -129,6 +134,11 @@ def polynomials(bits):
         lambda t: erfc(1 + t).ln(), lambda t: erfc(1 + t) + Decimal(2) ** (10 - bits),
         0, 3 if bits == 32 else 5, 0.25,
     )  # fmt: skip
+    if bits == 32:
+        yield (
+            "ERFC", "erfc(x) = exp(-x^2) P(x / (x + 2)) / (x + 2)",
+            scaled_erfc, lambda q: 1 / scaled_erfc(q), 0, 0.837, 0.25,
+        )  # fmt: skip
 
 
 def pieces(number, rounded, how_many):

@@ -84,7 +84,7 @@ def caller(name):
 )
 def test_errors_are_within_4_ulp(cpu, lanes, dtype, monkeypatch):
     monkeypatch.setenv("ANABRANCH_CPU", cpu)
-    names = sorted({*MATH, "atanh"} - {"erfc", "lgamma"})
+    names = sorted({*MATH, "atanh"} - {"lgamma", *["erfc"] * (dtype == np.float64)})
     x, y = arguments(dtype)
     results = evaluate([caller(name) for name in names], x, y, lanes)
     errors = {name: ulps(row, oracle(name, x, y)) for name, row in zip(names, results, strict=True)}

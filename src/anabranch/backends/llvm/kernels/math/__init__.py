@@ -26,6 +26,7 @@ _VECTOR_CODE: dict[str, Callable[..., Val]] = {
     "sinh": exponentials.sinh,
     "cosh": exponentials.cosh,
     "erf": exponentials.erf,
+    "erfc": exponentials.erfc,
     "log": logarithms.log,
     "log1p": logarithms.log1p,
     "log2": logarithms.log2,
@@ -43,8 +44,8 @@ _VECTOR_CODE: dict[str, Callable[..., Val]] = {
     "hypot": powers.hypot,
     "fmod": powers.fmod,
 }
-_LIBM_ONLY = ("erfc", "lgamma")
-_NEEDS_FMA = {"sin", "cos", "tan", "pow", "fmod"}
+_LIBM_ONLY = ("lgamma",)
+_NEEDS_FMA = {"sin", "cos", "tan", "pow", "fmod", "erfc"}
 # The C library's tables make these quicker for one number than a polynomial is.
 _LIBM_FOR_SCALARS = {"exp", "log", "log2", "log10", "pow"}
 
@@ -65,6 +66,7 @@ def _emit(name: str, x: Val, y: Operand | None = None) -> Val:
             return rooted
     if (
         name in _LIBM_ONLY
+        or (name == "erfc" and args[0].type.bits == 64)
         or (name in _LIBM_FOR_SCALARS and args[0].type.lanes == 1)
         or (name in _NEEDS_FMA and not has_fma)
     ):

@@ -5,7 +5,7 @@ With x = n log(2) + r and |r| <= log(2) / 2, exp(x) is 2^n times a polynomial in
 
 import math
 
-from anabranch.backends.llvm.emit.emitter import I32, Type, Val
+from anabranch.backends.llvm.emit.emitter import F64, I32, Type, Val
 from anabranch.backends.llvm.kernels.math import coefficients
 from anabranch.backends.llvm.kernels.math.support import (
     at_most,
@@ -64,6 +64,18 @@ def erf(x: Val) -> Val:
     _, n_bits, excess = _reduce(polynomial(size - 1, coefficients.ERF_FAR))
     far = f.fma(-_power_of_two(n_bits), excess + 1, 1.0)
     return with_sign_of(f.select(size >= 1, far, near), x)
+
+
+def erfc(x: Val) -> Val:
+    """For float32. The rounding of x^2 would show, so `fma` finds it."""
+    f, size = x.function, at_most(abs(x), 10.2)
+    square, wide = size * size, f.cast(size, F64)
+    inverse = 1 / (wide + 2)
+    ratio = f.cast(polynomial(wide * inverse, {64: coefficients.ERFC[32]}) * inverse, x.type)
+    ratio = f.fma(ratio, f.fma(-size, size, square), ratio)
+    is_flat = (x < -4) | (x >= 10.2)  # underflow is slow in hardware
+    tail = exp(f.select(is_flat, -math.inf, -square)) * ratio
+    return f.select(x < 0, 2 - tail, tail)
 
 
 def scale(x: Val, n: Val, n_bits: Val) -> Val:
