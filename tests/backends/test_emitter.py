@@ -156,3 +156,23 @@ def test_mistakes_are_caught_while_building():
         bool(flag)
     with pytest.raises(ValueError, match="identifier"):
         module.external('puts"(', None, [])
+
+
+def test_an_integer_is_used_again_only_where_every_path_has_computed_it():
+    def build(f, out):
+        n = f.load(out, I64)
+        assert (n * 2 * 3 == n * 6).known
+        with f.if_(n > 9):
+            f.store(out, n + 1, 1)
+        with f.else_():
+            f.store(out, (n + 1) * n, 1)
+        with f.loop(0, n - 5):
+            f.store(out, n + 2, 2)
+        with f.while_() as loop:
+            loop.leave_if(n > 0)
+            f.store(out, n + 3, 2)
+        f.store(out, (n + 1) * n + (n + 2) + (n + 3), 3)
+
+    out = np.array([5, 0, 0, 0])
+    run(build, out)
+    assert out.tolist() == [5, 30, 0, 45]

@@ -17,9 +17,10 @@ from anabranch.backends.llvm.emit.function import BasicBlock, Function, Phi, Var
 from anabranch.backends.llvm.emit.instructions import Symbol
 from anabranch.backends.llvm.emit.module import Module
 from anabranch.backends.llvm.emit.types import BOOL, F32, F64, I8, I32, I64, PTR, U64, Type
-from anabranch.backends.llvm.emit.values import Index, Operand, Val, known
+from anabranch.backends.llvm.emit.values import Index, Operand, Val, as_multiple, known
 
 __all__ = [
     "BOOL", "F32", "F64", "I8", "I32", "I64", "PTR", "U64", "BasicBlock", "Function", "Index",
-    "Module", "Operand", "Phi", "Symbol", "Type", "Val", "Variable", "WhileLoop", "known",
+    "Module", "Operand", "Phi", "Symbol", "Type", "Val", "Variable", "WhileLoop", "as_multiple",
+    "known",
 ]  # fmt: skip

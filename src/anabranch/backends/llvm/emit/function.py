@@ -6,6 +6,7 @@ from collections.abc import Hashable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from typing import TYPE_CHECKING
 
+from anabranch.backends.llvm.emit.facts import Facts
 from anabranch.backends.llvm.emit.instructions import Instructions, Symbol
 from anabranch.backends.llvm.emit.types import BOOL, I64, PTR, Number, Type
 from anabranch.backends.llvm.emit.values import Index, Operand, Val, known
@@ -81,7 +82,7 @@ class WhileLoop:
     def leave_unless(self, condition: Val, likely: bool | None = None) -> None:
         rest = self.function.block()
         self.function.cbranch(condition, rest, self.exit, likely)
-        self.function.enter(rest)
+        self.function._go_on(rest)
 
 
 class Function(Instructions):
@@ -106,6 +107,8 @@ class Function(Instructions):
         self.is_hot = False  # set it where a long scalar loop makes more optimising worth its time
         self.places: dict[str, Hashable] = {}  # for a caller's notes on what pointers are equal
         self.shifts: dict[str, tuple[Val, int]] = {}  # and on which are another plus some bytes
+        self.multiples: dict[str, tuple[Val, int]] = {}  # integers that are another times a number
+        self.facts = Facts()
         self._allocas: list[str] = []
         self._blocks: list[BasicBlock] = []
         self._entered: dict[BasicBlock, None] = {}
@@ -169,6 +172,11 @@ class Function(Instructions):
         return self._blocks[-1]
 
     def enter(self, block: BasicBlock) -> None:
+        self.facts.forget()
+        self._go_on(block)
+
+    def _go_on(self, block: BasicBlock) -> None:
+        """Enters a block where all the facts still hold."""
         self.current = block
         self._entered[block] = None
 
@@ -191,7 +199,7 @@ class Function(Instructions):
         """Otherwise the code goes on."""
         rest = self.block()
         self.cbranch(condition, target, rest, likely)
-        self.enter(rest)
+        self._go_on(rest)
 
     def switch(self, selector: Val, default: BasicBlock, cases: Mapping[int, BasicBlock]) -> None:
         arms = " ".join(
@@ -221,11 +229,12 @@ class Function(Instructions):
     def if_(self, condition: Val | bool, likely: bool | None = None) -> Iterator[None]:
         then, after = self.block(), self.block()
         self.cbranch(self.value(BOOL, condition), then, after, likely)
-        self.enter(then)
-        yield
+        self._go_on(then)
+        with self.facts:
+            yield
         self.branch(after)
         self._open_if = self.current, after
-        self.enter(after)
+        self._go_on(after)
 
     @contextmanager
     def else_(self) -> Iterator[None]:
@@ -235,9 +244,10 @@ class Function(Instructions):
         (then_end, other), after = self._open_if, self.block()
         if then_end.terminator == f"br label %{other.label}":
             then_end.terminator = f"br label %{after.label}"
-        yield
+        with self.facts:
+            yield
         self.branch(after)
-        self.enter(after)
+        self._go_on(after)
 
     @contextmanager
     def loop(self, start: Index, stop: Index, step: Index = 1) -> Iterator[Val]:
@@ -257,23 +267,25 @@ class Function(Instructions):
             self.branch(body)
         else:
             self.cbranch(runs, body, after)
-        self.enter(body)
+        self._go_on(body)
         counter = self.phi(I64, (first, before))
-        yield counter
-        following = self.assign(I64, f"add nsw {counter}, {step.text}")
-        counter.add(following, self.current)
-        self.cbranch(in_range(following), body, after)
-        self.enter(after)
+        with self.facts:
+            yield counter
+            following = self.assign(I64, f"add nsw {counter}, {step.text}")
+            counter.add(following, self.current)
+            self.cbranch(in_range(following), body, after)
+        self._go_on(after)
 
     @contextmanager
     def while_(self) -> Iterator[WhileLoop]:
         """Repeats the body until it leaves by `leave_if` or `leave_unless`."""
         loop = WhileLoop(self)
         self.branch(loop.head)
-        self.enter(loop.head)
-        yield loop
+        self._go_on(loop.head)
+        with self.facts:
+            yield loop
         self.branch(loop.head)
-        self.enter(loop.exit)
+        self._go_on(loop.exit)
 
     def finish(self) -> Symbol:
         """Adds the function to its module. One with no result returns at its end."""

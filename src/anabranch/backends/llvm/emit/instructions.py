@@ -142,7 +142,7 @@ class Instructions(ABC):
         a, b = unify(if_true, if_false)
         if condition.type.lanes > 1:
             a, b = self.splat(a, condition.type.lanes), self.splat(b, condition.type.lanes)
-        if condition.known is not None:
+        if condition.known is not None or a.text == b.text:
             return a if condition.known else b
         return self.assign(a.type, f"select {condition}, {a}, {b}")
 

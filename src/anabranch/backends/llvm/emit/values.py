@@ -12,7 +12,7 @@ import operator
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
-from anabranch.backends.llvm.emit.types import Number, Type
+from anabranch.backends.llvm.emit.types import I64, Number, Type
 
 if TYPE_CHECKING:
     from anabranch.backends.llvm.emit.function import Function
@@ -166,7 +166,27 @@ def unify(a: Operand, b: Operand) -> tuple[Val, Val]:
 
 def _instruction(name: str, a: Val, b: Val, result: Type | None = None) -> Val:
     function = a.function if a.known is None else b.function
-    return function.assign(result or a.type, f"{name} {a.type.text} {a.text}, {b.text}")
+    text = f"{name} {a.type.text} {a.text}, {b.text}"
+    if a.type is not I64:
+        return function.assign(result or a.type, text)
+    # Sizes and offsets are worked out again and again. Equal ones also come to look equal.
+    found = function.facts.get(text)
+    if found is None:
+        found = function.facts.note(text, function.assign(result or I64, text))
+    return found
+
+
+def as_multiple(x: Val) -> tuple[Val, int]:
+    """The value and the number that `x` is the product of, as far as that is known."""
+    return x.function.multiples.get(x.text, (x, 1))
+
+
+def _scaled(x: Val, number: int) -> Val:
+    root, times = as_multiple(x)
+    factor = x.function.const(I64, times * number)
+    product = _instruction("mul", root, factor)
+    x.function.multiples[product.text] = root, int(factor.known or 0)
+    return product
 
 
 def _arithmetic(name: str, left: Operand, right: Operand) -> Val:
@@ -183,6 +203,8 @@ def _arithmetic(name: str, left: Operand, right: Operand) -> Val:
         return b if name == "mul" else a
     if b.known == 1 and name == "mul":
         return a
+    if b.known is not None and name == "mul" and a.type is I64:
+        return _scaled(a, int(b.known))
     return _instruction(name, a, b)
 
 
@@ -223,6 +245,8 @@ def _compare(name: str, left: Operand, right: Operand) -> Val:
         return a.function.const(a.type.mask, _FOLDS[name](a.known, b.known))
     if a.type.is_float:
         test = "fcmp une" if name == "ne" else f"fcmp o{name}"
+    elif a.text == b.text:
+        return a.function.const(a.type.mask, _FOLDS[name](0, 0))
     elif name in ("eq", "ne"):
         test = f"icmp {name}"
     else:

@@ -13,7 +13,7 @@ from anabranch.backends.llvm.emit.function import BasicBlock, Function
 from anabranch.backends.llvm.emit.instructions import Symbol
 from anabranch.backends.llvm.emit.module import Module
 from anabranch.backends.llvm.emit.types import BOOL, I64, PTR, U64, Type
-from anabranch.backends.llvm.emit.values import Index, Val
+from anabranch.backends.llvm.emit.values import Index, Val, as_multiple
 from anabranch.backends.llvm.lower.analysis import Analysis
 from anabranch.backends.llvm.lower.expressions import (
     Array,
@@ -120,7 +120,7 @@ class Code:
     def require(self, holds: Val | bool, fault: Fault | None, *numbers: Index) -> None:
         """Fails with `fault`, or for lack of memory if there is none, unless `holds`."""
         holds = self.f.value(BOOL, holds)
-        if holds.known:
+        if holds.known or self.f.facts.get(("holds", holds.text)):
             return
         site = reporting.OUT_OF_MEMORY_SITE
         if fault is not None:
@@ -128,6 +128,7 @@ class Code:
         with self.f.if_(~holds, likely=False):
             reporting.fail(self.context, site, *numbers, *[0] * (3 - len(numbers)))
             self.stop()
+        self.f.facts.note(("holds", holds.text))
 
     def below(self, index: Index, end: Index) -> Val | bool:
         """Whether 0 <= index < end, for an end that is not negative."""
@@ -149,18 +150,27 @@ class Code:
                 self.require(size >= 0, NEGATIVE_SIZE, size)
                 product *= max(size, 1)
         self.require(product <= most, None)
-        if sizes:
-            # Most nodes on tensors of unknown size come here, so this is kept to one branch.
-            site = self.unit.reporter.integer_fault(NEGATIVE_SIZE, self.origin, 1)
-            params, limit = [PTR, *[I64] * (len(sizes) + 2)], most // product
-            check = self.unit.module.helper(("sizes", len(sizes)), BOOL, params, _refuse_sizes)
-            if len(sizes) > 1:
-                self.stop_if(self.f.call(check, self.context, site, limit, *sizes))
-            else:
-                with self.f.if_(self.f.cast(sizes[0], U64) > limit, likely=False):
-                    self.f.call(check, self.context, site, limit, *sizes)
-                    self.stop()
+        if sizes and product <= most:
+            self._limit_sizes(sizes, most // product)
         return count(shape) if product <= most else 0
+
+    def _limit_sizes(self, sizes: list[Val], limit: int) -> None:
+        """Most nodes on tensors of unknown size come here, so this is one branch at most."""
+        f, (root, times) = self.f, as_multiple(sizes[0])
+        key = "at most", *(size.text for size in sizes)
+        for known_key, scale in (key, 1), (("at most", root.text, *key[2:]), times):
+            if 0 < (f.facts.get(known_key) or 0) * scale <= limit:
+                return
+        site = self.unit.reporter.integer_fault(NEGATIVE_SIZE, self.origin, 1)
+        params = [PTR, *[I64] * (len(sizes) + 2)]
+        check = self.unit.module.helper(("sizes", len(sizes)), BOOL, params, _refuse_sizes)
+        if len(sizes) > 1:
+            self.stop_if(f.call(check, self.context, site, limit, *sizes))
+        else:
+            with f.if_(f.cast(sizes[0], U64) > limit, likely=False):
+                f.call(check, self.context, site, limit, *sizes)
+                self.stop()
+        f.facts.note(key, limit)
 
     # Letting Ctrl-C in
 
@@ -256,7 +266,10 @@ class Code:
         else:
             number = self.unit.constant_numbers.setdefault(id(array), len(self.unit.constants))
             self.unit.constants[number : number + 1] = [array]
-            pointer = f.load(Context.CONSTANTS.get(Context.ROOT.get(self.context)), PTR, number)
+            if (table := f.facts.get("constants")) is None:
+                root = Context.ROOT.get(self.context)
+                table = f.facts.note("constants", Context.CONSTANTS.get(root))
+            pointer = f.load(table, PTR, number)
         return Array(array.dtype, array.shape, pointer, dense_strides(array.shape), Storage())
 
     # Loops

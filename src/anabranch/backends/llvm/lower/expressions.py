@@ -15,7 +15,7 @@ from typing import Any
 import numpy as np
 
 from anabranch.analysis.cost import guessed_count
-from anabranch.backends.llvm.emit.emitter import Index, Val
+from anabranch.backends.llvm.emit.emitter import Index, Val, as_multiple
 
 Shape = tuple[Index, ...]
 _SHORT_ROW_BYTES = 56
@@ -40,7 +40,16 @@ def is_one(size: Index) -> bool:
 
 
 def count(shape: Sequence[Index]) -> Index:
-    return math.prod(shape)  # type: ignore[type-var]
+    """The numbers come last, so that equal products are the same value."""
+    number = 1
+    product: Index = 1
+    for size in shape:
+        if isinstance(size, Val):
+            size, times = as_multiple(size)
+            product, number = size * product, number * times
+        else:
+            number *= size
+    return product * number
 
 
 def static_count(shape: Sequence[Index]) -> int | None:
