@@ -7,6 +7,7 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
+from anabranch.backends.llvm.constants import held
 from anabranch.backends.llvm.emit.emitter import F32, I64, PTR, Module
 from anabranch.backends.llvm.emit.function import KERNEL
 from anabranch.backends.llvm.targets import cache, jit
@@ -159,3 +160,11 @@ def test_only_a_hot_function_has_its_loads_merged(is_hot):
     entry_point(library, "main")(np.array([5]), numbers, 4)
     assert numbers.tolist() == [5, 6, 7, 8]
     assert library.optimised_text().count("= load") == (1 if is_hot else 2)
+
+
+def test_equal_constants_are_held_once_and_others_apart():
+    x = np.zeros((100, 100), np.float32)
+    first = held(x)
+    assert held(x.T) is first and held(first) is first and first.ctypes.data % 64 == 0
+    x[0, 1] = -0.0
+    assert np.signbit(held(x)[0, 1]) and not np.signbit(first[0, 1])

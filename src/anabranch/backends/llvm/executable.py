@@ -13,6 +13,7 @@ import numpy as np
 
 from anabranch.analysis.short_counts import short_counts
 from anabranch.backends.llvm import runtime
+from anabranch.backends.llvm.constants import held
 from anabranch.backends.llvm.options import Options
 from anabranch.backends.llvm.program_cache import Lowered, cached
 from anabranch.backends.llvm.runtime import host_arrays
@@ -79,7 +80,7 @@ class Executable:
         ]
         self._reporter, self.marks = unit.reporter, unit.reporter.marks
         self._keeps_gil = unit.keeps_gil and not may_wait
-        self._constants = [_aligned(constant) for constant in unit.constants]
+        self._constants = [held(constant) for constant in unit.constants]
         self._constant_table = np.array([c.ctypes.data for c in self._constants], np.uint64)
         self._kept_bytes = _SERVED_HEAP_BYTES if is_served else KEPT_HEAP_BYTES
         self._load(_light_effort(unit) if light else jit.Effort.FULL)
@@ -222,12 +223,3 @@ def _port(type_: TensorType, form: int, is_written: bool) -> list[int]:
         is_written,
         *(-1 if size is None else size for size in type_.known_shape),
     ]
-
-
-def _aligned(constant: np.ndarray[Any, Any]) -> np.ndarray[Any, Any]:
-    """A dense copy that starts on a cache line, so that no vector load straddles two."""
-    room = np.empty(constant.nbytes + 64, np.uint8)
-    start = -room.ctypes.data % 64
-    copy = room[start : start + constant.nbytes].view(constant.dtype).reshape(constant.shape)
-    copy[...] = constant
-    return copy

@@ -49,8 +49,9 @@ def cached(
     if stored:
         return _Reader(stored, fingerprint.objects).load()
     lowered, content = lower(), io.BytesIO()
-    _Writer(content, fingerprint.objects).dump(lowered)
-    if path:
+    given = set(map(id, fingerprint.objects))
+    if path and cache.has_room(sum(x.nbytes for x in lowered.constants if id(x) not in given)):
+        _Writer(content, fingerprint.objects).dump(lowered)
         cache.write(path, content.getvalue())
     return lowered
 

@@ -78,7 +78,14 @@ def read(path: Path) -> bytes | None:
     return code
 
 
+def has_room(size: int) -> bool:
+    """Whether an entry of this many bytes would stay."""
+    return size <= MAX_BYTES // _SHARDS
+
+
 def write(path: Path, code: bytes) -> None:
+    if not has_room(len(code)):
+        return  # it would only push the others out
     with suppress(OSError):
         # The cache holds code that will be run, so other users get no access to it.
         path.parent.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
@@ -98,5 +105,5 @@ def _evict(shard: Path) -> None:
     total = 0
     for status, path in entries:
         total += status.st_size
-        if total > MAX_BYTES // _SHARDS:
+        if not has_room(total):
             path.unlink(missing_ok=True)

@@ -16,6 +16,7 @@ from typing import Any
 import numpy as np
 import numpy.typing as npt
 
+from anabranch.backends.llvm.constants import held
 from anabranch.backends.llvm.emit.emitter import Function, Index, Symbol, Type, Val, known
 from anabranch.backends.llvm.kernels.matmul.blocks import emit_blocks, packed_panel
 from anabranch.backends.llvm.kernels.matmul.dots import emit_dots, suits_dots
@@ -132,8 +133,8 @@ def panel_shape(
 
 def pack_array(b: npt.NDArray[Any], width: int) -> npt.NDArray[Any]:
     """What `pack` would make of a matrix that is known now."""
-    padded = np.pad(b, ((0, 0), (0, -b.shape[1] % width)))
-    return np.ascontiguousarray(padded.reshape(len(b), -1, width).swapaxes(0, 1))
+    padded = np.pad(b, ((0, 0), (0, -b.shape[1] % width))) if b.shape[1] % width else b
+    return held(padded.reshape(len(b), -1, width).swapaxes(0, 1))
 
 
 def packed_size(target: Target, m: int | None, n: Index, k: Index, dtype: npt.DTypeLike) -> Index:
