@@ -254,3 +254,18 @@ def test_only_a_tally_loses_its_overflow_check():
     for start, step in (2**63 - 9, 1), (0, 2**60):
         with pytest.raises(OverflowError):
             ab.function(lambda x, n, start=start, step=step: close_pairs(x, n, start, step))(x, 9)
+
+
+def test_a_loop_over_columns_moves_inside():
+    def running_sums(a, b):
+        for j in range(40):
+            b[0, j] = a[0, j]
+            for i in range(1, 30):
+                b[i, j] = b[i - 1, j] + a[i, j]
+
+    a, b = numbers(2, 30, 40)
+    assert_like_python(running_sums, (a, b))
+    counts = [
+        node.inputs[0].constant for node in prepared(running_sums, a, b).walk() if is_loop(node)
+    ]
+    assert counts == [29]

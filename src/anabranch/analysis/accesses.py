@@ -103,7 +103,7 @@ class Addressing:
         if node is None or node.regions or not depth or value.type != INDEX:
             return None
         operands = [self.nested_form(x, depth - 1) for x in node.inputs if x.type == INDEX]
-        if node.primitive is effects.require:
+        if self._passes_on(node):
             return operands[0]
         return None if None in operands else combine(node, [x for x in operands if x])
 
@@ -129,10 +129,7 @@ class Addressing:
             return
         (output,), form = node.outputs, None
         operands = [self.form(value) for value in node.inputs if value.type == INDEX]
-        is_position = node.primitive is indexing.checked_index and (
-            self._through_checks or node.attrs.get("assumed")
-        )
-        if output.type == INDEX and (is_position or node.primitive is effects.require):
+        if output.type == INDEX and self._passes_on(node):
             form = operands[0]
         elif output.type == INDEX and None not in operands:
             form = combine(node, [operand for operand in operands if operand])
@@ -147,6 +144,11 @@ class Addressing:
         else:
             return
         self.addressing.append(node)
+
+    def _passes_on(self, node: Node) -> bool:
+        if node.primitive is indexing.checked_index:
+            return self._through_checks or bool(node.attrs.get("assumed"))
+        return node.primitive is effects.require
 
     def _is_strided(self, node: Node) -> bool:
         if node.primitive is effects.require:
@@ -293,6 +295,15 @@ class Accesses(Addressing):
 
     def _same(self, first: Span, second: Span) -> bool:
         return first[1:] == second[1:] and self.form(first.start) == self.form(second.start)
+
+
+def is_strided(access: Node, index: Value, around: Addressing) -> bool:
+    """Whether a slice, or an update of one, leaps through memory as an index of the nest moves."""
+    forms = [around.nested_form(span.start) for span in spans(access)]
+    if None in forms:
+        return True
+    *others, last = [form.terms.get(index, 0) for form in forms if form is not None] or [0]
+    return any(others) or abs(last) > 1
 
 
 def _is_whole_sum(node: Node) -> bool:

@@ -56,8 +56,9 @@ def whole_number(x: Tensor) -> Tensor:
     if is_complex(x.dtype):
         raise TypeError("cannot convert a complex number to an integer")
     if is_float(x.dtype):
+        fits = abs(x) < (np.float64 if x.dtype == float64 else np.float32)(2.0**63)
         x = require(x == x, x, "cannot convert float NaN to integer", also=ValueError)
-        x = require(abs(x) < np.float32(2.0**63), x, too_large, x, also=OverflowError)
+        x = require(fits, x, too_large, x, also=OverflowError)
     elif x.dtype == uint64:
         x = require(x < 2**63, x, too_large, x, also=OverflowError)
     return with_weakness(astype(x, int64), True)

@@ -12,6 +12,7 @@ from anabranch.passes.loops.adjoints import interchange_adjoints
 from anabranch.passes.loops.boundaries import peel_boundaries
 from anabranch.passes.loops.checks import hoist_checks
 from anabranch.passes.loops.inner_sums import take_sums_ahead
+from anabranch.passes.loops.interchange import interchange_loops
 from anabranch.passes.loops.stores import forward_stores, merge_stores
 from anabranch.passes.loops.terms import vectorise_terms
 from anabranch.passes.optimise.checks import remove_proved_checks
@@ -33,8 +34,8 @@ def prepare(program: Region, target: Target, fastmath: bool = False) -> Region:
         return tile_loops(program, target.threads)
 
     arrays: list[Pass] = [call_libraries, keep_masks, complete_triangles]
-    loops: list[Pass] = [remove_proved_checks, unroll_short_loops, peel_boundaries]
-    loops += [interchange_adjoints, _vectorise_loops, take_sums_ahead]
+    loops: list[Pass] = [remove_proved_checks, unroll_short_loops, interchange_loops]
+    loops += [peel_boundaries, interchange_adjoints, _vectorise_loops, take_sums_ahead]
     maps: list[Pass] = [split_loops, stack_factors, convert_ifs, batch_maps]
     # Threads come after lanes, so that their number has no say in which loop is vectorised.
     maps += [thread_loops] * (target.threads > 1) + [_tile_loops, tile_passes]

@@ -401,7 +401,7 @@ class _Trip(Replay):
         return stage_loop(count, until_failure(*initial), body, site=node, **node.attrs)
 
     def node(self, node: Node, inputs: list[Value]) -> Sequence[Any]:
-        if node.primitive in (effects.check, effects.require):
+        if node in self.failures.flagged:
             self.passed.write(
                 wrap(apply(ew.bitwise_and, self.passed.read(), inputs[len(node.outputs)]))
             )

@@ -35,6 +35,7 @@ class Failures:
         self.accesses, self._ranges, self._anywhere = accesses, ranges, anywhere
         self.guarded: list[tuple[Node, int]] = []  # an index check, or a slice and its axis
         self.nested: list[Node] = []  # checks of indices that move with an inner loop's too
+        self.fixed: list[Node] = []  # checks that pass in every trip or in none
         self.flagged: list[Node] = []  # checks of the data, which only running the trips settles
         self.safe_reads: list[Node] = []  # those that any trip may make, whatever its branch
         self.are_covered = all(map(self._covers, accesses.nodes))
@@ -57,7 +58,9 @@ class Failures:
 
     def _covers(self, node: Node) -> bool:
         if node.primitive in (effects.check, effects.require):
-            self.flagged.append(node)
+            test = node.inputs[len(node.outputs)]  # a constant stands for a `raise` in a branch
+            is_fixed = test.constant is None and self.accesses.is_invariant(test)
+            (self.fixed if is_fixed else self.flagged).append(node)
         elif node.primitive is indexing.checked_index:
             return self._covers_check(node)
         elif node.primitive in (indexing.slice_, indexing.update_slice):
@@ -127,6 +130,7 @@ class Guard:
         """Whether the guarded indices are in range, and the trips independent."""
         conditions = [self.in_range(*place) for place in failures.guarded]
         conditions += map(self._in_range_within, failures.nested)
+        conditions += [self.ends[0][check.inputs[len(check.outputs)]] for check in failures.fixed]
         for array in failures.accesses.arrays.values():
             reads = (node for node in self.accesses.nodes if node in array.outside)
             conditions += [self._is_unwritten(read, array) for read in reads]

@@ -10,7 +10,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
-from anabranch.analysis.accesses import Accesses, Addressing, spans
+from anabranch.analysis.accesses import Accesses, Addressing, is_strided, spans
 from anabranch.analysis.cost import VECTOR, has_at_most
 from anabranch.analysis.loops import carried, invariant_nodes, stacked
 from anabranch.analysis.uses import use_counts
@@ -77,8 +77,7 @@ def _gains(inner: Node, accesses: Accesses, around: Addressing) -> bool:
         if None in forms or any(span.length != 1 for span in spans(node)):
             return False
         for index in strided:
-            *others, last = [form.terms.get(index, 0) for form in forms if form is not None] or [0]
-            strided[index] += any(others) or abs(last) > 1
+            strided[index] += is_strided(node, index, around)
     trips = inner.inputs[0].constant
     is_short = trips is not None and trips < VECTOR
     return strided[around.index] < strided[accesses.index] + is_short

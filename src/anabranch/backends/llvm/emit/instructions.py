@@ -104,9 +104,13 @@ class Instructions(ABC):
             name = "fptosi" if to.kind == "signed" else "fptoui"
             if saturate and source.lanes > 1 and self.module.target.is_x86:
                 return self._saturated(x, to)
-            if saturate:
-                return self.intrinsic(f"{name}.sat", x, returns=to, overloads=(to, source))
-            return self.assign(to, f"freeze {self.assign(to, f'{name} {x} to {to.text}')}")
+            if not saturate:
+                return self.assign(to, f"freeze {self.assign(to, f'{name} {x} to {to.text}')}")
+            clamped = self.intrinsic(f"{name}.sat", x, returns=to, overloads=(to, source))
+            if to != I64:
+                return clamped
+            # After Python's `int` has made this very test, LLVM drops the clamping.
+            return self.select(self.intrinsic("fabs", x) < 2.0**63, self.cast(x, to), clamped)
         if source.is_float:
             name = "fpext" if to.bits > source.bits else "fptrunc"
         elif to.is_float:

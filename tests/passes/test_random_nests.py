@@ -1,4 +1,4 @@
-"""Random nests whose inner loops sum floats, against Python: the same bits, errors and stores."""
+"""Random nests, against Python: they must give the same bits, errors and stores."""
 
 import linecache
 import math
@@ -20,7 +20,7 @@ USES = ["y[i] = {s}", "y[i] = y[i - 1] * 0.5 + {s}", "best = min(best, {s})", "y
 USES += ["count += {s} > 2", "b[i, :] = a[i, :] - {s}", "if {s} > 2: count += 1", "x[0] = {s}"]
 
 
-def source(rng):
+def inner_sums(rng):
     lines = ["def nest(a, b, x, y, p, n, m):", " best, count = 9.0, 0", " for _ in range(5):"]
     lines.append(
         f"  for i in range({rng.choice(['n', 'n', '1, n', '37', '20', 'n - 1, -1, -1'])}):"
@@ -32,6 +32,26 @@ def source(rng):
         lines.append("   " + rng.choice(USES).format(s=name))
         terms += [name] * 3
     return "\n".join([*lines, " return best, count\n"])
+
+
+PLACES = ["a[i, j]", "b[i, j]", "b[i, j]", "b[i - 1, j]", "a[i, j + 1]", "b[0, j]", "x[j]", "y[i]"]
+ROWS = ["n", "1, n", "1, n", "1, 30", "n - 1, 0, -1"]
+
+
+def by_columns(rng):
+    def store(target, places=PLACES):
+        first, second = rng.choices(places, k=2)
+        test = rng.choice(["", "", f"if {first} > 0.5: "])
+        return f"{test}{target} {rng.choice(['=', '+='])} {first} * 0.5 - {second}"
+
+    columns = rng.choice(["m", "1, m", "20", "m - 1, -1, -1", "0, m, 2"])
+    lines = ["def nest(a, b, x, y, p, n, m):", f" for j in range({columns}):", "  t = a[2, j]"]
+    for _ in range(rng.randint(1, 2)):
+        edge = store(rng.choice(["b[0, j]", "x[j]", "b[29, j]"]), ["b[1, j]", "x[j]", "t"])
+        lines += ["  " + edge] * rng.randint(0, 1) + [f"  for i in range({rng.choice(ROWS)}):"]
+        targets = rng.choices(["b[i, j]"] * 5 + ["a[i, j]", "x[j]"], k=rng.randint(1, 2))
+        lines += ["   " + store(target, [*PLACES, "t"]) for target in targets]
+    return "\n".join([*lines, " return ()\n"])
 
 
 def outcome(fn, seed, n, m):
@@ -46,8 +66,9 @@ def outcome(fn, seed, n, m):
 
 
 @pytest.mark.parametrize("seed", range(8 * EFFORT))
-def test_random_inner_sums_do_what_python_does(seed):
-    rng, name, names = random.Random(seed), f"<nest {seed}>", {"math": math}
+@pytest.mark.parametrize("source", [inner_sums, by_columns])
+def test_random_nests_do_what_python_does(source, seed):
+    rng, name, names = random.Random(seed), f"<{source.__name__} {seed}>", {"math": math}
     text = source(rng)
     linecache.cache[name] = len(text), None, text.splitlines(keepends=True), name
     exec(compile(text, name, "exec"), names)
