@@ -432,6 +432,19 @@ def test_a_program_with_threads_runs_from_the_disk_cache(tmp_path):
     assert [run(tmp_path, source, **settings) for _ in range(2)] == [["1000000"]] * 2
 
 
+def test_a_program_from_the_disk_cache_finds_every_symbol_that_the_lowering_knows(tmp_path):
+    source = """
+        import anabranch.backends.llvm.executable
+        from anabranch.backends.llvm.targets import jit
+
+        known = set(jit._providers)
+        import anabranch.backends.llvm.lower.program
+
+        print(len(known) > 9, *set(jit._providers) - known)
+    """
+    assert run(tmp_path, source) == ["True"]
+
+
 def test_processes_fill_one_disk_cache_at_once(tmp_path):
     folder = tmp_path / "cache"
     # Through exec, since a program's key holds the name of its file.

@@ -6,7 +6,19 @@ It is LLVM code too, compiled once a process, since there is no C compiler to bu
 from functools import cache, partial
 
 from anabranch.backends.llvm.emit.emitter import Module
-from anabranch.backends.llvm.runtime import entry, heap, host_arrays, lists, plans, pool, reporting  # noqa: F401
+
+# All that provide symbols, since a program from the disk cache is linked without the lowering.
+from anabranch.backends.llvm.runtime import (  # noqa: F401
+    entry,
+    heap,
+    host_arrays,
+    lists,
+    numpy_sorts,
+    plans,
+    pool,
+    reporting,
+    sampling,
+)
 from anabranch.backends.llvm.runtime.layout import ROUTINES
 from anabranch.backends.llvm.targets import cache as disk_cache
 from anabranch.backends.llvm.targets import jit
