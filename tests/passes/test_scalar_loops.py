@@ -269,3 +269,15 @@ def test_a_loop_over_columns_moves_inside():
         node.inputs[0].constant for node in prepared(running_sums, a, b).walk() if is_loop(node)
     ]
     assert counts == [29]
+
+
+def test_an_update_does_not_overtake_a_read_of_its_array():
+    def crossed(a, b, n):
+        for j in range(n):
+            corner = a[0, j]
+            a[:, j] = b[:, j] - a[:, j]
+            if corner > 0:
+                b[3, j] = corner
+
+    a, b = numbers(2, 50, 4)
+    assert_like_python(crossed, (a, b, 4), (a, b, 5))  # a failure would lose what a copy holds

@@ -1,7 +1,8 @@
 """Moves the reads of an array before its update, so that the update can be made in place.
 
-A read goes up together with what it needs, unless that is the update's own result. No node
-passes an effect, though of two nodes that both fail, the other may now be the one reported.
+A read goes up together with what it needs, unless that is the update's own result, or
+would put another update before a read. No node passes an effect, though of two nodes that both
+fail, the other may now be the one reported.
 """
 
 from anabranch.analysis import uses
@@ -57,12 +58,20 @@ class _Scheduler:
             budget = _REACH
             while waiting and budget > 0:
                 reader, budget = waiting.pop(), budget - 1
-                if reader.primitive.view:
+                if reader.primitive.view and _has_memory(reader.outputs[0]):
                     waiting += readers[reader.outputs[0]][-_REACH:]
                 if reader is not node and reader not in placed:
                     needed = _unplaced_sources(reader, node, makers, placed, budget)
                     budget -= len(needed)
-                    if node not in needed and budget > 0:
+                    overtaken = (
+                        other
+                        for early in needed
+                        for x in self.targets(early)
+                        for other in readers[x][-_REACH:]
+                        if position[other] < position[early]
+                    )
+                    is_safe = all(other in placed or other in needed for other in overtaken)
+                    if node not in needed and budget > 0 and is_safe:
                         placed.update(dict.fromkeys(sorted(needed, key=position.__getitem__)))
             placed[node] = None
         return list(placed)
