@@ -16,12 +16,19 @@ COUNTS = ["m", "m", "9", "3", "i", "n - i", "i + 1, n", "min(i, m)", "max(0, i -
 TERMS = ["a[i, k]", "a[k, i]", "x[k]", "x[i + k]", "x[i - k]", "a[i + 1, k]", "x[i]", "x[p[k]]"]
 STEPS = ["{s} += {a} * {b}", "{s} += ({a} - {b}) * 0.5", "{s} = max({s}, abs({a} - {b}))"]
 STEPS += ["{s} += {a} if {a} > {b} else -1.0", "{s} += math.sqrt({a} + {b} - 0.01)"]
-USES = ["y[i] = {s}", "y[i] = y[i - 1] * 0.5 + {s}", "best = min(best, {s})", "y[p[i]] += {s}"]
+USES = [
+    "y[i] = {s}",
+    "y[i] = {s} + x[p[i]]",
+    "y[i] = y[i - 1] * 0.5 + {s}",
+    "best = min(best, {s})",
+    "y[p[i]] += {s}",
+]
 USES += ["count += {s} > 2", "b[i, :] = a[i, :] - {s}", "if {s} > 2: count += 1", "x[0] = {s}"]
 
 
 def inner_sums(rng):
-    lines = ["def nest(a, b, x, y, p, n, m):", " best, count = 9.0, 0", " for _ in range(5):"]
+    around = rng.choice([" for _ in range(5):", " if True:"])
+    lines = ["def nest(a, b, x, y, p, n, m):", " best, count = 9.0, 0", around]
     lines.append(
         f"  for i in range({rng.choice(['n', 'n', '1, n', '37', '20', 'n - 1, -1, -1'])}):"
     )
@@ -58,6 +65,7 @@ def outcome(fn, seed, n, m):
     rng = np.random.default_rng(seed)
     arrays = [*rng.random((2, 41, 43)), *rng.random((2, 90)), rng.integers(40, size=90)]
     arrays = [array.copy() for array in arrays]
+    arrays[-1][rng.integers(60)] = rng.choice([-3, 0, 0, 95])
     try:
         result = [float(each) for each in fn(*arrays, n, m)]
     except (IndexError, ValueError) as raised:
@@ -76,4 +84,5 @@ def test_random_nests_do_what_python_does(source, seed):
     sizes = [(40, 35), (33, 4), (16, 4), (0, 4), (5, 0), (41, 43), (42, 9), (19, 44)]
     with low_thresholds() if seed % 2 else nullcontext():
         for n, m in rng.sample(sizes, len(sizes)):
-            assert outcome(compiled, seed, n, m) == outcome(names["nest"], seed, n, m), text
+            found, expected = (outcome(f, seed + n, n, m) for f in (compiled, names["nest"]))
+            assert found == expected, text

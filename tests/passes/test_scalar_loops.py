@@ -18,11 +18,11 @@ from anabranch.passes.pipeline import simplify
 from helpers.passes import assert_same_bits, names, traced
 
 
-def prepared(fn, *args):
+def prepared(fn, *args, threads=1):
     def with_its_writes(*args):
         return fn(*args), [x + 0 for x in args]
 
-    return prepare(simplify(traced(with_its_writes, *args)), replace(host(), threads=1))
+    return prepare(simplify(traced(with_its_writes, *args)), replace(host(), threads=threads))
 
 
 def outcome(fn, args):
@@ -281,3 +281,20 @@ def test_an_update_does_not_overtake_a_read_of_its_array():
 
     a, b = numbers(2, 50, 4)
     assert_like_python(crossed, (a, b, 4), (a, b, 5))  # a failure would lose what a copy holds
+
+
+def sparse_product(starts, columns, x, y):
+    for i in range(len(y)):
+        total = 0.0
+        for at in range(starts[i], starts[i + 1]):
+            total += x[columns[at]]
+        y[i] = total
+
+
+def test_rows_that_index_with_data_go_to_threads_and_fail_as_python_does():
+    starts, x = np.arange(301) * 3, numbers(300)
+    columns, places = np.arange(900) * 7 % 300, np.arange(900)
+    calls = [(starts, np.where(places == 450, odd, columns), x, x * 0) for odd in (0, -1, 300)]
+    calls.append((np.where(starts == 600, 2**60, starts), columns, x, x * 0))
+    assert_like_python(sparse_product, *calls)
+    assert "map" in names(prepared(sparse_product, *calls[0], threads=2))

@@ -38,7 +38,7 @@ from anabranch.primitives import effects, indexing, layout, reductions
 from anabranch.primitives import elementwise as ew
 from anabranch.tracing.cells import Cell
 from anabranch.tracing.replay import Replay, loop_widths
-from anabranch.tracing.scopes import unwrap, wrap
+from anabranch.tracing.scopes import UNSET, unwrap, wrap
 from anabranch.tracing.shapes import as_size
 from anabranch.tracing.staging import stage_case, stage_loop, stage_map
 
@@ -110,7 +110,7 @@ class _Paralleliser(Replay):
             pays = is_heavy and each >= _WORK_PER_COPY * (1 + copied / VECTOR)
         else:
             pays = copied <= _LARGEST_BOX or _adds_to_columns(accesses)
-        if pays and (failures := Failures(accesses, *self._ranges)).are_covered:
+        if pays and (failures := Failures(accesses, *self._ranges, self.for_threads)).are_covered:
             self.candidates[loop] = failures
         return loop in self.candidates
 
@@ -127,7 +127,7 @@ class _Paralleliser(Replay):
         stage = self.way_to_run(trial, count, failures.accesses)
         if stage is None:
             return as_written()
-        if not any(array.outside for array in failures.accesses.arrays.values()):
+        if not (failures.lookups or any(a.outside for a in failures.accesses.arrays.values())):
             as_written = partial(as_written, rare=True)  # only a failure or a wrap leads there
 
         def fast() -> Sequence[Any]:
@@ -286,8 +286,7 @@ class Parallel:
                 term if unwrap(total) in whole.values() else apply(ew.add, total, term)
                 for total, term in zip(totals, terms, strict=True)
             ]
-            candidates = [trip[extreme.term] for extreme in self.accesses.extremes.values()]
-            return [*added, *results[len(self.initial) :], *candidates, *boxes, *flags]
+            return [*added, *results[len(self.initial) :], *boxes, *flags]
 
         zeros = [_nothing_added(store.write, self.addresses(0)) for store in self.fixed]
         return stage_map(self.count, [*(self.initial[at] for at in self.sums), *zeros], element)
@@ -371,7 +370,10 @@ class _Trip(Replay):
         return unwrap(self.additions[write].read())
 
     def run(self, totals: dict[int, Value]) -> list[Value]:
-        """The sums that are arrays go straight into `totals`, so that no trip has its own."""
+        """The body's results, and then the terms of the extremes.
+
+        The sums that are arrays go straight into `totals`, so that no trip has its own.
+        """
         params = [unwrap(np.array(-0.0).astype(value.tensor_type.dtype)) for value in self.initial]
         params = [totals.get(at, param) for at, param in enumerate(params)]
         for at, array in self.accesses.arrays.items():
@@ -380,7 +382,9 @@ class _Trip(Replay):
             )
         # The nodes of the branches find these again, which leaves less for a branch to do.
         self.nodes([node for node in self.failures.safe_reads if self._reads_old_array(node)])
-        return self.region(self.accesses.body, [self[self.accesses.index], *params])
+        body, terms = self.accesses.body, [each.term for each in self.accesses.extremes.values()]
+        self.values.update(zip(body.params[1:], params, strict=True))
+        return self.until_bad_index(body.nodes, [*body.results, *terms])
 
     def _reads_old_array(self, node: Node) -> bool:
         source = node.inputs[0]
@@ -389,16 +393,46 @@ class _Trip(Replay):
         return source.constant is not None or source in self.accesses.body.captures
 
     def loop(self, node: Node, count: Value, initial: list[Value]) -> Sequence[Any]:
-        if not (self.failures.flagged and node.attrs.get("tested")):
+        is_tested = node.attrs.get("tested")
+        if not (self.failures.flagged and (is_tested or node in self.failures.cut_short)):
             return super().loop(node, count, initial)
+        added = [] if is_tested else [unwrap(True)]
 
         def until_failure(test: Value, *others: Value) -> list[Value]:
-            return [apply(ew.bitwise_and, test, self.passed.read()), *others]
+            return [simplified(ew.bitwise_and, [test, unwrap(self.passed.read())], {}), *others]
 
         def body(index: Any, params: list[Any]) -> list[Value]:
-            return until_failure(*self.region(node.regions[0], [index, *params]))
+            results = self.region(node.regions[0], [index, *params[len(added) :]])
+            return until_failure(*added, *results)
 
-        return stage_loop(count, until_failure(*initial), body, site=node, **node.attrs)
+        attrs: dict[str, Any] = node.attrs | {"tested": True}
+        outputs = stage_loop(count, until_failure(*added, *initial), body, site=node, **attrs)
+        return outputs[len(added) :]
+
+    def region(self, region: Region, arguments: Sequence[Any] = ()) -> list[Value]:
+        self.values.update(zip(region.params, map(unwrap, arguments), strict=True))
+        return self.until_bad_index(region.nodes, region.results)
+
+    def until_bad_index(self, nodes: Sequence[Node], results: Sequence[Value]) -> list[Value]:
+        """What follows a lookup is in a branch, which costs no more than its check did."""
+
+        def give_up() -> list[Any]:
+            self.passed.write(False)
+            return [UNSET] * len(results)
+
+        for at, node in enumerate(nodes):
+            if node in self.failures.lookups:
+                index, size = (self[value] for value in node.inputs)
+                goes_on = all_of([apply(ew.less_equal, 0, index), apply(ew.less, index, size)])
+                self.values[node.outputs[0]] = index
+            else:
+                self.nodes([node])
+                if node not in self.failures.cut_short:
+                    continue
+                goes_on = self.passed.read()
+            rest = partial(self.until_bad_index, nodes[at + 1 :], results)
+            return [*map(unwrap, stage_case(goes_on, [give_up, rest]))]
+        return [self[result] for result in results]
 
     def node(self, node: Node, inputs: list[Value]) -> Sequence[Any]:
         if node in self.failures.flagged:

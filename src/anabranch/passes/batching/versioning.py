@@ -12,6 +12,7 @@ from typing import Any
 from anabranch.analysis.accesses import Accesses, Addressing, Span, Written, spans
 from anabranch.analysis.affine import Affine
 from anabranch.analysis.intervals import LONGEST
+from anabranch.analysis.loops import is_loop, stacked
 from anabranch.analysis.ranges import Ranges
 from anabranch.ir import regions
 from anabranch.ir.graph import Node, Value
@@ -31,7 +32,12 @@ _SMALL_STEP = 2**31  # nor do so many steps of this size
 class Failures:
     """How a loop's body may fail. `are_covered` says that a guard or a flag can rule it all out."""
 
-    def __init__(self, accesses: Accesses, ranges: Ranges, anywhere: Ranges) -> None:
+    def __init__(
+        self, accesses: Accesses, ranges: Ranges, anywhere: Ranges, with_lookups: bool = False
+    ) -> None:
+        """`with_lookups` allows indices that come from the data. A trip ends at a bad one."""
+        self._with_lookups = with_lookups
+        self.lookups: set[Node] = set()
         self.accesses, self._ranges, self._anywhere = accesses, ranges, anywhere
         self.guarded: list[tuple[Node, int]] = []  # an index check, or a slice and its axis
         self.nested: list[Node] = []  # checks of indices that move with an inner loop's too
@@ -39,8 +45,17 @@ class Failures:
         self.flagged: list[Node] = []  # checks of the data, which only running the trips settles
         self.safe_reads: list[Node] = []  # those that any trip may make, whatever its branch
         self.are_covered = all(map(self._covers, accesses.nodes))
+        self.flagged += self.lookups
+        # The branches and loops around the lookups, which end with them.
+        self.cut_short = {
+            node
+            for node in accesses.nodes
+            if any(not self.lookups.isdisjoint(region.walk()) for region in node.regions)
+        }
+        self.are_covered &= not any(stacked(n) or n.attrs.get("reverse") for n in self.cut_short)
         if self.flagged:  # after a failed check, a count could be anything
-            counts = (node.inputs[0] for node in accesses.nodes if node.primitive is regions.loop)
+            loops = (n for n in accesses.nodes if is_loop(n) and n not in self.cut_short)
+            counts = (node.inputs[0] for node in loops if node.primitive is regions.loop)
             self.are_covered &= all(accesses.step(count) is not None for count in counts)
         # Flags and additions are gathered in order, which the elements of a map do not have.
         maps = (node for node in accesses.nodes if node.primitive is regions.map_)
@@ -77,6 +92,9 @@ class Failures:
             self.guarded.append((node, 0))
         elif (form := self.accesses.nested_form(index)) and _has_small_factors(form):
             self.nested.append(node)
+        elif self._with_lookups:
+            self.lookups.add(node)
+            return True
         else:
             return False
         return self.accesses.step(size) == 0
