@@ -17,6 +17,7 @@ from harness import ratios
 from harness.timing import pin_to_one_core, reports, timed
 
 HOPELESS = 3  # a peer this many times slower than the best is not run at the next size
+TURNS = 2
 
 
 @dataclass
@@ -104,13 +105,21 @@ def measure(load: Callable[[], Program], with_peers: bool, skipped: Collection[s
     seconds = best(program.function, program.arguments) if seconds < 0.5 else seconds
     row |= {"fastmath": best(fast, program.arguments), "peers": {"numpy": seconds}}
     pipe.send(row)
+    versions = {"numpy": program.function}
     for name in (name for name in program.peers if name not in skipped):
         with suppress(Exception):  # The suite has no such version, or the peer refuses it.
             peer, on_jax = program.peers[name](), name.startswith("jax")
             first = call(peer, program.arguments, on_jax)[0]
-            row["peers"][name] = best(peer, program.arguments, on_jax)
+            row["peers"][name], versions[name] = best(peer, program.arguments, on_jax), peer
             compiling = row.setdefault("peers compile", {})  # of each system's first version
             compiling.setdefault(name.partition("_")[0], first - row["peers"][name])
+        pipe.send(row)
+    # The machine's speed drifts, so we and the fastest peer then take turns.
+    name = min(row["peers"], key=row["peers"].get)
+    for _ in range(TURNS if row["run"] < 0.5 else 1):
+        row["run"] = min(row["run"], best(compiled, program.arguments))
+        again = best(versions[name], program.arguments, name.startswith("jax"))
+        row["peers"][name] = min(row["peers"][name], again)
         pipe.send(row)
 
 
