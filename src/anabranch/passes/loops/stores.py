@@ -14,7 +14,7 @@ from typing import Any
 from anabranch.analysis.accesses import Addressing, spans
 from anabranch.analysis.affine import Affine
 from anabranch.analysis.loops import carried, innermost_loops
-from anabranch.analysis.queries import shape_of
+from anabranch.analysis.queries import reachable, shape_of
 from anabranch.analysis.ranges import Ranges
 from anabranch.ir import regions
 from anabranch.ir.graph import Node, Region, Value
@@ -52,8 +52,7 @@ def _place(node: Node, addressing: Addressing) -> Place | None:
 
 
 def _storing_loops(program: Region) -> list[Node]:
-    rising = (loop for loop in innermost_loops(program) if not loop.attrs["reverse"])
-    bodies = ((loop, list(loop.regions[0].walk())) for loop in rising)
+    bodies = ((loop, list(loop.regions[0].walk())) for loop in innermost_loops(program))
     return [
         loop
         for loop, nodes in bodies
@@ -153,15 +152,48 @@ def _chosen(test: Value, if_true: Any, if_false: Any) -> Any:
 
 
 def forward_stores(program: Region) -> Region:
+    if additions := {node for loop in innermost_loops(program) for node in _read_additions(loop)}:
+        program = _Adder(additions).program(program)
     plans = {loop: plan for loop in _storing_loops(program) if (plan := _Reuse(loop)).loads}
     return remove_harmless_dead_code(_Forwarder(plans).program(program)) if plans else program
+
+
+def _read_additions(loop: Node) -> list[Node]:
+    """Those into an element of an array that the loop also loads from, as a backward one does."""
+    nodes = loop.regions[0].nodes
+    steps = {node.outputs[0]: [node.inputs[0]] for node in nodes if node.primitive.update}
+    loaded = reachable([node.inputs[0] for node in nodes if _is_element_load(node)], steps)
+    updates = (node for node in nodes if node.primitive is indexing.update_slice)
+    return [
+        node
+        for node in updates
+        if node.attrs["mode"] == "add" and _is_element(node.inputs[1])
+        if not loaded.isdisjoint(reachable(node.outputs, steps))
+    ]
+
+
+class _Adder(Replay):
+    """Makes each addition a load and a store."""
+
+    def __init__(self, additions: set[Node]) -> None:
+        super().__init__()
+        self.additions = additions
+
+    def node(self, node: Node, inputs: list[Value]) -> Sequence[Any]:
+        if node not in self.additions:
+            return super().node(node, inputs)
+        array, term, *place = inputs
+        old = box(array, place, shape_of(term))
+        total = apply(ew.add, apply(layout.reshape, old), apply(layout.reshape, term))
+        new = apply(layout.reshape, total, *shape_of(term))
+        return [apply(node.primitive, array, new, *place, **node.attrs | {"mode": "set"})]
 
 
 class _Reuse:
     """`loads` has the store, in the trip before, whose element each load gets."""
 
     def __init__(self, loop: Node) -> None:
-        self.addressing = Addressing(loop)
+        self.addressing, self.step = Addressing(loop), -1 if loop.attrs["reverse"] else 1
         self.loads: dict[Node, Node] = {}
         self.firsts: dict[Node, tuple[Value, Node]] = {}  # by store: the initial array, and a load
         makers = {node.outputs[0]: node for node in loop.regions[0].nodes if node.primitive.update}
@@ -179,7 +211,8 @@ class _Reuse:
             place = _place(load, self.addressing) if load.inputs[0] in earlier else None
             if place is None or not all(self._misses(s, place) for s in earlier[load.inputs[0]]):
                 continue
-            following = tuple(form + form.terms.get(self.addressing.index, 0) for form in place)
+            index = self.addressing.index
+            following = tuple(form + self.step * form.terms.get(index, 0) for form in place)
             store = next((s for s in stores if not self._misses(s, following)), None)
             has_room = store in self.firsts or len(self.firsts) < _MOST_CARRIED
             if store and has_room and _place(store, self.addressing) == following:
@@ -200,7 +233,8 @@ class _Forwarder(Replay):
         if node not in self.plans:
             return super().loop(node, count, initial)
         plan, own = self.plans[node], len(initial)
-        first = Addresses(self, node, plan.addressing, 0)
+        start = apply(ew.subtract, count, 1) if node.attrs["reverse"] else 0
+        first = Addresses(self, node, plan.addressing, start)
         elements = [
             _element_or_zero(self[array], [first[span.start] for span in spans(load)])
             for array, load in plan.firsts.values()
