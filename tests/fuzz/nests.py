@@ -15,6 +15,7 @@ _STEP = 1e-30
 _RANGES = ["1, n - 1", "1, n - 1", "n - 2, 0, -1", "1, n - 1, 2", "1, 4"]
 _INNER_RANGES = ["1, {0}", "1, {0} + 1", "{0}, n - 1", "{0} + 1, n - 1", "n - 2, {0}, -1"]
 _PARTS = [":", "1:-1", ":{0}", "{0}:", "{0} + 1:", ":{0} + 1", "{0} - 1:{0} + 2"]
+_ENDINGS = ["a = np.cos(a)", "x = np.cos(x)", "a, b = b, a", "if x[{}].real > 0.9: break"]
 _FORMULAS = ["{} * {}", "np.sin({}) * {}", "{} / (2 + np.cos({}))", "{} - 0.5 * {}"]
 
 
@@ -39,13 +40,15 @@ class Nest:
         )
         for _ in range(self.pick([1, 1, 2, 3])):
             self.statement([*indices, name], indent + "    ")
+        if len(indices) < 2 and self.random.random() < 0.4:
+            self.lines.append(f"{indent}    {self.pick(_ENDINGS).format(name)}")
 
     def statement(self, indices, indent):
         kind = self.pick(["loop", "loop", "loop", "element", "element", "part", "scalar", "if"])
         if kind == "loop" and len(indices) < 3:
             self.loop(indices, indent)
         elif kind == "if":
-            test = self.pick(["{} > {}", "{} != {}", "{} % 3 == 0"])
+            test = self.pick(["{} > {}", "{} != {}", "{} % 3 == 0", "x[{}].real > 0.4"])
             self.lines.append(f"{indent}if {test.format(self.index(indices), indices[-1])}:")
             self.statement(indices, indent + "    ")
         else:

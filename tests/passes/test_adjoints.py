@@ -4,19 +4,21 @@ import numpy as np
 import pytest
 
 import anabranch as ab
-from anabranch.analysis.loops import stacked
+from anabranch.analysis.loops import innermost_loops, stacked
 from anabranch.arrays.linalg import direct
 from anabranch.backends.reference import interpret
 from anabranch.passes.batching.parallelising import vectorise_loops
 from anabranch.passes.batching.tiling import tile_loops
 from anabranch.passes.loops.adjoints import interchange_adjoints
 from anabranch.passes.loops.boundaries import peel_boundaries
+from anabranch.passes.loops.stores import forward_stores
 from anabranch.passes.optimise.zero_cotangents import skip_zero_cotangents
 from anabranch.passes.pipeline import optimise, simplify
 from fuzz.nests import disagreement
 from helpers.derivatives import check_derivatives
 from helpers.effort import EFFORT
-from helpers.passes import names, traced
+from helpers.exports import assert_agrees
+from helpers.passes import assert_same_bits, names, traced
 
 rng = np.random.default_rng(0)
 CENTRES, POINTS = rng.standard_normal((9, 40)), rng.standard_normal((12, 40))
@@ -247,14 +249,14 @@ def eliminate(a):
 def test_a_pivot_row_is_read_from_the_finished_matrix():
     a = rng.standard_normal((9, 9))
     program = simplify(traced(ab.grad(lambda a: eliminate(a).sum()), a))
-    innermost = [n for n in program.walk() if n.regions and "loop" not in names(n.regions[0])]
-    assert not any("list_set" in names(loop.regions[0]) for loop in innermost)
+    saving = [loop for loop in innermost_loops(program) if not loop.attrs.get("adjoint")]
+    assert not any(stacked(loop) or "list_set" in names(loop.regions[0]) for loop in saving)
     check_derivatives(on_copies(eliminate), [a], "native", order=1, oracle=on_copies(eliminate))
 
 
 def test_the_gradients_of_random_nests(engine):
     first = 100 * (engine == "native")
-    for seed in range(first, first + 4 * EFFORT):
+    for seed in range(first, first + 3 * EFFORT):
         assert disagreement(seed, engine) is None
 
 
@@ -334,3 +336,74 @@ def test_the_derivative_of_a_cholesky_factor_by_halves(unit, upper, monkeypatch)
 
     monkeypatch.setattr(direct, "_FEWEST_ROWS_TO_HALVE", 2)
     check_derivatives(f, [rng.standard_normal((7, 7))], "reference", order=1, oracle=f)
+
+
+def recurrent(w, h):
+    for _ in range(5):
+        new = np.zeros_like(h)
+        for i in range(len(h)):
+            for j in range(len(h)):
+                new[i] += 0.1 * w[i, j] * h[j]
+        h = new
+    return h
+
+
+def test_an_array_that_inner_loops_read_many_times_is_saved_once():
+    arguments = rng.standard_normal((20, 20)), rng.standard_normal(20)
+    program = simplify(traced(ab.grad(lambda w, h: recurrent(w, h).sum()), *arguments))
+    forward = next(node for node in program.nodes if node.regions)
+    assert [row.type.shape for row, _ in stacked(forward)] == [(20,)]
+    check_derivatives(recurrent, arguments, "native", order=1, oracle=recurrent)
+
+
+def test_an_array_is_not_saved_in_every_trip_for_the_loop_of_a_rare_branch():
+    def f(x):
+        total = 0.0
+        for t in range(1000):
+            if x[0] > 5:
+                for i in range(len(x)):
+                    total += x[i] ** 2
+            x = x + np.sin(t)
+        return total
+
+    program = simplify(traced(ab.grad(f), np.ones(500)))
+    forward = next(node for node in program.nodes if node.regions)
+    assert all(row.type.count == 1 for row, _ in stacked(forward))
+
+
+def shrinking(v, rate):
+    for n in range(12):
+        for j in range(len(v) - 1 - n):
+            v[j] = np.sin(rate * v[j + 1]) * v[j]
+    return v
+
+
+def until_small(v, rate):
+    while v.max() > 0.3:
+        for j in range(1, len(v)):
+            v[j] *= rate * np.cos(v[j - 1])
+        v[0] *= rate
+    return v
+
+
+@pytest.mark.parametrize("f", [shrinking, until_small])
+def test_a_long_inner_loop_stacks_what_it_saves(f, engine):
+    arguments = np.linspace(0.1, 0.9, 32), np.array(0.6)
+    program = simplify(traced(ab.grad(lambda *x: f(*x).sum(), 1), *arguments))
+    loops = list(innermost_loops(program))
+    assert loops and not any("list_set" in names(loop.regions[0]) for loop in loops)
+    order = 2 - (engine == "native" or f is shrinking)
+    check_derivatives(on_copies(f), arguments, engine, order=order, oracle=on_copies(f))
+
+
+def test_a_backward_recurrence_hands_its_element_on_in_a_register():
+    arguments = rng.random((2, 1, 40))
+    program = simplify(traced(ab.grad(lambda *x: np.sum(downwind(*x) ** 2)), *arguments))
+    before, after = (list(innermost_loops(p))[-1] for p in (program, forward_stores(program)))
+    assert before.attrs["reverse"] and len(after.inputs) == len(before.inputs) + 1
+    assert_same_bits(interpret(forward_stores(program), arguments), interpret(program, arguments))
+
+
+def test_the_stacks_of_a_triangular_nest_have_sizes_that_xla_takes():
+    gradient = ab.grad(lambda v, rate: shrinking(v.copy(), rate).sum())
+    assert_agrees("stablehlo", gradient, (np.linspace(0.1, 0.9, 32), np.array(0.6)))

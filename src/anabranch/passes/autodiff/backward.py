@@ -102,7 +102,11 @@ class _BackwardSweep:
                 items = unpack(tape, forward.tapes[tape].get(position))
                 self.known.update(zip(tape, map(unwrap, items), strict=True))
         for value in mirror.exported:
-            self.known[value] = unwrap(_element(wrap(unwrap(forward.exported[value])), indices))
+            if stack := self.plan.stacks.get(value):
+                rows, depth = known[stack], stack.tensor_type.rank - value.tensor_type.rank
+            else:
+                rows, depth = unwrap(forward.exported[value]), len(indices)
+            self.known[value] = unwrap(_element(wrap(rows), indices[len(indices) - depth :]))
 
     def primal(self, value: Value) -> Operand:
         """A value of the forward sweep. Recomputation waits until now, to keep lifetimes short."""

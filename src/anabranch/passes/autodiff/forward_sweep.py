@@ -9,12 +9,13 @@ from anabranch.ir.types import TensorType, Type
 from anabranch.passes.autodiff.journal import Journal
 from anabranch.passes.autodiff.markers import Rerun
 from anabranch.passes.autodiff.residuals import MirroredRegion, Residuals, Tape
+from anabranch.passes.legalise.buffers import write_row
 from anabranch.primitives import elementwise, indexing, layout
 from anabranch.primitives.derivatives import Operand
 from anabranch.tracing.lists import List
 from anabranch.tracing.replay import loop_widths
 from anabranch.tracing.scopes import UNSET, bind, unwrap, wrap
-from anabranch.tracing.shapes import sizes
+from anabranch.tracing.shapes import filled, sizes
 from anabranch.tracing.staging import stage_case, stage_loop
 
 
@@ -110,21 +111,28 @@ class ForwardSweep(Rerun):
         self, node: Node, count: Value, initial: list[Value], mirror: MirroredRegion
     ) -> Sequence[Any]:
         own, tapes, tested = len(initial), mirror.all_tapes, node.attrs["tested"]
+        padded = mirror.stacks if self.plan.is_ragged(node) else {}
+        stacked = [value for value in mirror.all_exported if value not in padded]
 
         def body(index: Any, carried: list[Operand]) -> list[Any]:
             self.tapes.update(zip(tapes, carried[own:], strict=False))
             results = self.region(mirror.region, [index, *carried[:own]])
-            state = [self.tapes[tape] for tape in tapes]
+            state: list[Operand] = [self.tapes[tape] for tape in tapes]
+            for value, buffer in zip(padded, carried[own + len(tapes) :], strict=False):
+                state.append(write_row(buffer, index, wrap(unwrap(self.exported[value]))))
             state += [bind(elementwise.add, index, 1)] if tested else []
-            rows = [self.exported[value] for value in mirror.all_exported]
-            return results[:own] + state + results[own:] + rows
+            return results[:own] + state + results[own:] + [self.exported[v] for v in stacked]
 
-        starts = [*initial, *(self.tapes[tape] for tape in tapes), *[unwrap(0)] * tested]
+        types = (stack.tensor_type for stack in padded.values())
+        buffers = [filled(type_.shape, 0, type_.dtype) for type_ in types]
+        starts = [*initial, *(self.tapes[tape] for tape in tapes), *buffers, *[unwrap(0)] * tested]
         outputs = iter(stage_loop(count, starts, body, widths=loop_widths(node), **node.attrs))
         results = [next(outputs) for _ in initial]
         self.tapes.update(zip(tapes, outputs, strict=False))
+        self.exported.update(zip(padded, outputs, strict=False))
         if tested:
             self.values[self.plan.trips[node]] = unwrap(next(outputs))
         results += [next(outputs) for _ in node.outputs[own:]]
-        self.exported.update(zip(mirror.all_exported, outputs, strict=True))
+        self.exported.update(zip(stacked, outputs, strict=True))
+        self.values.update((stack, unwrap(self.exported[v])) for v, stack in mirror.stacks.items())
         return results

@@ -3,36 +3,42 @@
 Outside loops a value is simply kept. Inside, it is recomputed where that is cheap, and saved
 otherwise. Cheap values form groups with what they are computed from, and each group saves
 whichever is smaller: those sources, or the values that are read. A small part of a large array
-that changes is never cheap, since the whole array would have to be saved for it.
+that changes is not cheap, since the whole array would have to be saved for it, unless inner loops
+take as many elements as it has.
 
 A saved value leaves counted loops as a stacked output, and cases as a result. Where trips or sizes
 vary, or a large value exists in only some trips, it is pushed on a tape: one flat list for the
-whole run, however deep the nesting. Small values share a tape, packed into a vector.
+whole run, however deep the nesting. Small values share a tape, packed into a vector. Those of a
+long counted loop are stacked first and pushed at once, which leaves that loop free to get vectors.
 """
 
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Container, Iterable
+from collections.abc import Container, Iterable, Iterator
 from dataclasses import dataclass, field
 
 from anabranch.analysis.aliases import Aliases
 from anabranch.analysis.cost import estimated_bytes, has_at_most
 from anabranch.analysis.loops import carried
+from anabranch.analysis.queries import shape_of
 from anabranch.ir import regions
 from anabranch.ir.graph import Node, Region, Value
 from anabranch.ir.types import INDEX, ListType, Size, TensorType
 from anabranch.passes.autodiff.activity import Activity, is_differentiable
 from anabranch.passes.autodiff.preparation import reruns
 from anabranch.passes.autodiff.rules import derivative_of, read_by_pullback
+from anabranch.passes.autodiff.volumes import Volumes
 from anabranch.passes.simplify.counting import find_counters
-from anabranch.primitives import complex_parts, elementwise, indexing, layout
+from anabranch.primitives import complex_parts, elementwise, layout
 from anabranch.primitives.derivatives import CONSTANT
 from anabranch.support.partition import Partition
 from anabranch.tracing.scopes import context
 
 SMALL = 16  # elements: such values are packed, and their parts are cheap
 _PADDED_ELEMENTS = 256  # the most that a branch not taken stacks as padding
+_MOST = 0.75  # of an array
+_SHORTEST_STACK = 24  # trips, below which an array for them costs more than pushing each
 
 Tape = tuple[Value, ...]  # the values that one element holds
 
@@ -50,6 +56,8 @@ class MirroredRegion:
     imports: list[Value] = field(default_factory=list)  # what it needs from the regions around it
     exported: list[Value] = field(default_factory=list)
     tapes: list[Tape] = field(default_factory=list)
+    # The exported values that get no further than this loop, each with what stands for its stack.
+    stacks: dict[Value, Value] = field(default_factory=dict)
     # Its own and those of the regions inside it:
     all_exported: list[Value] = field(default_factory=list)
     all_tapes: list[Tape] = field(default_factory=list)
@@ -58,6 +66,17 @@ class MirroredRegion:
     @property
     def is_loop(self) -> bool:
         return self.node is not None and self.node.primitive is regions.loop
+
+    def within(self, outer: MirroredRegion | None) -> Iterator[tuple[MirroredRegion, Node]]:
+        """It and the regions around it that lie inside `outer`, each with its node."""
+        mirror: MirroredRegion | None = self
+        while mirror is not None and mirror is not outer and mirror.node is not None:
+            yield mirror, mirror.node
+            mirror = mirror.parent
+
+    def all_saved(self) -> list[Value]:
+        own = [*self.exported, *(value for tape in self.tapes for value in tape)]
+        return own + [value for child in self.children for value in child.all_saved()]
 
 
 class Residuals:
@@ -70,12 +89,14 @@ class Residuals:
         self,
         region: Region,
         activity: Activity,
+        volumes: Volumes,
         intact: dict[Node, Value],
         undone: dict[Value, Value],
         restored: Container[Value] = (),
         rereads: Container[Node] = (),
     ) -> None:
         self.activity = activity
+        self.volumes = volumes
         self.intact = intact
         self.undone = undone
         self.restored = restored
@@ -85,13 +106,17 @@ class Residuals:
         self.homes: dict[Value, MirroredRegion] = {}
         self.recomputed: dict[Value, Node] = {}
         self.trips: dict[Node, Value] = {}  # stands for the number of trips that a loop made
+        self.stacks: dict[Value, Value] = {}  # those of all the regions
         self.integers: dict[Size, Value] = {}
         self.measures: dict[Value, list[Node]] = defaultdict(list)  # sizes to read off a value
         self._makers: dict[Value, Node] = {}
         self._varying: set[Value] = set()  # may differ from one trip to the next
         self._costly: set[Value] = set()  # cannot be had unless something is saved
         self._loop_scopes: set[object] = set()  # where the sizes arise that may vary
-        self._mostly_read = {node.inputs[0] for node in region.walk() if _takes_most(node)}
+        # A stencil's slices are saved as that one array.
+        self._mostly_read = {
+            node.inputs[0] for node in region.walk() if volumes.share(node) >= _MOST
+        }
         self._aliases = Aliases(region, through_calls=False)
         self.root = self._survey(MirroredRegion(region))
         self._settle(self.root)
@@ -104,6 +129,13 @@ class Residuals:
 
     def varies(self, value: Value) -> bool:
         return value in self._varying
+
+    def share(self, read: Node, outer: MirroredRegion) -> float:
+        """How many times over it takes its array in a run of `outer`. A branch may be rare."""
+        repeats = 1
+        for mirror, node in self.homes[read.outputs[0]].within(outer):
+            repeats = repeats * (self.volumes.trips(node) or 1) if mirror.is_loop else 1
+        return repeats * self.volumes.share(read)
 
     def _survey(self, mirror: MirroredRegion) -> MirroredRegion:
         self.mirrors[mirror.region] = mirror
@@ -166,7 +198,9 @@ class Residuals:
             return True
         if node.primitive.reads_part:
             whole = node.inputs[0]
-            return whole not in self._costly or is_small(whole) or whole in self._mostly_read
+            if whole not in self._costly or is_small(whole) or whole in self._mostly_read:
+                return True
+            return self.share(node, self.homes[whole]) >= _MOST
         on_indices = node.primitive.cost <= 1 and all(value.type == INDEX for value in node.inputs)
         is_moved = node.primitive in complex_parts.PARTS or bool(node.inputs[node.primitive.moves])
         return node.primitive.elementwise or on_indices or is_moved
@@ -190,12 +224,11 @@ class Residuals:
         if mirror.node is not None:
             steps = [self.undone[output] for output in mirror.node.outputs if output in self.undone]
             mirror.imports = [value for value in mirror.imports if value not in steps]
-            mirror.exported = [value for value in saved if self._can_export(mirror, value)]
-            mirror.tapes = _pack(value for value in saved if not self._can_export(mirror, value))
+            self._place(mirror, saved)
         mirror.all_exported, mirror.all_tapes = list(mirror.exported), list(mirror.tapes)
         mirror.all_taping = [mirror] if mirror.tapes else []
         for child in mirror.children:
-            mirror.all_exported += child.all_exported
+            mirror.all_exported += [v for v in child.all_exported if v not in child.stacks]
             mirror.all_tapes += child.all_tapes
             mirror.all_taping += child.all_taping
 
@@ -297,26 +330,76 @@ class Residuals:
                         pending.append(source)
         return saved
 
-    def _can_export(self, mirror: MirroredRegion | None, value: Value) -> bool:
-        assert mirror is not None
-        if not mirror.in_loop:
-            return True
+    def _place(self, mirror: MirroredRegion, saved: list[Value]) -> None:
+        taped = []
+        for value in saved:
+            loops, gets_out = self._way_out(mirror, value)
+            if gets_out:
+                mirror.exported.append(value)
+            elif is_small(value) and (rows := self._rows(loops)):
+                *_, last = rows
+                assert last.parent is not None
+                shape = *reversed(rows.values()), *shape_of(value)
+                stack = Value(TensorType(value.tensor_type.dtype, shape))
+                self._add_value(stack, last.parent)
+                self.stacks[value] = last.stacks[value] = stack
+                mirror.exported.append(value)
+                mirror.imports.append(stack)
+            else:
+                taped.append(value)
+        mirror.tapes = _pack(taped)
+
+    def _way_out(
+        self, home: MirroredRegion, value: Value
+    ) -> tuple[dict[MirroredRegion, Node], bool]:
+        """The loops that can stack it, innermost first, and whether those are all."""
+        loops: dict[MirroredRegion, Node] = {}
+        if not home.in_loop:
+            return loops, True
         if isinstance(value.type, ListType) or any(
-            isinstance(size, Size) and size.scope in self._loop_scopes for size in value.type.shape
+            size is None or (isinstance(size, Size) and size.scope in self._loop_scopes)
+            for size in value.type.shape
         ):
-            return False
+            return loops, False
         elements = value.type.count
-        while mirror is not None and mirror.node is not None and mirror.in_loop:
-            count = mirror.node.inputs[0]
+        for mirror, node in home.within(self.root):
+            count = node.inputs[0]
+            if not mirror.in_loop:
+                break
             if not mirror.is_loop:
                 if elements is None or elements > _PADDED_ELEMENTS:
-                    return False
-            elif mirror.node.attrs["tested"] or self.homes.get(count, self.root).in_loop:
-                return False
-            elif elements is not None:
+                    return loops, False
+                continue
+            if not node.attrs["tested"]:
+                loops[mirror] = node
+            if node.attrs["tested"] or self.is_ragged(node):
+                return loops, False
+            if elements is not None:
                 elements = None if count.constant is None else elements * int(count.constant)
-            mirror = mirror.parent
-        return True
+        return loops, True
+
+    def is_ragged(self, loop: Node) -> bool:
+        """Whether its count may differ from one run of it to the next."""
+        return self.homes.get(loop.inputs[0], self.root).in_loop
+
+    def _rows(self, loops: dict[MirroredRegion, Node]) -> dict[MirroredRegion, int | None]:
+        """How many each loop gives a stack, if that is long.
+
+        XLA takes no stack of unknown size, so a ragged loop fills part of a fixed one.
+        """
+        rows: dict[MirroredRegion, int | None] = {}
+        length = 1
+        for mirror, loop in loops.items():
+            if (count := loop.inputs[0].constant) is not None:
+                rows[mirror] = max(int(count), 0)
+            elif not self.is_ragged(loop) and not self.volumes.is_bounded(loop):
+                rows[mirror] = None
+            elif self.is_ragged(loop) and None not in rows.values() and self.volumes.room(loop):
+                rows[mirror] = self.volumes.room(loop)
+            else:
+                break
+            length *= self.volumes.trips(loop) or _SHORTEST_STACK  # likely an array's size
+        return rows if length >= _SHORTEST_STACK else {}
 
 
 def _if_constant(value: Value) -> Value | None:
@@ -332,14 +415,6 @@ def _jumps(node: Node) -> bool:
         return False
     is_flat = derivative_of(node) is CONSTANT and node.primitive is not elementwise.stop_gradient
     return is_flat or not is_differentiable(node.outputs[0].type)
-
-
-def _takes_most(read: Node) -> bool:
-    """Whether it is a slice of most of an array. A stencil's slices are saved as that one array."""
-    if read.primitive is not indexing.slice_:
-        return False
-    whole, part = (value.tensor_type.count for value in (read.inputs[0], read.outputs[0]))
-    return whole is not None and part is not None and 4 * part >= 3 * whole
 
 
 def is_small(value: Value) -> bool:

@@ -10,61 +10,63 @@ reads many of them for each update.
 
 from __future__ import annotations
 
+import math
 from collections.abc import Iterator
+from functools import partial
 
 from anabranch.analysis.cost import TYPICAL_TRIPS, estimated_bytes
 from anabranch.analysis.loops import carried
-from anabranch.analysis.ranges import Ranges
 from anabranch.ir import regions
 from anabranch.ir.graph import Node, Region, Value
 from anabranch.ir.types import TensorType
 from anabranch.passes.autodiff.activity import Activity
 from anabranch.passes.autodiff.intact import intact_reads
 from anabranch.passes.autodiff.residuals import MirroredRegion, Residuals, is_small
+from anabranch.passes.autodiff.volumes import Volumes
 from anabranch.primitives import effects, indexing
 
 _WORTH_UNDOING = 64  # elements
-_LONGEST_BOUND = 1 << 24  # on trips, above which it says nothing about them
 
 
 def make_plan(region: Region, activity: Activity) -> Residuals:
     """Plans to save what is read, and again for each way that is found to spare an array that."""
-    plan, ranges = Residuals(region, activity, {}, {}), Ranges.unconditional(region)
+    planned = partial(Residuals, region, activity, Volumes(region))
+    plan = planned({}, {})
     intact: dict[Node, Value] = {}
     covered: set[Value] = set()
-    for chain in _chains(plan, ranges):
+    for chain in _chains(plan):
         if covered.isdisjoint(chain.versions):
             intact |= chain.intact()
             covered |= chain.versions
     if intact:
-        plan = Residuals(region, activity, intact, {})
+        plan = planned(intact, {})
     undone: dict[Value, Value] = {}
     versions: set[Value] = set()
     rereads: set[Node] = set()
-    for chain in _chains(plan, ranges):
+    for chain in _chains(plan):
         if versions.isdisjoint(chain.versions) and chain.pays():
             undone |= chain.earlier
             versions |= chain.versions
             rereads |= chain.rereads
-    return Residuals(region, activity, intact, undone, versions, rereads) if undone else plan
+    return planned(intact, undone, versions, rereads) if undone else plan
 
 
-def _chains(plan: Residuals, ranges: Ranges) -> Iterator[_Chain]:
+def _chains(plan: Residuals) -> Iterator[_Chain]:
     """Those of the large arrays that loops only update, the outer loops' first."""
     for mirror in plan.mirrors.values():
         for slot, param in enumerate(mirror.region.params[1:] if mirror.is_loop else ()):
             count = param.type.count if isinstance(param.type, TensorType) else 0
             is_large = count is None or count > _WORTH_UNDOING
             if is_large and param in plan.activity:
-                chain = _Chain(plan, ranges, mirror, slot)
+                chain = _Chain(plan, mirror, slot)
                 yield from [chain] if chain.is_whole else []
 
 
 class _Chain:
     """The versions of one carried array. `earlier` maps each step's output to its input."""
 
-    def __init__(self, plan: Residuals, ranges: Ranges, body: MirroredRegion, slot: int) -> None:
-        self.plan, self.ranges, self.body, self.slot = plan, ranges, body, slot
+    def __init__(self, plan: Residuals, body: MirroredRegion, slot: int) -> None:
+        self.plan, self.body, self.slot = plan, body, slot
         self.first = body.region.params[slot + 1]
         self.earlier: dict[Value, Value] = {}
         self.versions = {self.first}
@@ -102,14 +104,13 @@ class _Chain:
         assert loop is not None
         assert around is not None
         array = carried(loop)[self.slot]
-        found = intact_reads(loop, array, self.versions, self.ranges.forms)
+        found = intact_reads(loop, array, self.versions, self.plan.volumes.forms)
         if not around.in_loop:
             return found
-        least = 2 * estimated_bytes(array.output)
         return {
             read: version
             for read, version in found.items()
-            if version is array.output and self._bytes(read) * self._trips(loop) > least
+            if version is array.output and self.plan.share(read, around) > 2
         }
 
     def pays(self) -> bool:
@@ -124,7 +125,7 @@ class _Chain:
         updates = [v.node for v in self.earlier if v.node and v.node.primitive.update]
         most = max((self._repeats(node.outputs[0]) for node in updates), default=0)
         often = {node for node in reads if self._repeats(node.outputs[0]) > most}
-        saved = [*self.body.all_exported, *(v for tape in self.body.all_tapes for v in tape)]
+        saved = self.body.all_saved()
         for rereads in dict.fromkeys(map(frozenset, [long | often, long, ()])):
             self.rereads = set(rereads)
             self.origins = {version: {version} for version in self.versions}
@@ -134,21 +135,8 @@ class _Chain:
 
     def _repeats(self, value: Value) -> int:
         """Roughly how often it is computed in a trip."""
-        mirror, repeats = self.plan.homes.get(value), 1
-        while mirror is not None and mirror.node is not None and mirror is not self.body:
-            if mirror.is_loop:
-                repeats *= self._trips(mirror.node)
-            mirror = mirror.parent
-        return repeats
-
-    def _trips(self, loop: Node) -> int:
-        low, high = self.ranges.of(loop.inputs[0])[:2]
-        is_known = not loop.attrs["tested"] and high < _LONGEST_BOUND
-        return int(max(low, 0) + high + 1) // 2 if is_known else TYPICAL_TRIPS
-
-    def _bytes(self, read: Node) -> int:
-        """Roughly how much it takes in a trip."""
-        return estimated_bytes(read.outputs[0]) * self._repeats(read.outputs[0])
+        loops = (node for each, node in self.plan.homes[value].within(self.body) if each.is_loop)
+        return math.prod(self.plan.volumes.trips(loop) or TYPICAL_TRIPS for loop in loops)
 
     def _spares_more(self, saved: list[Value], updates: list[Node]) -> bool:
         """Whether what need no longer be saved outweighs what the updates overwrite."""
