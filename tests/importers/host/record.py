@@ -154,6 +154,7 @@ for encoding in "UTF-16-BE", "UTF-16-LE", "UTF-32-LE":
 for encoding in "ISO-8859-1", "latin1", "US-ASCII":
     case(S.unicode_decode, broken[:2], input_encoding=encoding)
 case(S.unicode_script, i32([[*map(ord, "a1\u03a3\u65e5\u0e01\u0301\ue000\U0001e900"), -1]]))
+case(S.regex_replace, [b"\xf0\x89\x98\x80\xc3\xa9\x80"], pattern="", rewrite="-")
 
 # Formats
 case(S.to_number, ["1.5", " -2e3 ", "inf", "-NaN", "+.5", "1e99", "0x10"])
@@ -198,8 +199,8 @@ case(lambda x: tf.ensure_shape(io.parse_tensor(x, tf.int64), [None, 2]) + 1, sto
 case(lambda x: tf.reshape(io.parse_tensor(x, tf.string), [-1]), io.serialize_tensor(grid).numpy())
 failing(lambda x: tf.reshape(io.parse_tensor(x, tf.int32), [-1]), stored)
 failing(lambda x: tf.ensure_shape(io.parse_tensor(x, tf.int64), [None]), stored)
-case(io.decode_compressed, [zlib.compress(b"ab" * 9)], compression_type="ZLIB")
-case(io.decode_compressed, [gzip.compress(b"ab", mtime=0)], compression_type="GZIP")
+case(io.decode_compressed, [zlib.compress(b"ab" * 9) * 2], compression_type="ZLIB")
+case(io.decode_compressed, [gzip.compress(b"ab", mtime=0) * 2], compression_type="GZIP")
 failing(io.decode_compressed, ["plain"], compression_type="ZLIB")
 
 
@@ -396,6 +397,14 @@ def each_row(x):
     return tf.map_fn(S.bytes_split, S.split(x), fn_output_signature=signature)
 
 
+def each_sparse_row(x):
+    def row(texts):
+        return tf.sparse.map_values(S.upper, texts), tf.size(texts.values)
+
+    signature = tf.SparseTensorSpec([None], tf.string), tf.int32
+    return tf.map_fn(row, words(x), fn_output_signature=signature)
+
+
 tf.compat.v1.disable_control_flow_v2()
 case(repeat, "ab", i32(4))
 case(guarded, "ab")
@@ -403,5 +412,7 @@ failing(guarded, "abc")
 tf.compat.v1.enable_control_flow_v2()
 case(repeat, "cd", i32(3))
 case(each_row, lines)
+case(each_sparse_row, lines)
+case(lambda x: tf.map_fn(lambda row: row * 2, tf.gather(numbers, S.length(S.split(x)) % 2)), lines)
 
 save(CASES)

@@ -107,9 +107,11 @@ def gradients(session, node, outputs, feeds):
         for tensor, value in [*feeds.items(), *zip(node.outputs, outputs, strict=True)]:
             tensor.set_shape(value.shape)
         ys = [node.outputs[at] for at in weights]
-        found = tf.gradients(ys, list(wanted.values()), list(weights.values()))
+        found = tf.gradients(
+            ys, list(wanted.values()), list(weights.values()), unconnected_gradients="zero"
+        )
         pairs = zip(wanted, found, strict=True)
-        return session.run({at: tf.convert_to_tensor(x) for at, x in pairs if x is not None}, feeds)
+        return session.run({at: tf.convert_to_tensor(x) for at, x in pairs}, feeds)
     except (
         LookupError,
         AssertionError,

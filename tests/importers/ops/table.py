@@ -107,7 +107,7 @@ def data(*shape, low=-2.0, high=2.0, dtype=np.float32, salt=0):
 def weights_of(op, outputs):
     """The cotangent of each output that TensorFlow differentiates, by its position."""
     used = range(len(outputs))
-    if op.startswith(("FusedBatchNorm", "SoftmaxCross", "SparseSoftmaxCross", "CTC")):
+    if op.startswith(("FusedBatchNorm", "SoftmaxCross", "SparseSoftmaxCross", "CTCLoss")):
         used = [0]
     if op.startswith("BlockLSTM"):
         used = [1, 6]

@@ -210,7 +210,9 @@ def decompress(x: Array, *, compression_type: Literal["", "ZLIB", "GZIP"] = "") 
                 raise ValueError(f"a string is not {compression_type} data: {error}") from None
             expect_room(total := total + len(parts[-1]))
             expect(stream.eof, f"the {compression_type} data ends early")
-            text = stream.unused_data
+            text = stream.unused_data * (
+                compression_type == "GZIP"
+            )  # which may have several members
         return b"".join(parts)
 
     return each(expanded, x) if compression_type else x

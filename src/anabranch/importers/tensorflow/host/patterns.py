@@ -10,7 +10,6 @@ from anabranch.importers.tensorflow.ops.common import expect
 from anabranch.support.limits import limit
 
 _ESCAPE = re.compile(rb"\\(.?)", re.DOTALL)
-_TRAILING_BYTES = re.compile(rb"[\x80-\xbf]{0,3}")
 
 
 @lru_cache(256)
@@ -23,6 +22,11 @@ def compiled(pattern: bytes) -> Any:
         return re2.compile(pattern, options)
     except re2.error as error:
         raise ValueError(f"{pattern!r} is not a regular expression: {error}") from None
+
+
+def _first_length(text: bytes) -> int:
+    """The bytes of the first character, or 1 if that is not valid UTF-8."""
+    return len(raw(text.decode(errors="surrogateescape")[:1])) or 1
 
 
 def _replace(x: Array, pattern: bytes, rewrite: bytes, everywhere: bool) -> Array:
@@ -40,8 +44,7 @@ def _replace(x: Array, pattern: bytes, rewrite: bytes, everywhere: bool) -> Arra
         while position <= len(text) and (match := regex.search(text, position)):
             start, end = match.span()
             if start == end == last_end:  # no empty match right after another; skip a character
-                skipped = _TRAILING_BYTES.match(text, position + 1)
-                following = max(position + 1, skipped.end() if skipped else 0)
+                following = position + _first_length(text[position : position + 4])
                 parts.append(text[position:following])
                 position = following
                 continue

@@ -55,8 +55,10 @@ def loss(
     steps, batch, classes = sizes(logits)
     lengths = ensure_sizes(lengths, (batch,), "sequence_length")
     lengths = ensure(xp.all((lengths >= 0) & (lengths <= steps)), lengths, "a length is too long")
-    rows = ensure_sizes(indices, (*sizes(labels), 2), "the indices")[:, 0]
-    rows = ensure(xp.all(rows[1:] >= rows[:-1]), rows, "the labels' indices must be sorted")
+    rows, columns = xp.unstack(ensure_sizes(indices, (*sizes(labels), 2), "the indices"), axis=1)
+    rises = xp.where(rows[1:] == rows[:-1], columns[1:] > columns[:-1], rows[1:] > rows[:-1])
+    is_sorted = xp.all(rises) & xp.all(columns >= 0)
+    rows = ensure(is_sorted, rows, "the labels' indices must be sorted, and not negative")
     states, counts, given = _states(
         rows, xp.astype(labels, xp.int64), batch, classes - 1, preprocess_collapse_repeated
     )

@@ -9,14 +9,36 @@ from typing import Any
 from anabranch import arrays as xp
 from anabranch.arrays.arguments import product
 from anabranch.arrays.creation import positions
-from anabranch.ir.types import is_float
+from anabranch.ir.types import is_float, is_inexact
 from anabranch.passes.autodiff.custom import CustomRule
 from anabranch.support.errors import UnsupportedError
 from anabranch.tracing.shapes import broadcast_to, reshape_to, sizes
 from anabranch.tracing.staging import stage_call
-from anabranch.tracing.tensor import Tensor, is_symbolic_tensor
+from anabranch.tracing.tensor import Tensor, is_symbolic_tensor, known_value
 
 Function = Callable[..., Tensor]
+
+# TensorFlow passes no gradient to these inputs, although the result depends on them.
+_HELD = {
+    "Betainc LinSpace": (0, 1),
+    "CTCBeamSearchDecoder CTCGreedyDecoder HSVToRGB RandomShuffle ResizeBilinearGrad": (0,),
+    "FakeQuantWithMinMaxArgsGradient FakeQuantWithMinMaxVarsGradient": (0,),
+    "FakeQuantWithMinMaxVarsPerChannelGradient SparseAddGrad": (0,),
+    "FusedBatchNorm FusedBatchNormV2 FusedBatchNormV3": (3, 4),
+    "MatrixDiagPartV2 MatrixDiagPartV3 MatrixSolveLs PadV2": (2,),
+    "MatrixDiagV2 MatrixDiagV3": (4,),
+    "OneHot": (2, 3),
+    "RaggedRange Range SparseConcat": (0, 1, 2),
+}
+HELD_INPUTS = {name: places for names, places in _HELD.items() for name in names.split()}
+
+
+def held(x: Any) -> Any:
+    """A tensor, or a list of them, through which no derivative passes."""
+    if isinstance(x, list):
+        return [*map(held, x)]
+    is_moving = is_symbolic_tensor(x) and is_inexact(x.dtype) and known_value(x) is None
+    return xp.stop_gradient(x) if is_moving else x
 
 
 def with_tangent(function: Function, tangent: Function) -> Function:

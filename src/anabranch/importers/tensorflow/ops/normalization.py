@@ -6,6 +6,7 @@ from anabranch import arrays as xp
 from anabranch.arrays.arguments import ensure_sizes, most, product
 from anabranch.arrays.slices import pad_axis
 from anabranch.importers.tensorflow.ops.common import expect_rank
+from anabranch.importers.tensorflow.ops.derivatives import held
 from anabranch.importers.tensorflow.ops.layout import channels_last, restore_channels
 from anabranch.importers.tensorflow.ops.registry import op
 from anabranch.tracing.shapes import sizes
@@ -94,6 +95,8 @@ def batch_norm_gradient(
 ) -> tuple[Tensor, ...]:
     dy, x = channels_last(dy, data_format), channels_last(x, data_format)
     axes = tuple(range(x.ndim - 1))
+    if not is_training:
+        mean, variance = held([mean, variance])
     spread = xp.sqrt(variance + epsilon)
     normal = (x - mean) / spread
     dx = dy

@@ -24,6 +24,7 @@ from typing import Any, Literal, TypeVar, get_args, get_origin
 import numpy as np
 
 from anabranch.importers.tensorflow.files.records import RESOURCE, STRING, VARIANT, DataType
+from anabranch.importers.tensorflow.ops.derivatives import HELD_INPUTS, held
 from anabranch.support.errors import GraphError, UnsupportedError
 from anabranch.support.limits import enforce
 from anabranch.tracing.tensor import known_value
@@ -182,6 +183,8 @@ class Kernel:
             if argument.known:
                 values = [self._known(argument, value) for value in values]
             arguments.append(values[0] if argument.count is None else values)
+        for at in HELD_INPUTS.get(self.op.name, ()):
+            arguments[at] = held(arguments[at])
         return function(*arguments, **self._keywords, **context)
 
     def _flattened(self, returned: Any) -> tuple[Any, ...]:

@@ -125,7 +125,8 @@ def zeta(x: Tensor, q: Tensor) -> Tensor:
 def polygamma(order: Tensor, x: Tensor) -> Tensor:
     known = known_value(order)
     if known is not None and not known.ndim and known >= 0 and not known % 1:
-        return bind(elementwise.polygamma, x, order=int(known))
+        is_pole = (x <= 0) & (x == xp.floor(x)) & (known % 2 == 0)  # its two sides differ in sign
+        return xp.where(is_pole, xp.nan, bind(elementwise.polygamma, x, order=int(known)))
     n = xp.astype(xp.stop_gradient(order), xp.float64)
     factor = xp.where(n % 2 == 0, -1, 1) * xp.exp(xp.lgamma(n + 1))
     higher = xp.astype(factor * _zeta(xp.maximum(n, 1) + 1, xp.astype(x, xp.float64)), x.dtype)

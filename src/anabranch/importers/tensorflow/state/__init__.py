@@ -5,8 +5,8 @@ from anabranch.importers.tensorflow.state import (
     collectives,
     lists,
     messages,
+    nested,
     optimizers,
-    ragged_variants,
     structure,
     variables,
     variants,
@@ -19,7 +19,7 @@ FAMILIES = (
     arrays,
     lists,
     variants,
-    ragged_variants,
+    nested,
     messages,
     collectives,
 )
