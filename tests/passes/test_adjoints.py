@@ -407,3 +407,10 @@ def test_a_backward_recurrence_hands_its_element_on_in_a_register():
 def test_the_stacks_of_a_triangular_nest_have_sizes_that_xla_takes():
     gradient = ab.grad(lambda v, rate: shrinking(v.copy(), rate).sum())
     assert_agrees("stablehlo", gradient, (np.linspace(0.1, 0.9, 32), np.array(0.6)))
+
+
+def test_a_minimum_of_many_candidates_has_second_derivatives():
+    def f(centres, points):
+        return ((points[:, None] - centres[None]) ** 2).sum(axis=2).min(axis=1)
+
+    check_derivatives(f, [rng.random((50, 6)), rng.random((70, 6))], "reference", oracle=f)

@@ -38,7 +38,7 @@ def sparse_extreme(node: Node, x: Value) -> Sequence[Any] | None:
     largest = max((leaf.tensor_type.count or 0 for leaf in tree.leaves), default=0)
     if max(sizes, default=0) < max(_FEWEST_ELEMENTS, _FEWEST_CANDIDATES * largest):
         return None
-    fixed, kept = apply(ew.stop_gradient, x), [1 if a == axis else n for a, n in enumerate(shape)]
+    fixed, kept = unwrap(markers.held(x)[0]), [1 if a == axis else n for a, n in enumerate(shape)]
     best = apply(reductions.reduce, fixed, **node.attrs)
     index = apply(reductions.arg_reduce, fixed, axis=axis, kind=kind)
     wins = apply(
