@@ -111,7 +111,8 @@ class ForwardSweep(Rerun):
         self, node: Node, count: Value, initial: list[Value], mirror: MirroredRegion
     ) -> Sequence[Any]:
         own, tapes, tested = len(initial), mirror.all_tapes, node.attrs["tested"]
-        padded = mirror.stacks if self.plan.is_ragged(node) else {}
+        fixed = {v: s for v, s in mirror.stacks.items() if s.tensor_type.shape[0] is not None}
+        padded = fixed if node.inputs[0].constant is None else {}
         stacked = [value for value in mirror.all_exported if value not in padded]
 
         def body(index: Any, carried: list[Operand]) -> list[Any]:

@@ -14,6 +14,7 @@ long counted loop are stacked first and pushed at once, which leaves that loop f
 
 from __future__ import annotations
 
+import math
 from collections import defaultdict
 from collections.abc import Container, Iterable, Iterator
 from dataclasses import dataclass, field
@@ -372,33 +373,35 @@ class Residuals:
                 continue
             if not node.attrs["tested"]:
                 loops[mirror] = node
-            if node.attrs["tested"] or self.is_ragged(node):
+            if node.attrs["tested"] or self._is_ragged(node):
                 return loops, False
             if elements is not None:
                 elements = None if count.constant is None else elements * int(count.constant)
         return loops, True
 
-    def is_ragged(self, loop: Node) -> bool:
+    def _is_ragged(self, loop: Node) -> bool:
         """Whether its count may differ from one run of it to the next."""
         return self.homes.get(loop.inputs[0], self.root).in_loop
 
     def _rows(self, loops: dict[MirroredRegion, Node]) -> dict[MirroredRegion, int | None]:
         """How many each loop gives a stack, if that is long.
 
-        XLA takes no stack of unknown size, so a ragged loop fills part of a fixed one.
+        XLA takes a loop with a bound, but no stack of unknown size. So such a loop fills part of a
+        fixed one.
         """
         rows: dict[MirroredRegion, int | None] = {}
-        length = 1
+        length = 1.0
         for mirror, loop in loops.items():
-            if (count := loop.inputs[0].constant) is not None:
-                rows[mirror] = max(int(count), 0)
-            elif not self.is_ragged(loop) and not self.volumes.is_bounded(loop):
+            count, trips = loop.inputs[0], self.volumes.trips(loop)
+            if count.constant is not None:
+                rows[mirror] = max(int(count.constant), 0)
+            elif not self.volumes.is_bounded(loop) and (trips or not self.varies(count)):
                 rows[mirror] = None
-            elif self.is_ragged(loop) and None not in rows.values() and self.volumes.room(loop):
+            elif self._is_ragged(loop) and None not in rows.values() and self.volumes.room(loop):
                 rows[mirror] = self.volumes.room(loop)
             else:
                 break
-            length *= self.volumes.trips(loop) or _SHORTEST_STACK  # likely an array's size
+            length *= trips or math.inf  # it is the same every time, as an array's size is
         return rows if length >= _SHORTEST_STACK else {}
 
 

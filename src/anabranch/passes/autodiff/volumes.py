@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 
 from anabranch.analysis.loops import is_loop
-from anabranch.analysis.queries import shape_of
+from anabranch.analysis.queries import reachable, shape_of
 from anabranch.analysis.ranges import Ranges
 from anabranch.ir.graph import Node, Region, Value
 from anabranch.ir.primitive import Failure
@@ -29,10 +29,25 @@ class Volumes:
         self.ranges = Ranges.unconditional(region)
         self.forms = self.ranges.forms
         self._loops = {loop.regions[0].params[0]: loop for loop in filter(is_loop, region.walk())}
-        self._middles: dict[Value, Any] = {}
+        self._middles: dict[Value, Any] = self._given_sizes(region)
+
+    def _given_sizes(self, region: Region) -> dict[Value, Any]:
+        """An integer from outside that counts the trips along an axis is taken for its length."""
+        given = {value for value in (*region.params, *region.captures) if value.type == INDEX}
+        nodes = list(region.walk()) if given else []
+        sources = {node.outputs[0]: node.inputs for node in nodes if _is_arithmetic(node)}
+        lengths: dict[Value, Any] = {}
+        for check in (node for node in nodes if node.primitive is indexing.checked_index):
+            terms, length = self.forms.of(check.inputs[0]).terms, check.inputs[1].constant
+            index = next(iter(terms), None)
+            if length is not None and index in self._loops and terms == {index: 1}:
+                found = given & reachable(self._loops[index].inputs[:1], sources)
+                for value in found if len(found) == 1 else ():
+                    lengths[value] = min(length, lengths.get(value, length))
+        return lengths
 
     def trips(self, loop: Node) -> int | None:
-        """Its count in the middle trip of the loops around it, if their indices decide that."""
+        """Its count in the middle trip of the loops around it, if no data decides that."""
         count = None if loop.attrs.get("tested") else self._middle(loop.inputs[0], _DEPTH)
         return None if count is None else max(int(count), 1)
 
@@ -68,11 +83,16 @@ class Volumes:
             trips = self.trips(self._loops[value])
             return None if trips is None else np.int64(trips // 2)
         node = value.node
-        if node and node.primitive is effects.require:
-            return self._middle(node.inputs[0], depth)
-        if node and node.primitive.elementwise:
-            operands = [self._middle(x, depth) for x in node.inputs]
-            if all(operand is not None for operand in operands):
-                with suppress(Failure), np.errstate(all="ignore"):
-                    return node.primitive.evaluate(*operands, **node.attrs)
+        if node is None or not _is_arithmetic(node):
+            return None
+        operands = [self._middle(x, depth) for x in node.inputs]
+        if node.primitive is effects.require:
+            return operands[0]
+        if all(operand is not None for operand in operands):
+            with suppress(Failure), np.errstate(all="ignore"):
+                return node.primitive.evaluate(*operands, **node.attrs)
         return None
+
+
+def _is_arithmetic(node: Node) -> bool:
+    return node.primitive.elementwise or node.primitive is effects.require
