@@ -44,13 +44,16 @@ class Nest:
             self.lines.append(f"{indent}    {self.pick(_ENDINGS).format(name)}")
 
     def statement(self, indices, indent):
-        kind = self.pick(["loop", "loop", "loop", "element", "element", "part", "scalar", "if"])
+        kind = self.pick([*["loop"] * 3, "element", "element", "part", "scalar", "if", "best"])
         if kind == "loop" and len(indices) < 3:
             self.loop(indices, indent)
         elif kind == "if":
             test = self.pick(["{} > {}", "{} != {}", "{} % 3 == 0", "x[{}].real > 0.4"])
             self.lines.append(f"{indent}if {test.format(self.index(indices), indices[-1])}:")
             self.statement(indices, indent + "    ")
+        elif kind == "best":
+            self.lines.append(f"{indent}t = np.sin({self.term(indices, None)})")
+            self.lines.append(f"{indent}if t.real > s.real + 1e-9: s = {self.pick(['t', 't * t'])}")
         else:
             part = self.pick(_PARTS).format(self.pick(indices)) if kind == "part" else None
             place = "s" if kind == "scalar" else self.place(indices, part)

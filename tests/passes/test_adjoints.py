@@ -52,7 +52,19 @@ def nearest_in_scalars(centres, points):
     return cost
 
 
-@pytest.mark.parametrize("f", [nearest_by_branch, nearest_in_scalars])
+def nearest_other(centres, points):
+    cost = 0.0
+    for i, point in enumerate(points):
+        nearest = np.inf
+        for k, centre in enumerate(centres):
+            distance = np.sum((point - centre) ** 2)
+            if k != i:
+                nearest = min(nearest, distance)
+        cost += nearest
+    return cost
+
+
+@pytest.mark.parametrize("f", [nearest_other, nearest_in_scalars])
 def test_trips_that_lose_a_minimum_are_skipped(f):
     before = optimise(simplify(traced(ab.grad(f, (0, 1)), CENTRES, POINTS)))
     after = skip_zero_cotangents(before)
@@ -67,9 +79,9 @@ def test_trips_that_lose_a_minimum_are_skipped(f):
 
 def test_a_cotangent_that_happens_to_be_zero_keeps_its_derivative():
     def f(w):
-        return (nearest_by_branch(w * CENTRES, POINTS) - nearest_by_branch(CENTRES, POINTS)) ** 2
+        return (nearest_other(w * CENTRES, POINTS) - nearest_other(CENTRES, POINTS)) ** 2
 
-    slope = nearest_by_branch((1 + 1e-6) * CENTRES, POINTS) - nearest_by_branch(CENTRES, POINTS)
+    slope = nearest_other((1 + 1e-6) * CENTRES, POINTS) - nearest_other(CENTRES, POINTS)
     assert ab.grad(ab.grad(f))(1.0) == pytest.approx(2 * (slope / 1e-6) ** 2, rel=1e-4)
 
 
@@ -414,3 +426,44 @@ def test_a_minimum_of_many_candidates_has_second_derivatives():
         return ((points[:, None] - centres[None]) ** 2).sum(axis=2).min(axis=1)
 
     check_derivatives(f, [rng.random((50, 6)), rng.random((70, 6))], "reference", oracle=f)
+
+
+def best_offer(prices, floor):
+    best, where, margin = floor[0], -1, floor[1]
+    for at in range(len(prices) - 1, 0, -1):
+        if not (gain := prices[at] - prices[at - 1]) <= best:
+            best, where, margin = gain, at, np.sin(prices[at]) * floor[1]
+    return best, margin * where
+
+
+def test_only_the_trip_that_wins_is_differentiated(engine):
+    program = simplify(traced(ab.grad(nearest_by_branch), CENTRES, POINTS))
+    backward = next(node for node in program.nodes if node.attrs.get("adjoint"))
+    assert "loop" not in names(backward.regions[0])
+    check_derivatives(nearest_by_branch, [CENTRES, POINTS], engine, oracle=nearest_by_branch)
+
+
+@pytest.mark.parametrize("floor", [0.1, 9.0], ids=["beaten", "unbeaten"])
+def test_a_winner_keeps_several_values_or_leaves_the_first(floor):
+    arguments = rng.standard_normal(20), np.array([floor, 0.3])
+    program = simplify(traced(ab.grad(lambda *x: sum(best_offer(*x))), *arguments))
+    assert not any(node.attrs.get("adjoint") for node in program.walk())
+    check_derivatives(best_offer, arguments, "reference", oracle=best_offer)
+
+
+def test_a_count_from_an_argument_is_taken_for_the_length_of_its_axis():
+    def f(x, n):
+        for _ in range(12):
+            total = 0.0
+            for i in range(n - 1):
+                total += x[i] * x[i + 1]
+            x = x + 1e-3 * total
+        return x.sum()
+
+    program = simplify(traced(ab.grad(f), np.ones(50), 50))
+    forward = next(node for node in program.nodes if node.regions)
+    assert [row.type.shape for row, _ in stacked(forward)] == [(50,)]
+    x, step = rng.random(50), 1e-6 * rng.standard_normal(50)
+    for n in 0, 7, 50:
+        change = (f(x + step, n) - f(x - step, n)) / 2
+        assert ab.grad(f)(x, n) @ step == pytest.approx(change, rel=1e-6)

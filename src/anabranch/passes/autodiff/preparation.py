@@ -22,16 +22,17 @@ from anabranch.passes.autodiff.custom import rule_of
 from anabranch.passes.autodiff.extremes import sparse_extreme
 from anabranch.passes.autodiff.linearity import RuleTrace
 from anabranch.passes.autodiff.rules import derivative_of
+from anabranch.passes.autodiff.winners import Winner, find_winner
 from anabranch.passes.optimise.if_conversion import convert_ifs
 from anabranch.passes.optimise.masks import Masker
 from anabranch.passes.optimise.triangular_products import Completer
-from anabranch.passes.rewriting import trace_aside
+from anabranch.passes.rewriting import apply, trace_aside
 from anabranch.passes.simplify.indices import Indices
-from anabranch.primitives import indexing
+from anabranch.primitives import elementwise, indexing
 from anabranch.primitives.derivatives import Jvp, Operand, Tangent
 from anabranch.tracing.replay import Replay, loop_widths
 from anabranch.tracing.scopes import context, unwrap, wrap
-from anabranch.tracing.staging import stage_loop
+from anabranch.tracing.staging import stage_case, stage_loop
 
 
 def prepare(
@@ -101,6 +102,8 @@ class _Preparation(markers.KeepingMarkers):
             return self.splice_custom(node, inputs)
         if node.primitive is regions.call:
             return self.region(node.regions[0], inputs)
+        if winner := find_winner(node, self.activity):
+            return self.through_winner(node, inputs, winner)
         self.values.update(zip(node.outputs, map(unwrap, super().node(node, inputs)), strict=True))
         sources = [*(each.param for each in carried(node)), *node.outputs[len(node.inputs) - 1 :]]
         pairs = zip(sources, node.outputs, strict=True)
@@ -123,6 +126,34 @@ class _Preparation(markers.KeepingMarkers):
             return results
 
         return stage_loop(count, initial, body, widths=loop_widths(node), **node.attrs)
+
+    def through_winner(self, loop: Node, inputs: list[Value], winner: Winner) -> Sequence[Any]:
+        (body,), (count, *initial), search = loop.regions, inputs, markers.KeepingMarkers()
+        for value in loop.reads():
+            given = _held([self[value]])[0] if value in self.activity else self[value]
+            search.values[value] = unwrap(given)
+
+        def trip(index: Any, params: list[Any]) -> list[Any]:
+            *state, best = params
+            results = search.region(body, [index, *state])
+            sides = (index, best) if winner.outcome else (best, index)
+            best = apply(elementwise.select, search[winner.test], *sides)
+            return [*results[: len(state)], best, *results[len(state) :]]
+
+        starts = [*(search[value] for value in loop.inputs[1:]), unwrap(-1)]
+        outputs = list(stage_loop(count, starts, trip, **loop.attrs))
+        best = unwrap(outputs.pop(len(initial)))
+
+        def again() -> list[Value]:
+            self.values[body.params[0]] = best
+            self.nodes(winner.nodes)
+            return [self[term] for term in winner.terms.values()]
+
+        unbeaten = [initial[at] for at in winner.terms]
+        kept = stage_case(apply(elementwise.less_equal, 0, best), [lambda: unbeaten, again])
+        for at, value in zip(winner.terms, kept, strict=True):
+            (outputs[at],) = markers.joined(value, outputs[at])
+        return outputs
 
     def splice_tangent(self, node: Node, inputs: list[Value], rule: Tangent) -> Sequence[Any]:
         self.spliced = True
