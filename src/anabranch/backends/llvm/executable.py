@@ -11,7 +11,7 @@ from typing import Any
 
 import numpy as np
 
-from anabranch.analysis.short_counts import short_counts
+from anabranch.analysis.likely_counts import likely_counts
 from anabranch.backends.llvm import runtime
 from anabranch.backends.llvm.constants import held
 from anabranch.backends.llvm.options import Options
@@ -67,7 +67,9 @@ class Executable:
         self._in_place = dict(in_place or {})
         _check_in_place(program, self._in_place)
         written = tuple(sorted(self._in_place.items()))
-        options = Options(fastmath, written, profiled, likely=short_counts(program, integers or {}))
+        options = Options(
+            fastmath, written, profiled, likely=likely_counts(program, integers or {})
+        )
         lower = partial(_lower, simplified or (lambda: program), target, options)
         with rare_collections():
             unit = cached(program, target, options, lower)
