@@ -50,12 +50,19 @@ def two_stencils(xp, u):
     return flux[1:, 1:] - flux[:-1, 1:] + flux[1:, :-1], once[::2, 1:]
 
 
+def reversals(xp, u):
+    turned = u[::-1, ::-1]
+    return turned * u, xp.sum(turned[3] * u[4]), xp.sum(u[:, 5] * turned[:, 7]), turned[0, :5] + 1
+
+
 def selections(xp, u):
     return u[u > 0], u[u > 3], u[u > -9], u[:3][u[:3] < 1]
 
 
 @pytest.mark.parametrize("unknown", [False, True])
-@pytest.mark.parametrize("program", [stencil, two_stencils, selections, pairwise, reductions])
+@pytest.mark.parametrize(
+    "program", [stencil, two_stencils, reversals, selections, pairwise, reductions]
+)
 def test_large_nests_match_numpy(program, unknown, engine):
     u = rng.standard_normal((517, 301))
     results = run(lambda u: program(ab, u), engine, u, unknown=unknown)

@@ -107,6 +107,8 @@ class Point:
             return loaded.get()
         if step in (0, 1):
             return f.load(first, vector, mask=mask) if step else f.load(first, type_)
+        if step == -1:
+            return self._flip(f.load(first, vector, 1 - count, mask=self._flip(mask)))
         if mask is not None:
             return f.gather(first, type_, f.iota(I64.vector(count)) * step, mask=mask)
         if abs(step) <= 4:
@@ -118,12 +120,17 @@ class Point:
             result = f.insert(result, lane, f.load(first, type_, lane * step))
         return result
 
+    def _flip(self, x: Val | None) -> Any:
+        return None if x is None else self.f.shuffle(x, range(x.type.lanes)[::-1])
+
     def store(self, target: Array, value: Val) -> None:
         f, count, mask = self.f, self.lanes.count, self.lanes.mask
         self.values[target.dtype, target.key] = value
         first, step, value = advanced(target, self.index), self._step(target), f.splat(value, count)
         if count == 1 or (isinstance(step, int) and step == 1):
             f.store(first, value, mask=mask)
+        elif isinstance(step, int) and step == -1:
+            f.store(first, self._flip(value), 1 - count, mask=self._flip(mask))
         elif mask is not None:
             f.scatter(first, value, f.iota(I64.vector(count)) * step, mask=mask)
         else:

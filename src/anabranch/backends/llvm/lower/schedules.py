@@ -34,6 +34,7 @@ _UNROLLED_COST = 160
 _HORIZONTAL_COST = 10  # of combining a vector's lanes
 _LIGHT_COST = 16
 _SEARCH_COST = 5
+_FEWEST_TERMS = 16
 _BEYOND_REGISTERS = 1024  # elements
 STRIP, _STRIP_LANES, _LONG_ROW = 32, 8, 128
 
@@ -169,7 +170,8 @@ class Schedule:
         return fits and any(array.storage.on_stack for array in self._arrays)
 
     def _scattered(self, loop: Loop) -> int:
-        return sum(array.strides[loop.axis].coefficient not in (0, 1) for array in self._arrays)
+        strides = (array.strides[loop.axis] for array in self._arrays)
+        return sum(stride.coefficient not in (0, 1) and stride.known != -1 for stride in strides)
 
     def _cost_as_vectors(self, loop: Loop) -> float:
         """About the instructions for one element, were this the vectorised loop."""
@@ -188,7 +190,10 @@ class Schedule:
         if any(target.strides[loop.axis].known == 0 for target in self._stores):
             self.lanes = 1
         elif scattered and self.cost < 4 * len(self._arrays):
-            self.lanes = 1 if 2 * scattered >= len(self._arrays) else min(self.lanes, 4)
+            # A lone total would wait for each addition.
+            is_total = loop.axis in self.nest.reduced and length >= _FEWEST_TERMS
+            is_scalar = 2 * scattered >= len(self._arrays) and not is_total
+            self.lanes = 1 if is_scalar else min(self.lanes, 4)
         elif len(self.loops) == 1 and static_count(loop.sizes) == 2 * self.lanes:
             self.lanes *= 2  # in one piece, so that LLVM can keep it in registers
         elif self.nest.reduced and self.cost < _LIGHT_COST:
