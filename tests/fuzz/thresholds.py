@@ -21,6 +21,7 @@ from anabranch.passes.loops import boundaries, checks, inner_sums, terms
 from anabranch.passes.optimise import (
     array_of_structs,
     bundles,
+    column_major,
     fission,
     loop_products,
     slp,
@@ -33,6 +34,7 @@ _LOWERED = {
     terms: {"_BLOCK": 2, "_FEWEST_TRIPS": 1, "_BLOCK_COST": 0, "_HANDOVER_COST": 0},
     row_tiling: {"_BEYOND_CACHE": 32, "_TILE_BYTES": 32, "_FEWEST_ROWS": 0},
     bundles: {"_FEWEST_LANES": 2},
+    column_major: {"_FEWEST_ELEMENTS": 1, "_ROW_WEIGHT": -1, "VECTOR": 1},
     combining: {"_MOST_PARTS": 2, "_SHORTEST_MOVE": 1},
     cotangents: {"_LONG": 1},
     extremes: {"_FEWEST_CANDIDATES": 1, "_FEWEST_ELEMENTS": 1},
@@ -78,7 +80,7 @@ _LOWERED = {
     divergence: {"LARGE_PART": 2},
     slp: {"_WORTHWHILE": 100},
     zero_cotangents: {"_WORTH_SKIPPING": 1},
-    schedules: {"_BEYOND_REGISTERS": 1},
+    schedules: {"_BEYOND_REGISTERS": 1, "_FEWEST_TERMS": 2},
     views: {"_LONG_SLICE": 1},
 }
 

@@ -8,8 +8,8 @@ import numpy as np
 import pytest
 
 import anabranch as ab
+from anabranch.analysis.likely_counts import likely_counts
 from anabranch.analysis.loops import is_loop
-from anabranch.analysis.short_counts import short_counts
 from anabranch.backends.llvm.lower.columns import read_by_columns
 from anabranch.backends.llvm.passes import prepare
 from anabranch.backends.llvm.targets.target import host
@@ -215,8 +215,9 @@ def test_the_first_value_of_a_small_argument_is_not_the_only_one():
         counts = first, 3, 4, 0, -1, first
         assert_like_python(nearest, *((points, query, best, 50, count) for count in counts))
     program = traced(nearest, points, query, best, 20, 3)
-    assert short_counts(program, {3: 20, 4: 3}) == ((4, 3),)
-    assert short_counts(program, {3: 20, 4: 300}) == ()
+    assert likely_counts(program, {3: 20, 4: 3}) == ((4, 3),)
+    assert likely_counts(program, {3: 20, 4: 300}) == ()
+    assert likely_counts(traced(powers_of_a_matrix, numbers(9, 9), query, query, 9), {3: 9}) == ()
 
 
 def powers_of_a_matrix(a, x, y, steps):
@@ -298,3 +299,20 @@ def test_rows_that_index_with_data_go_to_threads_and_fail_as_python_does():
     calls.append((np.where(starts == 600, 2**60, starts), columns, x, x * 0))
     assert_like_python(sparse_product, *calls)
     assert "map" in names(prepared(sparse_product, *calls[0], threads=2))
+
+
+def history(start, steps):
+    states = np.zeros((len(start), steps))
+    states[:, 0] = start
+    for t in range(1, steps):
+        states[1:-1, t] = states[2:, t - 1] * 0.5 - states[:-2, t - 1]
+        if states[3, t] < 0:
+            states[::2, t] += states[1::2, t - 1]
+    return states
+
+
+def test_a_matrix_that_is_filled_by_columns_is_kept_transposed():
+    start = numbers(40)
+    assert_like_python(history, *((start, steps) for steps in (50, 1, 0, 40)))
+    updates = (n for n in prepared(history, start, 50).walk() if n.primitive.name == "update_slice")
+    assert {node.outputs[0].type.shape[1] for node in updates} == {40}

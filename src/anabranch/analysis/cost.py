@@ -65,14 +65,18 @@ def instructions(node: Node, lanes: int = VECTOR) -> int:
     return node.primitive.cost * math.ceil(operations(node) / lanes)
 
 
+def guessed_trips(loop: Node) -> int:
+    count = loop.inputs[0].constant
+    trips = _TYPICAL_SIZE if count is None else int(count)
+    return min(trips, TYPICAL_TRIPS) if loop.attrs.get("tested") else trips
+
+
 def guessed_instructions(nodes: Sequence[Node]) -> int:
     total = 0
     for node in nodes:
         inside = max((guessed_instructions(region.nodes) for region in node.regions), default=0)
         if is_loop(node):
-            count = node.inputs[0].constant
-            trips = _TYPICAL_SIZE if count is None else int(count)
-            inside *= min(trips, TYPICAL_TRIPS) if node.attrs.get("tested") else trips
+            inside *= guessed_trips(node)
         total += inside if node.regions else instructions(node)
     return total
 

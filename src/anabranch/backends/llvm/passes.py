@@ -16,6 +16,7 @@ from anabranch.passes.loops.interchange import interchange_loops
 from anabranch.passes.loops.stores import forward_stores, merge_stores
 from anabranch.passes.loops.terms import vectorise_terms
 from anabranch.passes.optimise.checks import remove_proved_checks
+from anabranch.passes.optimise.column_major import store_by_columns
 from anabranch.passes.optimise.fission import split_loops
 from anabranch.passes.optimise.if_conversion import convert_ifs
 from anabranch.passes.optimise.masks import keep_masks
@@ -36,7 +37,7 @@ def prepare(program: Region, target: Target, fastmath: bool = False) -> Region:
     arrays: list[Pass] = [call_libraries, keep_masks, complete_triangles]
     loops: list[Pass] = [remove_proved_checks, unroll_short_loops, interchange_loops]
     loops += [peel_boundaries, interchange_adjoints, _vectorise_loops, take_sums_ahead]
-    maps: list[Pass] = [split_loops, stack_factors, convert_ifs, batch_maps]
+    maps: list[Pass] = [store_by_columns, split_loops, stack_factors, convert_ifs, batch_maps]
     # Threads come after lanes, so that their number has no say in which loop is vectorised.
     maps += [thread_loops] * (target.threads > 1) + [_tile_loops, tile_passes]
     # By now tiny arrays are scalars, and the loops that are left are sequential.
