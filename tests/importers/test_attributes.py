@@ -96,6 +96,24 @@ def test_prints_have_the_stream_and_the_form_that_they_name(opened, capfd, most,
     assert f"seen[{start}]\n" in err.splitlines(keepends=True)
 
 
+@pytest.mark.parametrize(
+    ("x", "most", "shown"),
+    [  # as TensorFlow 2.22 prints them
+        (np.float16([0.1, 65504]), 3, "0.0999755859 65504"),
+        (np.complex64([1 + 2j, 3]), 1, "?..."),
+        (np.zeros((2, 0), I32), 3, ""),
+        (np.int32([1, 2]), 0, "..."),
+    ],
+)
+def test_a_print_of_rarer_tensors(opened, capfd, x, most, shown):
+    run = opened(
+        node("x", "Placeholder", dtype=x.dtype, shape=x.shape),
+        node("y", "Print", "x", "x", T=x.dtype, U=[x.dtype], message="seen", summarize=most),
+    )
+    run("y", {"x:0": x})
+    assert f"seen[{shown}]" in capfd.readouterr().err.splitlines()
+
+
 def test_calls_whose_attributes_only_print_alike_are_told_apart(engine, tmp_path):
     value = node("value", "Const", dtype=F32, value=AttributeName("table"))
     lookup = FunctionRecord("lookup", (), (Argument("y", F32),), (value,), {"y": "value:output:0"})

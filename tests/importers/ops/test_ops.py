@@ -22,6 +22,11 @@ from importers.ops.table import (
 )
 
 _, ANSWERS = load_answers()
+SIZED_BY_DATA = (
+    *("Unique", "Segment", "SparseSegment", "SparseFill", "Ragged", "NonMax", "CTC", "Where"),
+    *("DenseToDenseSet", "ListDiff", "Dynamic", "ParallelDynamic", "SparseAdd", "SparseSlice"),
+    *("SparseBincount", "SparseSplit", "SparseSparse", "SparseReduceMaxS", "SparseReduceSumS"),
+)
 FAMILIES = defaultdict(list)
 for _case in CASES:
     FAMILIES[OPS[_case.op].function.__module__.rpartition(".")[2]].append(_case)
@@ -132,9 +137,11 @@ def test_compiled_ops_answer_as_tensorflow_does(family, open_sizes, engine):
     cases = [case for case in FAMILIES[family] if not case.fails]
     if engine == "native" and not THOROUGH:
         cases = cases[:: 8 if open_sizes else 2]
-    results, _ = run_compiled(cases, engine, open_sizes)
-    for case, outputs in zip(cases, results, strict=True):
+    results, shapes = run_compiled(cases, engine, open_sizes)
+    for case, outputs, traced in zip(cases, results, shapes, strict=True):
         compare(case, outputs)
+        if not open_sizes and not case.op.startswith(SIZED_BY_DATA):
+            assert None not in sum(traced, ()), f"{case} loses a known size"
 
 
 def test_compiled_ops_fail_where_tensorflow_does(engine):
@@ -143,17 +150,6 @@ def test_compiled_ops_fail_where_tensorflow_does(engine):
         with pytest.raises((ab.ExecutionError, ValueError)):
             run_compiled([case], engine, open_sizes=True)
             pytest.fail(f"{case} did not fail")
-
-
-def test_only_ops_whose_sizes_depend_on_data_lose_known_sizes():
-    cases = [case for case in CASES if not case.fails]
-    _, shapes = run_compiled(cases, "reference", open_sizes=False)
-    losing = {case.op for case, each in zip(cases, shapes, strict=True) if None in sum(each, ())}
-    by_data = ("Unique", "Segment", "SparseSegment", "SparseFill", "Ragged", "NonMax", "CTC")
-    by_data += ("Where", "DenseToDenseSet", "ListDiff", "Dynamic", "ParallelDynamic")
-    by_data += ("SparseAdd", "SparseSlice", "SparseBincount", "SparseSplit", "SparseSparse")
-    by_data += ("SparseReduceMaxSparse", "SparseReduceSumSparse")
-    assert {op for op in losing if not op.startswith(by_data)} == set()
 
 
 def test_known_sizes_survive_shape_arithmetic():
