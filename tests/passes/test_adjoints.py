@@ -467,3 +467,22 @@ def test_a_count_from_an_argument_is_taken_for_the_length_of_its_axis():
     for n in 0, 7, 50:
         change = (f(x + step, n) - f(x - step, n)) / 2
         assert ab.grad(f)(x, n) @ step == pytest.approx(change, rel=1e-6)
+
+
+def eliminate_with_pivots(a):
+    for k in range(len(a)):
+        pivot = k + np.argmax(np.abs(a[k:, k]))
+        a[[k, pivot]] = a[[pivot, k]]
+        for i in range(k + 1, len(a)):
+            factor = a[i, k] / a[k, k]
+            for j in range(k, len(a)):
+                a[i, j] -= factor * a[k, j]
+    return a
+
+
+def test_a_pivot_row_that_may_yet_be_swapped_is_saved_once():
+    a, f = rng.standard_normal((20, 20)), on_copies(eliminate_with_pivots)
+    program = simplify(traced(ab.grad(lambda a: f(a).sum()), a))
+    forward = next(node for node in program.nodes if node.regions)
+    assert (1, 20) in [row.type.shape for row, _ in stacked(forward)]
+    check_derivatives(f, [a], "native", order=1, oracle=f)

@@ -11,10 +11,11 @@ from typing import NamedTuple
 from anabranch.analysis.accesses import Span, spans
 from anabranch.analysis.affine import Affine, Atom, Forms
 from anabranch.analysis.loops import Carried, is_loop
-from anabranch.analysis.queries import maker
+from anabranch.analysis.queries import maker, shape_of
 from anabranch.ir.graph import Node, Region, Value
-from anabranch.ir.types import Size
+from anabranch.ir.types import Size, TensorType
 from anabranch.primitives import indexing
+from anabranch.tracing.scopes import unwrap
 
 _MOST_PAIRS = 4096  # of a read and an update, which keeps long bodies quick to compile
 
@@ -24,6 +25,28 @@ class _Place(NamedTuple):
 
     loops: tuple[Node, ...]
     updates: int
+
+
+class Source(NamedTuple):
+    """`read` takes a slice again: from a version, or from the part of it that `cut` keeps."""
+
+    read: Node
+    cut: Node | None = None
+
+
+def source_in(version: Value, read: Node, axes: Container[int] = ()) -> Source:
+    """Along `axes`, only the one position that the slice has there is kept."""
+    starts, zero = [span.start for span in spans(read)], unwrap(0)
+    cut = None
+    if axes:
+        shape = tuple(1 if axis in axes else n for axis, n in enumerate(shape_of(version)))
+        corner = [start if axis in axes else zero for axis, start in enumerate(starts)]
+        starts = [zero if axis in axes else start for axis, start in enumerate(starts)]
+        whole, version = version, Value(TensorType(version.tensor_type.dtype, shape))
+        inputs = [whole, *corner, *map(unwrap, shape)]
+        cut = Node(indexing.slice_, inputs, [version], {"steps": (1,) * len(shape)})
+    inputs = [version, *starts, *read.inputs[read.first_size :]]
+    return Source(Node(read.primitive, inputs, read.outputs, read.attrs, (), read.origin), cut)
 
 
 def intact_reads(

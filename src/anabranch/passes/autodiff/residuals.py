@@ -27,6 +27,7 @@ from anabranch.ir import regions
 from anabranch.ir.graph import Node, Region, Value
 from anabranch.ir.types import INDEX, ListType, Size, TensorType
 from anabranch.passes.autodiff.activity import Activity, is_differentiable
+from anabranch.passes.autodiff.intact import Source
 from anabranch.passes.autodiff.preparation import reruns
 from anabranch.passes.autodiff.rules import derivative_of, read_by_pullback
 from anabranch.passes.autodiff.volumes import Volumes
@@ -91,7 +92,7 @@ class Residuals:
         region: Region,
         activity: Activity,
         volumes: Volumes,
-        intact: dict[Node, Value],
+        intact: dict[Node, Source],
         undone: dict[Value, Value],
         restored: Container[Value] = (),
         rereads: Container[Node] = (),
@@ -109,7 +110,7 @@ class Residuals:
         self.trips: dict[Node, Value] = {}  # stands for the number of trips that a loop made
         self.stacks: dict[Value, Value] = {}  # those of all the regions
         self.integers: dict[Size, Value] = {}
-        self.measures: dict[Value, list[Node]] = defaultdict(list)  # sizes to read off a value
+        self.measures: dict[Value, list[Node]] = defaultdict(list)  # read off a value, to be saved
         self._makers: dict[Value, Node] = {}
         self._varying: set[Value] = set()  # may differ from one trip to the next
         self._costly: set[Value] = set()  # cannot be had unless something is saved
@@ -178,8 +179,11 @@ class Residuals:
         if varies:
             self._varying.update(node.outputs)
         if node in self.intact:
-            inputs = [self.intact[node], *node.inputs[1:]]
-            self._add_maker(Node(node.primitive, inputs, node.outputs, node.attrs, (), node.origin))
+            read, cut = self.intact[node]
+            if cut is not None:
+                self._add_value(cut.outputs[0], self.homes[cut.inputs[0]])
+                self.measures[cut.inputs[0]].append(cut)
+            self._add_maker(read)
         elif (
             opaque
             or (varies and not self._is_cheap(node))

@@ -13,14 +13,17 @@ from __future__ import annotations
 import math
 from collections.abc import Iterator
 from functools import partial
+from typing import Any
 
+from anabranch.analysis.accesses import spans
 from anabranch.analysis.cost import TYPICAL_TRIPS, estimated_bytes
 from anabranch.analysis.loops import carried
+from anabranch.analysis.queries import shape_of
 from anabranch.ir import regions
 from anabranch.ir.graph import Node, Region, Value
 from anabranch.ir.types import TensorType
 from anabranch.passes.autodiff.activity import Activity
-from anabranch.passes.autodiff.intact import intact_reads
+from anabranch.passes.autodiff.intact import Source, intact_reads, source_in
 from anabranch.passes.autodiff.residuals import MirroredRegion, Residuals, is_small
 from anabranch.passes.autodiff.volumes import Volumes
 from anabranch.primitives import effects, indexing
@@ -32,12 +35,14 @@ def make_plan(region: Region, activity: Activity) -> Residuals:
     """Plans to save what is read, and again for each way that is found to spare an array that."""
     planned = partial(Residuals, region, activity, Volumes(region))
     plan = planned({}, {})
-    intact: dict[Node, Value] = {}
+    intact: dict[Node, Source] = {}
     covered: set[Value] = set()
     for chain in _chains(plan):
-        if covered.isdisjoint(chain.versions):
-            intact |= chain.intact()
-            covered |= chain.versions
+        # A version inside an outer chain may be undone, so only a part of it can be kept.
+        is_outermost = covered.isdisjoint(chain.versions)
+        found = chain.intact().items()
+        intact = {read: source for read, source in found if is_outermost or source.cut} | intact
+        covered |= chain.versions
     if intact:
         plan = planned(intact, {})
     undone: dict[Value, Value] = {}
@@ -98,19 +103,31 @@ class _Chain:
         self.versions.add(node.regions[0].params[at + 1])
         return node.inputs[at + 1]
 
-    def intact(self) -> dict[Node, Value]:
-        """The reads to take from outside the loop. In another loop, that means saving the array."""
+    def intact(self) -> dict[Node, Source]:
+        """The reads to take from outside the loop. In another loop, that has to be saved."""
         loop, around = self.body.node, self.body.parent
         assert loop is not None
         assert around is not None
         array = carried(loop)[self.slot]
         found = intact_reads(loop, array, self.versions, self.plan.volumes.forms)
         if not around.in_loop:
-            return found
+            return {read: source_in(version, read) for read, version in found.items()}
+        sources = {}
+        for read in (read for read, version in found.items() if version is array.output):
+            lengths = self._fixed_axes(read, loop)
+            if self.plan.share(read, around) * math.prod(lengths.values()) > 2:
+                sources[read] = source_in(array.output, read, lengths)
+        return sources
+
+    def _fixed_axes(self, read: Node, loop: Node) -> dict[int, Any]:
+        """Those along which it takes the same position in every trip, each with its length."""
+        if self.first.tensor_type.count is None:
+            return {}
         return {
-            read: version
-            for read, version in found.items()
-            if version is array.output and self.plan.share(read, around) > 2
+            axis: shape_of(self.first)[axis]
+            for axis, (start, length, _) in enumerate(spans(read))
+            if length == 1 and (start.constant is not None or start in loop.regions[0].captures)
+            if self.plan.volumes.ranges.stays_inside(read, axis)
         }
 
     def pays(self) -> bool:
