@@ -22,6 +22,8 @@ LAYERS = {
     "AveragePool": "AvgPool AvgPool3D",
     "Relu": "Relu",
     "Clip": "Relu6",
+    "Softplus": "Softplus",
+    "Exp": "Sigmoid",
 }
 
 
@@ -43,6 +45,8 @@ def test_a_layer_is_one_op_with_the_same_answer(layer, unknown_sizes, tmp_path):
     for case in [case for case in CASES if case.op in LAYERS[layer].split() and not case.fails]:
         at = next(at for at, x in enumerate(case.inputs) if not isinstance(x, Setting | Fixed))
         inputs = [*map(array_of, case.inputs)]
+        if inputs[at].dtype.kind == "c":
+            continue
 
         def function(x, case=case, at=at, inputs=inputs):
             return apply(case, [*inputs[:at], x, *inputs[at + 1 :]])

@@ -10,6 +10,7 @@ from typing import Any
 
 import numpy as np
 
+from anabranch.arrays import exp
 from anabranch.arrays.convolution import Layer
 from anabranch.arrays.effects import check
 from anabranch.arrays.manipulation import moveaxis, permute_dims
@@ -32,6 +33,7 @@ _NAMES = {
     "average_pool": "AveragePool",
     "relu": "Relu",
     "relu6": "Clip",
+    "softplus": "Softplus",
 }
 
 
@@ -77,7 +79,9 @@ def _staged(layer: Layer, like: Tensor, x: Tensor, *filters: Tensor) -> Tensor |
     """`like` is the result by the general formula, of which only the sizes are used."""
     if x.dtype != np.float32 or known_value(x) is not None or 0 in (*x.shape, *like.shape):
         return None
-    if layer.kind in ("relu", "relu6"):
+    if layer.kind == "sigmoid":  # ONNX Runtime's own loses small results, and its Where is slow
+        return 1 / (1 + exp(-x))
+    if layer.kind in ("relu", "relu6", "softplus"):
         limits = [np.float32(0), np.float32(6)] * (layer.kind == "relu6")
         return bind(onnx_op, x, *limits, *sizes(x), op=_NAMES[layer.kind], options=())
     axes, shape = layer.axes, sizes(like)

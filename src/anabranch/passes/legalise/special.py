@@ -56,8 +56,10 @@ def erf(x: Term) -> Term:
 
 
 def erfc(x: Term) -> Term:
-    tail = _tail(abs(x))
-    return where(abs(x) < 0.5, 1 - _erf_series(x), where(x < 0, 2 - tail, tail))
+    """Without `where`, which ONNX Runtime takes ten times as long over as over arithmetic."""
+    tail, is_near = _tail(abs(x)), (abs(x) < 0.5).cast(x.dtype)
+    far = tail + (x < 0).cast(x.dtype) * (2 - 2 * tail)
+    return is_near * (1 - _erf_series(x("maximum", -1)("minimum", 1))) + (1 - is_near) * far
 
 
 def _angle(x: Term) -> Term:

@@ -54,7 +54,11 @@ _activation(
     lambda dy, y: dy * xp.where(y < 0, y + _SELU_FLOOR, _SELU_SCALE),
     "outputs",
 )
-_activation("Softplus", lambda x: xp.logaddexp(x, 0), lambda dy, x: dy * xp.sigmoid(x))
+_activation(
+    "Softplus",
+    partial(as_layer, "softplus", [], lambda x: xp.logaddexp(x, 0)),
+    lambda dy, x: dy * xp.sigmoid(x),
+)
 _activation("Softsign", lambda x: x / (1 + abs(x)), lambda dy, x: dy / xp.square(1 + abs(x)))
 
 

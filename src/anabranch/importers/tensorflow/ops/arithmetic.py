@@ -2,13 +2,14 @@
 
 import math
 from collections.abc import Callable
-from functools import reduce
+from functools import partial, reduce
 from typing import Any, Literal
 
 import numpy as np
 
 from anabranch import arrays as xp
 from anabranch.arrays.arguments import ensure_sizes
+from anabranch.arrays.convolution import as_layer
 from anabranch.dataflow.halves import FLOAT16, is_half, rounded_to
 from anabranch.importers.tensorflow.ops.common import expect
 from anabranch.importers.tensorflow.ops.derivatives import maximum, minimum, with_tangent
@@ -41,7 +42,8 @@ _SAME_NAMES = """
     Acosh Atanh Erf Lgamma Floor Ceil"""
 for _name in _SAME_NAMES.split():
     _unary(_name, getattr(xp, _name.lower()))
-_unary("Sigmoid", lambda x: 1 / (1 + xp.exp(-x)) if is_complex(x.dtype) else xp.sigmoid(x))
+_real_sigmoid = partial(as_layer, "sigmoid", [], xp.sigmoid)
+_unary("Sigmoid", lambda x: 1 / (1 + xp.exp(-x)) if is_complex(x.dtype) else _real_sigmoid(x))
 _unary("Neg", xp.negative)
 _unary("Rsqrt", lambda x: 1 / xp.sqrt(x))
 _unary("Erfc", lambda x: bind(elementwise.erfc, x))
