@@ -163,7 +163,7 @@ def row_splits(rows: Sequence[Sequence[Any]]) -> list[int]:
 def rows_of(values: Array, splits: Array) -> list[list[Any]]:
     if values.ndim != 1 or splits.ndim != 1:
         raise ValueError("the values and their splits must be vectors")
-    if not splits.size or splits[0] or splits[-1] != len(values) or (np.diff(splits) < 0).any():
+    items, edges = values.tolist(), splits.tolist()
+    if not edges or edges[0] or edges[-1] != len(items) or edges != sorted(edges):
         raise ValueError(f"the splits must rise from 0 to {len(values)}, found {splits}")
-    items = values.tolist()
-    return [items[start:end] for start, end in pairwise(splits.tolist())]
+    return [items[start:end] for start, end in pairwise(edges)]

@@ -98,7 +98,10 @@ def _encoded(points: list[int], encoding: str, errors: str, replacement: int) ->
         expect(errors != "strict", f"{point} is not a code point")
         return chr(replacement) if errors == "replace" else ""
 
-    return "".join(map(character, points)).encode(encoding)
+    try:
+        return "".join(map(chr, points)).encode(encoding)
+    except ValueError:  # a surrogate, or no code point at all
+        return "".join(map(character, points)).encode(encoding)
 
 
 @host_op(
