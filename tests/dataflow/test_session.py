@@ -220,6 +220,15 @@ def test_batch_sizes_and_then_lengths_compile_twice(graph, traces, declared):
     assert traces == [((1, 5, 2),), ((None, None, 2),)]
 
 
+def test_lengths_and_then_batch_sizes_compile_twice_with_a_feed_for_each_row(graph, traces):
+    x, weights = df.placeholder(ab.float64), df.placeholder(ab.int64)
+    y, session = ab.sum(x, axis=(1, 2)) * weights, df.Session(graph, "native")
+    for rows, length in (2, 5), (2, 6), (3, 6), (1, 1):
+        found = session.run(y, {x: np.ones((rows, length, 1)), weights: np.arange(rows)})
+        assert found.tolist() == [length * row for row in range(rows)]
+    assert traces == [((2, 5, 1), (2,)), ((None, None, 1), (None,))]
+
+
 def test_a_small_feed_that_decides_a_rank_is_compiled_in(graph, traces):
     x, p, k = df.placeholder(ab.float64), df.placeholder(ab.bool, ()), df.placeholder(ab.int64, ())
     if_false, if_true = df.switch(x * k, p)

@@ -147,7 +147,7 @@ class Compiler:
         varied, program = self._varied(shapes), None
         if varied != shapes:
             declared = [x.shape for x in self._subgraph.params]
-            likely = [*map(_likely_to_vary, arguments, varied, declared), *varied[len(declared) :]]
+            likely = [*_likely_to_vary(arguments, varied, declared), *varied[len(declared) :]]
             program = self._general_program(arguments, likely)
             program = program or self._general_program(arguments, varied)
         program = program or self._exact_program(arguments)
@@ -242,7 +242,17 @@ def _common(first: Any, second: Any) -> Shape:
     return tuple(a if a == b else None for a, b in zip(first, second, strict=True))
 
 
-def _likely_to_vary(feed: Array, seen: Any, declared: Shape) -> Shape:
+def _likely_to_vary(feeds: list[Array], seen: list[Any], declared: list[Shape]) -> list[Shape]:
+    """A feed that declares no rank may share its batch with one whose batch is left open."""
+    shapes: list[Any] = [*map(_left_open, feeds, seen, declared)]
+    batches = {len(x) for x, shape in zip(feeds, shapes, strict=False) if shape[:1] == (None,)}
+    return [
+        (None, *shape[1:]) if given is None and shape and shape[0] in batches else shape
+        for shape, given in zip(shapes, declared, strict=True)
+    ]
+
+
+def _left_open(feed: Array, seen: Any, declared: Shape) -> Shape:
     """What the graph leaves open. If that is even the rank, all of a feed that has varied."""
     if declared is not None and len(declared) == feed.ndim:
         return _common(seen, declared)
