@@ -32,10 +32,10 @@ class Tiers:
 
     def run(self, arguments: list[Array]) -> list[Array]:
         if self._light_runs_left and (seconds := self._take_light_run()):
-            end = time.monotonic() + _PATIENCE * seconds
+            end = time.thread_time() + _PATIENCE * seconds  # a busy machine slows LLVM as well
 
             def give_up_if_late() -> None:
-                if time.monotonic() > end:
+                if time.thread_time() > end:
                     raise _TooSlow
 
             try:
