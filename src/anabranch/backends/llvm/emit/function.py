@@ -105,6 +105,7 @@ class Function(Instructions):
             self.add_param(type, noalias=position in noalias)
         self.size = 0  # the values named so far: a measure of what LLVM will have to do
         self.is_hot = False  # set it where a long scalar loop makes more optimising worth its time
+        self.has_loops = False
         self.places: dict[str, Hashable] = {}  # for a caller's notes on what pointers are equal
         self.shifts: dict[str, tuple[Val, int]] = {}  # and on which are another plus some bytes
         self.multiples: dict[str, tuple[Val, int]] = {}  # integers that are another times a number
@@ -262,6 +263,7 @@ class Function(Instructions):
         if runs.known and step.known is not None and not in_range(first + step).known:
             yield first
             return
+        self.has_loops = True
         before, body, after = self._open_block(), self.block(), self.block()
         if runs.known:
             self.branch(body)
@@ -279,7 +281,7 @@ class Function(Instructions):
     @contextmanager
     def while_(self) -> Iterator[WhileLoop]:
         """Repeats the body until it leaves by `leave_if` or `leave_unless`."""
-        loop = WhileLoop(self)
+        loop, self.has_loops = WhileLoop(self), True
         self.branch(loop.head)
         self._go_on(loop.head)
         with self.facts:

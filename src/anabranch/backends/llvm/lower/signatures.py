@@ -2,12 +2,17 @@
 
 from collections.abc import Hashable
 from dataclasses import fields
-from functools import partial
+from functools import cache, partial
 from typing import Any
 
 from anabranch.backends.llvm.emit.emitter import Val
 from anabranch.backends.llvm.lower.expressions import Expression, Storage, Stride, root_of
 from anabranch.backends.llvm.lower.schedules import Job, Nest
+
+
+@cache
+def _names(kind: Any) -> list[str]:
+    return [x.name for x in fields(kind) if x.name != "cut_by"]  # a note for the frame
 
 
 def signature(nest: Nest) -> Hashable:
@@ -31,8 +36,8 @@ def signature(nest: Nest) -> Hashable:
             if id(item) in numbers:
                 return "again", numbers[id(item)]
             numbers[id(item)] = len(numbers)
-            names = (x.name for x in fields(item) if x.name != "cut_by")  # a note for the frame
-            return type(item), *[describe(getattr(item, name)) for name in names]
+            kind: Any = type(item)
+            return kind, *[describe(getattr(item, name)) for name in _names(kind)]
         if isinstance(item, partial):
             return partial, describe([item.func, item.args, [*item.keywords.items()]])
         if isinstance(item, float):

@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from dataclasses import dataclass, fields, is_dataclass, replace
+from dataclasses import dataclass, fields, replace
+from functools import partial
 from typing import Any
 
 from anabranch.backends.llvm.emit.emitter import (
@@ -140,12 +141,18 @@ def run_chunks(
         waiting = caller.finish()
 
     def serially() -> None:
-        with f.loop(0, count) as each:
-            f.call(symbol, record, each, 0)
+        each = f.module.helper(("each", symbol), None, [PTR, I64], partial(_each_chunk, symbol))
+        f.call(each, record, count)
 
     shared = f.value(BOOL, threads > 1)
     when(shared, lambda: pool.parallel_for(f, symbol, record, count, waiting))
     when(~shared, serially)
+
+
+def _each_chunk(task: Symbol, f: Function, record: Val, count: Val) -> None:
+    """Out of line, so that a caller which only multiplies has no loop."""
+    with f.loop(0, count) as chunk:
+        f.call(task, record, chunk, 0)
 
 
 def generalised(f: Function, product: Product) -> Product:
@@ -176,8 +183,7 @@ def _map_vals(value: Any, change: Callable[[Val], Any]) -> Any:
     if isinstance(value, Val):
         return change(value) if value.known is None or value.type is PTR else value.known
     if isinstance(value, tuple):
-        return tuple(_map_vals(item, change) for item in value)
-    if is_dataclass(value) and not isinstance(value, type):
-        changed = {x.name: _map_vals(getattr(value, x.name), change) for x in fields(value)}
-        return replace(value, **changed)
+        return tuple([_map_vals(item, change) for item in value])
+    if isinstance(value, Product | Matrix | Unfolded | Packed):
+        return type(value)(*[_map_vals(item, change) for item in vars(value).values()])
     return value

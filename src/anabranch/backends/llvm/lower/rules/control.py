@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Sequence
 
-from anabranch.backends.llvm.emit.emitter import BOOL, I64, PTR
+from anabranch.analysis.queries import maker
+from anabranch.backends.llvm.emit.emitter import BOOL, I64, PTR, Function
 from anabranch.backends.llvm.lower.code import Code, Outline
 from anabranch.backends.llvm.lower.expressions import Expression, Handle, Storage, storages
 from anabranch.backends.llvm.lower.frame import Frame
@@ -18,6 +20,10 @@ from anabranch.backends.llvm.lower.slots import Slot, deliver, stack_array_to_ta
 from anabranch.ir import regions
 from anabranch.ir.graph import Node, Region, Value
 from anabranch.ir.types import TensorType
+from anabranch.primitives.layout import reshape
+from anabranch.primitives.reductions import matmul
+
+_PRODUCTS_FOR_AN_INSTRUCTION = 4000  # which take a hundred times as long as it does unoptimised
 
 
 def prepare_captures(frame: Frame, node: Node) -> list[Value]:
@@ -92,8 +98,7 @@ def lower_call(frame: Frame, node: Node) -> list[Handle]:
     (region,), unit = node.regions, frame.code.unit
     moved = _movable(frame, [*prepare_captures(frame, node), *node.inputs])
     slots = _result_slots(frame, node)
-    attributes = ["noinline", "optnone"] if node.attrs.get("cold") else ["noinline"]
-    callee = unit.module.function(BOOL, [PTR], attributes=attributes)
+    callee = unit.module.function(BOOL, [PTR], attributes=["noinline"])
     outline = Outline(callee, owners=True)
     inner = Frame(Code(unit, callee, may_use_threads=frame.code.may_use_threads))
     sources = [*zip(region.params, node.inputs, strict=True), *((v, v) for v in region.captures)]
@@ -103,5 +108,17 @@ def lower_call(frame: Frame, node: Node) -> list[Handle]:
         inner.own(outline.copy.storage(storage))
         del frame.owns[storage]
     _lower_into(inner, region, [slot.transplanted(outline.copy) for slot in slots])
+    if node.attrs.get("cold") or _only_calls_kernels(callee, region):
+        callee.attributes.append("optnone")
     frame.code.call(inner.code.finish(), *outline.arguments)
     return [slot.take(frame) for slot in slots]
+
+
+def _only_calls_kernels(f: Function, region: Region) -> bool:
+    """Whether its own instructions take no time beside its products, as in a network's layers."""
+    least = 0
+    for rows, columns in (node.inputs for node in region.nodes if node.primitive is matmul):
+        folded = maker(rows, reshape)  # whose operand may show more sizes
+        known = (folded.inputs[0] if folded else rows).tensor_type.known_shape
+        least += math.prod(filter(None, (*known, columns.tensor_type.known_shape[-1])))
+    return not f.has_loops and least > _PRODUCTS_FOR_AN_INSTRUCTION * f.size
