@@ -354,3 +354,14 @@ def test_a_large_heap_is_kept_from_run_to_run_until_the_session_ends():
         assert memory.heap_bytes() > 80e6
     gc.collect()
     assert not entry._spare_contexts.value
+
+
+def test_results_share_no_memory_with_each_other_a_feed_or_a_variable(graph, engine):
+    x, v = df.placeholder(np.float64, [None]), ab.Variable(np.zeros(10_000))
+    y, feed = x + 1, np.ones(10_000)
+    fetches, session = [x, y, y, y[::-1][::-1], v.assign(y)], df.Session(graph, engine)
+    session.run(v.initializer)
+    for result, expected in zip(session.run(fetches, {x: feed}), [1, 2, 2, 2, 2], strict=True):
+        assert (result == expected).all()
+        result[:] = -1
+    assert (feed == 1).all() and (session.run(v) == 2).all()

@@ -78,7 +78,7 @@ class PrunedGraph:
         self._version = -1
 
     def run(self, feeds: list[Array]) -> list[Array]:
-        """Variables change only if the whole run succeeds."""
+        """The results are new arrays. Variables change only if the whole run succeeds."""
         self._expect_feeds()
         if self._has_halves:
             feeds = [x.astype(widened(x.dtype), copy=False) for x in feeds]
@@ -188,7 +188,7 @@ class PrunedGraph:
             # A value may be a view of a feed, which its owner is free to change.
             changes = {store.slot: np.array(store.cell.read(), order="C") for store in written}
             pairs = zip(results, self.subgraph.results, strict=True)
-            arrays = [(np.asarray(x), is_string(tensor.dtype)) for x, tensor in pairs]
+            arrays = [(np.array(x, order="C"), is_string(tensor.dtype)) for x, tensor in pairs]
             return [host.constants.decode(x) if is_text else x for x, is_text in arrays], changes
 
     def _run_compiled(self, feeds: list[Array]) -> Outcome:

@@ -98,7 +98,7 @@ class Session:
                 with deadline(timeout):
                     self._initialize()
                     results = call.pruned.run(feeds)
-            return _rebuild(fetches, (x if x is None else results[x].copy() for x in call.places))
+            return _rebuild(fetches, _dealt(results, call.places))
         except MemoryError as error:
             raise out_of_memory(error) from None
 
@@ -292,6 +292,14 @@ def _collect(fetches: Any, leaves: list[Any]) -> None:
             _collect(item, leaves)
     else:
         leaves.append(fetches)
+
+
+def _dealt(results: list[Array], places: Sequence[int | None]) -> Iterator[Array | None]:
+    """A tensor that is fetched twice gives two arrays."""
+    given = set()
+    for at in places:
+        yield None if at is None else results[at].copy() if at in given else results[at]
+        given.add(at)
 
 
 def _rebuild(fetches: Any, values: Iterator[Any]) -> Any:

@@ -74,4 +74,6 @@ class Tiers:
         )
 
     def _run(self, arguments: list[Array]) -> list[Array]:
-        return [on_host(result) for result in self.runner.run(arguments)]
+        """Gives new arrays, which a program that spans devices need not do by itself."""
+        results = [on_host(result) for result in self.runner.run(arguments)]
+        return [x.copy() for x in results] if self.runner.is_distributed else results
