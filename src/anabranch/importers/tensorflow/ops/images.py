@@ -6,7 +6,7 @@ from functools import partial, reduce
 from typing import Any, Literal
 
 from anabranch import arrays as xp
-from anabranch.arrays.arguments import ensure_sizes
+from anabranch.arrays.arguments import ensure_sizes, product
 from anabranch.arrays.control import cond
 from anabranch.arrays.creation import positions
 from anabranch.arrays.signs import checked_size
@@ -18,7 +18,6 @@ from anabranch.importers.tensorflow.ops.common import (
     expect_rank,
     round_half_up,
     rounded,
-    take,
     vector,
 )
 from anabranch.importers.tensorflow.ops.derivatives import with_tangent
@@ -45,6 +44,14 @@ def _along(weights: Tensor, axis: int) -> Tensor:
     return weights[:, None, None] if axis == 1 else weights[:, None]
 
 
+def _lines(x: Tensor, coordinates: Tensor, axis: int) -> Tensor:
+    """Rows or columns of the images. Unlike `take`, this keeps the order of the axes in memory."""
+    before, (length, *after) = sizes(x)[:axis], sizes(x)[axis:]
+    at = xp.reshape(_index(coordinates, length), (*[1] * axis, *sizes(coordinates), 1))
+    picked = xp.take_along_axis(xp.reshape(x, (*before, length, product(after))), at, axis=axis)
+    return xp.reshape(picked, (*before, *sizes(coordinates), *after))
+
+
 def _resize(x: Tensor, size: Tensor, resample: Resampler, corners: bool, centers: bool) -> Tensor:
     expect_rank(x, 4, "the images")
     expect(not (corners and centers), "align_corners and half_pixel_centers exclude each other")
@@ -68,7 +75,7 @@ def resize_bilinear(
 ) -> Tensor:
     def resample(x: Tensor, axis: int, number: Tensor, scale: Tensor) -> Tensor:
         source = _source(number, scale, half_pixel_centers)
-        low, high = (take(x, _index(f(source), sizes(x)[axis]), axis) for f in (xp.floor, xp.ceil))
+        low, high = (_lines(x, f(source), axis) for f in (xp.floor, xp.ceil))
         return low + (high - low) * _along(source - xp.floor(source), axis)
 
     return _resize(xp.astype(x, xp.float32), size, resample, align_corners, half_pixel_centers)
@@ -81,7 +88,7 @@ def resize_nearest(
     def resample(x: Tensor, axis: int, number: Tensor, scale: Tensor) -> Tensor:
         source = rounded((number + 0.5 if half_pixel_centers else number) * scale)
         nearest = round_half_up(source) if align_corners else xp.floor(source)
-        return take(x, _index(nearest, sizes(x)[axis]), axis)
+        return _lines(x, nearest, axis)
 
     return _resize(x, size, resample, align_corners, half_pixel_centers)
 
@@ -109,7 +116,7 @@ def resize_bicubic(
             weights[tap] = xp.where(inside, weight, 0) if half_pixel_centers else weight
         total = reduce(xp.add, weights.values())
         terms = [
-            take(x, _index(base + tap, length), axis) * _along(weight / total, axis)
+            _lines(x, base + tap, axis) * _along(weight / total, axis)
             for tap, weight in weights.items()
         ]
         return reduce(xp.add, terms)

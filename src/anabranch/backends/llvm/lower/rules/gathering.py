@@ -115,7 +115,22 @@ def _rows_looked_up(frame: Frame, table: Array, rows: Array) -> Expression:
 
 
 def _look_up_in_row(type_: Type, start: Val, row: Val, column: Val, width: Val, size: Val) -> Val:
-    return _look_up_runs(type_, start, row * width + column, size)
+    """One load if the vector lies along the row, which LLVM sees without looking at the lanes."""
+    f, vector = start.function, type_.vector(row.type.lanes)
+    one_row, first_column, end = (f.extract(x, 0) for x in (row, column, size))
+    first, result = one_row * f.extract(width, 0) + first_column, f.variable(vector)
+    is_run = f.all(row == one_row) & f.all(column == f.iota(column.type) + first_column)
+    with f.if_(is_run & (first + vector.lanes <= end), likely=True):
+        result.set(f.load(f.extract(start, 0), vector, first))
+    with f.else_():
+        result.set(_look_up(type_, start, _clipped(row * width + column, size)))
+    return result.get()
+
+
+def _clipped(index: Val, size: Val) -> Val:
+    """The spare lanes of a vector may hold anything."""
+    unsigned = index.type.unsigned
+    return index.function.minimum(_as(unsigned, index), _as(unsigned, size - 1))
 
 
 def _has_long_rows(table: Array, indices: int, whole: Shape) -> bool:
@@ -180,9 +195,7 @@ def _look_up(type_: Type, start: Val, index: Val) -> Val:
 
 def _look_up_runs(type_: Type, start: Val, index: Val, size: Val) -> Val:
     """One load where the indices are consecutive."""
-    f, vector = start.function, type_.vector(index.type.lanes)
-    unsigned = index.type.unsigned  # the spare lanes may hold anything, so they are clipped
-    index = f.minimum(_as(unsigned, index), _as(unsigned, size - 1))
+    f, vector, index = start.function, type_.vector(index.type.lanes), _clipped(index, size)
     if vector.lanes == 1:
         return _look_up(type_, start, index)
     first, result = f.extract(index, 0), f.variable(vector)
