@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 
 import anabranch as ab
+from anabranch.arrays.convolution import Window, correlate
 
 
 def integers(*shape):
@@ -61,3 +62,19 @@ def test_weights_on_either_side_in_nested_loops(engine, constant):
 
     f = ab.function(lambda w, x: trips(weights if constant else w, x, ab.fori_loop), engine=engine)
     assert np.array_equal(f(weights, x), trips(weights, x, plain_loop))
+
+
+@pytest.mark.parametrize("known", [True, False])
+@pytest.mark.parametrize(("groups", "depth", "outputs"), [(3, 2, 5), (3, 1, 8), (24, 1, 1)])
+def test_grouped_and_depthwise_convolutions(engine, groups, depth, outputs, known):
+    x, weights = integers(2, 90, groups * depth), integers(17, depth, groups * outputs)
+
+    def f(x):
+        return correlate(x, ab.asarray(weights), [Window(90, 17, 1, 1, 16, 0)])
+
+    spec = ab.TensorSpec((2 if known else None, *x.shape[1:]), x.dtype)
+    found = ab.function(f, engine=engine, input_signature=[spec])(x)
+    padded = np.pad(x, ((0, 0), (16, 0), (0, 0))).reshape(2, -1, groups, depth)
+    windows = np.lib.stride_tricks.sliding_window_view(padded, 17, axis=1)
+    expected = np.einsum("bpgdw,wdgo->bpgo", windows, weights.reshape(17, depth, groups, -1))
+    assert np.array_equal(found, expected.reshape(2, 90, -1))

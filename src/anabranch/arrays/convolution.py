@@ -27,6 +27,8 @@ from anabranch.tracing.shapes import SizeLike, filled, same_size, sizes
 from anabranch.tracing.staging import stage_call
 from anabranch.tracing.tensor import Tensor, is_symbolic_tensor
 
+_FEWEST_COLUMNS = 4
+
 
 @dataclass(frozen=True)
 class Window:
@@ -106,8 +108,8 @@ def _correlate(x: Tensor, filter: Tensor, axes: list[Window]) -> Tensor:
     *widths, depth, outputs = _filter_shape(filter)
     groups = _groups(sizes(x)[-1], depth, outputs)
     shape = (sizes(x)[0], *(axis.count for axis in axes), outputs)
-    if depth == 1 and groups > 1:
-        # Depthwise: the matrices would have one column, so multiply across the channels instead.
+    if depth == 1 and groups > 1 and outputs // groups < _FEWEST_COLUMNS:
+        # Depthwise: the matrices would be too narrow, so multiply across the channels instead.
         taps = reshape(filter, (*widths, groups, outputs // groups))
         total = reductions.sum(
             patches(x, axes)[..., None] * taps, axis=window_axes(axes), dtype=x.dtype
@@ -233,7 +235,7 @@ def _grouped_rows(x: Tensor, axes: list[Window], groups: int, depth: int) -> Ten
     rows, taps = product(sizes(view)[: x.ndim - 1]), product([axis.width for axis in axes])
     if groups == 1:
         return reshape(view, (rows, taps * depth))
-    split = moveaxis(reshape(view, (rows, taps, groups, depth)), 2, 0)
+    split = moveaxis(reshape(view, (*sizes(view)[:-1], groups, depth)), -2, 0)
     return reshape(split, (groups, rows, taps * depth))
 
 

@@ -13,7 +13,7 @@ _SMALLEST_TOTAL = 256
 
 class Contractions:
     def __init__(self, nodes: list[Node], program: Region) -> None:
-        # Left operands whose reshape is left undone, and how many axes make up their rows.
+        # Left operands whose reshape is left undone, and the first axis of their columns.
         self.unfolded: dict[Value, int] = {}
         # Products that are added into a region's parameter in place, and that parameter.
         self.totals: dict[Value, Value] = {}
@@ -41,11 +41,14 @@ class Contractions:
                         self.totals[term] = total
 
     def _note_reshape(self, node: Node, right: Value) -> None:
-        if node.primitive is not layout.reshape or right.tensor_type.rank != 2:
+        if node.primitive is not layout.reshape:
             return
-        depth, shape = node.outputs[0].tensor_type.shape[1], node.inputs[0].tensor_type.known_shape
-        if not isinstance(depth, int) or not depth or depth != right.tensor_type.shape[0]:
+        *batch, _, depth = node.outputs[0].tensor_type.known_shape
+        shape = node.inputs[0].tensor_type.known_shape
+        if not depth or depth != right.tensor_type.shape[-2] or len(shape) <= len(batch) + 2:
             return
-        for split in range(1, len(shape)):
-            if len(shape) > 2 and math.prod(size or 0 for size in shape[split:]) == depth:
+        if not all(batch) or tuple(batch) != shape[: len(batch)]:
+            return
+        for split in range(len(batch) + 1, len(shape)):
+            if math.prod(size or 0 for size in shape[split:]) == depth:
                 self.unfolded[node.outputs[0]] = split

@@ -165,7 +165,7 @@ def lower_matmul(frame: Frame, node: Node) -> Any:
     if split is None:
         m, k = frame.shape(left)[-2], agreed_size(frame, (left, rank - 1), (right, rank - 2))
     else:
-        m, k = count(frame.shape(left)[:split]), frame.shape(right)[0]
+        m, k = count(frame.shape(left)[rank - 2 : split]), frame.shape(right)[-2]
     n, total = frame.shape(right)[-1], found.totals.get(node.outputs[0])
     is_plain = total is None and split is None and not batch and node not in frame.handles
     if is_plain and is_one(k) and guessed_count((m, n)) >= _SMALLEST_OUTER:
@@ -192,11 +192,12 @@ def lower_matmul(frame: Frame, node: Node) -> Any:
     interruptible = products is None or products >= _BRIEF_PRODUCT
     work: Index = count([m, n, k]) // 16
     with code.each_index(batch) as at:
+        rows = views.picked(a, at)
         matmul.emit_matmul(
             frame.f,
             code.context,
             _matrix(views.picked(out, at)),
-            _matrix(views.picked(a, at)) if split is None else _unfolded(a, split),
+            _matrix(rows) if split is None else _unfolded(rows, split - len(batch)),
             _matrix(views.picked(b, at)) if isinstance(b, Array) else b,
             m,
             n,

@@ -50,13 +50,26 @@ def reduced(frame: Frame, source: Expression, axes: Sequence[int], kind: str) ->
         return _written_out(frame, views.transposed(source, [*axes, *kept]), len(axes), kind)
     result = frame.allocate(source.dtype, shape)
     target = views.spread(result, source.shape, axes)
-    if along_rows or guessed_count(shape) <= _LONG_ROW or guessed_count(source.shape) < _IN_CACHE:
+    is_small = guessed_count(shape) <= _LONG_ROW or guessed_count(source.shape) < _IN_CACHE
+    if along_rows or is_small or _has_windows(source, axes):
         frame.queue(Job(target, source, kind, reduces=True), source.shape, tuple(axes))
     else:  # row after row, which is the order that memory is quickest in
         frame.store(result, _neutral(frame, source.dtype, shape, kind))
         frame.flush()
         run_nest(frame.code, Nest(source.shape, [Job(target, source, kind)]))
     return result
+
+
+def _has_windows(source: Expression, axes: Sequence[int]) -> bool:
+    """Whether neighbouring totals read much the same memory, which is then in the cache."""
+    kept = [at for at, size in enumerate(source.shape) if at not in axes and not is_one(size)]
+    for array in source.arrays():
+        steps = [stride.known or 0 for stride in array.strides]
+        for axis in axes:
+            reach = steps[axis] * (static_count(source.shape[axis : axis + 1]) or 0)
+            if any(0 < steps[axis] <= steps[at] < reach for at in kept):
+                return True
+    return False
 
 
 def fastest_axis(source: Expression) -> int | None:
