@@ -8,7 +8,7 @@ from anabranch.backends.llvm.lower import columns, kernels, nests, regions, sche
 from anabranch.backends.llvm.lower.rules import gathering, indexing, layout, loops, products, totals
 from anabranch.backends.llvm.runtime import reporting
 from anabranch.passes import combining, outlining
-from anabranch.passes.autodiff import cotangents, extremes, residuals, rules, segments, undoing
+from anabranch.passes.autodiff import cotangents, extremes, placement, rules, segments, undoing
 from anabranch.passes.batching import (
     divergence,
     outer_products,
@@ -62,7 +62,7 @@ _LOWERED = {
     products: {"_SMALLEST_SYMMETRIC": 2, "_SMALLEST_FUSED": 1, "_SMALLEST_OUTER": 1},
     reporting: {"BUDGET": 24},
     regions: {"_BEYOND_CACHE": 64},
-    residuals: {"_SHORTEST_STACK": 1},
+    placement: {"_SHORTEST_STACK": 1},
     rules: {"_WORTH_TESTING": 64},
     segments: {"_FIRST_SEGMENT": 1},
     strategy: {"_WORTHWHILE_WEIGHTS": 4, "_GROUP": 0},

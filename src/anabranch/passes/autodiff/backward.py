@@ -19,8 +19,8 @@ from anabranch.passes.autodiff.cotangents import Cotangents
 from anabranch.passes.autodiff.forward_sweep import ForwardSweep, unpack
 from anabranch.passes.autodiff.journal import Journal
 from anabranch.passes.autodiff.markers import Rerun
+from anabranch.passes.autodiff.mirrors import MirroredRegion
 from anabranch.passes.autodiff.preparation import prepare
-from anabranch.passes.autodiff.residuals import MirroredRegion
 from anabranch.passes.autodiff.rules import Gaps, pull_back
 from anabranch.passes.autodiff.segments import in_segments
 from anabranch.passes.autodiff.undoing import make_plan
@@ -102,7 +102,7 @@ class _BackwardSweep:
                 items = unpack(tape, forward.tapes[tape].get(position))
                 self.known.update(zip(tape, map(unwrap, items), strict=True))
         for value in mirror.exported:
-            if stack := self.plan.stacks.get(value):
+            if stack := self.plan.placement.stacks.get(value):
                 rows, depth = known[stack], stack.tensor_type.rank - value.tensor_type.rank
             else:
                 rows, depth = unwrap(forward.exported[value]), len(indices)

@@ -8,7 +8,8 @@ from anabranch.ir.graph import Node, Region, Value
 from anabranch.ir.types import TensorType, Type
 from anabranch.passes.autodiff.journal import Journal
 from anabranch.passes.autodiff.markers import Rerun
-from anabranch.passes.autodiff.residuals import MirroredRegion, Residuals, Tape
+from anabranch.passes.autodiff.mirrors import MirroredRegion, Tape
+from anabranch.passes.autodiff.residuals import Residuals
 from anabranch.passes.legalise.buffers import write_row
 from anabranch.primitives import elementwise, indexing, layout
 from anabranch.primitives.derivatives import Operand

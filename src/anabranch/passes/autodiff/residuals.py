@@ -5,29 +5,23 @@ otherwise. Cheap values form groups with what they are computed from, and each g
 whichever is smaller: those sources, or the values that are read. A small part of a large array
 that changes is not cheap, since the whole array would have to be saved for it, unless inner loops
 take as many elements as it has.
-
-A saved value leaves counted loops as a stacked output, and cases as a result. Where trips or sizes
-vary, or a large value exists in only some trips, it is pushed on a tape: one flat list for the
-whole run, however deep the nesting. Small values share a tape, packed into a vector. Those of a
-long counted loop are stacked first and pushed at once, which leaves that loop free to get vectors.
 """
 
 from __future__ import annotations
 
-import math
 from collections import defaultdict
-from collections.abc import Container, Iterable, Iterator
-from dataclasses import dataclass, field
+from collections.abc import Container, Iterable
 
 from anabranch.analysis.aliases import Aliases
-from anabranch.analysis.cost import estimated_bytes, has_at_most
+from anabranch.analysis.cost import estimated_bytes
 from anabranch.analysis.loops import carried
-from anabranch.analysis.queries import shape_of
 from anabranch.ir import regions
 from anabranch.ir.graph import Node, Region, Value
-from anabranch.ir.types import INDEX, ListType, Size, TensorType
+from anabranch.ir.types import INDEX, Size, TensorType
 from anabranch.passes.autodiff.activity import Activity, is_differentiable
 from anabranch.passes.autodiff.intact import Source
+from anabranch.passes.autodiff.mirrors import MirroredRegion
+from anabranch.passes.autodiff.placement import Placement, is_small
 from anabranch.passes.autodiff.preparation import reruns
 from anabranch.passes.autodiff.rules import derivative_of, read_by_pullback
 from anabranch.passes.autodiff.volumes import Volumes
@@ -37,48 +31,7 @@ from anabranch.primitives.derivatives import CONSTANT
 from anabranch.support.partition import Partition
 from anabranch.tracing.scopes import context
 
-SMALL = 16  # elements: such values are packed, and their parts are cheap
-_PADDED_ELEMENTS = 256  # the most that a branch not taken stacks as padding
 _MOST = 0.75  # of an array
-_SHORTEST_STACK = 24  # trips, below which an array for them costs more than pushing each
-
-Tape = tuple[Value, ...]  # the values that one element holds
-
-
-@dataclass(eq=False)
-class MirroredRegion:
-    """A region that the backward sweep mirrors: the whole, an active loop's body or a branch."""
-
-    region: Region
-    node: Node | None = None
-    parent: MirroredRegion | None = None
-    in_loop: bool = False
-    children: list[MirroredRegion] = field(default_factory=list)
-    needs: dict[Value, None] = field(default_factory=dict)
-    imports: list[Value] = field(default_factory=list)  # what it needs from the regions around it
-    exported: list[Value] = field(default_factory=list)
-    tapes: list[Tape] = field(default_factory=list)
-    # The exported values that get no further than this loop, each with what stands for its stack.
-    stacks: dict[Value, Value] = field(default_factory=dict)
-    # Its own and those of the regions inside it:
-    all_exported: list[Value] = field(default_factory=list)
-    all_tapes: list[Tape] = field(default_factory=list)
-    all_taping: list[MirroredRegion] = field(default_factory=list)
-
-    @property
-    def is_loop(self) -> bool:
-        return self.node is not None and self.node.primitive is regions.loop
-
-    def within(self, outer: MirroredRegion | None) -> Iterator[tuple[MirroredRegion, Node]]:
-        """It and the regions around it that lie inside `outer`, each with its node."""
-        mirror: MirroredRegion | None = self
-        while mirror is not None and mirror is not outer and mirror.node is not None:
-            yield mirror, mirror.node
-            mirror = mirror.parent
-
-    def all_saved(self) -> list[Value]:
-        own = [*self.exported, *(value for tape in self.tapes for value in tape)]
-        return own + [value for child in self.children for value in child.all_saved()]
 
 
 class Residuals:
@@ -108,7 +61,6 @@ class Residuals:
         self.homes: dict[Value, MirroredRegion] = {}
         self.recomputed: dict[Value, Node] = {}
         self.trips: dict[Node, Value] = {}  # stands for the number of trips that a loop made
-        self.stacks: dict[Value, Value] = {}  # those of all the regions
         self.integers: dict[Size, Value] = {}
         self.measures: dict[Value, list[Node]] = defaultdict(list)  # read off a value, to be saved
         self._makers: dict[Value, Node] = {}
@@ -121,6 +73,7 @@ class Residuals:
         }
         self._aliases = Aliases(region, through_calls=False)
         self.root = self._survey(MirroredRegion(region))
+        self.placement = Placement(volumes, self.homes, self._varying, self._loop_scopes)
         self._settle(self.root)
 
     def is_mirrored(self, node: Node) -> bool:
@@ -229,7 +182,9 @@ class Residuals:
         if mirror.node is not None:
             steps = [self.undone[output] for output in mirror.node.outputs if output in self.undone]
             mirror.imports = [value for value in mirror.imports if value not in steps]
-            self._place(mirror, saved)
+            for stack, home in self.placement.place(mirror, saved).items():
+                self._add_value(stack, home)
+                mirror.imports.append(stack)
         mirror.all_exported, mirror.all_tapes = list(mirror.exported), list(mirror.tapes)
         mirror.all_taping = [mirror] if mirror.tapes else []
         for child in mirror.children:
@@ -335,79 +290,6 @@ class Residuals:
                         pending.append(source)
         return saved
 
-    def _place(self, mirror: MirroredRegion, saved: list[Value]) -> None:
-        taped = []
-        for value in saved:
-            loops, gets_out = self._way_out(mirror, value)
-            if gets_out:
-                mirror.exported.append(value)
-            elif is_small(value) and (rows := self._rows(loops)):
-                *_, last = rows
-                assert last.parent is not None
-                shape = *reversed(rows.values()), *shape_of(value)
-                stack = Value(TensorType(value.tensor_type.dtype, shape))
-                self._add_value(stack, last.parent)
-                self.stacks[value] = last.stacks[value] = stack
-                mirror.exported.append(value)
-                mirror.imports.append(stack)
-            else:
-                taped.append(value)
-        mirror.tapes = _pack(taped)
-
-    def _way_out(
-        self, home: MirroredRegion, value: Value
-    ) -> tuple[dict[MirroredRegion, Node], bool]:
-        """The loops that can stack it, innermost first, and whether those are all."""
-        loops: dict[MirroredRegion, Node] = {}
-        if not home.in_loop:
-            return loops, True
-        if isinstance(value.type, ListType) or any(
-            size is None or (isinstance(size, Size) and size.scope in self._loop_scopes)
-            for size in value.type.shape
-        ):
-            return loops, False
-        elements = value.type.count
-        for mirror, node in home.within(self.root):
-            count = node.inputs[0]
-            if not mirror.in_loop:
-                break
-            if not mirror.is_loop:
-                if elements is None or elements > _PADDED_ELEMENTS:
-                    return loops, False
-                continue
-            if not node.attrs["tested"]:
-                loops[mirror] = node
-            if node.attrs["tested"] or self._is_ragged(node):
-                return loops, False
-            if elements is not None:
-                elements = None if count.constant is None else elements * int(count.constant)
-        return loops, True
-
-    def _is_ragged(self, loop: Node) -> bool:
-        """Whether its count may differ from one run of it to the next."""
-        return self.homes.get(loop.inputs[0], self.root).in_loop
-
-    def _rows(self, loops: dict[MirroredRegion, Node]) -> dict[MirroredRegion, int | None]:
-        """How many each loop gives a stack, if that is long.
-
-        XLA takes a loop with a bound, but no stack of unknown size. So such a loop fills part of a
-        fixed one.
-        """
-        rows: dict[MirroredRegion, int | None] = {}
-        length = 1.0
-        for mirror, loop in loops.items():
-            count, trips = loop.inputs[0], self.volumes.trips(loop)
-            if count.constant is not None:
-                rows[mirror] = max(int(count.constant), 0)
-            elif not self.volumes.is_bounded(loop) and (trips or not self.varies(count)):
-                rows[mirror] = None
-            elif self._is_ragged(loop) and None not in rows.values() and self.volumes.room(loop):
-                rows[mirror] = self.volumes.room(loop)
-            else:
-                break
-            length *= trips or math.inf  # it is the same every time, as an array's size is
-        return rows if length >= _SHORTEST_STACK else {}
-
 
 def _if_constant(value: Value) -> Value | None:
     return None if value.constant is None else value
@@ -422,14 +304,3 @@ def _jumps(node: Node) -> bool:
         return False
     is_flat = derivative_of(node) is CONSTANT and node.primitive is not elementwise.stop_gradient
     return is_flat or not is_differentiable(node.outputs[0].type)
-
-
-def is_small(value: Value) -> bool:
-    return has_at_most(value, SMALL)
-
-
-def _pack(values: Iterable[Value]) -> list[Tape]:
-    tapes: dict[object, list[Value]] = defaultdict(list)
-    for value in values:
-        tapes[value.tensor_type.dtype if is_small(value) else value].append(value)
-    return [tuple(tape) for tape in tapes.values()]

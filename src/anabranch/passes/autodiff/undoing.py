@@ -24,7 +24,9 @@ from anabranch.ir.graph import Node, Region, Value
 from anabranch.ir.types import TensorType
 from anabranch.passes.autodiff.activity import Activity
 from anabranch.passes.autodiff.intact import Source, intact_reads, source_in
-from anabranch.passes.autodiff.residuals import MirroredRegion, Residuals, is_small
+from anabranch.passes.autodiff.mirrors import MirroredRegion
+from anabranch.passes.autodiff.placement import is_small
+from anabranch.passes.autodiff.residuals import Residuals
 from anabranch.passes.autodiff.volumes import Volumes
 from anabranch.primitives import effects, indexing
 
