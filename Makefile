@@ -90,11 +90,13 @@ bench: $(VENV)/.peers
 ifdef NPBENCH
 	$(BIN)/python bench/run.py npbench "$(NPBENCH)" --peers --preset $(NPBENCH_PRESETS) \
 		--share $(NPBENCH_SHARE) --json $(VENV)/npbench.json --chart docs/npbench.svg
+	$(BIN)/python bench/run.py npbench-gradients "$(NPBENCH)" --peers
 else
 	$(BIN)/python bench/run.py everyday --peers --json $(VENV)/everyday.json --chart docs/everyday.svg
 	for tag in $(TAGS); do $(COMPARE) --tags $$tag --json $(VENV)/$$tag.json || exit; done
 	$(BIN)/python bench/run.py report $(TAGS:%=$(VENV)/%.json) --chart docs/performance.svg
 endif
+	$(BIN)/python bench/run.py adjoints
 
 # All 99 programs. JAX takes seconds for a call of some, so try PEERS=numba first.
 bench-all: $(VENV)/.peers
