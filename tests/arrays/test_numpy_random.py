@@ -4,6 +4,7 @@ import gc
 import random
 import threading
 import weakref
+from contextlib import nullcontext, suppress
 
 import numpy as np
 import pytest
@@ -89,6 +90,60 @@ def test_seeding_and_shuffling(compiled):
         [np.random.RandomState(seed).shuffle(each) for each in expected[1:3]]
         random.Random(seed).shuffle(expected[3])
         assert [each.tolist() for each in f(seed, x)] == [each.tolist() for each in expected]
+
+
+def pythons_draws(rng, out, n):
+    for i in range(n):
+        out[i, :4] = rng.random(), rng.gauss(1, 2), rng.normalvariate(0, 1), rng.expovariate(3)
+        out[i, 4:] = rng.randint(-3, i), rng.randrange(2**32 - 3 + i % 5)
+        if i % 700 == 699:
+            out[i, 0] += rng.betavariate(2, 3)  # a callback, which must go on from the same word
+    return out[len(out) - 1 + (n == 77), 0]
+
+
+def numpys_draws(rng, out, n):
+    for i in range(n):
+        out[i, :4] = rng.randn(), rng.gamma(i % 7 / 4), rng.exponential(2), rng.poisson(i % 40)
+        out[i, 4:] = rng.normal(size=3)[1:]
+        if i % 700 == 699:
+            out[i, 0] += rng.standard_t(3)  # a callback, which shares the spare normal number
+    return out[len(out) - 1 + (n == 77), 0]
+
+
+@pytest.mark.parametrize("is_global", [True, False])
+@pytest.mark.parametrize("draws", [pythons_draws, numpys_draws])
+def test_long_streams_have_the_same_bits_and_end_in_the_same_state(draws, is_global, engine):
+    module, kind = (random, random.Random)
+    if draws is numpys_draws:
+        module, kind = np.random, np.random.RandomState
+    ours, theirs = module if is_global else kind(), kind(5)
+    ours.seed(5)
+    compiled = ab.function(lambda out, n: draws(ours, out, n), engine=engine)
+    for n in 1501 if engine == "native" else 41, 1, 0, 77, 2:
+        found, expected = np.zeros((2, 1501, 6))
+        with pytest.raises(IndexError) if n == 77 else nullcontext():
+            compiled(found, n)
+        with suppress(IndexError):
+            draws(theirs, expected, n)
+        assert n == 77 or found.tobytes() == expected.tobytes()
+        assert ours.random() == theirs.random()
+
+
+def test_threads_never_get_the_same_number_from_pythons_module():
+    @ab.function
+    def fill(out):
+        for i in range(len(out)):
+            out[i] = random.random()
+
+    def work(rows):
+        for row in rows:
+            fill(row[1:])
+            row[0] = random.random()
+
+    numbers = np.zeros((3, 100, 1000))
+    threads = [threading.Thread(target=work, args=[rows]) for rows in numbers]
+    [thread.start() for thread in threads], [thread.join() for thread in threads]
+    assert len(np.unique(numbers)) == numbers.size
 
 
 def test_draws_follow_the_control_flow_of_any_generator(compiled):

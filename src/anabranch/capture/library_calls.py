@@ -48,6 +48,7 @@ from anabranch.capture.prelude import vectorized
 from anabranch.capture.protocols import length, special_method, truth
 from anabranch.capture.text import Text, formatted, joined
 from anabranch.capture.values import Array, is_symbolic
+from anabranch.primitives.external import GLOBAL_STREAM, PYTHONS_STREAM, object_of
 from anabranch.support.errors import UnsupportedError
 from anabranch.tracing.operators import Operators
 
@@ -248,10 +249,12 @@ def _random(
             check_as(IndexError, truth(args[0]), "cannot choose from an empty sequence")
             at = _random(fn, owner, "randrange", (length(args[0]),), {}, is_used)
             return containers.get_item(args[0], at)
-        source: Any = None if owner is random.random.__self__ else owner  # type: ignore[attr-defined]
+        is_global = owner is object_of(PYTHONS_STREAM)
+        source = None if is_global else active.trace.outside.handle_for(owner)
         return draw(functools.partial(numpy_random.standard, source), name, args, kwargs)
     if isinstance(owner, np.random.RandomState) or fn is np.random.seed:
-        source = None if owner is np.random.random.__self__ or fn is np.random.seed else owner  # type: ignore[attr-defined]
+        is_global = owner is object_of(GLOBAL_STREAM) or fn is np.random.seed
+        source = None if is_global else active.trace.outside.handle_for(owner)
         return draw(functools.partial(numpy_random.legacy, source), name, args, kwargs)
     raise Refusal(
         f"{active.trace.call_text(name_of(fn))} is not compiled. Make the generator before the"

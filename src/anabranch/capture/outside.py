@@ -10,6 +10,7 @@ from __future__ import annotations
 import functools
 import hashlib
 import pickle
+import random
 import weakref
 from collections.abc import Callable, Hashable
 from types import BuiltinMethodType, FunctionType, MethodType, ModuleType
@@ -62,6 +63,7 @@ class Outside:
         self.fixable: dict[Value, Hashable] = {}  # the path of each that could be specialised on
         self.arrays: list[CallersArray] = []
         self.stores: dict[Store, Source] = {}
+        self._handles: dict[int, Tensor] = {}  # by register
         self.generators: dict[Any, Source] = {}
         self.has_copied_an_array = False  # which may have changed by the next call
         self.compares_identities = False
@@ -265,9 +267,19 @@ class Outside:
             self.has_copied_an_array = True
             return Stream(to_tensor(np.int64(handle_of(self.value(source)))))
         self.check(Op.TYPE, source, type(self.value(source)))
-        handle = from_value(self.root.parameter(INDEX))
-        self.feed(self.load(Op.APPLY, source, _handle), handle)
-        return Stream(handle)
+        return Stream(self._fed_handle(source))
+
+    def _fed_handle(self, source: Source) -> Tensor:
+        if source.register not in self._handles:
+            handle = self._handles[source.register] = from_value(self.root.parameter(INDEX))
+            self.feed(self.load(Op.APPLY, source, _handle), handle)
+        return self._handles[source.register]
+
+    def handle_for(self, owner: Any) -> Any:
+        """For a RandomState or a `random.Random`: its handle if that can be fed, or else itself."""
+        source = self.stores.get(active.heap.stores.get(id(owner)))  # type: ignore[arg-type]
+        is_plain = type(owner) in (np.random.RandomState, random.Random)
+        return self._fed_handle(source) if source and is_plain and not self.is_frozen else owner
 
     def _number(self, source: Source) -> Any:
         value, path, lessons = self.value(source), source.path, self.lessons
@@ -417,7 +429,7 @@ def _is_written(buffer: Buffer) -> bool:
     return elements is not buffer.model
 
 
-def _handle(generator: np.random.Generator) -> np.int64:
+def _handle(generator: Any) -> np.int64:
     return np.int64(handle_of(generator))
 
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import ctypes
 import enum
+import random
 from collections.abc import Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass
@@ -22,6 +23,9 @@ from anabranch.support.libraries import address_of, capsule_pointer
 Array = np.ndarray[Any, Any]
 
 GLOBAL_STREAM = 1  # the handle of the generator behind the functions of `np.random`
+PYTHONS_STREAM = 2  # and of the one behind those of `random`
+# As a function's module: the symbol is a method of the generator, which native code has a copy of.
+METHOD = "<method>"
 DECLINED = {"batching": "it is called for each element", "export": "it calls into this process"}
 
 
@@ -49,16 +53,16 @@ class CFunction:
 
 
 def object_of(handle: int) -> Any:
-    """The Generator or the RandomState whose `id` this is. It has to be alive."""
+    """The generator whose `id` this is. It has to be alive."""
     if handle == GLOBAL_STREAM:
-        return np.random
+        return np.random.random.__self__  # type: ignore[attr-defined]
+    if handle == PYTHONS_STREAM:
+        return random.random.__self__  # type: ignore[attr-defined]
     return ctypes.cast(handle, ctypes.py_object).value
 
 
 def bit_generator_of(handle: int) -> Any:
     owner = object_of(handle)
-    if owner is np.random:
-        return np.random.get_bit_generator()
     return owner.bit_generator if isinstance(owner, np.random.Generator) else owner._bit_generator
 
 
@@ -88,8 +92,17 @@ def _callable(target: CFunction, dtypes: tuple[np.dtype[Any], ...]) -> Any:
     return ctypes.CFUNCTYPE(returns, *params)(address_of(target.module, target.symbol))
 
 
+def _drawn_in_python(target: CFunction, operands: Sequence[Array], shape: tuple[int, ...]) -> Array:
+    method = getattr(object_of(int(operands[0])), target.symbol)
+    parameters = [x[()] for x in operands[1:]]
+    found = method(*parameters, size=shape) if shape else method(*(x.item() for x in parameters))
+    return np.asarray(found, target.returns)
+
+
 def _external(*inputs: Array, target: CFunction) -> Sequence[Array]:
     shape = concrete_shape(inputs[len(target.passing) :])
+    if target.module == METHOD:
+        return [_drawn_in_python(target, inputs[: len(target.passing)], shape)]
     function = _callable(target, tuple(x.dtype for x in inputs[: len(target.passing)]))
     columns, alive, written = [], [], []
     with ExitStack() as locks:

@@ -2,8 +2,8 @@
 
 A generator is known by a handle, its `id`, which is an argument of the program: another generator
 needs no other program. Common distributions are NumPy's C functions, called on the generator's
-state. The rest are callbacks. Those with a location and a scale are a formula of a standard draw,
-which gives them the pathwise derivative.
+state, or our copies of those that it does not export. The rest are callbacks. Those with a location
+and a scale are a formula of a standard draw, which gives them the pathwise derivative.
 """
 
 from typing import Any
@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 
 from anabranch.arrays.callbacks import stage_loan
-from anabranch.arrays.numpy_random.calls import deferred
+from anabranch.arrays.numpy_random.calls import deferred, loan
 from anabranch.arrays.numpy_random.standard_library import standard
 from anabranch.arrays.numpy_random.streams import LegacyStream, Stream
 from anabranch.primitives.external import GLOBAL_STREAM
@@ -48,10 +48,6 @@ def random_state(seed: Any = None) -> LegacyStream:
 def legacy(owner: Any, name: str, /, *args: Any, **kwargs: Any) -> Any:
     """`np.random.<name>(...)` if `owner` is None. It may also be a RandomState, or its handle."""
     if isinstance(owner, np.random.RandomState):
-        owner = stage_loan(*deferred(_itself, owner), "a RandomState")
+        owner = loan(owner, "a RandomState")
     handle: int | Tensor = GLOBAL_STREAM if owner is None else owner
     return getattr(LegacyStream(handle), name)(*args, **kwargs)
-
-
-def _itself(owner: Any) -> Any:
-    return owner

@@ -8,9 +8,9 @@ from typing import Any
 
 import numpy as np
 
-from anabranch.arrays.callbacks import stage_callback
+from anabranch.arrays.callbacks import stage_callback, stage_loan
 from anabranch.ir.types import TensorType
-from anabranch.primitives.external import object_of
+from anabranch.primitives.external import GLOBAL_STREAM, object_of
 from anabranch.support import tree
 from anabranch.tracing.operators import Operators
 from anabranch.tracing.promotion import is_weak
@@ -25,7 +25,8 @@ class Method:
     name: str
 
     def __call__(self, handle: Any, *args: Any, **kwargs: Any) -> Any:
-        return getattr(object_of(int(handle)), self.name)(*args, **kwargs)
+        owner = np.random if int(handle) == GLOBAL_STREAM else object_of(int(handle))
+        return getattr(owner, self.name)(*args, **kwargs)
 
 
 @dataclass(frozen=True)
@@ -80,3 +81,12 @@ def staged(
     """The result of a deferred call, which has this dtype and this shape."""
     type_ = TensorType(np.dtype(dtype), tuple(n if isinstance(n, int) else None for n in shape))
     return reshape_to(stage_callback(_Single(later[0]), later[1], [type_], name)[0], shape)
+
+
+def loan(owner: Any, name: str) -> Tensor:
+    """The handle of a generator that the program holds."""
+    return stage_loan(*deferred(_itself, owner), name)
+
+
+def _itself(owner: Any) -> Any:
+    return owner

@@ -1,9 +1,10 @@
-"""The numeric functions of Python's `random` module, which are all drawn in Python."""
+"""The numeric functions of Python's `random` module. The common ones are drawn natively."""
 
 from __future__ import annotations
 
 import inspect
 import random
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
@@ -12,12 +13,15 @@ import numpy as np
 from anabranch import arrays as xp
 from anabranch.arrays.arguments import static_int
 from anabranch.arrays.callbacks import stage_callback
-from anabranch.arrays.numpy_random.calls import deferred, staged
+from anabranch.arrays.control import cond
+from anabranch.arrays.external import call_c
+from anabranch.arrays.numpy_random.calls import deferred, loan, staged
 from anabranch.arrays.numpy_random.distributions import exact_exp
 from anabranch.ir.types import FLOAT64, INT64
-from anabranch.primitives.external import object_of
+from anabranch.primitives.external import METHOD, PYTHONS_STREAM, CFunction, Pass, object_of
 from anabranch.support.errors import UnsupportedError
-from anabranch.tracing.promotion import is_weak
+from anabranch.tracing.operators import Operators
+from anabranch.tracing.promotion import is_huge, is_weak
 from anabranch.tracing.shapes import sizes
 from anabranch.tracing.tensor import Tensor, known_value, to_tensor, with_weakness
 
@@ -25,6 +29,9 @@ _FLOATS = """betavariate expovariate gammavariate paretovariate random triangula
     weibullvariate"""
 _DTYPES: dict[str, Any] = dict.fromkeys(_FLOATS.split(), FLOAT64)
 _DTYPES |= dict.fromkeys(["binomialvariate", "getrandbits", "randint", "randrange"], INT64)
+# How many arguments each takes where it is drawn natively.
+_NATIVE = {"random": 0, "expovariate": 1, "gauss": 2, "normalvariate": 2}
+_RANGES = {"choice": (1,), "randint": (2,), "randrange": (1, 2)}
 # Each as a formula of its parameters and of a standard draw, which gives the pathwise derivative.
 _SCALED: dict[str, tuple[tuple[Any, ...], Any]] = {
     "expovariate": (("expovariate", 1.0), lambda x, rate: x / rate),
@@ -56,12 +63,44 @@ class _Function:
 
 
 def _draw(owner: Any, name: str, dtype: Any, shape: Any, /, *args: Any, **kwargs: Any) -> Tensor:
-    later = deferred(_Function(name), owner, *args, **kwargs)
-    return with_weakness(staged(f"random.{name}", later, dtype, shape), not shape)
+    def in_python() -> Tensor:
+        later = deferred(_Function(name), owner, *args, **kwargs)
+        return staged(f"random.{name}", later, dtype, shape)
+
+    is_plain = not kwargs and (type(owner) is random.Random or not isinstance(owner, random.Random))
+    if is_plain and len(args) == _NATIVE.get(name):
+        found = _native(owner, name, FLOAT64, *map(np.float64, args))
+    elif is_plain and len(args) in _RANGES.get(name, ()) and all(map(_is_index, args)):
+        found = _in_range(owner, name, args, in_python)
+    else:
+        found = in_python()
+    return with_weakness(found, not shape)
+
+
+def _native(owner: Any, name: str, dtype: Any, *parameters: Any) -> Tensor:
+    owner = loan(owner, "a random.Random") if isinstance(owner, random.Random) else owner
+    handle = to_tensor(PYTHONS_STREAM if owner is None else owner)
+    passing = Pass.STREAM, *[Pass.VALUE] * len(parameters)
+    return call_c(CFunction(f"random.{name}", METHOD, name, passing, dtype), handle, *parameters)[0]
+
+
+def _is_index(x: Any) -> bool:
+    if type(x) is int:
+        return not is_huge(x)
+    return isinstance(x, Operators) and to_tensor(x).dtype == INT64 and not to_tensor(x).ndim
+
+
+def _in_range(owner: Any, name: str, ends: Any, in_python: Callable[[], Tensor]) -> Tensor:
+    """An empty range and a huge one are left to Python."""
+    low, high = (with_weakness(to_tensor(end), False) for end in (0, *ends)[-2:])
+    count = high - low + int(name == "randint")
+    is_usual = (low <= high) & (count > 0) & (count < 2**32)
+    return cond(is_usual, lambda: low + _native(owner, "randrange", INT64, count), in_python)
 
 
 def standard(owner: Any, name: str, /, *args: Any, **kwargs: Any) -> Any:
-    """`random.<name>(...)` if `owner` is None. It may also be a `random.Random`, or its handle.
+    """`random.<name>(...)` if `owner` is None. It may also be a `random.Random`, or the handle
+    of one that is of no subclass.
 
     `shuffled(x)` gives what `shuffle` would leave in `x`.
     """

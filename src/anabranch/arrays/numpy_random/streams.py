@@ -18,7 +18,8 @@ from anabranch.arrays.external import call_c
 from anabranch.arrays.numpy_random.calls import Method, deferred, staged
 from anabranch.arrays.numpy_random.distributions import C_LIBRARY, PLAIN, SCALED
 from anabranch.ir.types import FLOAT64, INT64, is_complex, is_integer
-from anabranch.primitives.external import CFunction, Pass
+from anabranch.primitives.external import METHOD, CFunction, Pass
+from anabranch.primitives.legacy_state import state_offset
 from anabranch.support.errors import UnsupportedError
 from anabranch.tracing.promotion import is_huge
 from anabranch.tracing.shapes import (
@@ -60,7 +61,8 @@ class Draws:
     """What a Generator and a RandomState share. `handle` is the `id` of one, as an int64 scalar."""
 
     kind: Any
-    in_c: Callable[[str], bool]  # whether a distribution is NumPy's exported C function
+    in_c: Callable[[str], bool]  # whether a distribution is drawn without Python
+    copied: tuple[str, ...] = ()  # those of them that NumPy does not export
 
     def __init__(self, handle: Any) -> None:
         self.handle = with_weakness(to_tensor(handle), True)
@@ -87,7 +89,8 @@ class Draws:
         if name == "binomial":
             passing, values = (*passing, Pass.WRITE), values[::-1]
             scratch = [xp.zeros(_BINOMIAL_WORDS, dtype=INT64)]
-        target = CFunction(self._name(name), C_LIBRARY, symbol, passing, np.dtype(dtype))
+        place = (METHOD, name) if name in self.copied else (C_LIBRARY, symbol)
+        target = CFunction(self._name(name), *place, passing, np.dtype(dtype))
         return call_c(target, self.handle, *values, *scratch, shape=shape)[0]
 
     def _validate(self, is_usual: Any, name: str, *args: Any, **kwargs: Any) -> None:
@@ -321,10 +324,12 @@ class LegacyStream(Draws):
     """Stands for a `np.random.RandomState`, or for the module `np.random`."""
 
     kind = np.random.RandomState
+    copied = "standard_exponential", "standard_gamma", "standard_normal"
 
     def in_c(self, name: str) -> bool:
         """The others have algorithms of their own, which NumPy does not export."""
-        return name in ("random", "gumbel", "laplace", "logistic", "triangular")
+        is_exported = name in ("random", "gumbel", "laplace", "logistic", "poisson", "triangular")
+        return is_exported or (name in self.copied and state_offset() is not None)
 
     _up_to = Draws._interval
 

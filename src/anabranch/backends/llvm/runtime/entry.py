@@ -240,14 +240,14 @@ def run_program(f: Function, callee: Val, values: Val, places: Val, frame: Val, 
     thread = f.variable(PTR, 0)
     with f.if_(Descriptor.KEEPS_GIL.get(callee) == 0):
         thread.set(call_c(f, "PyEval_SaveThread", PTR))
-    failed = f.call_pointer(Descriptor.MAIN.get(callee), BOOL, context, frame)
+    failed = f.variable(BOOL, f.call_pointer(Descriptor.MAIN.get(callee), BOOL, context, frame))
     with f.if_(thread.get() != 0):
         call_c(f, "PyEval_RestoreThread", None, thread.get())
     with f.if_(Context.LOANS.get(context) != 0, likely=False):
-        repay_loans(context)
+        failed.set(repay_loans(context, failed.get()))
 
     is_done = f.variable(BOOL, False)
-    with f.if_(failed, likely=False):
+    with f.if_(failed.get(), likely=False):
         call_c(f, "PyErr_Restore", None, *(Context.ERROR.get(context, at) for at in range(3)))
     with f.else_():
         first_words = f.offset(frame, parameters * PARAMETER_WORDS, I64)

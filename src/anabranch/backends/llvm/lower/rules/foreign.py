@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from anabranch.backends.llvm.emit.emitter import I64, PTR, Function, Index, Type, Val
+from anabranch.backends.llvm.lower import draws
 from anabranch.backends.llvm.lower.expressions import Array, Shape, Splat, count
 from anabranch.backends.llvm.lower.frame import Frame
 from anabranch.backends.llvm.lower.points import element
@@ -104,7 +105,12 @@ def lower_external(frame: Frame, node: Node) -> list[Array]:
     returns = None if target.returns is None else Type.of(target.returns)
     with code.each_index(shape, _CALL_WORK) as index:
         arguments = [element(f, x, index) if isinstance(x, Array) else x for x in operands]
-        found = call_c(f, link_name(target.module, target.symbol), returns, *arguments)
+        if target.module == external.METHOD:
+            found = draws.draw(target.symbol, code.context, *arguments)
+            if (failed := draws.has_failed(target.symbol, arguments[0])) is not None:
+                code.stop_if(failed)
+        else:
+            found = call_c(f, link_name(target.module, target.symbol), returns, *arguments)
         for result in results:
             f.store(result.base, found, sum(map(operator.mul, index, _strides(shape))))
     # A function of whole arrays may take any time.
