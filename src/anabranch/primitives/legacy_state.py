@@ -18,7 +18,7 @@ _POINTER_WORD, HAS_GAUSS_WORD, GAUSS_WORD = 5, 6, 7
 def state_offset() -> int | None:
     """Of that `bitgen_t` in the object. None if native code could not draw just as NumPy does."""
     probe = np.random.RandomState(0)
-    probe.set_state((*probe.get_state()[:3], 1, math.pi))  # type: ignore[index]
+    probe.set_state(probe.get_state(legacy=False) | {"has_gauss": 1, "gauss": math.pi})
     content = ctypes.string_at(id(probe), type(probe).__basicsize__)
     offset = content.find(struct.pack("d", math.pi)) - 8 * GAUSS_WORD
     if offset < 0 or not _rounds_each_product():
