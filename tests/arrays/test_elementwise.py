@@ -166,6 +166,16 @@ def test_vectors_saturate_at_the_very_edges(run, source):
         assert whole.tolist() == [min(max(int(each), kind.min), kind.max) for each in x]
 
 
+@pytest.mark.parametrize("dtype", ["i1", "i4", "i8"])
+def test_division_by_a_constant_rounds_down(run, dtype):
+    least, most = np.iinfo(dtype).min, np.iinfo(dtype).max
+    x, divisors = np.array([least, least + 1, -11, -10, -1, 0, 9, 10, most], dtype), [3, 10, most]
+    found = run(lambda x: [[y // d, y % d] for d in divisors for y in (x, x[0], x[3])], x)
+    expected = [divmod(y, d) for d in divisors for y in (x, x[0], x[3])]
+    for pair, wanted in zip(found, expected, strict=True):
+        np.testing.assert_array_equal(pair, wanted)
+
+
 def test_integer_division_by_zero_raises_even_if_it_is_unused(engine):
     with pytest.raises(ZeroDivisionError) as caught:
         ab.function(lambda n: 1 // n, engine=engine)(0)

@@ -47,6 +47,16 @@ def _rounds_down(rest: Val, y: Val) -> Val:
     return (rest != 0) & ((rest < 0) ^ (y < 0))
 
 
+def _is_positive_constant(y: Val) -> bool:
+    return y.type.kind == "signed" and y.known is not None and y.known > 0
+
+
+def _floored(x: Val, y: Val) -> Val:
+    """Below zero x // y is ~(~x // y), so an unsigned division serves, and needs no correction."""
+    f, sign, unsigned = x.function, x >> x.type.bits - 1, x.type.unsigned
+    return f.cast(_truncated(f.cast(x ^ sign, unsigned), f.cast(y, unsigned))[0], x.type) ^ sign
+
+
 def _floor_divide(x: Val, y: Val) -> Val:
     f = x.function
     if x.type.is_float:
@@ -59,6 +69,8 @@ def _floor_divide(x: Val, y: Val) -> Val:
         return f.select(y == 0, x / y, whole)
     if (bits := _power_of_two(y)) is not None:
         return x >> bits
+    if _is_positive_constant(y):
+        return _floored(x, y)
     quotient, rest = _truncated(x, y)
     return quotient - f.cast(_rounds_down(rest, y), x.type)
 
@@ -71,6 +83,8 @@ def _remainder(x: Val, y: Val) -> Val:
         return f.select(rest == 0, f.intrinsic("copysign", rest, y), rest)
     if _power_of_two(y) is not None:
         return x & (y - 1)
+    if _is_positive_constant(y):
+        return x - _floored(x, y) * y
     rest = _truncated(x, y)[1]
     return f.select(_rounds_down(rest, y), rest + y, rest)
 
