@@ -316,3 +316,15 @@ def test_a_matrix_that_is_filled_by_columns_is_kept_transposed():
     assert_like_python(history, *((start, steps) for steps in (50, 1, 0, 40)))
     updates = (n for n in prepared(history, start, 50).walk() if n.primitive.name == "update_slice")
     assert {node.outputs[0].type.shape[1] for node in updates} == {40}
+
+
+@pytest.mark.parametrize("dtype", ["i2", "i4", "i8"])
+def test_indices_that_every_trip_gathers_with_are_still_checked(dtype):
+    def spread(x, sources, steps):
+        for _ in range(steps):
+            x = x[sources] * 0.5 + x
+        return x
+
+    x, sources = numbers(100), (np.arange(100) * 7 % 100).astype(dtype)
+    shifts = (0, 40), (-1, 40), (1, 40), (1, 0), (-101, 1)
+    assert_like_python(spread, *((x, sources + shift, steps) for shift, steps in shifts))

@@ -1,14 +1,15 @@
 """Reads and writes through tensors of indices, each of which is checked."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Hashable, Sequence
 from dataclasses import replace
 from functools import partial
 from typing import Any, TypeVar
 
 import numpy as np
 
-from anabranch.analysis.cost import guessed_count
+from anabranch.analysis.cost import elements, guessed_count
 from anabranch.analysis.intervals import Interval
+from anabranch.analysis.queries import widens
 from anabranch.backends.llvm.emit.emitter import I64, PTR, Index, Type, Val
 from anabranch.backends.llvm.lower import views
 from anabranch.backends.llvm.lower.expressions import (
@@ -83,7 +84,7 @@ def _looked_up(frame: Frame, node: Node, table: Array, shape: Shape) -> Expressi
     positions = [
         _at_any_index(frame, index)
         if is_proved
-        else _positions(frame, _narrowest(frame, index, size), size, node.attrs["wrap"])
+        else _positions(frame, index, size, node.attrs["wrap"])
         for index, size, is_proved in zip(indices, table.shape, proved, strict=False)
     ]
     sizes = [Splat(INT64, shape, f.value(I64, size)) for size in table.shape]
@@ -151,13 +152,43 @@ def _narrowest(frame: Frame, index: Value, size: Index) -> Array:
     return frame.copy(given, on_heap=True)
 
 
-def _positions(frame: Frame, indices: Array, size: Index, wrap: bool) -> Array:
-    """The indices themselves if all are positions, or else a copy without negative ones."""
-    f, code, shape, type_ = frame.f, frame.code, indices.shape, Type.of(indices.dtype)
+def _largest(frame: Frame, indices: Array) -> Val:
+    """A negative index counts as huge."""
+    shape, type_ = indices.shape, Type.of(indices.dtype)
     unsigned = Apply(
         np.dtype(f"u{type_.itemsize}"), shape, partial(_as, type_.unsigned), (indices,)
     )
-    largest = f.cast(frame.scalar(reduced(frame, unsigned, range(len(shape)), "max")), I64)
+    return frame.f.cast(frame.scalar(reduced(frame, unsigned, range(len(shape)), "max")), I64)
+
+
+def _unwidened(index: Value) -> Value:
+    return index.node.inputs[0] if index.node is not None and widens(index.node) else index
+
+
+def scan_fixed_indices(frame: Frame, loop: Node) -> list[Hashable]:
+    """Finds the largest of the indices that every trip gathers with, and gives their keys."""
+    (body,), keys = loop.regions, list[Hashable]()
+    gathers = (node for node in body.nodes if node.primitive is indexing.gather)
+    for node in () if loop.has_effects else gathers:  # a callback could change an argument
+        for index, is_proved in zip(
+            map(_unwidened, _indices(node)), _proved(frame, node), strict=True
+        ):
+            is_many = elements(index) >= _MANY_LOOKUPS and elements(node.outputs[0]) == elements(
+                index
+            )
+            key = index, index.tensor_type.dtype
+            if is_many and not is_proved and index in body.captures and key not in keys:
+                frame.bind(key, _largest(frame, frame.array(index)))
+                keys.append(key)
+    return keys
+
+
+def _positions(frame: Frame, given: Value, size: Index, wrap: bool) -> Array:
+    """The indices themselves if all are positions, or else a copy without negative ones."""
+    indices = _narrowest(frame, given, size)
+    f, code, shape, type_ = frame.f, frame.code, indices.shape, Type.of(indices.dtype)
+    key = _unwidened(given), indices.dtype
+    largest = frame[key] if key in frame.handles else _largest(frame, indices)
     data, owner = f.variable(PTR, indices.base), f.variable(PTR, frame.reference(indices.storage))
     with f.if_(~f.value(I64.mask, code.below(largest, size)), likely=False):
         block = code.new_block(indices.dtype, shape)

@@ -28,6 +28,7 @@ from anabranch.backends.llvm.lower.frame import Frame
 from anabranch.backends.llvm.lower.kernels import share_out
 from anabranch.backends.llvm.lower.regions import lower_nodes, rule
 from anabranch.backends.llvm.lower.rules.control import prepare_captures
+from anabranch.backends.llvm.lower.rules.gathering import scan_fixed_indices
 from anabranch.backends.llvm.lower.rules.products import pack_weights
 from anabranch.backends.llvm.lower.rules.reductions import reduced
 from anabranch.backends.llvm.lower.rules.totals import blocked_sums
@@ -152,7 +153,7 @@ def lower_loop(frame: Frame, node: Node) -> list[Handle]:
     code, (body,) = frame.code, node.regions
     trips, dying = frame.index(node.inputs[0]), set(frame.dying)
     captures = prepare_captures(frame, node)
-    packed = pack_weights(frame, node)
+    packed = [*pack_weights(frame, node), *scan_fixed_indices(frame, node)]
     transposed = _transpose_matrices(frame, node)
     slots = _start_carrying(frame, node, captures)
     frame.dying = dying | set(packed)
