@@ -10,6 +10,7 @@ from anabranch.arrays.linalg import factoring
 from anabranch.arrays.numpy.table import implementation_of
 from anabranch.backends.llvm.passes import prepare
 from anabranch.backends.llvm.targets.target import host
+from fuzz.memory import guarded_heap
 from helpers.arrays import assert_like_numpy
 from helpers.derivatives import check_derivatives
 from helpers.exports import assert_agrees
@@ -24,6 +25,13 @@ SQUARE, TALL = RNG.normal(size=(3, 3)), RNG.normal(size=(5, 3))
 @pytest.fixture
 def _all_large(monkeypatch):
     monkeypatch.setattr(factoring, "_MOST_INLINE_ROWS", 0)
+
+
+def test_every_array_that_lapack_writes_lives_until_the_call():
+    a, b = GENERAL[0, :30], RIGHT[0, :30]
+    with guarded_heap():
+        found = ab.function(lambda a, b: ab.linalg.lstsq(a, b)[0])(a, b)
+    np.testing.assert_allclose(found, np.linalg.lstsq(a, b)[0], atol=1e-10)
 
 
 def test_large_matrices_agree_with_numpy(compiled):

@@ -131,9 +131,11 @@ class Frame:
             storage.unshared = False
         return storage.owner
 
-    def sweep(self) -> None:
-        """Releases what nothing reads any more."""
+    def sweep(self, *, within_rule: bool = False) -> None:
+        """Releases what nothing reads any more. A rule may still hold what it has not bound yet."""
         busy = self._pending_storages()
+        if within_rule:
+            busy.update(storage for storage in self._unread if storage not in self.readers)
         for storage in self._unread:
             if storage in self.owns and not self.readers.get(storage) and storage not in busy:
                 del self.owns[storage]
@@ -266,7 +268,7 @@ class Frame:
             self.flush()
             return target
         self.flush()
-        self.sweep()
+        self.sweep(within_rule=True)
         owner = source.storage.owner
         if owner is None or (source.storage.unshared and source.storage.donors <= donors):
             return source
