@@ -161,6 +161,7 @@ def test_every_primitive_that_gives_floats_has_a_derivative_and_a_sample():
     own -= {"special"}  # tests/arrays/numpy has a sample of each function
     own -= {"complex", "real", "imag"}  # they are split into real parts before any derivative
     own -= {"composite"}  # each kind is tested where it is defined
+    own -= {"subroutine"}  # it comes after transforms too
     assert own == {*SAMPLES, *WITH_LIST_GET, *GIVES_NO_FLOAT, *CUTS_THE_DERIVATIVE}
     for name in own - GIVES_NO_FLOAT - {"case", "loop", "map", "call"}:
         assert PRIMITIVES[name].derivative is not None, name

@@ -42,6 +42,11 @@ def assert_near(found, expected, tolerance=1e-11):
         np.testing.assert_allclose(x, y, tolerance, tolerance)
 
 
+def signed_like(x, near):
+    """On some processors, LAPACK flips a vector's sign between two matrices that nearly agree."""
+    return np.where(np.sum(x * near.conj(), axis=0).real < 0, -x, x) if np.ndim(x) == 2 else x
+
+
 @pytest.mark.parametrize("name", CALLS)
 def test_values_and_both_modes_of_differentiation(name):
     """The vectors have LAPACK's phases, and the derivatives follow those."""
@@ -54,7 +59,7 @@ def test_values_and_both_modes_of_differentiation(name):
 
     values, tangents, pulled = derivatives(A)
     assert_near(values, fn(A))
-    ahead, behind = fn(A + step * DIRECTION), fn(A - step * DIRECTION)
+    ahead, behind = (ab.tree.map(signed_like, fn(A + h * DIRECTION), fn(A)) for h in (step, -step))
     assert_near(tangents, ab.tree.map(lambda x, y: (x - y) / (2 * step), ahead, behind), 1e-6)
     size = sum(np.vdot(each, each).real for each in ab.tree.leaves(tangents))
     assert np.vdot(pulled, DIRECTION).real == pytest.approx(size, 1e-9)
