@@ -50,11 +50,18 @@ class PythonFunction:
             found = [id(found)]
         if not self.results:
             return []
-        if not isinstance(found, list | tuple) or len(found) != len(self.results):
+        if not isinstance(found, (list, tuple)) or len(found) != len(self.results):
             raise _WRONG_KIND(self.name, f"{len(self.results)} values", _describe(found))
-        return [self._checked(*pair) for pair in zip(found, self.results, strict=True)]
+        return [*map(self._checked, found, self.results)]
 
     def _checked(self, item: Any, type_: TensorType) -> Array:
+        is_ready = type(item) is np.ndarray and item.dtype == type_.dtype
+        array = item if is_ready else self._converted(item, type_)
+        if array.shape != type_.shape and not _fits(array.shape, type_.shape):
+            raise _WRONG_SHAPE(self.name, type_, array.shape)
+        return array
+
+    def _converted(self, item: Any, type_: TensorType) -> Array:
         try:
             array = np.asarray(item)
             if array.dtype != type_.dtype and _adopts(item, array, type_.dtype):
@@ -65,12 +72,16 @@ class PythonFunction:
             raise _WRONG_KIND(self.name, type_, f"{_describe(item)}: {error}") from None
         if array.dtype != type_.dtype or has_rules_of_its_own(item):
             raise _WRONG_KIND(self.name, type_, _describe(item))
-        if array.shape != type_.shape and (
-            array.ndim != type_.rank
-            or any(a != b for a, b in zip(array.shape, type_.shape, strict=True) if b is not None)
-        ):
-            raise _WRONG_SHAPE(self.name, type_, array.shape)
         return array
+
+
+def _fits(shape: tuple[int, ...], declared: tuple[Any, ...]) -> bool:
+    if len(shape) != len(declared):
+        return False
+    for axis, size in enumerate(declared):  # noqa: SIM110 (a generator takes three times as long)
+        if size is not None and size != shape[axis]:
+            return False
+    return True
 
 
 def _adopts(item: Any, array: Array, dtype: np.dtype[Any]) -> bool:

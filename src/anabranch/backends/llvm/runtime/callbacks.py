@@ -6,7 +6,8 @@ first site only writes the sizes, native code allocates, and a second site copie
 on the thread in between.
 """
 
-import math
+import struct
+import sys
 import threading
 from collections.abc import Sequence
 from typing import Any
@@ -23,32 +24,46 @@ Array = np.ndarray[Any, Any]
 FIRST_OPERAND = 2
 _waiting = threading.local()
 
+# One view of all memory, since a view for each array costs more than most callbacks do.
+# It starts above 0, which NumPy takes to mean that there is no buffer.
+_LOWEST = 1
+_MEMORY = memory_at(_LOWEST, sys.maxsize)
 
-def _views(types: Sequence[TensorType], words: Sequence[int]) -> list[Array]:
-    arrays, at = [], 0
+Place = tuple[np.dtype[Any], int, slice]  # an array's dtype, and the words of its address and sizes
+
+
+def _places(types: Sequence[TensorType], at: int) -> list[Place]:
+    places = []
     for type_ in types:
-        end = at + 1 + len(type_.shape)
-        shape = tuple(words[at + 1 : end])
-        memory = memory_at(words[at], math.prod(shape) * type_.dtype.itemsize)
-        arrays.append(np.ndarray(shape, type_.dtype, memory))
-        at = end
-    return arrays
+        places.append((type_.dtype, at, slice(at + 1, at + 1 + type_.rank)))
+        at += 1 + type_.rank
+    return places
+
+
+def _view(place: Place, words: tuple[int, ...]) -> Array:
+    dtype, at, sizes = place
+    if 0 in (shape := words[sizes]):  # then its address may be anything
+        return np.empty(shape, dtype)
+    return np.ndarray(shape, dtype, _MEMORY, words[at] - _LOWEST)
 
 
 class CallbackSite:
     def __init__(self, target: PythonFunction, operands: Sequence[TensorType], origin: str) -> None:
         self.target = target
         self.origin = origin
-        self.operands = [TensorType(type_.dtype, type_.known_shape) for type_ in operands]
         self.first_result = FIRST_OPERAND + sum(1 + type_.rank for type_ in operands)
         self.word_count = self.first_result + sum(1 + type_.rank for type_ in target.results)
         self.has_room = all(type_.count is not None for type_ in target.results)
+        self._operands = _places(operands, FIRST_OPERAND)
+        self._results = _places(target.results, self.first_result)
+        self._all_words = f"{self.word_count}q"
+        self._result_words = f"{self.word_count - self.first_result}q"
 
     def call(self, address: int) -> None:
-        words = memory_at(address, 8 * self.word_count).cast("q")
+        words = struct.unpack_from(self._all_words, _MEMORY, address - _LOWEST)
         if words[1]:
             Loans.of(words[0]).release()
-        operands = [view.copy() for view in _views(self.operands, words[FIRST_OPERAND:])]
+        operands = [_view(place, words).copy() for place in self._operands]
         try:
             results = self.target(operands, Loans.of(words[0]).keep if self.target.lends else None)
         except Failure as failure:
@@ -57,15 +72,16 @@ class CallbackSite:
             self._store(results, words)
             return
         _waiting.results = results
-        fields = [field for result in results for field in (0, *result.shape)]
-        for at, field in enumerate(fields, self.first_result):
-            words[at] = field
+        fields: list[int] = []
+        for result in results:
+            fields += 0, *result.shape
+        start = address + 8 * self.first_result
+        struct.pack_into(self._result_words, _MEMORY, start - _LOWEST, *fields)
 
     def deliver(self, address: int) -> None:
         results, _waiting.results = _waiting.results, None
-        self._store(results, memory_at(address, 8 * self.word_count).cast("q"))
+        self._store(results, struct.unpack_from(self._all_words, _MEMORY, address - _LOWEST))
 
-    def _store(self, results: Sequence[Array], words: Any) -> None:
-        views = _views(self.target.results, words[self.first_result :])
-        for view, result in zip(views, results, strict=True):
-            view[...] = result
+    def _store(self, results: Sequence[Array], words: tuple[int, ...]) -> None:
+        for at, place in enumerate(self._results):
+            _view(place, words)[...] = results[at]
