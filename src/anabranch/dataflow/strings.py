@@ -10,6 +10,7 @@ A program has one pool for its constants, and each of its runs has a further one
 import threading
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
+from itertools import starmap
 from typing import Any
 
 import numpy as np
@@ -20,7 +21,7 @@ from anabranch.dataflow.resources import Resources
 from anabranch.ir.primitive import locate
 from anabranch.ir.types import INT64, TensorType
 from anabranch.support.errors import Error, execution_error
-from anabranch.support.limits import enforce
+from anabranch.support.limits import enforce, limit
 from anabranch.tracing.scopes import context, is_tracing
 from anabranch.tracing.shapes import reshape_to, sizes
 from anabranch.tracing.tensor import Tensor, from_array, known_value
@@ -41,7 +42,8 @@ def strings(items: Any, shape: Any = -1) -> Array:
 
 def expect_room(count: int) -> None:
     """Refuses to make strings of this many bytes, if that is past the limit."""
-    enforce("STRING_BYTES", count, f"the strings need at least {count:,} bytes")
+    if count > limit("STRING_BYTES"):  # the message costs more than the test
+        enforce("STRING_BYTES", count, f"the strings need at least {count:,} bytes")
 
 
 class StringPool:
@@ -49,27 +51,40 @@ class StringPool:
         """`base` may not grow while this one is in use."""
         self._base_numbers: dict[bytes, int] = base._numbers if base else {}
         self._base_texts: list[bytes] = base._texts if base else []
-        self._numbers: dict[bytes, int] = {} if base else {b"": 0}
+        # It also remembers what it has found in the base, so that one look is enough.
+        self._numbers: dict[bytes, int] = {b"": 0}
         self._texts: list[bytes] = [] if base else [b""]
         self._first, self._bytes = len(self._base_texts), 0
 
     def encode(self, array: Array) -> Array:
+        texts = array.ravel().tolist()
+        try:
+            numbers = np.fromiter(map(self._numbers.__getitem__, texts), INT64, len(texts))
+        except KeyError:
+            numbers = np.fromiter(self._admit(texts), INT64, len(texts))
+        return numbers if array.ndim == 1 else numbers.reshape(array.shape)
+
+    def _admit(self, given: list[bytes]) -> list[int]:
+        """The numbers of strings, some of which are new."""
         numbers, texts = [], self._texts
         in_base, own, before = self._base_numbers.get, self._numbers, len(texts)
-        for text in array.ravel().tolist():
-            if (number := in_base(text)) is None and (number := own.get(text)) is None:
-                number = own[text] = self._first + len(texts)
-                texts.append(text)
+        for text in given:
+            if (number := own.get(text)) is None:
+                if (number := in_base(text)) is None:
+                    number = self._first + len(texts)
+                    texts.append(text)
+                own[text] = number
             numbers.append(number)
         if len(texts) > before:
             self._bytes += sum(map(len, texts[before:])) + BYTES_FOR_EACH * (len(texts) - before)
             expect_room(self._bytes)
-        return np.array(numbers, INT64).reshape(array.shape)
+        return numbers
 
     def decode(self, numbers: Array) -> Array:
         base, own, first = self._base_texts, self._texts, self._first
         found = [base[at] if at < first else own[at - first] for at in numbers.ravel().tolist()]
-        return strings(found, numbers.shape)
+        texts = np.fromiter(found, STRING, len(found))
+        return texts if numbers.ndim == 1 else texts.reshape(numbers.shape)
 
 
 class Host:
@@ -104,8 +119,11 @@ class Host:
         with placed_on(None):
             [self.token] = stage_callback(begin, [], [TensorType(INT64, ())], "an op on strings")
 
+    def numbers(self, array: Array) -> Array:
+        return self.constants.encode(array) if is_string(array.dtype) else array
+
     def constant(self, array: Array) -> Tensor:
-        return from_array(self.constants.encode(array) if is_string(array.dtype) else array)
+        return from_array(self.numbers(array))
 
     def known(self, x: Tensor, dtype: Any) -> Array | None:
         value = known_value(x)
@@ -123,16 +141,19 @@ class Host:
         A size is a number, a tensor, or None if only the call can tell. Only a function without
         results may change anything.
         """
-        origin, taken = context.origin or "", [dtype for _, dtype in inputs]
+        origin = context.origin or ""
+        texts_taken = [at for at, (_, dtype) in enumerate(inputs) if is_string(dtype)]
+        texts_given = [at for at, (_, dtype) in enumerate(results) if is_string(dtype)]
         given = [dtype for _, dtype in results]
 
         def on_arrays(pool: StringPool, arrays: Sequence[Array]) -> list[Array]:
-            pairs = zip(arrays, taken, strict=True)
-            found = function(*(pool.decode(x) if is_string(dtype) else x for x, dtype in pairs))
-            return [
-                pool.encode(np.asarray(x, STRING)) if is_string(dtype) else np.asarray(x, dtype)
-                for x, dtype in zip(found, given, strict=True)
-            ]
+            taken = list(arrays)
+            for at in texts_taken:
+                taken[at] = pool.decode(taken[at])
+            found = [*starmap(np.asarray, zip(function(*taken), given, strict=True))]
+            for at in texts_given:
+                found[at] = pool.encode(found[at])
+            return found
 
         def callback(token: Array, *arrays: Array) -> list[Array]:
             try:

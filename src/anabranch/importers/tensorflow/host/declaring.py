@@ -10,7 +10,7 @@ input. An op with one output gives None for it if only running shows its rank.
 
 from collections.abc import Callable, Sequence
 from dataclasses import replace
-from itertools import accumulate, pairwise
+from itertools import accumulate, chain, pairwise
 from typing import Any
 
 import numpy as np
@@ -118,8 +118,8 @@ def on_host(kernel: Kernel) -> Callable[[Run, Node, list[Any]], Sequence[Any]]:
         return [found.with_rank(len(noted[0])) if has_rank else found]
 
     def compute(*arrays: Array) -> Sequence[Any]:
-        pairs: Any = zip(arrays, kernel.input_types, strict=True)
-        return kernel(*(x.astype(dtype, copy=False) for x, dtype in pairs))
+        dtypes: Any = kernel.input_types
+        return kernel(*map(np.asarray, arrays, dtypes))
 
     def flat_with_shape(*arrays: Array) -> Sequence[Any]:
         [result] = compute(*arrays)
@@ -153,17 +153,22 @@ def sparse(rows: Sequence[Sequence[Any]]) -> tuple[Array, list[Any], list[int]]:
 
 
 def flat(rows: Sequence[Sequence[Any]]) -> list[Any]:
-    return [item for row in rows for item in row]
+    return list(chain.from_iterable(rows))
 
 
 def row_splits(rows: Sequence[Sequence[Any]]) -> list[int]:
     return list(accumulate(map(len, rows), initial=0))
 
 
-def rows_of(values: Array, splits: Array) -> list[list[Any]]:
+def row_edges(values: Array, splits: Array) -> list[int]:
     if values.ndim != 1 or splits.ndim != 1:
         raise ValueError("the values and their splits must be vectors")
-    items, edges = values.tolist(), splits.tolist()
-    if not edges or edges[0] or edges[-1] != len(items) or edges != sorted(edges):
+    edges = splits.tolist()
+    if not edges or edges[0] or edges[-1] != len(values) or edges != sorted(edges):
         raise ValueError(f"the splits must rise from 0 to {len(values)}, found {splits}")
+    return edges
+
+
+def rows_of(values: Array, splits: Array) -> list[list[Any]]:
+    edges, items = row_edges(values, splits), values.tolist()
     return [items[start:end] for start, end in pairwise(edges)]

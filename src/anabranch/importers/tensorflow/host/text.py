@@ -4,6 +4,7 @@ import math
 import re
 from collections.abc import Sequence
 from functools import reduce
+from itertools import chain
 from typing import Any, Literal
 
 import numpy as np
@@ -79,16 +80,23 @@ def substring(x: Array, starts: Array, counts: Array, *, unit: Unit = "BYTE") ->
     return np.frompyfunc(cut, 3, 1)(x, starts, counts)
 
 
-def _joined(rows: Sequence[Sequence[bytes]], separator: bytes) -> Array:
+def _expect_room_to_join(groups: Sequence[Sequence[bytes]], separator: bytes) -> None:
     """Repeating a string costs nothing until it is joined, so the room is checked first."""
-    expect_room(sum(sum(map(len, row)) + len(row) * len(separator) for row in rows))
+    content = sum(map(len, chain.from_iterable(groups)))
+    expect_room(content + sum(map(len, groups)) * len(separator))
+
+
+def _joined(rows: Sequence[Sequence[bytes]], separator: bytes) -> Array:
+    _expect_room_to_join(rows, separator)
     return strings(map(separator.join, rows))
 
 
 def _side_by_side(inputs: Sequence[Array], separator: bytes) -> Array:
-    columns = np.broadcast_arrays(*inputs)
-    rows = list(zip(*(column.ravel().tolist() for column in columns), strict=True))
-    return _joined(rows, separator).reshape(columns[0].shape)
+    is_alike = len({x.shape for x in inputs}) == 1
+    columns = inputs if is_alike else np.broadcast_arrays(*inputs)
+    texts = [column.ravel().tolist() for column in columns]
+    _expect_room_to_join(texts, separator)
+    return strings(map(separator.join, zip(*texts, strict=True)), columns[0].shape)
 
 
 @string_form("Add", _broadcast)
@@ -120,7 +128,7 @@ def _reduced(shape: Sequence[Any], given: Any, keeps: bool) -> tuple[list[int], 
 )
 def join_along(x: Array, given: Array, *, keep_dims: bool = False, separator: str = "") -> Array:
     axes, shape = _reduced(x.shape, given, keep_dims)
-    moved = np.moveaxis(x, axes, range(x.ndim - len(axes), x.ndim))
+    moved = x.transpose([*(axis for axis in range(x.ndim) if axis not in axes), *axes])
     rows = moved.reshape(math.prod(shape), math.prod(x.shape[axis] for axis in axes))
     return _joined(rows.tolist(), raw(separator)).reshape(shape)
 

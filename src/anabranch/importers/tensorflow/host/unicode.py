@@ -2,13 +2,20 @@
 
 import codecs
 from collections.abc import Sequence
+from itertools import pairwise
 from typing import Any, Literal
 
 import numpy as np
 
 from anabranch.arrays.arguments import product
 from anabranch.dataflow.strings import Array, strings
-from anabranch.importers.tensorflow.host.declaring import flat, host_op, row_splits, rows_of
+from anabranch.importers.tensorflow.host.declaring import (
+    flat,
+    host_op,
+    row_edges,
+    row_splits,
+    rows_of,
+)
 from anabranch.importers.tensorflow.ops.common import expect
 from anabranch.tracing.shapes import sizes
 from anabranch.tracing.tensor import Tensor
@@ -21,6 +28,7 @@ InputEncoding = Literal[
 ]  # fmt: skip
 
 _REPLACEMENT = 0xFFFD
+_CODE_POINT = np.dtype("<i4")  # an array of them is text in UTF-32-LE
 _POINTS = "input: string -> row_splits: Tsplits=int64, char_values: int32"
 
 
@@ -88,6 +96,15 @@ def decode_with_offsets(x: Array, **attrs: Any) -> tuple[list[int], Array, Array
 
 @host_op("UnicodeDecode", _POINTS, lambda x, **_: _shapes(x)[:2], like=_options)
 def decode(x: Array, **attrs: Any) -> Any:
+    if not attrs["replace_control_characters"]:
+        encoding = attrs["input_encoding"]
+        try:
+            rows = [text.decode(encoding) for text in x.ravel().tolist()]
+            return row_splits(rows), np.frombuffer(
+                codecs.utf_32_le_encode("".join(rows))[0], _CODE_POINT
+            )
+        except UnicodeDecodeError:
+            pass  # only bad text needs a look at each character
     return decode_with_offsets(x, **attrs)[:2]
 
 
@@ -117,8 +134,13 @@ def encode(
     errors: Errors = "replace",
     replacement_char: int = _REPLACEMENT,
 ) -> Array:
-    rows = rows_of(values, splits)
-    return strings(_encoded(row, output_encoding, errors, replacement_char) for row in rows)
+    try:
+        whole = codecs.utf_32_le_decode(values.astype(_CODE_POINT).tobytes(), "strict", True)[0]
+    except UnicodeDecodeError:  # a surrogate, or no code point at all
+        rows = rows_of(values, splits)
+        return strings(_encoded(row, output_encoding, errors, replacement_char) for row in rows)
+    bounds = pairwise(row_edges(values, splits))
+    return strings([whole[start:end].encode(output_encoding) for start, end in bounds])
 
 
 @host_op("UnicodeTranscode", "input: string -> output: string")

@@ -142,6 +142,11 @@ class Kernel:
         self._keywords = {name: attrs[name] for name in op.parameters}
         self.input_types = tuple(dtype for _, types in self._inputs for dtype in types)
         self.output_types = tuple(dtype for _, types in self._outputs for dtype in types)
+        # An op on strings is called in every run, so the usual signatures take a short way.
+        self._takes_inputs_as_they_are = op.name not in HELD_INPUTS and all(
+            argument.count is None and not argument.known for argument in op.inputs
+        )
+        self._has_single_outputs = all(argument.count is None for argument in op.outputs)
 
     @cached_property
     def output_arguments(self) -> tuple[Argument, ...]:
@@ -176,6 +181,8 @@ class Kernel:
 
     def apply(self, function: Callable[..., Any], inputs: Sequence[Any], **context: Any) -> Any:
         """Calls a function that takes its arguments as the op's own does."""
+        if self._takes_inputs_as_they_are and len(inputs) == len(self._inputs):
+            return function(*inputs, **self._keywords, **context)
         arguments, start = [], 0
         for argument, types in self._inputs:
             values = list(inputs[start : start + len(types)])
@@ -189,6 +196,8 @@ class Kernel:
 
     def _flattened(self, returned: Any) -> tuple[Any, ...]:
         groups = (returned,) if len(self._outputs) == 1 else returned or ()
+        if self._has_single_outputs and len(groups := tuple(groups)) == len(self._outputs):
+            return groups
         outputs: list[Any] = []
         for (argument, types), group in zip(self._outputs, groups, strict=True):
             values = [group] if argument.count is None else group
