@@ -10,6 +10,7 @@ import anabranch as ab
 from anabranch.dataflow import compiling
 from anabranch.exporters.graphdef.writing import write_model
 from anabranch.importers.tensorflow.files.records import STRING, Model
+from anabranch.importers.tensorflow.host import tables
 from importers.records import F32, I32, const, node
 
 I64 = np.dtype("int64")
@@ -105,6 +106,37 @@ def test_a_table_of_integers_is_compiled_in_so_that_it_can_be_exported(load, tmp
     assert session.run("y:0", {"x:0": keys}).tolist() == expected
     ab.export(session.function("x:0", "y:0").trace(keys), tmp_path / "lookup.pb")
     assert ab.load(tmp_path / "lookup.pb").run("output_0:0", {"x:0": keys}).tolist() == expected
+
+
+@pytest.mark.parametrize("most_compiled", [0, 3])
+def test_tables_of_strings_share_some_keys_and_meet_new_ones(load, monkeypatch, most_compiled):
+    monkeypatch.setattr(tables, "_MOST_COMPILED_STRINGS", most_compiled)
+    first, second = {b"a": b"b", b"c": b"", b"b": b"z"}, {b"": b"a", b"b": b"c", b"q!": b"q"}
+    types = {"Tin": STRING, "Tout": STRING}
+
+    def table(name, entries, keys):
+        return (
+            node(name, "HashTableV2", key_dtype=STRING, value_dtype=STRING),
+            const(f"{name}/k", list(entries), STRING),
+            const(f"{name}/v", list(entries.values()), STRING),
+            node(f"{name}/fill", "LookupTableImportV2", name, f"{name}/k", f"{name}/v", **types),
+            node(f"{name}/found", "LookupTableFindV2", name, keys, "unknown", **types),
+        )
+
+    session = load(
+        node("x", "Placeholder", dtype=STRING),
+        node("unknown", "Placeholder", dtype=STRING),
+        node("made", "StringLower", "x"),
+        *table("first", first, "made"),
+        *table("second", second, "first/found"),
+        node("init", "NoOp", "^first/fill", "^second/fill"),
+    )
+    for texts, unknown in ([b"A", b"b", b"C", b"", b"z", b"New"], b"q!"), ([b"q"], b"?"), ([], b""):
+        middle = [first.get(text.lower(), unknown) for text in texts]
+        found = session.run(
+            ["first/found:0", "second/found:0"], {"x:0": texts, "unknown:0": unknown}
+        )
+        assert [x.tolist() for x in found] == [middle, [second.get(x, unknown) for x in middle]]
 
 
 def test_a_function_may_go_through_strings_but_not_return_them(load):

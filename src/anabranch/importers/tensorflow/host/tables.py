@@ -1,17 +1,20 @@
 """Lookup tables and variables of strings. They belong to a session, and live on the host.
 
-A table with integer keys that can no longer change is compiled in, as sorted constants.
+A table that can no longer change is compiled in. Integer keys become sorted constants, and strings
+index a constant by their numbers in the pool.
 """
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from functools import partial
+from itertools import repeat
 from typing import Any
 
 import numpy as np
 
 from anabranch import arrays as xp
-from anabranch.dataflow.strings import STRING, Array, is_string, strings
+from anabranch.arrays.gathering import gather
+from anabranch.dataflow.strings import STRING, Array, Host, is_string, strings
 from anabranch.dataflow.values import Handle
 from anabranch.importers.tensorflow.files.records import Shape, is_complete, resource_key
 from anabranch.importers.tensorflow.host.declaring import raw, single, string_form
@@ -23,9 +26,10 @@ from anabranch.ir.types import INT64, is_integer
 from anabranch.support.errors import UnsupportedError
 from anabranch.tracing.scopes import is_tracing
 from anabranch.tracing.shapes import sizes
-from anabranch.tracing.tensor import Tensor
+from anabranch.tracing.tensor import Tensor, from_array
 
 _WHOLE_LINE, _LINE_NUMBER = -2, -1
+_MOST_COMPILED_STRINGS = 2**15  # each program would copy more of them too slowly into its pool
 
 
 @dataclass(eq=False)
@@ -171,18 +175,34 @@ def _table(handle: Any, to_change: bool = False) -> Table:
     return handle
 
 
+def _find_by_number(host: Host, table: Table, keys: Tensor, default: Tensor) -> Tensor:
+    """The last place stands for all strings that join the pool later, none of which is a key."""
+    numbers, values = map(host.numbers, table.arrays(list(table.contents().items())))
+    is_key, by_number = (np.zeros(numbers.max() + 2, dtype) for dtype in (bool, values.dtype))
+    is_key[numbers], by_number[numbers] = True, values
+    at = [xp.minimum(keys, len(is_key) - 1)]
+    is_found, found = gather(from_array(is_key), at), gather(from_array(by_number), at)
+    return xp.where(is_found, found, xp.broadcast_to(default, sizes(keys)))
+
+
 @_versions("LookupTableFind", "HANDLE, keys: Tin, default_value: Tout -> values: Tout")
 def find(handle: Any, keys: Tensor, default: Tensor, *, site: Site, Tin: Any, Tout: Any) -> Tensor:
     table = _table(handle)
     table.expect_types(Tin, Tout)
-    if is_tracing() and is_integer(Tin) and not table.is_mutable and table.entries:
-        known, values = map(site.run.host.constant, table.arrays(sorted(table.entries.items())))
-        at = xp.minimum(xp.searchsorted(known, keys), len(table.entries) - 1)
+    fixed = table.entries if is_tracing() and not table.is_mutable else None
+    if fixed and is_string(Tin) and len(fixed) <= _MOST_COMPILED_STRINGS:
+        return _find_by_number(site.run.host, table, keys, default)
+    if fixed and is_integer(Tin):
+        known, values = map(site.run.host.constant, table.arrays(sorted(fixed.items())))
+        at = xp.minimum(xp.searchsorted(known, keys), len(fixed) - 1)
         return xp.where(known[at] == keys, values[at], xp.broadcast_to(default, sizes(keys)))
 
     def look_up(keys: Array, default: Array) -> list[Array]:
         shape = (*keys.shape, *table.value_shape)
-        others = np.broadcast_to(default, shape).reshape(keys.size, *table.value_shape).tolist()
+        if default.ndim or table.value_shape:
+            others = np.broadcast_to(default, shape).reshape(keys.size, *table.value_shape).tolist()
+        else:
+            others = repeat(default.item())
         found = list(map(table.contents().get, keys.ravel().tolist(), others))
         return [np.array(found, Tout).reshape(shape)]
 
