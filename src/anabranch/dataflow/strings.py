@@ -37,7 +37,8 @@ def is_string(dtype: Any) -> bool:
 
 
 def strings(items: Any, shape: Any = -1) -> Array:
-    return np.fromiter(items, STRING).reshape(shape)
+    found = np.fromiter(items, STRING)
+    return found if shape in (-1, found.shape) else found.reshape(shape)
 
 
 def expect_room(count: int) -> None:
@@ -83,8 +84,7 @@ class StringPool:
     def decode(self, numbers: Array) -> Array:
         base, own, first = self._base_texts, self._texts, self._first
         found = [base[at] if at < first else own[at - first] for at in numbers.ravel().tolist()]
-        texts = np.fromiter(found, STRING, len(found))
-        return texts if numbers.ndim == 1 else texts.reshape(numbers.shape)
+        return strings(found, numbers.shape)
 
 
 class Host:

@@ -9,7 +9,7 @@ from typing import Any, Literal
 
 import numpy as np
 
-from anabranch.dataflow.strings import BYTES_FOR_EACH, Array, expect_room, strings
+from anabranch.dataflow.strings import BYTES_FOR_EACH, STRING, Array, expect_room, strings
 from anabranch.importers.tensorflow.host.declaring import (
     each,
     flat,
@@ -80,35 +80,27 @@ def substring(x: Array, starts: Array, counts: Array, *, unit: Unit = "BYTE") ->
     return np.frompyfunc(cut, 3, 1)(x, starts, counts)
 
 
-def _expect_room_to_join(groups: Sequence[Sequence[bytes]], separator: bytes) -> None:
-    """Repeating a string costs nothing until it is joined, so the room is checked first."""
-    content = sum(map(len, chain.from_iterable(groups)))
-    expect_room(content + sum(map(len, groups)) * len(separator))
-
-
 def _joined(rows: Sequence[Sequence[bytes]], separator: bytes) -> Array:
-    _expect_room_to_join(rows, separator)
+    """Repeating a string costs nothing until it is joined, so the room is checked first."""
+    content = sum(map(len, chain.from_iterable(rows)))
+    expect_room(content + sum(map(len, rows)) * len(separator))
     return strings(map(separator.join, rows))
-
-
-def _side_by_side(inputs: Sequence[Array], separator: bytes) -> Array:
-    is_alike = len({x.shape for x in inputs}) == 1
-    columns = inputs if is_alike else np.broadcast_arrays(*inputs)
-    texts = [column.ravel().tolist() for column in columns]
-    _expect_room_to_join(texts, separator)
-    return strings(map(separator.join, zip(*texts, strict=True)), columns[0].shape)
 
 
 @string_form("Add", _broadcast)
 def add(x: Array, y: Array) -> Array:
-    return _side_by_side([x, y], b"")
+    if count := np.broadcast(x, y).size:
+        expect_room(sum(sum(map(len, z.ravel().tolist())) * (count // z.size) for z in (x, y)))
+    return np.asarray(x + y, STRING)
 
 
 @host_op("StringJoin", "inputs: N*string -> output: string", lambda xs, **_: _broadcast(*xs))
 def join(inputs: list[Array], *, separator: str = "") -> Array:
     shapes = {x.shape for x in inputs if x.ndim}
     expect(len(shapes) <= 1, f"the inputs must be scalars or of one shape, found {sorted(shapes)}")
-    return _side_by_side(inputs, raw(separator))
+    columns = np.broadcast_arrays(*inputs)
+    rows = list(zip(*(column.ravel().tolist() for column in columns), strict=True))
+    return _joined(rows, raw(separator)).reshape(columns[0].shape)
 
 
 def _reduced(shape: Sequence[Any], given: Any, keeps: bool) -> tuple[list[int], list[Any]]:
