@@ -6,23 +6,25 @@ cancels the transposes between one layer and the next.
 """
 
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
-from anabranch.arrays import exp
-from anabranch.arrays.convolution import Layer
+from anabranch.arrays import exp, maximum
+from anabranch.arrays.convolution import Layer, Window
 from anabranch.arrays.effects import check
-from anabranch.arrays.manipulation import moveaxis, permute_dims
+from anabranch.arrays.manipulation import expand_dims, moveaxis, permute_dims, squeeze
 from anabranch.arrays.slices import slice_axis
 from anabranch.ir.graph import Node, Region, Value
 from anabranch.ir.primitive import Primitive
 from anabranch.ir.types import TensorType
 from anabranch.passes.pipeline import simplify
+from anabranch.primitives import layout
 from anabranch.primitives.rules import shape_from
 from anabranch.tracing.replay import Replay
 from anabranch.tracing.scopes import bind, wrap
-from anabranch.tracing.shapes import reshape_to, sizes
+from anabranch.tracing.shapes import reshape_to, same_size, sizes
 from anabranch.tracing.staging import Program, trace_program
 from anabranch.tracing.tensor import Tensor, known_value
 
@@ -33,7 +35,8 @@ _NAMES = {
     "average_pool": "AveragePool",
     "relu": "Relu",
     "relu6": "Clip",
-    "softplus": "Softplus",
+    "softmax": "Softmax",
+    "log_softmax": "LogSoftmax",
 }
 
 
@@ -67,12 +70,80 @@ def with_layers(program: Program) -> Region:
 
 class _Layers(Replay):
     def call(self, node: Node, inputs: list[Value]) -> Sequence[Any]:
-        results, layer = self.region(node.regions[0], inputs), node.attrs.get("layer")
-        # Forward mode adds tangents to a call, and leaves its attributes.
-        if layer is None or (len(inputs), len(results)) != (layer.operands, 1):
+        results, layer = self.region(node.regions[0], inputs), _layer_of(node)
+        if layer is None or layer.kind == "space_to_batch":
             return results
-        found = _staged(layer, wrap(results[0]), *map(wrap, inputs))
+        if layer.kind == "batch_to_space":
+            found = self._dilated(node, layer, wrap(results[0]))
+        else:
+            found = _staged(layer, wrap(results[0]), *map(wrap, inputs))
         return results if found is None else [found]
+
+    def _dilated(self, join: Node, blocks: Layer, like: Tensor) -> Tensor | None:
+        """One dilated convolution for a plain one between `space_to_batch` and its inverse."""
+        rank = len(blocks.axes)
+        plain = _source(join.inputs[0], "correlate", rank)
+        split = plain and _source(plain.inputs[0], "space_to_batch", rank)
+        if plain is None or split is None or split.attrs["layer"].axes != blocks.axes:
+            return None
+        layer, x = plain.attrs["layer"], wrap(self[split.inputs[0]])
+        filter = wrap(self[plain.inputs[1]])
+        if any((a.stride, a.dilation, a.before, a.after) != (1, 1, 0, 0) for a in layer.axes):
+            return None
+        if (x.ndim, like.ndim) != (rank + 2, rank + 2):
+            return None
+        moves = zip(layer.axes[-rank:], sizes(x)[1:-1], blocks.axes, strict=True)
+        dilated = [Window(n, a.width, 1, block.dilation, 0, 0) for a, n, block in moves]
+        units = layer.axes[:-rank]
+
+        def raised(y: Tensor) -> Tensor:
+            return reshape_to(y, (sizes(y)[0], *[1] * len(units), *sizes(y)[1:]))
+
+        found = _staged(replace(layer, axes=(*units, *dilated)), raised(like), raised(x), filter)
+        return None if found is None else reshape_to(found, sizes(like))
+
+
+def _layer_of(node: Node) -> Layer | None:
+    layer = node.attrs.get("layer")
+    # Forward mode adds tangents to a call, and leaves its attributes.
+    return layer if layer and (len(node.inputs), len(node.outputs)) == (layer.operands, 1) else None
+
+
+def _source(value: Value, kind: str, rank: int) -> Node | None:
+    """The layer that gave `value`, but for axes of size 1 before the last `rank` spatial ones."""
+    given = value
+    while given.node and given.node.primitive is layout.reshape:
+        given = given.node.inputs[0]
+    layer = given.node and _layer_of(given.node)
+    if not layer or layer.kind != kind or not rank:
+        return None
+    one, other = (x.tensor_type.known_shape[1:] for x in (value, given))
+    last = one[-rank - 1 :]
+    if len(last) <= rank or not all(last) or last != other[-rank - 1 :]:
+        return None
+    return given.node if {*one[: -rank - 1], *other[: -rank - 1]} <= {1} else None
+
+
+def _softplus(x: Tensor) -> Tensor:
+    """ONNX Runtime's own is not vectorised. log(1 + e) is the series of 2 atanh(e / (2 + e))."""
+    small = exp(-abs(x))
+    ratio = small / (1 + 0.5 * small)
+    square, series = ratio * ratio, 0.0
+    for n in range(6, 0, -1):
+        series = (series + 1 / ((2 * n + 1) * 4**n)) * square
+    return maximum(x, 0) + ratio * (1 + series)
+
+
+def _moved(x: Tensor, source: int, target: int, is_line: bool) -> Tensor:
+    """Moves the channels between the axes 1 and -1.
+
+    An image that is one line is moved without its height. The reshapes that gave it one then
+    cancel, and so can the transposes. The op keeps it: ONNX Runtime is quicker in two dimensions.
+    """
+    if not is_line:
+        return moveaxis(x, source, target)
+    line = squeeze(x, 2 if source == 1 else 1)
+    return expand_dims(moveaxis(line, source, target), axis=2 if target == 1 else 1)
 
 
 def _staged(layer: Layer, like: Tensor, x: Tensor, *filters: Tensor) -> Tensor | None:
@@ -81,7 +152,9 @@ def _staged(layer: Layer, like: Tensor, x: Tensor, *filters: Tensor) -> Tensor |
         return None
     if layer.kind == "sigmoid":  # ONNX Runtime's own loses small results, and its Where is slow
         return 1 / (1 + exp(-x))
-    if layer.kind in ("relu", "relu6", "softplus"):
+    if layer.kind == "softplus":
+        return _softplus(x)
+    if layer.kind in ("relu", "relu6", "softmax", "log_softmax"):
         limits = [np.float32(0), np.float32(6)] * (layer.kind == "relu6")
         return bind(onnx_op, x, *limits, *sizes(x), op=_NAMES[layer.kind], options=())
     axes, shape = layer.axes, sizes(like)
@@ -114,15 +187,16 @@ def _staged(layer: Layer, like: Tensor, x: Tensor, *filters: Tensor) -> Tensor |
         channels, depth = (like if is_transposed else x).shape[-1], filters[0].shape[-2]
         options["dilations"] = tuple(axis.dilation for axis in axes)
         options["group"] = channels // depth if channels and depth else 1
+    is_line = len(axes) == 2 and x.shape[1] == 1 and same_size(shape[1], 1)
     y = bind(
         onnx_op,
-        moveaxis(x, -1, 1),
+        _moved(x, -1, 1, is_line),
         *weights,
         *(shape[0], shape[-1], *shape[1:-1]),
         op=_NAMES[layer.kind],
         options=tuple(options.items()),
     )
-    y = moveaxis(y, 1, -1)
+    y = _moved(y, 1, -1, is_line)
     for position, axis in enumerate(axes if is_transposed else (), start=1):
         y = slice_axis(y, position, axis.before, sizes(like)[position])
     return reshape_to(y, sizes(like))

@@ -190,7 +190,9 @@ def _reduce(writer: Writer, node: Node, x: Term) -> Term:
 
     if is_integer(x.dtype) and (kind in ("sum", "prod") or x.dtype.itemsize > 2):
         return _reduce_exactly(writer, x, axes, kind)
-    if kind in ("sum", "prod"):
+    if kind == "sum":
+        return _summed(writer, x, sorted(axes))
+    if kind == "prod":
         return reduced(x, kind)
     for axis in axes:
         x = _padded(writer, x, axis, kind)
@@ -198,6 +200,13 @@ def _reduce(writer: Writer, node: Node, x: Term) -> Term:
     if is_float(x.dtype):
         result = where(reduced(x.is_nan().cast(np.int32), "max") > 0, np.nan, result)
     return result
+
+
+def _summed(writer: Writer, x: Term, axes: Sequence[int]) -> Term:
+    """ONNX Runtime is quick only over adjacent axes, so each run of them is summed in turn."""
+    count = sum(axis == axes[0] + at for at, axis in enumerate(axes))
+    x = writer.op("ReduceSum", x, axes[:count], keepdims=0, rank=len(x.shape) - count)
+    return _summed(writer, x, [axis - count for axis in axes[count:]]) if axes[count:] else x
 
 
 def _reduce_exactly(writer: Writer, x: Term, axes: Sequence[int], kind: str) -> Term:

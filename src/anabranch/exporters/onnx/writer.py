@@ -7,6 +7,7 @@ they can, and what it has only for float32 comes from a formula in float64.
 from __future__ import annotations
 
 import itertools
+import math
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
@@ -17,12 +18,14 @@ from anabranch.exporters.onnx.rules import RULES, unbroadcast, widened
 from anabranch.ir.graph import Node
 from anabranch.ir.types import BOOL, INT64, is_exact, is_float
 from anabranch.passes.legalise.formulas import FORMULAS
+from anabranch.passes.legalise.special import erfc_in_float32
 from anabranch.passes.legalise.terms import Shape, Term, Writer
 from anabranch.primitives import elementwise
 from anabranch.support.errors import UnsupportedError
 
 OPSET = 18
 _BITCAST_OPSET = 26
+_SHORT_RUN, _LONG_RUN = 32, 128  # elements
 _DEEPEST = 30  # protobuf reads messages 100 deep, and a subgraph takes three levels
 
 _COMPARISONS = {"equal": "Equal", "less": "Less", "less_equal": "LessOrEqual"}
@@ -133,9 +136,28 @@ class OnnxWriter(Writer):
         """ONNX's arithmetic broadcasts by itself, and a runtime fuses only what is left to it."""
         if node.primitive in _BROADCASTING:
             shape, sources = node.outputs[0].tensor_type.shape, [*map(unbroadcast, node.inputs)]
-            if any(source.tensor_type.shape == shape for source in sources):
-                inputs = [*map(self.read, sources)]
+            shapes = [source.tensor_type.shape for source in sources]
+            given = {pair for own in shapes for pair in enumerate(reversed(own))}
+            if given.issuperset(enumerate(reversed(shape))):
+                whole = node.outputs[0].tensor_type.known_shape
+                inputs = [self._in_long_runs(self.read(source), whole) for source in sources]
         return super().node(node, inputs)
+
+    def _in_long_runs(self, x: Term, whole: Shape) -> Term:
+        """ONNX Runtime makes a call for each run of a broadcast, so short ones are written out.
+
+        That pays only if `x` is still repeated along an earlier axis.
+        """
+        sizes = [size or 0 for size in whole]
+        if x.constant is not None or len(x.shape) != len(whole) or len(whole) < 3:
+            return x
+        if x.shape[-1] != 1 or x.shape[-2] == 1 or not 1 < sizes[-1] < _SHORT_RUN:
+            return x
+        for first in reversed(range(len(sizes))):
+            if math.prod(sizes[first:]) >= _LONG_RUN:
+                is_repeated = any(x.shape[axis] == 1 < sizes[axis] for axis in range(first))
+                return self.op("Expand", x, sizes[first:]) if is_repeated else x
+        return x
 
     def elementwise(self, name: str, operands: list[Term], **attrs: Any) -> Term | None:
         x, rank = operands[-1], max(len(operand.shape) for operand in operands)
@@ -149,6 +171,8 @@ class OnnxWriter(Writer):
             direction = name.removeprefix("move_").upper()
             unsigned = [operand.cast(np.uint64) for operand in operands]
             return self.op("BitShift", *unsigned, rank=rank, direction=direction).cast(x.dtype)
+        if name == "erfc" and x.dtype == np.float32:
+            return erfc_in_float32(x)
         if name == "fmod":
             return self.op("Mod", *operands, rank=rank, fmod=1)
         if x.dtype == BOOL and name in _LOGIC:

@@ -15,6 +15,7 @@ from anabranch.passes.legalise.terms import Term, where
 
 _BERNOULLI = (1 / 6, -1 / 30, 1 / 42, -1 / 30, 5 / 66, -691 / 2730, 7 / 6, -3617 / 510)  # B2, B4..
 _STEPS = 10
+_FAR = (0.5, 10.5)  # 1 - erf loses digits from the first; at the second erfc is 0 in float32
 _MIDDLE = 3.75  # (x - _MIDDLE) / (x + _MIDDLE) maps the positive numbers onto -1 to 1
 
 
@@ -42,8 +43,13 @@ def _tail(size: Term) -> Term:
     """erfc of a number that is not negative."""
     x = size("minimum", 30)
     scaled = _polynomial((x - _MIDDLE) / (x + _MIDDLE), _scaled_erfc(3 * x.dtype.itemsize))
+    return _damped(scaled / (1 + 2 * x), x)
+
+
+def _damped(factor: Term, x: Term) -> Term:
+    """factor * exp(-x * x)."""
     head = (x * 64)("floor") * (1 / 64)  # its square is exact
-    return scaled / (1 + 2 * x) * (-(head * head))("exp") * ((head - x) * (head + x))("exp")
+    return factor * (-(head * head))("exp") * ((head - x) * (head + x))("exp")
 
 
 def _erf_series(x: Term) -> Term:
@@ -60,6 +66,24 @@ def erfc(x: Term) -> Term:
     tail, is_near = _tail(abs(x)), (abs(x) < 0.5).cast(x.dtype)
     far = tail + (x < 0).cast(x.dtype) * (2 - 2 * tail)
     return is_near * (1 - _erf_series(x("maximum", -1)("minimum", 1))) + (1 - is_near) * far
+
+
+@cache
+def _far_erfc() -> list[float]:
+    """exp(x * x) erfc(x) / t as a polynomial in t = 1 / (x + 2), for x in `_FAR`."""
+    import scipy.special
+
+    ends = sorted(1 / (x + 2) for x in _FAR)
+    fit = np.polynomial.Chebyshev.interpolate(lambda t: scipy.special.erfcx(1 / t - 2) / t, 7, ends)
+    return list(fit.convert(kind=np.polynomial.Polynomial).coef)
+
+
+def erfc_in_float32(x: Term) -> Term:
+    """Half the ops of `erfc`, for a format that has `erf`."""
+    far = x("maximum", _FAR[0])("minimum", _FAR[1])
+    shifted, is_far = far + 2, (x >= _FAR[0]).cast(x.dtype)
+    tail = _damped(_polynomial(1 / shifted, _far_erfc()) / shifted, far)
+    return (1 - is_far) * (1 - x("erf")) + is_far * tail
 
 
 def _angle(x: Term) -> Term:

@@ -74,12 +74,12 @@ def leaky_relu_gradient(dy: Tensor, x: Tensor, *, alpha: float = 0.2000000029802
 
 @op("Softmax", "logits: T -> softmax: T")
 def softmax(logits: Tensor) -> Tensor:
-    return xp.softmax(logits, axis=-1)
+    return as_layer("softmax", [], xp.softmax, logits)
 
 
 @op("LogSoftmax", "logits: T -> logsoftmax: T")
 def log_softmax(logits: Tensor) -> Tensor:
-    return xp.log_softmax(logits, axis=-1)
+    return as_layer("log_softmax", [], xp.log_softmax, logits)
 
 
 @op("BiasAdd", "value: T, bias: T -> output: T")

@@ -5,6 +5,7 @@ from typing import Any, Literal
 
 from anabranch import arrays as xp
 from anabranch.arrays.arguments import ensure_sizes, interleave, product
+from anabranch.arrays.convolution import Window, as_layer
 from anabranch.arrays.creation import positions
 from anabranch.arrays.signs import checked_size
 from anabranch.arrays.slices import slice_axis
@@ -195,8 +196,17 @@ def space_to_batch(x: Tensor, block: list[int], paddings: Tensor) -> Tensor:
     rank = len(block)
     padded = xp.pad(x, [(0, 0), *pairs(paddings, rank), *[(0, 0)] * (x.ndim - rank - 1)])
     within = tuple(range(2, 2 * rank + 1, 2))
-    moved = xp.moveaxis(_cut_into_blocks(padded, block), within, tuple(range(rank)))
-    return xp.reshape(moved, (product(sizes(moved)[: rank + 1]), *sizes(moved)[rank + 1 :]))
+
+    def split(x: Tensor) -> Tensor:
+        moved = xp.moveaxis(_cut_into_blocks(x, block), within, tuple(range(rank)))
+        return xp.reshape(moved, (product(sizes(moved)[: rank + 1]), *sizes(moved)[rank + 1 :]))
+
+    return as_layer("space_to_batch", _dilations(block), split, padded)
+
+
+def _dilations(block: list[int]) -> list[Window]:
+    """TensorFlow dilates a convolution by moving blocks to the batch before it, and back after."""
+    return [Window(1, 1, 1, width, 0, 0) for width in block]
 
 
 @op(
@@ -206,11 +216,15 @@ def space_to_batch(x: Tensor, block: list[int], paddings: Tensor) -> Tensor:
 def batch_to_space(x: Tensor, block: list[int], crops: Tensor) -> Tensor:
     rank = len(block)
     expect(all(width > 0 for width in block), f"the block {block} must be positive")
-    batch, others = sizes(x)[0] // product(block), sizes(x)[1:]
-    blocks = xp.reshape(x, (*block, batch, *others))
-    moved = xp.moveaxis(blocks, tuple(range(rank)), tuple(range(2, 2 * rank + 1, 2)))
-    spatial = [size * width for size, width in zip(others[:rank], block, strict=True)]
-    x = xp.reshape(moved, (batch, *spatial, *others[rank:]))
+
+    def join(x: Tensor) -> Tensor:
+        batch, others = sizes(x)[0] // product(block), sizes(x)[1:]
+        blocks = xp.reshape(x, (*block, batch, *others))
+        moved = xp.moveaxis(blocks, tuple(range(rank)), tuple(range(2, 2 * rank + 1, 2)))
+        spatial = [size * width for size, width in zip(others[:rank], block, strict=True)]
+        return xp.reshape(moved, (batch, *spatial, *others[rank:]))
+
+    x = as_layer("batch_to_space", _dilations(block), join, x)
     for axis, (before, after) in enumerate(pairs(crops, rank), start=1):
         x = slice_axis(x, axis, before, checked_size(sizes(x)[axis] - before - after, "a size"))
     return x
