@@ -64,6 +64,15 @@ def call(function: Callable, arguments: tuple, on_jax: bool = False):
     return *timed(lambda: wait(function(*arguments))), arguments
 
 
+def is_chaotic(program: Program, want) -> bool:
+    """Whether NumPy fails the comparison with itself, once its inputs have moved by one ulp."""
+    nudged = tuple(
+        np.nextafter(x, np.inf) if isinstance(x, np.ndarray) and x.dtype.kind == "f" else x
+        for x in program.arguments
+    )
+    return bool(difference(call(program.function, nudged)[1:], want))
+
+
 def best(function: Callable, arguments: tuple, on_jax: bool = False) -> float:
     times = [call(function, arguments, on_jax)[0]]
     while len(times) < 9 and sum(times) < 0.5:
@@ -90,16 +99,16 @@ def measure(load: Callable[[], Program], with_peers: bool, skipped: Collection[s
     except Exception as error:
         pipe.send(row | {"outcome": "refused", "why": f"{type(error).__name__}: {error}"})
         return
-    if why := difference(got, want):
+    if (why := difference(got, want)) and not is_chaotic(program, want):
         pipe.send(row | {"outcome": "WRONG", "why": why})
         return
-    least = best(compiled, program.arguments)
-    row |= {"outcome": "right", "why": "", "run": least, "compile": first - least}
+    least, outcome = best(compiled, program.arguments), "chaotic" if why else "right"
+    row |= {"outcome": outcome, "why": why, "run": least, "compile": first - least}
     pipe.send(row)
     if not with_peers:
         return
     fast = ab.function(program.function, fastmath=True)
-    if why := difference(call(fast, program.arguments)[1:], want):
+    if (why := difference(call(fast, program.arguments)[1:], want)) and outcome == "right":
         pipe.send(row | {"outcome": "WRONG", "why": f"with fastmath, {why}"})
         return
     seconds = best(program.function, program.arguments) if seconds < 0.5 else seconds
@@ -134,7 +143,7 @@ def hopeless(row: dict) -> list[str]:
 
 
 def describe(row: dict) -> str:
-    if row["outcome"] != "right":
+    if "run" not in row:
         return " ".join(row["why"].split())[:200]
     ours = f"{row['run'] * 1e3:9.3f} ms, compiled in {row['compile']:5.2f} s"
     if "peers" not in row:
