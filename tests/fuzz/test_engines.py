@@ -30,7 +30,7 @@ BETWEEN_DEVICES = {communication.collective, communication.send, communication.r
 # These have tests of their own, against Python.
 ELSEWHERE = ["callback", "add_fits", "subtract_fits", "multiply_fits", "true_divide"]
 ELSEWHERE += ["composite", "external", "external_effect", "special", "complex", "real", "imag"]
-ELSEWHERE += ["partition"]
+ELSEWHERE += ["partition", "subroutine"]
 
 
 @pytest.mark.parametrize("first", SEEDS[::25])
