@@ -167,16 +167,14 @@ def _unwidened(index: Value) -> Value:
 
 def scan_fixed_indices(frame: Frame, loop: Node) -> list[Hashable]:
     """Finds the largest of the indices that every trip gathers with, and gives their keys."""
+    if loop.has_effects:
+        return []  # a callback could change an argument
     (body,), keys = loop.regions, list[Hashable]()
-    gathers = (node for node in body.nodes if node.primitive is indexing.gather)
-    for node in () if loop.has_effects else gathers:  # a callback could change an argument
-        for index, is_proved in zip(
-            map(_unwidened, _indices(node)), _proved(frame, node), strict=True
-        ):
-            is_many = elements(index) >= _MANY_LOOKUPS and elements(node.outputs[0]) == elements(
-                index
-            )
+    for node in (node for node in body.nodes if node.primitive is indexing.gather):
+        count, indices = elements(node.outputs[0]), map(_unwidened, _indices(node))
+        for index, is_proved in zip(indices, _proved(frame, node), strict=True):
             key = index, index.tensor_type.dtype
+            is_many = elements(index) == count >= _MANY_LOOKUPS
             if is_many and not is_proved and index in body.captures and key not in keys:
                 frame.bind(key, _largest(frame, frame.array(index)))
                 keys.append(key)
