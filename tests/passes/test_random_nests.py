@@ -54,7 +54,7 @@ def by_columns(rng):
     columns = rng.choice(["m", "1, m", "20", "m - 1, -1, -1", "0, m, 2"])
     lines = ["def nest(a, b, x, y, p, n, m):", f" for j in range({columns}):", "  t = a[2, j]"]
     for _ in range(rng.randint(1, 2)):
-        edge = store(rng.choice(["b[0, j]", "x[j]", "b[29, j]"]), ["b[1, j]", "x[j]", "t"])
+        edge = store(rng.choice(["b[0, j]", "x[j]", "b[n - 1, j]"]), ["b[1, j]", "x[j]", "t"])
         lines += ["  " + edge] * rng.randint(0, 1) + [f"  for i in range({rng.choice(ROWS)}):"]
         targets = rng.choices(["b[i, j]"] * 5 + ["a[i, j]", "x[j]"], k=rng.randint(1, 2))
         lines += ["   " + store(target, [*PLACES, "t"]) for target in targets]

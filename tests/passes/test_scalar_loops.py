@@ -328,3 +328,13 @@ def test_indices_that_every_trip_gathers_with_are_still_checked(dtype):
     x, sources = numbers(100), (np.arange(100) * 7 % 100).astype(dtype)
     shifts = (0, 40), (-1, 40), (1, 40), (1, 0), (-101, 1)
     assert_like_python(spread, *((x, sources + shift, steps) for shift, steps in shifts))
+
+
+def test_an_index_that_no_trip_changes_fails_after_the_writes_before_it():
+    def fill(b, x, n):
+        for j in range(20):
+            for i in range(1, 30):
+                b[i, j] += x[j]
+            b[n - 1, j] = 2.0
+
+    assert_like_python(fill, *((numbers(41, 20), numbers(20), n) for n in (41, 42)))

@@ -87,6 +87,7 @@ class Scope:
         self.cells: dict[Any, Any] = {}  # what this scope wrote to each cell
         self.cell_inputs: dict[Any, Any] = {}  # a program's parameters for lasting cells
         self.known_nodes: dict[Hashable, Sequence[Value]] = parent.known_nodes if parent else {}
+        self.withdrawn: set[Value] = parent.withdrawn if parent else set()  # see `rewind`
         self.count: Value | None = None  # of the loop whose body this is
         self.integers: dict[Value, Any] = {}  # what is known of its values that are Python's ints
         self._memory = {} if memory is None else memory
@@ -157,7 +158,8 @@ class Scope:
     def rewind(self, mark: tuple[int, dict[Any, Any], int]) -> None:
         """Takes back the effects and the writes to cells since `mark`.
 
-        Pure nodes stay, as dead code, since `bind` may hand them out again.
+        Pure nodes stay, as dead code, since `bind` may hand them out again. It does not if they may
+        fail, as they would do so here, ahead of the writes that are traced before their new place.
         """
         start, cells, self._sites = mark
         self.cells = dict(cells)
@@ -170,6 +172,7 @@ class Scope:
                 gone.update(node.outputs)
             else:
                 node.make_optional()
+                self.withdrawn.update(node.outputs if node.may_fail else ())
                 self.nodes.append(node)
 
     def use(self, value: Value) -> Value:
@@ -333,7 +336,7 @@ def bind_all(
         return scope.add_node(primitive, inputs, types, attrs)
     key = (primitive, context.device, *map(_identity, inputs), *attrs.items())
     outputs = scope.known_nodes.get(key)
-    if outputs is None or not outputs[0].scope.entered:
+    if outputs is None or not outputs[0].scope.entered or outputs[0] in scope.withdrawn:
         outputs = scope.known_nodes[key] = scope.add_node(primitive, inputs, types, attrs)
     elif type(context.origin) is SourceLine:
         earlier = outputs[0].node
